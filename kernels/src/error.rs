@@ -1,0 +1,24 @@
+//! What a kernel can refuse.
+
+/// Operands that do not fit a kernel, or a failure while it runs.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Error {
+    #[error(transparent)]
+    Shape(#[from] abaca_shape::Error),
+    #[error("{kernel}: {why}")]
+    Operands { kernel: &'static str, why: String },
+    #[error("index {index} is out of range for an axis of extent {extent}")]
+    Index { index: i128, extent: usize },
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn operands(kernel: &'static str, why: impl std::fmt::Display) -> Self {
+        Self::Operands { kernel, why: why.to_string() }
+    }
+}
+
+/// A result whose error is this crate's.
+pub type Result<T> = std::result::Result<T, Error>;

@@ -1,0 +1,12 @@
+//! Element types, vector lanes and scalar operations that give the same bits on every CPU.
+
+mod convert;
+mod dtype;
+mod op;
+mod value;
+
+pub use convert::Convert;
+pub use dtype::{DType, Element};
+pub use half::{bf16, f16};
+pub use op::{Monoid, Op};
+pub use value::Scalar;

@@ -1,0 +1,12 @@
+//! Indices that may be out of range.
+
+/// What a gather or scatter does with an index outside `0..extent`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Bounds {
+    /// A negative index counts from the end. One that is still outside is an error.
+    Check,
+    /// Uses the nearest position.
+    Clamp,
+    /// A gather reads zero; a scatter drops the update.
+    Drop,
+}

@@ -1,0 +1,89 @@
+//! Where each element of an array is in its buffer.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::{Error, Result, Shape};
+
+/// The distance in elements between neighbours along each axis.
+pub type Strides = SmallVec<[isize; 4]>;
+
+/// A shape with strides, which may be negative or zero, and the offset of its first element.
+///
+/// Every element's offset is in `0..isize::MAX`.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
+    shape: Shape,
+    strides: Strides,
+    offset: usize,
+}
+
+impl Layout {
+    /// A layout from its parts.
+    ///
+    /// # Errors
+    /// If there is not one stride for each axis, or an element's offset is negative or too large.
+    pub fn new(shape: Shape, strides: &[isize], offset: usize) -> Result<Self> {
+        let layout = Self { shape, strides: Strides::from_slice(strides), offset };
+        if strides.len() == layout.shape.rank() && layout.checked_span().is_some() {
+            return Ok(layout);
+        }
+        Err(Error::Strides { extents: layout.shape.to_vec(), strides: strides.to_vec(), offset })
+    }
+
+    /// The row-major layout from offset 0.
+    #[inline]
+    pub fn contiguous(shape: Shape) -> Self {
+        let mut strides = Strides::from_elem(1, shape.rank());
+        for axis in (1..shape.rank()).rev() {
+            strides[axis - 1] = strides[axis] * shape[axis].max(1) as isize;
+        }
+        Self { shape, strides, offset: 0 }
+    }
+
+    /// The extent of each axis.
+    #[inline]
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// The stride of each axis.
+    #[inline]
+    pub fn strides(&self) -> &[isize] {
+        &self.strides
+    }
+
+    /// The offset of the element whose index is all zeros.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The least range of offsets that holds every element: `0..0` if there is none.
+    #[inline]
+    pub fn span(&self) -> Range<usize> {
+        self.checked_span().expect("a layout's offsets are in range")
+    }
+
+    fn checked_span(&self) -> Option<Range<usize>> {
+        if self.shape.contains(&0) {
+            return Some(0..0);
+        }
+        let first = isize::try_from(self.offset).ok()?;
+        let (mut low, mut high) = (first, first);
+        for (&extent, &stride) in self.shape.iter().zip(&self.strides) {
+            let end = if stride < 0 { &mut low } else { &mut high };
+            *end = end.checked_add(stride.checked_mul(extent as isize - 1)?)?;
+        }
+        Some(usize::try_from(low).ok()?..high.checked_add(1)? as usize)
+    }
+}
+
+impl Clone for Layout {
+    // A derived clone would copy the strides one at a time.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shape: self.shape.clone(), strides: Strides::from_slice(&self.strides), offset: self.offset }
+    }
+}

@@ -1,0 +1,3 @@
+//! Pooled aligned buffers and a persistent balanced tree.
+
+pub mod threads;
