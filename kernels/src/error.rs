@@ -7,6 +7,8 @@
 pub enum Error {
     #[error(transparent)]
     Shape(#[from] abaca_shape::Error),
+    #[error(transparent)]
+    Storage(#[from] abaca_storage::Error),
     #[error("{kernel}: {why}")]
     Operands { kernel: &'static str, why: String },
     #[error("index {index} is out of range for an axis of extent {extent}")]

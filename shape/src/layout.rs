@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::{Error, Result, Shape};
+use crate::{Error, Loops, Result, Shape};
 
 /// The distance in elements between neighbours along each axis.
 pub type Strides = SmallVec<[isize; 4]>;
@@ -14,9 +14,9 @@ pub type Strides = SmallVec<[isize; 4]>;
 /// Every element's offset is in `0..isize::MAX`.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
-    shape: Shape,
-    strides: Strides,
-    offset: usize,
+    pub(crate) shape: Shape,
+    pub(crate) strides: Strides,
+    pub(crate) offset: usize,
 }
 
 impl Layout {
@@ -66,6 +66,48 @@ impl Layout {
         self.checked_span().expect("a layout's offsets are in range")
     }
 
+    /// Whether the elements lie side by side in row-major order, from any offset.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        let mut next = 1;
+        for (&extent, &stride) in self.shape.iter().zip(&self.strides).rev() {
+            if extent != 1 && stride != next {
+                return self.shape.contains(&0);
+            }
+            next *= extent as isize;
+        }
+        true
+    }
+
+    /// Whether each stride steps over all that the shorter ones reach, so that no two elements share
+    /// an offset. That holds for every transpose and slice of a contiguous layout.
+    #[inline]
+    pub fn has_no_overlap(&self) -> bool {
+        self.is_contiguous() || self.strides_nest()
+    }
+
+    fn strides_nest(&self) -> bool {
+        let moving = self.shape.iter().zip(&self.strides).filter(|&(&extent, _)| extent > 1);
+        let mut axes: SmallVec<[_; 4]> =
+            moving.map(|(&extent, stride)| (stride.unsigned_abs(), extent)).collect();
+        axes.sort_unstable();
+        let reach = |reach, &(stride, extent)| (stride > reach).then(|| reach + stride * (extent - 1));
+        axes.iter().try_fold(0, reach).is_some()
+    }
+
+    /// The row-major loops over the elements, with axes merged.
+    #[inline]
+    pub fn loops(&self) -> Loops<1> {
+        Loops::over([self], 0..self.shape.rank())
+    }
+
+    /// The offset of each element, in row-major order.
+    pub fn offsets(&self) -> impl ExactSizeIterator<Item = usize> + use<> {
+        let first = self.offset;
+        self.loops().offsets(0).map(move |[offset]| first.wrapping_add_signed(offset))
+    }
+
+    #[inline]
     fn checked_span(&self) -> Option<Range<usize>> {
         if self.shape.contains(&0) {
             return Some(0..0);

@@ -1,14 +1,23 @@
-//! Shapes, strided layouts, broadcast plans and fiber plans.
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod bounds;
+mod broadcast;
 mod error;
+mod fiber;
 mod layout;
+mod loops;
 mod run;
 mod shape;
+mod slice;
+mod view;
 
 pub use bounds::Bounds;
+pub use broadcast::{BroadcastPlan, Side};
 pub use error::{Error, Result};
+pub use fiber::FiberPlan;
 pub use layout::{Layout, Strides};
+pub use loops::{Loop, Loops, Offsets};
 pub use run::Run;
 pub use shape::{Axes, Shape};
+pub use slice::{Index, Selection, Span};
