@@ -1,0 +1,188 @@
+//! 512-bit vectors.
+
+use std::arch::x86_64::*;
+
+use super::{Job, Lanes, MAX_LANES, Simd, memory, methods, negation, operators};
+
+/// Calls intrinsics that work on registers alone.
+macro_rules! x86 {
+    ($call:expr) => {
+        // SAFETY: this module's types are only named by `dispatch`, for a back end that was `detected`.
+        unsafe { $call }
+    };
+}
+
+#[derive(Clone, Copy)]
+pub struct Avx512;
+
+pub fn detected() -> bool {
+    super::avx2::detected()
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512cd")
+        && is_x86_feature_detected!("avx512dq")
+        && is_x86_feature_detected!("avx512vl")
+}
+
+impl Simd for Avx512 {
+    type F32 = F32;
+    type F64 = F64;
+    const REGISTERS: usize = 32;
+
+    #[inline(always)]
+    fn enter<J: Job>(job: J) -> J::Output {
+        #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")]
+        #[inline(never)]
+        fn avx512<J: Job>(job: J) -> J::Output {
+            job.run::<Avx512>()
+        }
+        x86!(avx512(job))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct F32(__m512);
+
+#[derive(Clone, Copy)]
+pub struct F64(__m512d);
+
+operators! { F32, |a, b|
+    Add add x86!(_mm512_add_ps(a, b));
+    Sub sub x86!(_mm512_sub_ps(a, b));
+    Mul mul x86!(_mm512_mul_ps(a, b));
+    Div div x86!(_mm512_div_ps(a, b));
+    BitAnd bitand x86!(_mm512_and_ps(a, b));
+    BitOr bitor x86!(_mm512_or_ps(a, b));
+    BitXor bitxor x86!(_mm512_xor_ps(a, b));
+}
+negation!(F32);
+
+operators! { F64, |a, b|
+    Add add x86!(_mm512_add_pd(a, b));
+    Sub sub x86!(_mm512_sub_pd(a, b));
+    Mul mul x86!(_mm512_mul_pd(a, b));
+    Div div x86!(_mm512_div_pd(a, b));
+    BitAnd bitand x86!(_mm512_and_pd(a, b));
+    BitOr bitor x86!(_mm512_or_pd(a, b));
+    BitXor bitxor x86!(_mm512_xor_pd(a, b));
+}
+negation!(F64);
+
+const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+
+#[inline(always)]
+fn low_bits(len: usize) -> u32 {
+    x86!(_bzhi_u32(u32::MAX, len as u32))
+}
+
+impl F32 {
+    #[inline(always)]
+    fn bits(self) -> __m512i {
+        bytemuck::cast(self.0)
+    }
+
+    #[inline(always)]
+    fn of(bits: __m512i) -> Self {
+        Self(bytemuck::cast(bits))
+    }
+
+    /// Lane `i` is lane `source(i)` of the two vectors laid end to end.
+    #[inline(always)]
+    fn pick(self, other: Self, source: impl Fn(usize) -> usize) -> Self {
+        let indices: [u32; 16] = std::array::from_fn(|lane| source(lane) as u32);
+        Self(x86!(_mm512_permutex2var_ps(self.0, bytemuck::cast(indices), other.0)))
+    }
+}
+
+impl Lanes for F32 {
+    type Elem = f32;
+    type Mask = __mmask16;
+    const LANES: usize = 16;
+
+    memory!(
+        |v, at, len| _mm512_loadu_ps(at),
+        _mm512_storeu_ps(at, v),
+        _mm512_maskz_loadu_ps(low_bits(len) as _, at),
+        _mm512_mask_storeu_ps(at, low_bits(len) as _, v)
+    );
+
+    methods! {
+        fn splat(value: f32) -> Self = Self(x86!(_mm512_set1_ps(value)));
+        fn mul_add(self, b: Self, c: Self) -> Self = Self(x86!(_mm512_fmadd_ps(self.0, b.0, c.0)));
+        fn sqrt(self) -> Self = Self(x86!(_mm512_sqrt_ps(self.0)));
+        fn lt(self, b: Self) -> u16 = x86!(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, b.0));
+        fn le(self, b: Self) -> u16 = x86!(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(self.0, b.0));
+        fn eq(self, b: Self) -> u16 = x86!(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(self.0, b.0));
+        fn select(mask: u16, yes: Self, no: Self) -> Self = Self(x86!(_mm512_mask_blend_ps(mask, no.0, yes.0)));
+        fn mask_bits(mask: u16) -> u32 = mask.into();
+        fn first(len: usize) -> u16 = low_bits(len.min(MAX_LANES)) as u16;
+        fn add_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_add_epi32(self.bits(), b.bits())));
+        fn sub_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_sub_epi32(self.bits(), b.bits())));
+        fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm512_sll_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
+        fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
+        fn permute(self, indices: Self) -> Self = Self(x86!(_mm512_permutexvar_ps(indices.bits(), self.0)));
+        fn interleave(self, b: Self) -> (Self, Self) =
+            (self.pick(b, |i| i / 2 + i % 2 * 16), self.pick(b, |i| 8 + i / 2 + i % 2 * 16));
+        fn deinterleave(self, b: Self) -> (Self, Self) = (self.pick(b, |i| 2 * i), self.pick(b, |i| 2 * i + 1));
+        fn greater_or(self, b: Self) -> Self = Self(x86!(_mm512_max_ps(self.0, b.0)));
+        fn less_or(self, b: Self) -> Self = Self(x86!(_mm512_min_ps(self.0, b.0)));
+        fn round_even(self) -> Self = Self(x86!(_mm512_roundscale_ps::<NEAREST>(self.0)));
+        fn scale(self, exponent: Self) -> Self = Self(x86!(_mm512_scalef_ps(self.0, exponent.0)));
+    }
+}
+
+impl F64 {
+    #[inline(always)]
+    fn bits(self) -> __m512i {
+        bytemuck::cast(self.0)
+    }
+
+    #[inline(always)]
+    fn of(bits: __m512i) -> Self {
+        Self(bytemuck::cast(bits))
+    }
+
+    /// Lane `i` is lane `source(i)` of the two vectors laid end to end.
+    #[inline(always)]
+    fn pick(self, other: Self, source: impl Fn(usize) -> usize) -> Self {
+        let indices: [u64; 8] = std::array::from_fn(|lane| source(lane) as u64);
+        Self(x86!(_mm512_permutex2var_pd(self.0, bytemuck::cast(indices), other.0)))
+    }
+}
+
+impl Lanes for F64 {
+    type Elem = f64;
+    type Mask = __mmask8;
+    const LANES: usize = 8;
+
+    memory!(
+        |v, at, len| _mm512_loadu_pd(at),
+        _mm512_storeu_pd(at, v),
+        _mm512_maskz_loadu_pd(low_bits(len) as _, at),
+        _mm512_mask_storeu_pd(at, low_bits(len) as _, v)
+    );
+
+    methods! {
+        fn splat(value: f64) -> Self = Self(x86!(_mm512_set1_pd(value)));
+        fn mul_add(self, b: Self, c: Self) -> Self = Self(x86!(_mm512_fmadd_pd(self.0, b.0, c.0)));
+        fn sqrt(self) -> Self = Self(x86!(_mm512_sqrt_pd(self.0)));
+        fn lt(self, b: Self) -> u8 = x86!(_mm512_cmp_pd_mask::<_CMP_LT_OQ>(self.0, b.0));
+        fn le(self, b: Self) -> u8 = x86!(_mm512_cmp_pd_mask::<_CMP_LE_OQ>(self.0, b.0));
+        fn eq(self, b: Self) -> u8 = x86!(_mm512_cmp_pd_mask::<_CMP_EQ_OQ>(self.0, b.0));
+        fn select(mask: u8, yes: Self, no: Self) -> Self = Self(x86!(_mm512_mask_blend_pd(mask, no.0, yes.0)));
+        fn mask_bits(mask: u8) -> u32 = mask.into();
+        fn first(len: usize) -> u8 = low_bits(len.min(MAX_LANES)) as u8;
+        fn add_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_add_epi64(self.bits(), b.bits())));
+        fn sub_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_sub_epi64(self.bits(), b.bits())));
+        fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm512_sll_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
+        fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm512_srl_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
+        fn permute(self, indices: Self) -> Self = Self(x86!(_mm512_permutexvar_pd(indices.bits(), self.0)));
+        fn interleave(self, b: Self) -> (Self, Self) =
+            (self.pick(b, |i| i / 2 + i % 2 * 8), self.pick(b, |i| 4 + i / 2 + i % 2 * 8));
+        fn deinterleave(self, b: Self) -> (Self, Self) = (self.pick(b, |i| 2 * i), self.pick(b, |i| 2 * i + 1));
+        fn greater_or(self, b: Self) -> Self = Self(x86!(_mm512_max_pd(self.0, b.0)));
+        fn less_or(self, b: Self) -> Self = Self(x86!(_mm512_min_pd(self.0, b.0)));
+        fn round_even(self) -> Self = Self(x86!(_mm512_roundscale_pd::<NEAREST>(self.0)));
+        fn scale(self, exponent: Self) -> Self = Self(x86!(_mm512_scalef_pd(self.0, exponent.0)));
+    }
+}

@@ -1,0 +1,331 @@
+//! Vectors of floats, and the back ends that provide them.
+//!
+//! Code is written once over [`Lanes`], wrapped in a [`Job`], and run by [`dispatch`] on the best
+//! instruction set that the CPU has. Every method gives the same bits on every back end, but for a
+//! NaN's sign and payload.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod backend;
+mod fma;
+mod portable;
+mod single;
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
+
+pub use backend::{Backend, BackendError, Job, dispatch};
+pub use single::{OneLane, Single};
+
+use crate::{Convert, Element};
+
+/// `f32` or `f64`.
+pub trait Real: Convert + num_traits::Float {
+    /// The stored bits of the significand.
+    const FRACTION_BITS: u32;
+    /// The exponent's bias.
+    const BIAS: u64;
+    /// A vector of this type on back end `S`.
+    type Vector<S: Simd>: Lanes<Elem = Self>;
+}
+
+impl Real for f32 {
+    const FRACTION_BITS: u32 = 23;
+    const BIAS: u64 = 127;
+    type Vector<S: Simd> = S::F32;
+}
+
+impl Real for f64 {
+    const FRACTION_BITS: u32 = 52;
+    const BIAS: u64 = 1023;
+    type Vector<S: Simd> = S::F64;
+}
+
+/// The vector types of one back end.
+///
+/// Those that need CPU features are private and reach a [`Job`] only after the features were
+/// detected, which is what makes their methods safe.
+pub trait Simd: Copy + 'static {
+    /// A vector of `f32`.
+    type F32: Lanes<Elem = f32>;
+    /// A vector of `f64`.
+    type F64: Lanes<Elem = f64>;
+    /// How many vectors the registers hold.
+    const REGISTERS: usize;
+
+    /// Runs `job` in a function of its own that is compiled for this back end.
+    fn enter<J: Job>(job: J) -> J::Output;
+}
+
+/// One register of floats. The bit operators work on the floats' bits.
+pub trait Lanes:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+{
+    /// The type of a lane.
+    type Elem: Real;
+    /// A truth value for each lane.
+    type Mask: Copy + BitAnd<Output = Self::Mask> + BitOr<Output = Self::Mask> + Not<Output = Self::Mask>;
+    /// The number of lanes: a power of two, at most [`MAX_LANES`].
+    const LANES: usize;
+
+    /// `value` in every lane.
+    fn splat(value: Self::Elem) -> Self;
+
+    /// Reads a vector, aligned or not.
+    ///
+    /// # Safety
+    /// `LANES` elements are readable at `from`.
+    unsafe fn load(from: *const Self::Elem) -> Self;
+
+    /// Writes the vector, aligned or not.
+    ///
+    /// # Safety
+    /// `LANES` elements are writable at `to`.
+    unsafe fn store(self, to: *mut Self::Elem);
+
+    /// Reads the first `len` lanes. The others are `+0.0`.
+    ///
+    /// # Safety
+    /// `len <= LANES`, and `len` elements are readable at `from`.
+    unsafe fn load_first(from: *const Self::Elem, len: usize) -> Self;
+
+    /// Writes the first `len` lanes.
+    ///
+    /// # Safety
+    /// `len <= LANES`, and `len` elements are writable at `to`.
+    unsafe fn store_first(self, to: *mut Self::Elem, len: usize);
+
+    /// `self * factor + addend`, rounded once.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The square root, correctly rounded.
+    fn sqrt(self) -> Self;
+
+    /// `self < other`.
+    fn lt(self, other: Self) -> Self::Mask;
+    /// `self <= other`.
+    fn le(self, other: Self) -> Self::Mask;
+    /// `self == other`.
+    fn eq(self, other: Self) -> Self::Mask;
+    /// `yes` where `mask` holds, and `no` elsewhere.
+    fn select(mask: Self::Mask, yes: Self, no: Self) -> Self;
+    /// Bit `i` is lane `i` of `mask`.
+    fn mask_bits(mask: Self::Mask) -> u32;
+
+    /// Adds the lanes' bits as wrapping integers.
+    fn add_bits(self, other: Self) -> Self;
+    /// Subtracts the lanes' bits as wrapping integers.
+    fn sub_bits(self, other: Self) -> Self;
+    /// Shifts each lane's bits left by less than its width.
+    fn shift_left(self, count: u32) -> Self;
+    /// Shifts each lane's bits right by less than its width, filling with zeros.
+    fn shift_right(self, count: u32) -> Self;
+
+    /// Lane `i` of the result is the lane of `self` that the bits of lane `i` of `indices` number,
+    /// modulo `LANES`.
+    fn permute(self, indices: Self) -> Self;
+
+    /// Alternates the lanes of two vectors: `a0 b0 a1 b1 …`, over both results.
+    fn interleave(self, other: Self) -> (Self, Self);
+
+    /// Undoes [`Lanes::interleave`]: the even lanes of both vectors, and the odd ones.
+    fn deinterleave(self, other: Self) -> (Self, Self);
+
+    /// Transposes the square matrix in the first `LANES` rows.
+    #[inline(always)]
+    fn transpose(rows: &mut [Self; MAX_LANES]) {
+        for _ in 0..Self::LANES.ilog2() {
+            let old = *rows;
+            for i in 0..Self::LANES / 2 {
+                (rows[2 * i], rows[2 * i + 1]) = old[i].interleave(old[i + Self::LANES / 2]);
+            }
+        }
+    }
+
+    /// `value`, rounded, in every lane.
+    #[inline(always)]
+    fn constant(value: f64) -> Self {
+        Self::splat(Convert::from_f64(value))
+    }
+
+    /// The float with the low bits of `word` in every lane.
+    #[inline(always)]
+    fn from_word(word: u64) -> Self {
+        Self::splat(Element::from_word(word))
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn to_array(self) -> [Self::Elem; MAX_LANES] {
+        let mut lanes = [Self::Elem::default(); MAX_LANES];
+        // SAFETY: `LANES <= MAX_LANES`.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes
+    }
+
+    /// The vector of the first `LANES` elements.
+    #[inline(always)]
+    fn from_array(lanes: &[Self::Elem; MAX_LANES]) -> Self {
+        // SAFETY: `LANES <= MAX_LANES`.
+        unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// Holds in the first `len` lanes.
+    #[inline(always)]
+    fn first(len: usize) -> Self::Mask {
+        let numbers = std::array::from_fn(|lane| Convert::from_u64(lane as u64));
+        Self::from_array(&numbers).lt(Self::splat(Convert::from_i64(len.min(MAX_LANES) as i64)))
+    }
+
+    /// Holds where the lane is NaN.
+    #[inline(always)]
+    fn is_nan(self) -> Self::Mask {
+        !self.eq(self)
+    }
+
+    /// The sign bit alone.
+    #[inline(always)]
+    fn sign_bit(self) -> Self {
+        self & Self::constant(-0.0)
+    }
+
+    /// The magnitude.
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self & Self::from_word(Self::Elem::from_f64(-0.0).to_word() - 1)
+    }
+
+    /// `self` if it is greater, else `other`, which so wins a tie or a NaN. One instruction on x86.
+    #[inline(always)]
+    fn greater_or(self, other: Self) -> Self {
+        Self::select(other.lt(self), self, other)
+    }
+
+    /// `self` if it is less, else `other`, which so wins a tie or a NaN. One instruction on x86.
+    #[inline(always)]
+    fn less_or(self, other: Self) -> Self {
+        Self::select(self.lt(other), self, other)
+    }
+
+    /// The lesser lane. NaN wins, and `-0.0 < +0.0`.
+    #[inline(always)]
+    fn minimum(self, other: Self) -> Self {
+        // The two orders differ only for zeros and NaNs, and either sign bit or NaN survives an or.
+        self.less_or(other) | other.less_or(self)
+    }
+
+    /// The greater lane. NaN wins, and `-0.0 < +0.0`.
+    #[inline(always)]
+    fn maximum(self, other: Self) -> Self {
+        let (a, b) = (self.greater_or(other), other.greater_or(self));
+        (a | b) ^ (a ^ b).sign_bit()
+    }
+
+    /// Rounds to the nearest integer, ties to even.
+    #[inline(always)]
+    fn round_even(self) -> Self {
+        // From here up every float is an integer, so adding it rounds.
+        let integral = Self::constant((1u64 << Self::Elem::FRACTION_BITS) as f64);
+        let size = self.abs();
+        Self::select(size.lt(integral), (size + integral - integral) | self.sign_bit(), self)
+    }
+
+    /// `self * 2^exponent`, rounded once, for `self` in `0.5..=2` and an integer `exponent` of
+    /// magnitude under `2 * (BIAS - 2)`. A NaN in `self` is kept.
+    #[inline(always)]
+    fn scale(self, exponent: Self) -> Self {
+        let half = exponent.mul_add(Self::constant(0.5), Self::rounder()) - Self::rounder();
+        self * half.exp2_integer() * (exponent - half).exp2_integer()
+    }
+
+    /// `2^self`, for an integer that is the exponent of a normal float.
+    #[inline(always)]
+    fn exp2_integer(self) -> Self {
+        (self + (Self::rounder() + Self::constant(Self::Elem::BIAS as f64)))
+            .shift_left(Self::Elem::FRACTION_BITS)
+    }
+
+    /// Adding this rounds a small number to an integer, which the sum's low bits then hold.
+    #[inline(always)]
+    fn rounder() -> Self {
+        Self::constant((3u64 << (Self::Elem::FRACTION_BITS - 1)) as f64)
+    }
+}
+
+/// The most lanes in any vector.
+pub const MAX_LANES: usize = 16;
+
+/// Implements operators on a one-field wrapper.
+macro_rules! operators {
+    ($t:ty, |$a:ident, $b:ident| $($operator:ident $method:ident $body:expr;)*) => {$(
+        impl std::ops::$operator for $t {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                let ($a, $b) = (self.0, other.0);
+                Self($body)
+            }
+        }
+    )*};
+}
+use operators;
+
+/// Implements negation as a flip of the sign bit.
+macro_rules! negation {
+    ($t:ty) => {
+        impl std::ops::Neg for $t {
+            type Output = Self;
+            #[inline(always)]
+            fn neg(self) -> Self {
+                self ^ Self::constant(-0.0)
+            }
+        }
+    };
+}
+use negation;
+
+/// Implements methods of [`Lanes`], one to a line.
+macro_rules! methods {
+    ($(fn $name:ident($($parameters:tt)*) -> $result:ty = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name($($parameters)*) -> $result { $body }
+    )*};
+}
+use methods;
+
+/// Implements the four ways in which [`Lanes`] reaches memory. The bodies lean on their contracts.
+macro_rules! memory {
+    (|$vector:ident, $at:ident, $len:ident| $load:expr, $store:expr, $load_first:expr, $store_first:expr) => {
+        #[inline(always)]
+        unsafe fn load($at: *const Self::Elem) -> Self {
+            // SAFETY: the caller promises `LANES` readable elements.
+            unsafe { Self($load) }
+        }
+        #[inline(always)]
+        unsafe fn store(self, $at: *mut Self::Elem) {
+            let $vector = self.0;
+            // SAFETY: the caller promises `LANES` writable elements.
+            unsafe { $store }
+        }
+        #[inline(always)]
+        unsafe fn load_first($at: *const Self::Elem, $len: usize) -> Self {
+            // SAFETY: the caller promises `len` readable elements, and no other lane is touched.
+            unsafe { Self($load_first) }
+        }
+        #[inline(always)]
+        unsafe fn store_first(self, $at: *mut Self::Elem, $len: usize) {
+            let $vector = self.0;
+            // SAFETY: the caller promises `len` writable elements, and no other lane is touched.
+            unsafe { $store_first }
+        }
+    };
+}
+use memory;

@@ -1,0 +1,91 @@
+//! 128-bit vectors from `wide`: NEON on ARM, SSE2 on x86, and plain arrays elsewhere.
+
+use std::array::from_fn;
+use std::ptr;
+
+use bytemuck::cast;
+use wide::{f32x4, f64x2, u32x4, u64x2};
+
+use super::{Job, Lanes, Simd, fma, memory, methods, negation, operators};
+
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+impl Simd for Portable {
+    type F32 = F32;
+    type F64 = F64;
+    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+
+    #[inline(never)]
+    fn enter<J: Job>(job: J) -> J::Output {
+        job.run::<Self>()
+    }
+}
+
+macro_rules! vector {
+    ($name:ident($wide:ident), $elem:ty, $bits:ty, $lanes:literal, $fma:path) => {
+        #[derive(Clone, Copy)]
+        pub struct $name($wide);
+
+        operators! { $name, |a, b|
+            Add add a + b; Sub sub a - b; Mul mul a * b; Div div a / b;
+            BitAnd bitand a & b; BitOr bitor a | b; BitXor bitxor a ^ b;
+        }
+        negation!($name);
+
+        impl std::ops::Not for $name {
+            type Output = Self;
+            methods! { fn not(self) -> Self = Self(!self.0); }
+        }
+
+        impl $name {
+            methods! {
+                fn bits(self) -> $bits = cast(self.0);
+                fn pick(self, other: Self, source: impl Fn(usize) -> usize) -> Self = {
+                    let both: [$elem; 2 * $lanes] = cast([self.0, other.0]);
+                    Self($wide::from_array(from_fn(|lane| both[source(lane)])))
+                };
+            }
+        }
+
+        impl Lanes for $name {
+            type Elem = $elem;
+            type Mask = Self;
+            const LANES: usize = $lanes;
+
+            memory!(|v, at, len| ptr::read_unaligned(at.cast()), ptr::write_unaligned(at.cast(), v),
+                $wide::from_array(from_fn(|lane| if lane < len { at.add(lane).read() } else { 0.0 })),
+                for (lane, x) in v.to_array().into_iter().enumerate() {
+                    if lane < len {
+                        at.add(lane).write(x);
+                    }
+                });
+
+            methods! {
+                fn splat(value: $elem) -> Self = Self($wide::splat(value));
+                fn mul_add(self, b: Self, c: Self) -> Self =
+                    Self($wide::from_array($fma(self.0.to_array(), b.0.to_array(), c.0.to_array())));
+                fn sqrt(self) -> Self = Self(self.0.sqrt());
+                fn lt(self, b: Self) -> Self = Self(self.0.simd_lt(b.0));
+                fn le(self, b: Self) -> Self = Self(self.0.simd_le(b.0));
+                fn eq(self, b: Self) -> Self = Self(self.0.simd_eq(b.0));
+                fn select(mask: Self, yes: Self, no: Self) -> Self = Self(mask.0.select(yes.0, no.0));
+                fn mask_bits(mask: Self) -> u32 = mask.0.to_bitmask() as u32;
+                fn add_bits(self, b: Self) -> Self = Self(cast(self.bits() + b.bits()));
+                fn sub_bits(self, b: Self) -> Self = Self(cast(self.bits() - b.bits()));
+                fn shift_left(self, count: u32) -> Self = Self(cast(self.bits() << count));
+                fn shift_right(self, count: u32) -> Self = Self(cast(self.bits() >> count));
+                fn permute(self, indices: Self) -> Self =
+                    self.pick(self, |lane| indices.bits().to_array()[lane] as usize % $lanes);
+                fn interleave(self, b: Self) -> (Self, Self) = (
+                    self.pick(b, |i| i / 2 + i % 2 * $lanes),
+                    self.pick(b, |i| $lanes / 2 + i / 2 + i % 2 * $lanes),
+                );
+                fn deinterleave(self, b: Self) -> (Self, Self) = (self.pick(b, |i| 2 * i), self.pick(b, |i| 2 * i + 1));
+            }
+        }
+    };
+}
+
+vector!(F32(f32x4), f32, u32x4, 4, fma::narrow);
+vector!(F64(f64x2), f64, u64x2, 2, fma::wide);
