@@ -1,0 +1,99 @@
+//! The lane code of the float operations.
+//!
+//! Each function is the same sequence of correctly rounded steps on every back end, and no lane
+//! depends on another. One algorithm serves `f32` and `f64`, with more terms for the wider type.
+
+mod coefficients;
+pub mod erf;
+pub mod exp;
+pub mod log;
+pub mod round;
+pub mod trig;
+pub mod widened;
+
+use crate::lanes::{Lanes, Real};
+
+/// Coefficients for `f32` and for `f64`.
+pub struct Polynomial {
+    single: &'static [f64],
+    double: &'static [f64],
+}
+
+impl Polynomial {
+    #[inline(always)]
+    fn at<V: Lanes>(&self, x: V) -> V {
+        horner(if is_single::<V>() { self.single } else { self.double }, x)
+    }
+}
+
+#[inline(always)]
+fn horner<V: Lanes>(coefficients: &[f64], x: V) -> V {
+    let mut degree = coefficients.len() - 1;
+    let mut sum = V::constant(coefficients[degree]);
+    while degree > 0 {
+        degree -= 1;
+        sum = sum.mul_add(x, V::constant(coefficients[degree]));
+    }
+    sum
+}
+
+#[inline(always)]
+fn is_single<V: Lanes>() -> bool {
+    V::Elem::FRACTION_BITS == f32::FRACTION_BITS
+}
+
+/// A constant in every lane.
+#[inline(always)]
+fn k<V: Lanes>(value: f64) -> V {
+    V::constant(value)
+}
+
+/// A constant that differs between `f32` and `f64`.
+#[inline(always)]
+fn by_width<V: Lanes>(single: f64, double: f64) -> V {
+    k(if is_single::<V>() { single } else { double })
+}
+
+/// `ln 2` as a head, whose product with any exponent is exact, and a tail.
+#[inline(always)]
+fn ln_2<V: Lanes>() -> (V, V) {
+    (by_width(0.693145751953125, 0.6931471805598903), by_width(1.4286068203094173e-6, 5.497923018708371e-14))
+}
+
+/// `a + b` and its rounding error, for an `a` that is a multiple of `b`'s last place, as a larger one is.
+#[inline(always)]
+fn ordered_sum<V: Lanes>(a: V, b: V) -> (V, V) {
+    let sum = a + b;
+    (sum, b - (sum - a))
+}
+
+/// `a * b` and its rounding error.
+#[inline(always)]
+fn exact_product<V: Lanes>(a: V, b: V) -> (V, V) {
+    let product = a * b;
+    (product, a.mul_add(b, -product))
+}
+
+/// `usual`, but with `rare(x)` in the lanes of `mask`.
+#[inline(always)]
+fn patch<V: Lanes>(mask: V::Mask, usual: V, x: V, rare: fn(f64) -> f64) -> V {
+    #[cold]
+    fn apply<T: Real>(results: &mut [T], inputs: &[T], lanes: u32, rare: fn(f64) -> f64) {
+        for lane in (0..inputs.len()).filter(|lane| lanes >> lane & 1 == 1) {
+            results[lane] = T::from_f64(rare(inputs[lane].convert()));
+        }
+    }
+    let lanes = V::mask_bits(mask);
+    if lanes == 0 {
+        return usual;
+    }
+    let mut results = usual.to_array();
+    apply(&mut results, &x.to_array(), lanes, rare);
+    V::from_array(&results)
+}
+
+/// The least positive normal float.
+#[inline(always)]
+fn least_normal<V: Lanes>() -> V {
+    by_width(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE)
+}

@@ -1,0 +1,125 @@
+//! Which code computes each operation on floats.
+
+use super::TileFn;
+use super::loops::{OfLanes, Vectors, Widened, compiled, elements};
+use crate::Op;
+use crate::lanes::{Lanes, Real, Simd};
+use crate::math::{erf, exp, log, round, trig, widened};
+
+/// Defines `Function` as a closure over vectors.
+macro_rules! of_lanes {
+    (|$x:ident| $body:expr) => { of_lanes!(1, $x, _, $body) };
+    (|$x:ident, $y:ident| $body:expr) => { of_lanes!(2, $x, $y, $body) };
+    ($arity:literal, $x:pat, $y:pat, $body:expr) => {
+        struct Function;
+        impl OfLanes for Function {
+            const ARITY: usize = $arity;
+            #[inline(always)]
+            fn apply<V: Lanes>($x: V, $y: V) -> V { $body }
+        }
+    };
+}
+
+/// The operations that have one form for both widths.
+pub fn find<S: Simd, T: Real>(op: Op) -> Option<TileFn> {
+    macro_rules! lanes {
+        ($($closure:tt)*) => {{
+            of_lanes!($($closure)*);
+            compiled::<S, Vectors<Function, T>>()
+        }};
+    }
+    Some(match op {
+        Op::Neg => lanes!(|x| -x),
+        Op::Abs => lanes!(|x| x.abs()),
+        Op::Sign => lanes!(|x| round::sign(x)),
+        Op::Floor => lanes!(|x| round::floor(x)),
+        Op::Ceil => lanes!(|x| round::ceil(x)),
+        Op::Trunc => lanes!(|x| round::trunc(x)),
+        Op::RoundEven => lanes!(|x| x.round_even()),
+        Op::RoundAway => lanes!(|x| round::round_away(x)),
+        Op::Sqrt => lanes!(|x| x.sqrt()),
+        Op::Rsqrt => lanes!(|x| V::constant(1.0) / x.sqrt()),
+        Op::Exp => lanes!(|x| exp::exp(x)),
+        Op::Exp2 => lanes!(|x| exp::exp2(x)),
+        Op::Expm1 => lanes!(|x| exp::expm1(x)),
+        Op::Tanh => lanes!(|x| exp::tanh(x)),
+        Op::Sigmoid => lanes!(|x| exp::sigmoid(x)),
+        Op::Log => lanes!(|x| log::log(x)),
+        Op::Log1p => lanes!(|x| log::log1p(x)),
+        Op::Sin => lanes!(|x| trig::sin(x)),
+        Op::Cos => lanes!(|x| trig::cos(x)),
+        Op::Erf => lanes!(|x| erf::erf(x)),
+        Op::Add => lanes!(|x, y| x + y),
+        Op::Sub => lanes!(|x, y| x - y),
+        Op::Mul => lanes!(|x, y| x * y),
+        Op::Div => lanes!(|x, y| x / y),
+        Op::Min => lanes!(|x, y| x.minimum(y)),
+        Op::Max => lanes!(|x, y| x.maximum(y)),
+        Op::Pow => lanes!(|x, y| log::pow(x, y)),
+        Op::Eq => elements!(S, <T: Real>, |x: T, y: T| -> bool { x == y }),
+        Op::Ne => elements!(S, <T: Real>, |x: T, y: T| -> bool { x != y }),
+        Op::Lt => elements!(S, <T: Real>, |x: T, y: T| -> bool { x < y }),
+        Op::Le => elements!(S, <T: Real>, |x: T, y: T| -> bool { x <= y }),
+        _ => return None,
+    })
+}
+
+/// The other operations on `f32`.
+pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
+    macro_rules! wide {
+        ($($closure:tt)*) => {{
+            of_lanes!($($closure)*);
+            compiled::<S, Widened<Function>>()
+        }};
+    }
+    Some(match op {
+        Op::Cbrt => wide!(|x| widened::cbrt(x)),
+        Op::Log2 => wide!(|x| widened::log2(x)),
+        Op::Log10 => wide!(|x| widened::log10(x)),
+        Op::Tan => wide!(|x| widened::tan(x)),
+        Op::Asin => wide!(|x| widened::asin(x)),
+        Op::Acos => wide!(|x| widened::acos(x)),
+        Op::Atan => wide!(|x| widened::atan(x)),
+        Op::Sinh => wide!(|x| widened::sinh(x)),
+        Op::Cosh => wide!(|x| widened::cosh(x)),
+        Op::Asinh => wide!(|x| widened::asinh(x)),
+        Op::Acosh => wide!(|x| widened::acosh(x)),
+        Op::Atanh => wide!(|x| widened::atanh(x)),
+        Op::Erfc => wide!(|x| widened::erfc(x)),
+        Op::Atan2 => wide!(|y, x| widened::atan2(y, x)),
+        Op::ErfInv => elements!(serial, |x: f32| -> f32 { pxfm::f_erfinv(x.into()) as f32 }),
+        Op::Lgamma => elements!(serial, |x: f32| -> f32 { libm::lgamma(x.into()) as f32 }),
+        Op::Digamma => elements!(serial, |x: f32| -> f32 { pxfm::f_digamma(x.into()) as f32 }),
+        Op::Rem => elements!(serial, |x: f32, y: f32| -> f32 { libm::fmodf(x, y) }),
+        _ => return None,
+    })
+}
+
+/// The other operations on `f64`. `libm` runs the same steps on every CPU. Where it can be off by more
+/// than 2 ULP, `pxfm` serves: its steps vary with the CPU, but it rounds correctly.
+pub fn rare_f64(op: Op) -> Option<TileFn> {
+    macro_rules! unary {
+        ($function:path) => { elements!(serial, |x: f64| -> f64 { $function(x) }) };
+    }
+    Some(match op {
+        Op::Cbrt => unary!(libm::cbrt),
+        Op::Log2 => unary!(libm::log2),
+        Op::Log10 => unary!(libm::log10),
+        Op::Tan => unary!(libm::tan),
+        Op::Asin => unary!(libm::asin),
+        Op::Acos => unary!(libm::acos),
+        Op::Atan => unary!(libm::atan),
+        Op::Sinh => unary!(pxfm::f_sinh),
+        Op::Cosh => unary!(pxfm::f_cosh),
+        Op::Asinh => unary!(pxfm::f_asinh),
+        Op::Acosh => unary!(pxfm::f_acosh),
+        Op::Atanh => unary!(pxfm::f_atanh),
+        Op::Erfc => unary!(pxfm::f_erfc),
+        Op::ErfInv => unary!(pxfm::f_erfinv),
+        Op::Lgamma => unary!(pxfm::f_lgamma),
+        Op::Digamma => unary!(pxfm::f_digamma),
+        Op::Atan2 => elements!(serial, |y: f64, x: f64| -> f64 { libm::atan2(y, x) }),
+        Op::Rem => elements!(serial, |x: f64, y: f64| -> f64 { libm::fmod(x, y) }),
+        _ => return None,
+    })
+}
