@@ -1,9 +1,11 @@
-//! Element types, vector lanes and scalar operations that give the same bits on every CPU.
+#![doc = include_str!("../README.md")]
 
 mod convert;
 mod dtype;
 pub mod lanes;
+mod math;
 mod op;
+pub mod tile;
 mod value;
 
 pub use convert::Convert;
@@ -12,3 +14,5 @@ pub use half::{bf16, f16};
 pub use lanes::Backend;
 pub use op::{Monoid, Op};
 pub use value::Scalar;
+
+const _: () = assert!(cfg!(target_endian = "little"), "Abaca needs a little-endian CPU");

@@ -21,7 +21,7 @@ pub use single::{OneLane, Single};
 use crate::{Convert, Element};
 
 /// `f32` or `f64`.
-pub trait Real: Convert + num_traits::Float {
+pub trait Real: Convert + bytemuck::Pod + num_traits::Float {
     /// The stored bits of the significand.
     const FRACTION_BITS: u32;
     /// The exponent's bias.

@@ -56,7 +56,7 @@ pub fn expm1<V: Lanes>(x: V) -> V {
     let (n, r) = reduce(clamp(x, k(-40.0), by_width(89.0, 710.0)));
     // Half the result is built and then doubled, because `2^n` alone can overflow when it does not.
     let half = (n - k(1.0)).exp2_integer();
-    let result = EXP.at(r).mul_add(r * r, r).mul_add(half, half - k(0.5)) * k(2.0);
+    let result = (EXP.at(r) * (r * r)).mul_add(half, r.mul_add(half, half - k(0.5))) * k(2.0);
     V::select(x.abs().lt(k(1e-20)), x, result)
 }
 

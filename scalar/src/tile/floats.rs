@@ -8,14 +8,20 @@ use crate::math::{erf, exp, log, round, trig, widened};
 
 /// Defines `Function` as a closure over vectors.
 macro_rules! of_lanes {
-    (|$x:ident| $body:expr) => { of_lanes!(1, $x, _, $body) };
-    (|$x:ident, $y:ident| $body:expr) => { of_lanes!(2, $x, $y, $body) };
+    (|$x:ident| $body:expr) => {
+        of_lanes!(1, $x, _, $body)
+    };
+    (|$x:ident, $y:ident| $body:expr) => {
+        of_lanes!(2, $x, $y, $body)
+    };
     ($arity:literal, $x:pat, $y:pat, $body:expr) => {
         struct Function;
         impl OfLanes for Function {
             const ARITY: usize = $arity;
             #[inline(always)]
-            fn apply<V: Lanes>($x: V, $y: V) -> V { $body }
+            fn apply<V: Lanes>($x: V, $y: V) -> V {
+                $body
+            }
         }
     };
 }
@@ -99,7 +105,9 @@ pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
 /// than 2 ULP, `pxfm` serves: its steps vary with the CPU, but it rounds correctly.
 pub fn rare_f64(op: Op) -> Option<TileFn> {
     macro_rules! unary {
-        ($function:path) => { elements!(serial, |x: f64| -> f64 { $function(x) }) };
+        ($function:path) => {
+            elements!(serial, |x: f64| -> f64 { $function(x) })
+        };
     }
     Some(match op {
         Op::Cbrt => unary!(libm::cbrt),

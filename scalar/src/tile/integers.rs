@@ -16,8 +16,12 @@ pub fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
                 Op::Le => elements!(S, |x: $t, y: $t| -> bool { x <= y }),
                 Op::Abs => elements!(S, |x: $t| -> $t { x.abs_diff(0) as $t }),
                 Op::Sign => elements!(S, |x: $t| -> $t { x.cmp(&0) as $t }),
-                Op::Div => elements!(serial, |x: $t, y: $t| -> $t { if y == 0 { !0 } else { x.wrapping_div(y) } }),
-                Op::Rem => elements!(serial, |x: $t, y: $t| -> $t { if y == 0 { x } else { x.wrapping_rem(y) } }),
+                Op::Div => {
+                    elements!(serial, |x: $t, y: $t| -> $t { if y == 0 { !0 } else { x.wrapping_div(y) } })
+                }
+                Op::Rem => {
+                    elements!(serial, |x: $t, y: $t| -> $t { if y == 0 { x } else { x.wrapping_rem(y) } })
+                }
                 _ => return None,
             }
         };
@@ -38,12 +42,18 @@ pub fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
                 Op::Xor => elements!(S, |x: $t, y: $t| -> $t { x ^ y }),
                 Op::Eq => elements!(S, |x: $t, y: $t| -> bool { x == y }),
                 Op::Ne => elements!(S, |x: $t, y: $t| -> bool { x != y }),
-                Op::ShiftLeft => elements!(S, |x: $t, y: $t| -> $t { if y < <$t>::BITS as $t { x << y } else { 0 } }),
-                Op::ShiftRightLogical => elements!(S, |x: $t, y: $t| -> $t { if y < <$t>::BITS as $t { x >> y } else { 0 } }),
+                Op::ShiftLeft => {
+                    elements!(S, |x: $t, y: $t| -> $t { if y < <$t>::BITS as $t { x << y } else { 0 } })
+                }
+                Op::ShiftRightLogical => {
+                    elements!(S, |x: $t, y: $t| -> $t { if y < <$t>::BITS as $t { x >> y } else { 0 } })
+                }
                 Op::ShiftRightArithmetic => {
                     elements!(S, |x: $signed, y: $t| -> $signed { x >> y.min(<$t>::BITS as $t - 1) })
                 }
-                Op::Select => elements!(S, |choice: u8, x: $t, y: $t| -> $t { if choice != 0 { x } else { y } }),
+                Op::Select => {
+                    elements!(S, |choice: u8, x: $t, y: $t| -> $t { if choice != 0 { x } else { y } })
+                }
                 _ if dtype.is_signed() => ordered!($signed),
                 _ => ordered!($t),
             }

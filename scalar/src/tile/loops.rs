@@ -38,7 +38,8 @@ pub struct Vectors<F, T>(PhantomData<(F, T)>);
 impl<F: OfLanes, T: Real> Loop for Vectors<F, T> {
     #[inline(always)]
     unsafe fn run<S: Simd>(Tile { result, operands, len }: Tile) {
-        let (result, x, y) = (result.cast::<T>(), operands[0].cast::<T>(), operands[F::ARITY - 1].cast::<T>());
+        let (result, x, y) =
+            (result.cast::<T>(), operands[0].cast::<T>(), operands[F::ARITY - 1].cast::<T>());
         let lanes = T::Vector::<S>::LANES;
         let whole = len - len % lanes;
         // SAFETY: every access is within the `len` elements that the caller promises.
@@ -49,7 +50,8 @@ impl<F: OfLanes, T: Real> Loop for Vectors<F, T> {
                 at += lanes;
             }
             if let rest @ 1.. = len - whole {
-                let (x, y) = (T::Vector::<S>::load_first(x.add(at), rest), Lanes::load_first(y.add(at), rest));
+                let (x, y) =
+                    (T::Vector::<S>::load_first(x.add(at), rest), Lanes::load_first(y.add(at), rest));
                 F::apply(x, y).store_first(result.add(at), rest);
             }
         }
@@ -112,14 +114,22 @@ impl<F: OfElements> Loop for Elements<F> {
                 // A chunk is read before it is written, so the vectors need no test for overlap.
                 let mut chunk = [F::Result::default(); 32];
                 for (i, slot) in chunk[..F::CHUNK].iter_mut().enumerate() {
-                    *slot = F::apply(x.add(at + i).read_unaligned(), y.add(at + i).read_unaligned(), z.add(at + i).read_unaligned());
+                    *slot = F::apply(
+                        x.add(at + i).read_unaligned(),
+                        y.add(at + i).read_unaligned(),
+                        z.add(at + i).read_unaligned(),
+                    );
                 }
                 result.add(at).copy_from_nonoverlapping(chunk.as_ptr(), F::CHUNK);
                 at += F::CHUNK;
             }
             for at in at..len {
                 // Volatile, so that the compiler does not spend code on vectorising the remainder too.
-                result.add(at).write_volatile(F::apply(x.add(at).read_unaligned(), y.add(at).read_unaligned(), z.add(at).read_unaligned()));
+                result.add(at).write_volatile(F::apply(
+                    x.add(at).read_unaligned(),
+                    y.add(at).read_unaligned(),
+                    z.add(at).read_unaligned(),
+                ));
             }
         }
     }

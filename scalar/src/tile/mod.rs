@@ -94,7 +94,11 @@ impl Op {
         let mut words = [0u64; 3];
         words.iter_mut().zip(operands).for_each(|(word, operand)| *word = operand.word());
         let mut word = 0u64;
-        let tile = Tile { result: (&raw mut word).cast(), operands: words.each_ref().map(|w| std::ptr::from_ref(w).cast()), len: 1 };
+        let tile = Tile {
+            result: (&raw mut word).cast(),
+            operands: words.each_ref().map(|w| std::ptr::from_ref(w).cast()),
+            len: 1,
+        };
         let function = find::<Single>(self, dtype).expect("every working type has a tile function");
         // SAFETY: each word is aligned, and holds one element in its first bytes on a little-endian CPU.
         unsafe { function(&tile) };
