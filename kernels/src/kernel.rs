@@ -65,13 +65,18 @@ pub unsafe trait Kernel: Send + Sync + std::fmt::Debug {
     /// The arrays that it writes, or updates in place.
     fn outputs(&self) -> &[Operand];
 
+    /// Whether `output` may be in the very buffer of `input`, and so overwrite it.
+    fn may_overwrite(&self, _input: usize, _output: usize) -> bool {
+        false
+    }
+
     /// Runs the plan, on threads if it is large.
     ///
     /// # Safety
     /// - There is one base for each operand, aligned to its element.
     /// - Each operand's elements are initialised, and an output's are writable.
     /// - Nothing else reads an output's elements or writes an input's meanwhile. No output shares
-    ///   an element with another operand, unless the kernel's docs allow it.
+    ///   an element with another operand, unless `may_overwrite` allows it.
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()>;
 }
 

@@ -2,7 +2,9 @@
 
 mod error;
 mod kernel;
+pub mod machine;
 
 pub use abaca_storage::threads;
 pub use error::{Error, Result};
+pub use machine::{Source, Target, copy, map};
 pub use kernel::{Bases, Kernel, Operand, launch};

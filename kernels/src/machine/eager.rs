@@ -1,0 +1,168 @@
+//! One elementwise operation or copy, planned and run in one call.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use abaca_scalar::tile::{self, Tile};
+use abaca_scalar::{DType, Op};
+use abaca_shape::Layout;
+use smallvec::SmallVec;
+
+use super::mover::Mover;
+use super::{Formula, Map};
+use crate::kernel::check_buffer;
+use crate::{Bases, Error, Kernel, Operand, Result};
+
+/// Contiguous operands up to this many elements skip planning: no thread would help them.
+const UNPLANNED: usize = 2048;
+/// Up to this many elements, so does a scalar beside them.
+const UNPLANNED_WITH_SCALAR: usize = 64;
+/// How many plans each thread remembers.
+const REMEMBERED: usize = 128;
+
+/// An array that [`map`] or [`copy`] reads.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// The element type, layout and buffer of an array. It is broadcast to the target's shape.
+    Array(DType, &'a Layout, &'a [u8]),
+    /// The target itself, as it was before the call.
+    Target,
+}
+
+/// The element type, layout and buffer of an array that [`map`] or [`copy`] writes.
+#[derive(Debug)]
+pub struct Target<'a>(pub DType, pub &'a Layout, pub &'a mut [u8]);
+
+/// Applies `op` to each element.
+///
+/// ```
+/// use abaca_kernels::{Source, Target, map};
+/// use abaca_scalar::{DType::U8, Op};
+/// use abaca_shape::{Layout, Shape};
+///
+/// let (matrix, row) = (Layout::contiguous(Shape::new(&[2, 2])?), Layout::contiguous(Shape::new(&[2])?));
+/// let mut x = [1, 2, 3, 4];
+/// map(Op::Add, &[Source::Target, Source::Array(U8, &row, &[10, 20])], Target(U8, &matrix, &mut x))?;
+/// assert_eq!(x, [11, 22, 13, 24]);
+/// # Ok::<(), abaca_kernels::Error>(())
+/// ```
+///
+/// # Errors
+/// If types, shapes or buffers do not fit, or the target's elements overlap.
+pub fn map(op: Op, sources: &[Source<'_>], target: Target<'_>) -> Result<()> {
+    run(Some(op), sources, target)
+}
+
+/// Copies an array from one layout to another.
+///
+/// # Errors
+/// As for [`map`].
+pub fn copy(source: Source<'_>, target: Target<'_>) -> Result<()> {
+    if matches!(source, Source::Target) { Ok(()) } else { run(None, &[source], target) }
+}
+
+/// An operand whose buffer has been checked against its layout.
+#[derive(Clone, Copy)]
+struct Checked<'a> {
+    dtype: DType,
+    layout: &'a Layout,
+    base: *mut u8,
+}
+
+impl<'a> Checked<'a> {
+    #[inline(always)]
+    fn new(dtype: DType, layout: &'a Layout, base: *mut u8, len: usize) -> Result<Self> {
+        check_buffer(base, len, layout.span().end.saturating_mul(dtype.size()), dtype.size())?;
+        Ok(Self { dtype, layout, base })
+    }
+
+    fn first(self) -> *mut u8 {
+        self.base.wrapping_add(self.layout.offset().wrapping_mul(self.dtype.size()))
+    }
+}
+
+fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Target<'_>) -> Result<()> {
+    let (name, arity) = op.map_or(("copy", 1), |op| (op.name(), op.arity()));
+    let target = Checked::new(dtype, layout, bytes.as_mut_ptr(), bytes.len())?;
+    let mut operands = [target; 4];
+    for (operand, source) in operands.iter_mut().zip(sources).take(arity) {
+        if let &Source::Array(dtype, layout, bytes) = source {
+            *operand = Checked::new(dtype, layout, bytes.as_ptr().cast_mut(), bytes.len())?;
+        }
+    }
+    let types = &operands.map(|operand| operand.dtype)[..arity];
+    if sources.len() != arity || op.map_or(Some(types[0]), |op| op.result(types)) != Some(dtype) {
+        return Err(Error::operands(name, format_args!("{} operands of {types:?} do not give {dtype}", sources.len())));
+    }
+    let operands = &operands[..=arity];
+    if op.is_some_and(|op| run_unplanned(op, operands)) {
+        return Ok(());
+    }
+    let plan = plan(op, operands)?;
+    let bases: SmallVec<[_; 4]> = operands.iter().map(|operand| operand.base).collect();
+    // SAFETY: the buffers are checked, and the borrows keep sources apart from the target. One
+    // operation reads the target's element before it writes it.
+    unsafe { plan.run(Bases(&bases)) }
+}
+
+/// Calls the tile function itself, if the operands are small and contiguous.
+#[inline]
+fn run_unplanned(op: Op, operands: &[Checked<'_>]) -> bool {
+    let (target, sources) = operands.split_last().expect("there is a target");
+    let (shape, len) = (target.layout.shape(), target.layout.shape().count());
+    if len > UNPLANNED || !target.layout.is_contiguous() {
+        return false;
+    }
+    let Some(function) = tile::function(op, sources[sources.len() - 1].dtype) else { return false };
+    let mut repeated = [std::mem::MaybeUninit::<[u64; UNPLANNED_WITH_SCALAR]>::uninit(); 3];
+    let mut tile = Tile { result: target.first(), operands: [std::ptr::null(); 3], len };
+    for ((start, source), spare) in tile.operands.iter_mut().zip(sources).zip(&mut repeated) {
+        *start = source.first();
+        if source.layout.shape().rank() == 0 && (2..=UNPLANNED_WITH_SCALAR).contains(&len) {
+            *start = spare.as_mut_ptr().cast();
+            // SAFETY: the source has its one element, and `spare` has room for `len` of any type.
+            unsafe { Mover::row(source.dtype.size(), 0).run(false, source.first(), start.cast_mut(), 1, len) };
+        } else if !source.layout.shape().iter().eq(shape.iter()) || !source.layout.is_contiguous() {
+            return false;
+        }
+    }
+    // SAFETY: each operand is `len` checked elements. A source is apart from the target, or is it.
+    unsafe { function(&tile) };
+    true
+}
+
+struct Remembered {
+    op: Option<Op>,
+    operands: Vec<Operand>,
+    map: Rc<Map>,
+}
+
+thread_local! {
+    static PLANS: RefCell<[Option<Remembered>; REMEMBERED]> = const { RefCell::new([const { None }; REMEMBERED]) };
+}
+
+fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Rc<Map>> {
+    let numbers = operands.iter().flat_map(|operand| {
+        let layout = operand.layout;
+        layout.shape().iter().copied().chain(layout.strides().iter().map(|&s| s as usize)).chain([layout.offset()])
+    });
+    let name = op.map_or("", Op::name).bytes().map(usize::from);
+    let hash = numbers.chain(name).fold(0u64, |hash, n| (hash.rotate_left(23) ^ n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let place = (hash >> 32) as usize % REMEMBERED;
+    let fits = |old: &&Remembered| {
+        old.op == op && old.operands.iter().zip(operands).all(|(a, b)| a.dtype == b.dtype && a.layout == *b.layout)
+    };
+    if let Ok(Some(map)) = PLANS.try_with(|plans| plans.borrow()[place].as_ref().filter(fits).map(|old| old.map.clone())) {
+        return Ok(map);
+    }
+
+    let mut formula = Formula::default();
+    let terms: SmallVec<[_; 3]> = operands[..operands.len() - 1].iter().map(|source| formula.input(source.dtype)).collect();
+    let result = op.map_or(Ok(terms[0]), |op| formula.apply(op, &terms))?;
+    formula.output(result)?;
+    let operands: Vec<_> = operands.iter().map(|o| Operand { dtype: o.dtype, layout: o.layout.clone() }).collect();
+    let map = Rc::new(Map::new(&formula, operands.clone())?);
+    // A thread that is shutting down remembers nothing.
+    let _ = PLANS.try_with(|plans| plans.borrow_mut()[place] = Some(Remembered { op, operands, map: map.clone() }));
+    Ok(map)
+}

@@ -1,0 +1,25 @@
+//! The fused-loop machine, which runs every elementwise operation and strided copy.
+//!
+//! A [`Formula`] says what one element is, say `exp(x * y + 1)`. A [`Map`] plans it over layouts:
+//!
+//! | File | Stage | For the example |
+//! | --- | --- | --- |
+//! | `tiling` | cuts the arrays into tiles that fit the L1 cache | 1024 elements at a time |
+//! | `mover` | packs an operand whose tile is not contiguous | `r0 = pack y` |
+//! | `schedule` | orders the work on a tile and gives out registers | `r1 = chain; out = exp r1` |
+//! | `chain` | runs cheap float arithmetic with the running value in vector registers | `load x, mul r0, add 1` |
+//! | `map` | walks the tiles, on threads | |
+
+mod chain;
+mod eager;
+mod formula;
+mod map;
+mod mover;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod tiling;
+
+pub use eager::{Source, Target, copy, map};
+pub use formula::{Formula, Term};
+pub use map::Map;

@@ -1,0 +1,167 @@
+//! Random formulas over random layouts, against `Op::apply` one element at a time.
+
+use abaca_scalar::{Backend, DType, Op, Scalar};
+use abaca_shape::{Layout, Run, Shape};
+use abaca_storage::Buffer;
+use fastrand::Rng;
+
+use super::formula::Node;
+use super::{Formula, Map, Source, Target, Term, map};
+use crate::{Bases, Kernel, Operand};
+
+const TYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, DType::F16, DType::I32, DType::Bool];
+
+fn shape(rng: &mut Rng) -> Shape {
+    loop {
+        let extent = |_| rng.choice([1, 2, 3, 3, 5, 10, 16, 17, 40, 70, 200, 1100, 2500]).unwrap();
+        let extents: Vec<usize> = (0..4).map(extent).collect();
+        let shape = Shape::new(&extents[rng.usize(..=4)..]).unwrap();
+        if shape.count() < 12_000 {
+            return shape;
+        }
+    }
+}
+
+/// A view of `shape` that may be transposed, stepped, reversed and, if it is only read, broadcast.
+fn layout(rng: &mut Rng, shape: &Shape, read: bool) -> Layout {
+    let mut order: Vec<usize> = (0..shape.rank()).collect();
+    if rng.u8(..4) == 0 {
+        rng.shuffle(&mut order);
+    }
+    let stretch = read && rng.bool();
+    let run = |&axis: &usize| {
+        let len = if stretch && rng.bool() { 1 } else { shape[axis] };
+        match rng.u8(..14) {
+            0 => (Run { start: len - 1, len, step: -1 }, len),
+            1 => (Run { start: 1, len, step: 2 }, 2 * len),
+            2 => (Run { start: 1, len, step: 1 }, len + 3),
+            _ => (Run::all(len), len),
+        }
+    };
+    let (runs, extents): (Vec<_>, Vec<_>) = order.iter().map(run).unzip();
+    let back: Vec<_> = (0..order.len()).map(|axis| order.iter().position(|&a| a == axis).unwrap()).collect();
+    let whole = Layout::contiguous(Shape::new(&extents).unwrap());
+    whole.slice(&runs).unwrap().transpose(&back).unwrap().broadcast(shape).unwrap()
+}
+
+fn element(rng: &mut Rng, dtype: DType) -> Scalar {
+    Scalar::from_f64(dtype, if rng.u8(..4) == 0 { 0.0 } else { rng.f64() * 8.0 - 4.0 })
+}
+
+fn filled(rng: &mut Rng, operand: &Operand) -> Buffer {
+    let mut buffer = Buffer::new(operand.bytes()).unwrap();
+    let pool: Vec<_> = (0..61).map(|_| element(rng, operand.dtype).word().to_le_bytes()).collect();
+    for slot in buffer.bytes_mut().chunks_mut(operand.dtype.size()) {
+        slot.copy_from_slice(&pool[rng.usize(..61)][..slot.len()]);
+    }
+    buffer
+}
+
+fn read(operand: &Operand, buffer: &Buffer) -> Vec<Scalar> {
+    let size = operand.dtype.size();
+    let word = |at: usize| buffer.bytes()[at * size..][..size].iter().rfold(0, |word, &b| word << 8 | u64::from(b));
+    let canonical = |x: Scalar| if x.to::<f64>().is_nan() { Scalar::from_f64(x.dtype(), f64::NAN) } else { x };
+    operand.layout.offsets().map(|at| canonical(Scalar::from_word(operand.dtype, word(at)))).collect()
+}
+
+fn formula(rng: &mut Rng) -> Formula {
+    use Op::*;
+    let (mut formula, main) = (Formula::default(), rng.choice(TYPES).unwrap());
+    let mut terms: Vec<Term> = Vec::new();
+    for _ in 0..rng.usize(1..5) {
+        terms.push(formula.input(if rng.u8(..4) == 0 { rng.choice(TYPES).unwrap() } else { main }));
+    }
+    terms.insert(0, formula.constant(element(rng, main)));
+    for _ in 0..rng.usize(..24) {
+        let other = Convert(rng.choice(TYPES).unwrap());
+        let op = rng.choice([Add, Add, Sub, Mul, Mul, Div, Max, Min, Neg, Abs, Sqrt, Floor, Lt, Select, other, Convert(main)]).unwrap();
+        let mut pick = || if rng.bool() { terms[terms.len() - 1] } else { terms[rng.usize(..terms.len())] };
+        let operands = [pick(), pick(), pick()];
+        terms.extend(formula.apply(op, &operands[..op.arity()]));
+    }
+    formula.output(terms[terms.len() - 1]).unwrap();
+    for _ in 0..rng.usize(..3) {
+        formula.output(terms[rng.usize(..terms.len())]).unwrap();
+    }
+    formula
+}
+
+fn oracle(formula: &Formula, inputs: &[Vec<Scalar>], at: usize) -> Vec<Scalar> {
+    let mut values = Vec::<Scalar>::new();
+    for node in &formula.nodes {
+        values.push(match node {
+            Node::Input(input) => inputs[*input][at],
+            Node::Constant(value) => *value,
+            Node::Apply(op, operands) => op.apply(&operands.iter().map(|&i| values[i]).collect::<Vec<_>>()),
+        });
+    }
+    formula.outputs.iter().map(|&node| values[node]).collect()
+}
+
+fn same(a: Scalar, b: Scalar) -> bool {
+    a == b || (a.to::<f64>().is_nan() && b.to::<f64>().is_nan())
+}
+
+#[test]
+fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
+    let mut overwritten = 0;
+    Backend::for_each(|backend| {
+        for seed in 0..400 {
+            let rng = &mut Rng::with_seed(seed + 1000 * backend as u64);
+            let (formula, shape) = (formula(rng), shape(rng));
+            let inputs = formula.inputs.len();
+            let mut operands: Vec<_> = (formula.inputs.iter().chain(&formula.outputs).enumerate())
+                .map(|(i, &node)| Operand { dtype: formula.types[node], layout: layout(rng, &shape, i < inputs) })
+                .collect();
+            if rng.bool() {
+                operands[0].layout = operands[inputs].layout.clone();
+            }
+            let mut buffers: Vec<_> = operands.iter().map(|operand| filled(rng, operand)).collect();
+            let arguments: Vec<_> = (0..inputs).map(|i| read(&operands[i], &buffers[i])).collect();
+
+            let plan = Map::new(&formula, operands.clone()).unwrap();
+            let mut homes: Vec<_> = (0..operands.len()).collect();
+            if plan.may_overwrite(0, 0) {
+                (homes[inputs], overwritten) = (0, overwritten + 1);
+            }
+            let bases: Vec<_> = buffers.iter_mut().map(|buffer| buffer.bytes_mut().as_mut_ptr()).collect();
+            // SAFETY: each buffer fits its operand, and two share one only if the plan allows it.
+            unsafe { plan.run(Bases(&homes.iter().map(|&home| bases[home]).collect::<Vec<_>>())) }.unwrap();
+
+            let results: Vec<_> = (inputs..operands.len()).map(|i| read(&operands[i], &buffers[homes[i]])).collect();
+            for at in 0..shape.count() {
+                let want = oracle(&formula, &arguments, at);
+                assert!(results.iter().zip(want).all(|(got, want)| same(got[at], want)), "{backend}, seed {seed}, element {at}: {plan:#?}");
+            }
+        }
+    });
+    assert!(overwritten > 50, "{overwritten}");
+}
+
+#[test]
+fn eager_maps_equal_the_oracle_in_place() {
+    for seed in 0..400 {
+        let rng = &mut Rng::with_seed(seed);
+        let (dtype, op) = (rng.choice(&TYPES[..6]).copied().unwrap(), rng.choice([Op::Sub, Op::Max]).unwrap());
+        // The first is large enough for threads.
+        let shape = if seed == 0 { Shape::new(&[333, 1001]).unwrap() } else { shape(rng) };
+        let x = Operand { dtype, layout: layout(rng, &shape, false) };
+        let y = if rng.u8(..4) == 0 { Layout::contiguous(Shape::scalar()) } else { layout(rng, &shape, true) };
+        let stretched = Operand { dtype, layout: y.broadcast(&shape).unwrap() };
+        let (mut xs, ys) = (filled(rng, &x), filled(rng, &stretched));
+        let want: Vec<_> = read(&x, &xs).into_iter().zip(read(&stretched, &ys)).map(|(x, y)| op.apply(&[y, x])).collect();
+        map(op, &[Source::Array(dtype, &y, ys.bytes()), Source::Target], Target(dtype, &x.layout, xs.bytes_mut())).unwrap();
+        assert!(read(&x, &xs) == want, "seed {seed}");
+    }
+}
+
+#[test]
+fn operands_that_do_not_fit_are_errors() {
+    let vector = |len| Layout::contiguous(Shape::new(&[len]).unwrap());
+    let (three, four) = (vector(3), vector(4));
+    let negate = |source, layout| map(Op::Neg, &[source], Target(DType::I8, layout, &mut [0; 4])).unwrap_err().to_string();
+    assert!(negate(Source::Array(DType::I8, &four, &[0; 3]), &four).contains("has 3 bytes"));
+    assert!(negate(Source::Array(DType::U8, &four, &[0; 4]), &four).contains("do not give i8"));
+    assert!(negate(Source::Array(DType::I8, &three, &[0; 3]), &four).contains("[3]"));
+    assert!(negate(Source::Target, &vector(1).broadcast(four.shape()).unwrap()).contains("twice"));
+}
