@@ -6,5 +6,5 @@ pub mod machine;
 
 pub use abaca_storage::threads;
 pub use error::{Error, Result};
-pub use machine::{Source, Target, copy, map};
 pub use kernel::{Bases, Kernel, Operand, launch};
+pub use machine::{Source, Target, copy, map};

@@ -117,10 +117,16 @@ pub unsafe fn run(dtype: DType, links: &[Link], slots: *const *mut u8, len: usiz
         fn run<S: Simd>(self) {
             let Self(links, slots, len) = self;
             // SAFETY: only the function around this makes a `Run`.
-            unsafe { if WIDE { passes::<S::F64>(links, slots, len) } else { passes::<S::F32>(links, slots, len) } }
+            unsafe {
+                if WIDE { passes::<S::F64>(links, slots, len) } else { passes::<S::F32>(links, slots, len) }
+            }
         }
     }
-    if dtype == DType::F64 { dispatch(Run::<true>(links, slots, len)) } else { dispatch(Run::<false>(links, slots, len)) }
+    if dtype == DType::F64 {
+        dispatch(Run::<true>(links, slots, len))
+    } else {
+        dispatch(Run::<false>(links, slots, len))
+    }
 }
 
 #[inline(always)]

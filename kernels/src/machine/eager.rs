@@ -92,7 +92,10 @@ fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Tar
     }
     let types = &operands.map(|operand| operand.dtype)[..arity];
     if sources.len() != arity || op.map_or(Some(types[0]), |op| op.result(types)) != Some(dtype) {
-        return Err(Error::operands(name, format_args!("{} operands of {types:?} do not give {dtype}", sources.len())));
+        return Err(Error::operands(
+            name,
+            format_args!("{} operands of {types:?} do not give {dtype}", sources.len()),
+        ));
     }
     let operands = &operands[..=arity];
     if op.is_some_and(|op| run_unplanned(op, operands)) {
@@ -121,7 +124,9 @@ fn run_unplanned(op: Op, operands: &[Checked<'_>]) -> bool {
         if source.layout.shape().rank() == 0 && (2..=UNPLANNED_WITH_SCALAR).contains(&len) {
             *start = spare.as_mut_ptr().cast();
             // SAFETY: the source has its one element, and `spare` has room for `len` of any type.
-            unsafe { Mover::row(source.dtype.size(), 0).run(false, source.first(), start.cast_mut(), 1, len) };
+            unsafe {
+                Mover::row(source.dtype.size(), 0).run(false, source.first(), start.cast_mut(), 1, len)
+            };
         } else if !source.layout.shape().iter().eq(shape.iter()) || !source.layout.is_contiguous() {
             return false;
         }
@@ -144,25 +149,38 @@ thread_local! {
 fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Rc<Map>> {
     let numbers = operands.iter().flat_map(|operand| {
         let layout = operand.layout;
-        layout.shape().iter().copied().chain(layout.strides().iter().map(|&s| s as usize)).chain([layout.offset()])
+        layout
+            .shape()
+            .iter()
+            .copied()
+            .chain(layout.strides().iter().map(|&s| s as usize))
+            .chain([layout.offset()])
     });
     let name = op.map_or("", Op::name).bytes().map(usize::from);
-    let hash = numbers.chain(name).fold(0u64, |hash, n| (hash.rotate_left(23) ^ n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let hash = numbers
+        .chain(name)
+        .fold(0u64, |hash, n| (hash.rotate_left(23) ^ n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let place = (hash >> 32) as usize % REMEMBERED;
     let fits = |old: &&Remembered| {
-        old.op == op && old.operands.iter().zip(operands).all(|(a, b)| a.dtype == b.dtype && a.layout == *b.layout)
+        old.op == op
+            && old.operands.iter().zip(operands).all(|(a, b)| a.dtype == b.dtype && a.layout == *b.layout)
     };
-    if let Ok(Some(map)) = PLANS.try_with(|plans| plans.borrow()[place].as_ref().filter(fits).map(|old| old.map.clone())) {
+    if let Ok(Some(map)) =
+        PLANS.try_with(|plans| plans.borrow()[place].as_ref().filter(fits).map(|old| old.map.clone()))
+    {
         return Ok(map);
     }
 
     let mut formula = Formula::default();
-    let terms: SmallVec<[_; 3]> = operands[..operands.len() - 1].iter().map(|source| formula.input(source.dtype)).collect();
+    let terms: SmallVec<[_; 3]> =
+        operands[..operands.len() - 1].iter().map(|source| formula.input(source.dtype)).collect();
     let result = op.map_or(Ok(terms[0]), |op| formula.apply(op, &terms))?;
     formula.output(result)?;
-    let operands: Vec<_> = operands.iter().map(|o| Operand { dtype: o.dtype, layout: o.layout.clone() }).collect();
+    let operands: Vec<_> =
+        operands.iter().map(|o| Operand { dtype: o.dtype, layout: o.layout.clone() }).collect();
     let map = Rc::new(Map::new(&formula, operands.clone())?);
     // A thread that is shutting down remembers nothing.
-    let _ = PLANS.try_with(|plans| plans.borrow_mut()[place] = Some(Remembered { op, operands, map: map.clone() }));
+    let _ = PLANS
+        .try_with(|plans| plans.borrow_mut()[place] = Some(Remembered { op, operands, map: map.clone() }));
     Ok(map)
 }

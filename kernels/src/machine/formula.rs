@@ -44,11 +44,15 @@ impl Formula {
     /// If `op` does not take such operands, or one is not of this formula.
     pub fn apply(&mut self, op: Op, operands: &[Term]) -> Result<Term> {
         let types = operands.iter().map(|&term| self.dtype(term)).collect::<Result<SmallVec<[_; 3]>>>()?;
-        let result = op.result(&types).ok_or_else(|| Error::operands(op.name(), format_args!("it does not take {types:?}")))?;
+        let result = op
+            .result(&types)
+            .ok_or_else(|| Error::operands(op.name(), format_args!("it does not take {types:?}")))?;
         let dtype = types[types.len() - 1];
         let working = op.working_type(dtype);
         if working == dtype {
-            return Ok(Term(self.push(Node::Apply(op, operands.iter().map(|term| term.0).collect()), result)));
+            return Ok(Term(
+                self.push(Node::Apply(op, operands.iter().map(|term| term.0).collect()), result),
+            ));
         }
         let widened: SmallVec<[_; 3]> = operands.iter().map(|&term| self.convert(term, working)).collect();
         let wide = self.apply(op, &widened)?;
@@ -106,7 +110,8 @@ fn op_cost(op: Op, dtype: DType) -> usize {
         Div | Sqrt | Exp | Exp2 | Rsqrt | Expm1 => 6,
         Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | CountOnes | LeadingZeros | TrailingZeros => 12,
         Pow | Threefry => 40,
-        Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh | Erfc => 80,
+        Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
+        | Erfc => 80,
         ErfInv | Lgamma | Digamma | Rem => 1000,
         _ => 1,
     }

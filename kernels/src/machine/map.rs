@@ -76,7 +76,8 @@ impl Map {
             return Err(Error::operands("map", "the operands' types are not the formula's"));
         }
         let shape = operands[inputs].shape().clone();
-        if !operands[inputs..].iter().all(|output| *output.shape() == shape && output.layout.has_no_overlap()) {
+        if !operands[inputs..].iter().all(|output| *output.shape() == shape && output.layout.has_no_overlap())
+        {
             return Err(Error::operands("map", "the outputs must have one shape, and no element twice"));
         }
         for input in operands[..inputs].iter_mut().filter(|input| *input.shape() != shape) {
@@ -89,8 +90,10 @@ impl Map {
 
 impl Walk {
     fn new(formula: &Formula, operands: &[Operand]) -> Self {
-        let (leader, size) = (formula.inputs.len(), formula.types.iter().map(|t| t.size()).fold(1, usize::max));
-        let mut tiling = Tiling::new(operands, leader, TILE_BYTES[usize::from(formula.nodes.len() > 24)] / size);
+        let (leader, size) =
+            (formula.inputs.len(), formula.types.iter().map(|t| t.size()).fold(1, usize::max));
+        let mut tiling =
+            Tiling::new(operands, leader, TILE_BYTES[usize::from(formula.nodes.len() > 24)] / size);
         let schedule = Schedule::new(formula, &tiling);
         let registers = schedule.locals.iter().filter(|local| matches!(local, Local::Register)).count();
         if registers == 0 && schedule.body.len() == 1 && tiling.rows.step == 1 && tiling.middle.is_empty() {
@@ -99,10 +102,13 @@ impl Walk {
 
         let cuts = [&tiling.columns, &tiling.rows].map(|cut| (&cut.axis, cut.step));
         let level = |(axis, step): (&super::tiling::Axis, usize)| {
-            let bytes = |(stride, operand): (&isize, &Operand)| stride.wrapping_mul((step * operand.dtype.size()) as isize);
+            let bytes = |(stride, operand): (&isize, &Operand)| {
+                stride.wrapping_mul((step * operand.dtype.size()) as isize)
+            };
             (axis.extent.div_ceil(step), axis.strides.iter().zip(operands).map(bytes).collect())
         };
-        let levels: Vec<_> = cuts.into_iter().chain(tiling.outer.iter().rev().map(|axis| (axis, 1))).map(level).collect();
+        let levels: Vec<_> =
+            cuts.into_iter().chain(tiling.outer.iter().rev().map(|axis| (axis, 1))).map(level).collect();
         let tiles: usize = levels.iter().map(|level| level.0).product();
         // One cache line more keeps the registers from falling on the same cache sets.
         let register_bytes = (tiling.len() * size).next_multiple_of(64) | 64;
@@ -154,7 +160,10 @@ impl Walk {
         }
 
         let shift = |slots: &mut [*mut u8], strides: &[isize], steps: isize| {
-            slots.iter_mut().zip(strides).for_each(|(slot, stride)| *slot = slot.wrapping_offset(stride.wrapping_mul(steps)));
+            slots
+                .iter_mut()
+                .zip(strides)
+                .for_each(|(slot, stride)| *slot = slot.wrapping_offset(stride.wrapping_mul(steps)));
         };
         let mut rest = tiles.start;
         let mut positions = SmallVec::<[usize; 6]>::new();
@@ -198,10 +207,16 @@ impl Walk {
             unsafe {
                 match *instruction {
                     Instruction::Call { function, result, operands } => {
-                        function(&Tile { result: at(result), operands: operands.map(|slot| at(slot).cast_const()), len });
+                        function(&Tile {
+                            result: at(result),
+                            operands: operands.map(|slot| at(slot).cast_const()),
+                            len,
+                        });
                     }
                     Instruction::Chain { dtype, ref links } => chain::run(dtype, links, slots.as_ptr(), len),
-                    Instruction::Move { ref mover, unpack, strided, packed } => mover.run(unpack, at(strided), at(packed), rows, columns),
+                    Instruction::Move { ref mover, unpack, strided, packed } => {
+                        mover.run(unpack, at(strided), at(packed), rows, columns)
+                    }
                     Instruction::Fill { ref mover, from, to } => mover.run(false, at(from), at(to), 1, len),
                 }
             }
@@ -221,8 +236,11 @@ unsafe impl Kernel for Map {
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         let (read, written) = (&self.inputs()[input], &self.outputs()[output]);
-        let in_time = |walk: &Walk| walk.schedule.moments[input] <= walk.schedule.moments[self.inputs + output];
-        read.layout == written.layout && read.dtype.size() == written.dtype.size() && self.walk.as_ref().is_none_or(in_time)
+        let in_time =
+            |walk: &Walk| walk.schedule.moments[input] <= walk.schedule.moments[self.inputs + output];
+        read.layout == written.layout
+            && read.dtype.size() == written.dtype.size()
+            && self.walk.as_ref().is_none_or(in_time)
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {

@@ -68,13 +68,18 @@ impl Shuffle {
         // A window may hold only the operand's own elements.
         let dense = |next: isize, (extent, stride)| (stride == next).then_some(next * extent as isize);
         tiling.tile_axes(operand).filter(|&(_, stride)| stride != 0).rev().try_fold(1, dense)?;
-        if size < 4 || tiling.columns.step >= lanes || tiling.columns.tiles() > 1 || tiling.is_uniform(operand) {
+        if size < 4
+            || tiling.columns.step >= lanes
+            || tiling.columns.tiles() > 1
+            || tiling.is_uniform(operand)
+        {
             return None;
         }
         let offsets = offsets(tiling.tile_axes(operand));
         let mut shuffle = Self { rows: tiling.rows.step, lanes, windows: Vec::new(), indices: Vec::new() };
         for vector in offsets.chunks(lanes) {
-            let (low, high) = vector.iter().fold((isize::MAX, 0), |(low, high), &at| (low.min(at), high.max(at)));
+            let (low, high) =
+                vector.iter().fold((isize::MAX, 0), |(low, high), &at| (low.min(at), high.max(at)));
             if high - low >= lanes as isize {
                 return None;
             }
@@ -95,7 +100,11 @@ impl Shuffle {
             unsafe {
                 let indices = self.indices.as_ptr().cast::<V::Elem>().add(at).cast::<V>().read_unaligned();
                 let lanes = V::load_first(from.add(start as usize), count as usize).permute(indices);
-                if at + V::LANES <= len { lanes.store(to.add(at)) } else { lanes.store_first(to.add(at), len - at) }
+                if at + V::LANES <= len {
+                    lanes.store(to.add(at))
+                } else {
+                    lanes.store_first(to.add(at), len - at)
+                }
             }
         }
     }
@@ -144,7 +153,8 @@ impl Move<'_> {
             // SAFETY: the planes are within the tiles, which are apart.
             unsafe {
                 match (from.column, to.column) {
-                    (1, 1) => (0..self.rows).for_each(|r| to.at(r, 0).copy_from_nonoverlapping(from.at(r, 0), self.columns)),
+                    (1, 1) => (0..self.rows)
+                        .for_each(|r| to.at(r, 0).copy_from_nonoverlapping(from.at(r, 0), self.columns)),
                     (0, 1) => (0..self.rows).for_each(|r| {
                         let value = from.at(r, 0).read();
                         (0..self.columns).for_each(|c| to.at(r, 0).add(c).write(value));
@@ -158,9 +168,18 @@ impl Move<'_> {
     #[inline(always)]
     fn wide<V: Lanes>(&self) {
         let &Self { rows, columns, .. } = self;
-        if let Some(shuffle) = &self.mover.shuffle && !self.unpack && (shuffle.rows, shuffle.lanes) == (rows, V::LANES) {
+        if let Some(shuffle) = &self.mover.shuffle
+            && !self.unpack
+            && (shuffle.rows, shuffle.lanes) == (rows, V::LANES)
+        {
             // SAFETY: the tile is full, and the vectors are those that the shuffle was made for.
-            return unsafe { shuffle.pack::<V>(self.strided.cast(), self.packed.cast(), rows * self.mover.middle.len() * columns) };
+            return unsafe {
+                shuffle.pack::<V>(
+                    self.strided.cast(),
+                    self.packed.cast(),
+                    rows * self.mover.middle.len() * columns,
+                )
+            };
         }
         for position in 0..self.mover.middle.len() {
             let (from, to) = self.planes::<V::Elem>(position);
@@ -168,11 +187,31 @@ impl Move<'_> {
             // SAFETY: the planes are within the tiles, which are apart.
             unsafe {
                 match (from.column, to.column) {
-                    (1, 1) => by_rows(to, rows, columns, #[inline(always)] |r, c, len| V::load_first(from.at(r, 0).add(c), len)),
-                    (0, 1) => by_rows(to, rows, columns, #[inline(always)] |r, _, _| V::splat(from.at(r, 0).read())),
+                    (1, 1) => by_rows(
+                        to,
+                        rows,
+                        columns,
+                        #[inline(always)]
+                        |r, c, len| V::load_first(from.at(r, 0).add(c), len),
+                    ),
+                    (0, 1) => by_rows(
+                        to,
+                        rows,
+                        columns,
+                        #[inline(always)]
+                        |r, _, _| V::splat(from.at(r, 0).read()),
+                    ),
                     (-1, 1) if columns >= V::LANES => {
-                        let backward = V::from_array(&std::array::from_fn(|lane| abaca_scalar::Element::from_word(!(lane as u64))));
-                        by_rows(to, rows, columns, #[inline(always)] |r, c, _| V::load(from.at(r, c + V::LANES - 1)).permute(backward));
+                        let backward = V::from_array(&std::array::from_fn(|lane| {
+                            abaca_scalar::Element::from_word(!(lane as u64))
+                        }));
+                        by_rows(
+                            to,
+                            rows,
+                            columns,
+                            #[inline(always)]
+                            |r, c, _| V::load(from.at(r, c + V::LANES - 1)).permute(backward),
+                        );
                     }
                     (_, 1) | (1, _) if square && (from.row == 1 || to.row == 1) => {
                         if to.column == 1 && from.row == 1 {
@@ -219,7 +258,12 @@ impl<T> Plane<T> {
 
 /// Fills contiguous rows with `read(row, column, lanes)`. A row's last vector overlaps the one before.
 #[inline(always)]
-unsafe fn by_rows<V: Lanes>(to: Plane<V::Elem>, rows: usize, columns: usize, read: impl Fn(usize, usize, usize) -> V) {
+unsafe fn by_rows<V: Lanes>(
+    to: Plane<V::Elem>,
+    rows: usize,
+    columns: usize,
+    read: impl Fn(usize, usize, usize) -> V,
+) {
     // SAFETY: every store is within a row.
     unsafe {
         if columns < V::LANES {
@@ -268,7 +312,11 @@ unsafe fn transposed<V: Lanes>(from: Plane<V::Elem>, to: Plane<V::Elem>, rows: u
 
 #[inline(never)]
 unsafe fn one_by_one<T: Copy>(from: Plane<T>, to: Plane<T>, rows: usize, columns: usize) {
-    let (from, to, outer, inner) = if columns < rows.min(8) { (from.flip(), to.flip(), columns, rows) } else { (from, to, rows, columns) };
+    let (from, to, outer, inner) = if columns < rows.min(8) {
+        (from.flip(), to.flip(), columns, rows)
+    } else {
+        (from, to, rows, columns)
+    };
     for i in 0..outer {
         for j in 0..inner {
             // SAFETY: the caller's planes have these rows and columns.

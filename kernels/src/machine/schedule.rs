@@ -15,11 +15,27 @@ pub type Slot = u32;
 
 #[derive(Debug)]
 pub enum Instruction {
-    Call { function: TileFn, result: Slot, operands: [Slot; 3] },
-    Chain { dtype: DType, links: Vec<Link> },
-    Move { mover: Box<Mover>, unpack: bool, strided: Slot, packed: Slot },
+    Call {
+        function: TileFn,
+        result: Slot,
+        operands: [Slot; 3],
+    },
+    Chain {
+        dtype: DType,
+        links: Vec<Link>,
+    },
+    Move {
+        mover: Box<Mover>,
+        unpack: bool,
+        strided: Slot,
+        packed: Slot,
+    },
     /// Repeats one element over a tile.
-    Fill { mover: Box<Mover>, from: Slot, to: Slot },
+    Fill {
+        mover: Box<Mover>,
+        from: Slot,
+        to: Slot,
+    },
 }
 
 /// What a slot after the operands' points to.
@@ -115,9 +131,14 @@ impl Scheduler<'_> {
         }
         for (output, &node) in (formula.inputs.len()..).zip(&formula.outputs) {
             let (size, strided) = (formula.types[node].size(), output as Slot);
-            if let Node::Input(input) = formula.nodes[node] && self.homes[node].tile.is_none() && self.tiling.is_direct(output) {
+            if let Node::Input(input) = formula.nodes[node]
+                && self.homes[node].tile.is_none()
+                && self.tiling.is_direct(output)
+            {
                 self.push_move(input, size, false, strided);
-            } else if let packed = self.tile(node) && packed != strided {
+            } else if let packed = self.tile(node)
+                && packed != strided
+            {
                 self.push_move(output, size, true, packed);
             }
         }
@@ -129,11 +150,14 @@ impl Scheduler<'_> {
     }
 
     fn call(&mut self, node: usize) {
-        let Node::Apply(op, inputs) = &self.formula.nodes[node] else { unreachable!("leaves are not ordered") };
+        let Node::Apply(op, inputs) = &self.formula.nodes[node] else {
+            unreachable!("leaves are not ordered")
+        };
         let operands = [0, 1, 2].map(|i| self.tile(inputs[i.min(inputs.len() - 1)]));
         let dtype = self.formula.types[inputs[inputs.len() - 1]];
         // A result may take an operand's register only if their elements are the same size.
-        let in_place = inputs.iter().all(|&input| self.formula.types[input].size() == self.formula.types[node].size());
+        let in_place =
+            inputs.iter().all(|&input| self.formula.types[input].size() == self.formula.types[node].size());
         if in_place {
             self.release(inputs);
         }
@@ -200,7 +224,9 @@ impl Scheduler<'_> {
     }
 
     fn scalar(&mut self, node: usize) -> Option<Slot> {
-        if let Node::Constant(value) = self.formula.nodes[node] && self.homes[node].scalar.is_none() {
+        if let Node::Constant(value) = self.formula.nodes[node]
+            && self.homes[node].scalar.is_none()
+        {
             self.homes[node].scalar = Some(self.local(Local::Constant(value.word())));
         }
         self.homes[node].scalar
@@ -275,7 +301,9 @@ impl Scheduler<'_> {
 
     fn touch(&mut self, slot: Slot) {
         let is_input = (slot as usize) < self.formula.inputs.len();
-        if let Some(moment) = self.schedule.moments.get_mut(slot as usize) && (is_input || *moment == 0) {
+        if let Some(moment) = self.schedule.moments.get_mut(slot as usize)
+            && (is_input || *moment == 0)
+        {
             *moment = self.clock;
         }
     }

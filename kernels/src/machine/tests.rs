@@ -9,7 +9,8 @@ use super::formula::Node;
 use super::{Formula, Map, Source, Target, Term, map};
 use crate::{Bases, Kernel, Operand};
 
-const TYPES: [DType; 7] = [DType::F32, DType::F32, DType::F32, DType::F64, DType::F16, DType::I32, DType::Bool];
+const TYPES: [DType; 7] =
+    [DType::F32, DType::F32, DType::F32, DType::F64, DType::F16, DType::I32, DType::Bool];
 
 fn shape(rng: &mut Rng) -> Shape {
     loop {
@@ -59,8 +60,10 @@ fn filled(rng: &mut Rng, operand: &Operand) -> Buffer {
 
 fn read(operand: &Operand, buffer: &Buffer) -> Vec<Scalar> {
     let size = operand.dtype.size();
-    let word = |at: usize| buffer.bytes()[at * size..][..size].iter().rfold(0, |word, &b| word << 8 | u64::from(b));
-    let canonical = |x: Scalar| if x.to::<f64>().is_nan() { Scalar::from_f64(x.dtype(), f64::NAN) } else { x };
+    let word =
+        |at: usize| buffer.bytes()[at * size..][..size].iter().rfold(0, |word, &b| word << 8 | u64::from(b));
+    let canonical =
+        |x: Scalar| if x.to::<f64>().is_nan() { Scalar::from_f64(x.dtype(), f64::NAN) } else { x };
     operand.layout.offsets().map(|at| canonical(Scalar::from_word(operand.dtype, word(at)))).collect()
 }
 
@@ -74,7 +77,26 @@ fn formula(rng: &mut Rng) -> Formula {
     terms.insert(0, formula.constant(element(rng, main)));
     for _ in 0..rng.usize(..24) {
         let other = Convert(rng.choice(TYPES).unwrap());
-        let op = rng.choice([Add, Add, Sub, Mul, Mul, Div, Max, Min, Neg, Abs, Sqrt, Floor, Lt, Select, other, Convert(main)]).unwrap();
+        let op = rng
+            .choice([
+                Add,
+                Add,
+                Sub,
+                Mul,
+                Mul,
+                Div,
+                Max,
+                Min,
+                Neg,
+                Abs,
+                Sqrt,
+                Floor,
+                Lt,
+                Select,
+                other,
+                Convert(main),
+            ])
+            .unwrap();
         let mut pick = || if rng.bool() { terms[terms.len() - 1] } else { terms[rng.usize(..terms.len())] };
         let operands = [pick(), pick(), pick()];
         terms.extend(formula.apply(op, &operands[..op.arity()]));
@@ -111,7 +133,10 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
             let (formula, shape) = (formula(rng), shape(rng));
             let inputs = formula.inputs.len();
             let mut operands: Vec<_> = (formula.inputs.iter().chain(&formula.outputs).enumerate())
-                .map(|(i, &node)| Operand { dtype: formula.types[node], layout: layout(rng, &shape, i < inputs) })
+                .map(|(i, &node)| Operand {
+                    dtype: formula.types[node],
+                    layout: layout(rng, &shape, i < inputs),
+                })
                 .collect();
             if rng.bool() {
                 operands[0].layout = operands[inputs].layout.clone();
@@ -128,10 +153,14 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
             // SAFETY: each buffer fits its operand, and two share one only if the plan allows it.
             unsafe { plan.run(Bases(&homes.iter().map(|&home| bases[home]).collect::<Vec<_>>())) }.unwrap();
 
-            let results: Vec<_> = (inputs..operands.len()).map(|i| read(&operands[i], &buffers[homes[i]])).collect();
+            let results: Vec<_> =
+                (inputs..operands.len()).map(|i| read(&operands[i], &buffers[homes[i]])).collect();
             for at in 0..shape.count() {
                 let want = oracle(&formula, &arguments, at);
-                assert!(results.iter().zip(want).all(|(got, want)| same(got[at], want)), "{backend}, seed {seed}, element {at}: {plan:#?}");
+                assert!(
+                    results.iter().zip(want).all(|(got, want)| same(got[at], want)),
+                    "{backend}, seed {seed}, element {at}: {plan:#?}"
+                );
             }
         }
     });
@@ -142,15 +171,23 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
 fn eager_maps_equal_the_oracle_in_place() {
     for seed in 0..400 {
         let rng = &mut Rng::with_seed(seed);
-        let (dtype, op) = (rng.choice(&TYPES[..6]).copied().unwrap(), rng.choice([Op::Sub, Op::Max]).unwrap());
+        let (dtype, op) =
+            (rng.choice(&TYPES[..6]).copied().unwrap(), rng.choice([Op::Sub, Op::Max]).unwrap());
         // The first is large enough for threads.
         let shape = if seed == 0 { Shape::new(&[333, 1001]).unwrap() } else { shape(rng) };
         let x = Operand { dtype, layout: layout(rng, &shape, false) };
-        let y = if rng.u8(..4) == 0 { Layout::contiguous(Shape::scalar()) } else { layout(rng, &shape, true) };
+        let y =
+            if rng.u8(..4) == 0 { Layout::contiguous(Shape::scalar()) } else { layout(rng, &shape, true) };
         let stretched = Operand { dtype, layout: y.broadcast(&shape).unwrap() };
         let (mut xs, ys) = (filled(rng, &x), filled(rng, &stretched));
-        let want: Vec<_> = read(&x, &xs).into_iter().zip(read(&stretched, &ys)).map(|(x, y)| op.apply(&[y, x])).collect();
-        map(op, &[Source::Array(dtype, &y, ys.bytes()), Source::Target], Target(dtype, &x.layout, xs.bytes_mut())).unwrap();
+        let want: Vec<_> =
+            read(&x, &xs).into_iter().zip(read(&stretched, &ys)).map(|(x, y)| op.apply(&[y, x])).collect();
+        map(
+            op,
+            &[Source::Array(dtype, &y, ys.bytes()), Source::Target],
+            Target(dtype, &x.layout, xs.bytes_mut()),
+        )
+        .unwrap();
         assert!(read(&x, &xs) == want, "seed {seed}");
     }
 }
@@ -159,7 +196,9 @@ fn eager_maps_equal_the_oracle_in_place() {
 fn operands_that_do_not_fit_are_errors() {
     let vector = |len| Layout::contiguous(Shape::new(&[len]).unwrap());
     let (three, four) = (vector(3), vector(4));
-    let negate = |source, layout| map(Op::Neg, &[source], Target(DType::I8, layout, &mut [0; 4])).unwrap_err().to_string();
+    let negate = |source, layout| {
+        map(Op::Neg, &[source], Target(DType::I8, layout, &mut [0; 4])).unwrap_err().to_string()
+    };
     assert!(negate(Source::Array(DType::I8, &four, &[0; 3]), &four).contains("has 3 bytes"));
     assert!(negate(Source::Array(DType::U8, &four, &[0; 4]), &four).contains("do not give i8"));
     assert!(negate(Source::Array(DType::I8, &three, &[0; 3]), &four).contains("[3]"));

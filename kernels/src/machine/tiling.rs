@@ -61,10 +61,12 @@ impl Tiling {
         let unit = || Axis { extent: 1, strides: smallvec![0; operands.len()] };
         let columns = axes.pop().unwrap_or_else(unit);
 
-        let crosses = |axis: &Axis| axis.strides.iter().zip(&columns.strides).any(|(&s, c)| s == 1 && c.abs() >= 4);
+        let crosses =
+            |axis: &Axis| axis.strides.iter().zip(&columns.strides).any(|(&s, c)| s == 1 && c.abs() >= 4);
         if let Some(across) = axes.iter().position(|axis| axis.extent >= 4 && crosses(axis)) {
             let columns = Cut::new(columns, TRANSPOSED_TILE.1, 16);
-            let rows = Cut::new(axes.remove(across), TRANSPOSED_TILE.0 * (TRANSPOSED_TILE.1 / columns.step), 16);
+            let rows =
+                Cut::new(axes.remove(across), TRANSPOSED_TILE.0 * (TRANSPOSED_TILE.1 / columns.step), 16);
             return Self { outer: axes, rows, middle: Vec::new(), columns };
         }
         if columns.extent >= LONG_ROW {
@@ -73,7 +75,9 @@ impl Tiling {
         }
         let (mut middle, mut row) = (Vec::new(), columns.extent);
         let mut rows = axes.pop().unwrap_or_else(unit);
-        while row * rows.extent <= most && let Some(next) = axes.pop() {
+        while row * rows.extent <= most
+            && let Some(next) = axes.pop()
+        {
             row *= rows.extent;
             middle.insert(0, std::mem::replace(&mut rows, next));
         }
@@ -95,7 +99,10 @@ impl Tiling {
     /// The extent and stride of each axis of a full tile in `operand`, outermost first.
     pub fn tile_axes(&self, operand: usize) -> impl DoubleEndedIterator<Item = (usize, isize)> + Clone {
         let middle = self.middle.iter().map(|axis| (axis.extent, axis));
-        let axes = [(self.rows.step, &self.rows.axis)].into_iter().chain(middle).chain([(self.columns.step, &self.columns.axis)]);
+        let axes = [(self.rows.step, &self.rows.axis)]
+            .into_iter()
+            .chain(middle)
+            .chain([(self.columns.step, &self.columns.axis)]);
         axes.filter(|&(extent, _)| extent > 1).map(move |(extent, axis)| (extent, axis.strides[operand]))
     }
 
@@ -124,7 +131,8 @@ impl Tiling {
 /// The axes in the leader's memory order, merged wherever every operand allows it.
 fn merged_axes(operands: &[Operand], leader: usize) -> Vec<Axis> {
     let layout = &operands[leader].layout;
-    let mut order: SmallVec<[usize; 4]> = (0..layout.shape().rank()).filter(|&a| layout.shape()[a] > 1).collect();
+    let mut order: SmallVec<[usize; 4]> =
+        (0..layout.shape().rank()).filter(|&a| layout.shape()[a] > 1).collect();
     order.sort_by_key(|&axis| Reverse(layout.strides()[axis].unsigned_abs()));
     let mut axes = Vec::<Axis>::with_capacity(order.len());
     for axis in order {
