@@ -1,8 +1,27 @@
 //! Abaca's typed IR and its transformations.
 #![forbid(unsafe_code)]
 
+mod builder;
+mod check;
+pub mod derivative;
+mod emit;
+mod error;
+mod eval;
+mod flow;
+mod formula;
+mod infer;
 mod ir;
+pub mod lower;
 mod primitive;
+mod print;
+mod prune;
+mod vmap;
 
+pub use builder::Builder;
+pub use derivative::{jvp, value_and_grad, vjp};
+pub use emit::{Emit, Emitted, List};
+pub use error::{Error, Result};
+pub use eval::Interpreter;
 pub use ir::*;
 pub use primitive::*;
+pub use vmap::vmap;

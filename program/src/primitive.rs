@@ -1,12 +1,14 @@
 //! The primitives. Everything else in Abaca is lowered to these.
 
+use std::any::Any;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use abaca_scalar::{DType, Monoid, Op};
 use abaca_shape::{Axes, Bounds, Run, Shape};
 use smallvec::SmallVec;
 
-use crate::{Program, Type};
+use crate::{ArrayType, Program, Type};
 
 /// What an equation computes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,13 +70,81 @@ pub enum Primitive {
     Call { body: Arc<Program>, kind: CallKind },
     /// The operand, with no derivative.
     StopGradient,
+    /// Runs a user's kernel. It has no derivative unless a call with a custom rule surrounds it.
+    Foreign(Arc<Foreign>),
 
     /// A stack with no frames.
     EmptyStack,
     /// `(stack, values…)`: the stack with one more frame.
     Push,
-    /// `stack → (stack, values…)`: takes off the last frame, which must have these types.
+    /// `stack → (stack, values…)`: takes off the last frame, which must have these types. A stack with
+    /// no frames gives zeros, which makes it the zero derivative of every stack.
     Pop(Arc<[Type]>),
+    /// Adds two stacks of derivatives frame by frame, from their last frames down.
+    AddStacks,
+}
+
+impl Primitive {
+    /// The name in printed programs and errors.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Map(op) => op.name(),
+            Self::Iota { .. } => "iota",
+            Self::Broadcast(_) => "broadcast",
+            Self::Transpose(_) => "transpose",
+            Self::Reshape(_) => "reshape",
+            Self::Slice(_) => "slice",
+            Self::Windows { .. } => "windows",
+            Self::Concat(_) => "concat",
+            Self::Pad(_) => "pad",
+            Self::Reduce { .. } => "reduce",
+            Self::Cumulative { .. } => "cumulative",
+            Self::Argsort(_) => "argsort",
+            Self::Dot { .. } => "dot",
+            Self::Conv(_) => "conv",
+            Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::Cond(_) => "cond",
+            Self::While { .. } => "while",
+            Self::Scan { .. } => "scan",
+            Self::Call { .. } => "call",
+            Self::StopGradient => "stop_gradient",
+            Self::Foreign(foreign) => &foreign.name,
+            Self::EmptyStack => "empty_stack",
+            Self::Push => "push",
+            Self::Pop(_) => "pop",
+            Self::AddStacks => "add_stacks",
+        }
+    }
+
+    /// Whether it runs other programs.
+    #[inline]
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::Cond(_) | Self::While { .. } | Self::Scan { .. } | Self::Call { .. })
+    }
+
+    /// Whether its result is its operand's elements, seen through other strides.
+    #[inline]
+    pub fn is_view(&self) -> bool {
+        use Primitive::*;
+        matches!(self, Broadcast(_) | Transpose(_) | Reshape(_) | Slice(_) | Windows { .. } | StopGradient)
+    }
+
+    /// The programs that it holds, a custom derivative rule included.
+    pub fn programs(&self) -> SmallVec<[&Arc<Program>; 2]> {
+        match self {
+            Self::Cond(branches) => branches.iter().collect(),
+            Self::While { condition, body, .. } => [condition, body].into(),
+            Self::Call { body, kind: CallKind::Custom(rule) } => [body, &rule.program].into(),
+            Self::Scan { body, .. } | Self::Call { body, .. } => smallvec::smallvec![body],
+            _ => SmallVec::new(),
+        }
+    }
+
+    /// A call that is differentiated as its body is.
+    pub fn call(body: Arc<Program>) -> Self {
+        Self::Call { body, kind: CallKind::Plain }
+    }
 }
 
 /// How many elements a pad adds along an axis.
@@ -86,6 +156,14 @@ pub struct Padding {
     pub high: usize,
     /// Between neighbours.
     pub interior: usize,
+}
+
+impl Padding {
+    /// The extent of a padded axis, unless it overflows.
+    pub fn extent(self, unpadded: usize) -> Option<usize> {
+        let between = unpadded.saturating_sub(1).checked_mul(self.interior)?;
+        unpadded.checked_add(between)?.checked_add(self.low)?.checked_add(self.high)
+    }
 }
 
 /// A convolution along one axis of space.
@@ -119,4 +197,59 @@ pub enum CallKind {
     Plain,
     /// Tapes only the operands, and runs the body again in the backward pass.
     Checkpoint,
+    /// By a rule of its own.
+    Custom(Arc<CustomRule>),
+    /// Not at all: to differentiate it is an error that gives this name.
+    Opaque(Arc<str>),
+}
+
+/// The derivative of a call in one mode. The other mode is derived from it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CustomRule {
+    /// The function's name, for errors.
+    pub name: Arc<str>,
+    /// Which derivative `program` computes.
+    pub mode: Mode,
+    /// Takes the call's operands, its results, then the derivatives that `mode` names, in which it is
+    /// linear. Only floats have derivatives.
+    pub program: Arc<Program>,
+    /// How many leading operands the rule leaves out. To differentiate one of those is an error.
+    pub constants: usize,
+}
+
+/// The direction in which derivatives flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// From the operands' tangents to the results'.
+    Forward,
+    /// From the results' cotangents to the operands'.
+    Reverse,
+}
+
+/// A kernel that the IR knows only by its types. It equals itself alone.
+#[derive(Debug)]
+pub struct Foreign {
+    /// The name in printed programs and errors.
+    pub name: String,
+    /// The types of its operands.
+    pub operands: Vec<ArrayType>,
+    /// The types of its results.
+    pub results: Vec<ArrayType>,
+    /// The code, in a form that the executor knows.
+    pub kernel: Arc<dyn Any + Send + Sync>,
+}
+
+impl PartialEq for Foreign {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.kernel, &other.kernel)
+            && (&self.operands, &self.results) == (&other.operands, &other.results)
+    }
+}
+
+impl Eq for Foreign {}
+
+impl Hash for Foreign {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.kernel).cast::<()>().hash(state);
+    }
 }

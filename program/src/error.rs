@@ -1,0 +1,46 @@
+//! What building or transforming a program can refuse.
+
+use std::fmt;
+
+use crate::{MAX_DEPTH, MAX_EQUATIONS};
+
+/// An ill-typed program, or a transformation that does not apply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Error {
+    #[error(transparent)]
+    Shape(#[from] abaca_shape::Error),
+    #[error("{operation}: {why}")]
+    Invalid { operation: String, why: String },
+    #[error("equation {index}, `{text}`: {cause}")]
+    Equation { index: usize, text: String, cause: Box<Error> },
+    #[error("cannot differentiate `{name}`: {why}")]
+    NoDerivative { name: String, why: &'static str },
+    #[error("loops, branches and calls nest more than {MAX_DEPTH} deep")]
+    TooDeep,
+    #[error("the program has more than {MAX_EQUATIONS} equations once its calls are expanded")]
+    TooLong,
+}
+
+impl Error {
+    /// Operands or parameters that do not fit an operation.
+    #[cold]
+    pub fn invalid(operation: &str, why: impl fmt::Display) -> Self {
+        Self::Invalid { operation: operation.to_owned(), why: why.to_string() }
+    }
+}
+
+/// A result whose error is this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns [`Error::Invalid`] unless a condition holds.
+macro_rules! ensure {
+    ($condition:expr, $operation:expr, $($why:tt)+) => {
+        if !$condition {
+            return Err($crate::Error::invalid($operation, format_args!($($why)+)).into());
+        }
+    };
+}
+
+pub(crate) use ensure;

@@ -1,0 +1,28 @@
+//! Array operations that are not primitives, each written once over [`Emit`](crate::Emit).
+//!
+//! Every function here fails, with an error that names the operation, if its operands do not fit.
+
+mod conv;
+mod dot;
+mod index;
+mod layout;
+mod power;
+mod slices;
+mod sort;
+mod tree;
+mod window;
+
+pub(crate) use conv::patches;
+pub use conv::{conv, conv_as_dot};
+pub use dot::{DotAxes, dot_general};
+pub use index::{along_axis, cell_positions, index_dtype, take_along_axis};
+pub(crate) use index::{clamped, widened};
+pub use layout::{
+    SignedPadding, broadcast_in_dim, expand_dims, flip, move_axis, pad, split, stack, sum_to_shape, tile,
+};
+pub(crate) use layout::{inverse, other_axes};
+pub use power::integer_pow;
+pub use slices::{SliceAxes, dynamic_slice, dynamic_update_slice, gather_slices, scatter_slices};
+pub use sort::{sort, top_k};
+pub use tree::{Operator, associative_scan, elementwise, reduce_with};
+pub use window::{Window, pool, windows};
