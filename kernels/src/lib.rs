@@ -3,8 +3,13 @@
 mod error;
 mod kernel;
 pub mod machine;
+mod leaf;
+mod reduce;
 
-pub use abaca_storage::threads;
+pub use abaca_scalar::{DType, Element, Monoid};
+pub use abaca_shape::{Bounds, Layout, Shape};
+pub use abaca_storage::{Tree, threads};
 pub use error::{Error, Result};
 pub use kernel::{Bases, Kernel, Operand, launch};
 pub use machine::{Source, Target, copy, map};
+pub use reduce::{Accumulator, AsView, Order, Reduce, Reducer, Reduction, Rounding, View, sum};

@@ -2,6 +2,8 @@
 
 use abaca_scalar::DType;
 
+use crate::Geometry;
+
 /// Memory that cannot be had, or an access that does not fit.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -15,8 +17,8 @@ pub enum Error {
     Range { start: usize, count: usize, len: usize },
     #[error("expected {expected} elements, but found {found}")]
     Type { expected: DType, found: DType },
-    #[error("expected a length of {expected}, but found {found}")]
-    Length { expected: usize, found: usize },
+    #[error("trees of {} and {} elements, in pages of {} and {}, do not line up", left.len(), right.len(), left.page_len(), right.page_len())]
+    Geometry { left: Geometry, right: Geometry },
 }
 
 /// A result whose error is this crate's.

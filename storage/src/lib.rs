@@ -1,13 +1,15 @@
-//! Pooled aligned buffers and a persistent balanced tree.
+#![doc = include_str!("../README.md")]
 
 mod block;
 mod buffer;
 mod error;
 pub mod pool;
 pub mod threads;
+mod tree;
 
 pub use buffer::Buffer;
 pub use error::{Error, Result};
+pub use tree::{Geometry, History, PAGE_BYTES, Piece, Route, Tree, Turn};
 
 /// The alignment in bytes of every pooled buffer: a cache line, and the widest vector.
 pub const ALIGN: usize = 64;

@@ -104,6 +104,12 @@ impl Lanes for F32 {
         _mm256_maskstore_ps(at, low_words(len), v)
     );
 
+    #[inline(always)]
+    unsafe fn load_spliced(low: *const f32, high: *const f32, split: usize) -> Self {
+        // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
+        unsafe { Self::load_first(low, split) | Self(_mm256_maskload_ps(high, (!Self::first(split)).bits())) }
+    }
+
     methods! {
         fn splat(value: f32) -> Self = Self(x86!(_mm256_set1_ps(value)));
         fn mul_add(self, b: Self, c: Self) -> Self = Self(x86!(_mm256_fmadd_ps(self.0, b.0, c.0)));
@@ -157,6 +163,12 @@ impl Lanes for F64 {
         _mm256_maskload_pd(at, low_words(2 * len)),
         _mm256_maskstore_pd(at, low_words(2 * len), v)
     );
+
+    #[inline(always)]
+    unsafe fn load_spliced(low: *const f64, high: *const f64, split: usize) -> Self {
+        // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
+        unsafe { Self::load_first(low, split) | Self(_mm256_maskload_pd(high, (!Self::first(split)).bits())) }
+    }
 
     methods! {
         fn splat(value: f64) -> Self = Self(x86!(_mm256_set1_pd(value)));

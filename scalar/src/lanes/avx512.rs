@@ -106,6 +106,12 @@ impl Lanes for F32 {
         _mm512_mask_storeu_ps(at, low_bits(len) as _, v)
     );
 
+    #[inline(always)]
+    unsafe fn load_spliced(low: *const f32, high: *const f32, split: usize) -> Self {
+        // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
+        unsafe { Self(_mm512_mask_loadu_ps(Self::load_first(low, split).0, !Self::first(split), high)) }
+    }
+
     methods! {
         fn splat(value: f32) -> Self = Self(x86!(_mm512_set1_ps(value)));
         fn mul_add(self, b: Self, c: Self) -> Self = Self(x86!(_mm512_fmadd_ps(self.0, b.0, c.0)));
@@ -161,6 +167,12 @@ impl Lanes for F64 {
         _mm512_maskz_loadu_pd(low_bits(len) as _, at),
         _mm512_mask_storeu_pd(at, low_bits(len) as _, v)
     );
+
+    #[inline(always)]
+    unsafe fn load_spliced(low: *const f64, high: *const f64, split: usize) -> Self {
+        // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
+        unsafe { Self(_mm512_mask_loadu_pd(Self::load_first(low, split).0, !Self::first(split), high)) }
+    }
 
     methods! {
         fn splat(value: f64) -> Self = Self(x86!(_mm512_set1_pd(value)));

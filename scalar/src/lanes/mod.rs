@@ -104,6 +104,20 @@ pub trait Lanes:
     /// `len <= LANES`, and `len` elements are writable at `to`.
     unsafe fn store_first(self, to: *mut Self::Elem, len: usize);
 
+    /// Reads the first `split` lanes as `load(low)` would, and the others as `load(high)` would.
+    ///
+    /// # Safety
+    /// `split <= LANES`, and those lanes' elements are readable. No other is touched.
+    #[inline(always)]
+    unsafe fn load_spliced(low: *const Self::Elem, high: *const Self::Elem, split: usize) -> Self {
+        let mut lanes = [Self::Elem::default(); MAX_LANES];
+        for (lane, x) in lanes.iter_mut().enumerate().take(Self::LANES) {
+            // SAFETY: the caller promises this lane's element.
+            *x = unsafe { if lane < split { low } else { high }.wrapping_add(lane).read() };
+        }
+        Self::from_array(&lanes)
+    }
+
     /// `self * factor + addend`, rounded once.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// The square root, correctly rounded.
@@ -258,6 +272,17 @@ pub trait Lanes:
     fn rounder() -> Self {
         Self::constant((3u64 << (Self::Elem::FRACTION_BITS - 1)) as f64)
     }
+}
+
+/// Hints that the cache line at `at` will be read soon. Any address is harmless.
+#[inline(always)]
+pub fn prefetch<T>(at: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(at.cast());
+    }
+    let _ = at;
 }
 
 /// The most lanes in any vector.

@@ -1,0 +1,227 @@
+//! Copies and converts two-dimensional blocks: how any layout and type is staged for a leaf.
+
+use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd};
+use abaca_scalar::{Convert, DType, bf16, f16};
+
+use super::{Leaf, Step, enter};
+
+/// A block to move. Its elements are readable at `from` and writable at `to`, and the two are apart.
+#[derive(Clone, Copy)]
+pub(crate) struct Plane {
+    pub extents: [usize; 2],
+    pub from: *const u8,
+    pub from_strides: [isize; 2],
+    pub to: *mut u8,
+    pub to_strides: [isize; 2],
+}
+
+impl Plane {
+    /// A block of one row.
+    #[inline]
+    pub fn row(len: usize, from: *const u8, from_stride: isize, to: *mut u8, to_stride: isize) -> Self {
+        Self { extents: [1, len], from, from_strides: [0, from_stride], to, to_strides: [0, to_stride] }
+    }
+
+    #[inline(always)]
+    fn transposed(self) -> Self {
+        let swap = |[a, b]: [isize; 2]| [b, a];
+        let extents = [self.extents[1], self.extents[0]];
+        Self { extents, from_strides: swap(self.from_strides), to_strides: swap(self.to_strides), ..self }
+    }
+
+    /// The same block with its rows along the axis that is written most closely.
+    #[inline(always)]
+    fn upright(self) -> Self {
+        let [down, along] = self.to_strides.map(isize::unsigned_abs);
+        if self.extents[1] == 1 || self.extents[0] > 1 && down < along { self.transposed() } else { self }
+    }
+
+    #[inline(always)]
+    fn row_at(&self, row: usize) -> (*const u8, *mut u8) {
+        (self.from.step(row, self.from_strides[0]), self.to.step(row, self.to_strides[0]))
+    }
+}
+
+/// Moves planes from one element type to another.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mover(unsafe fn(&Plane));
+
+impl Mover {
+    /// The mover between two types of the same bits, from any type to `f32` or `f64` and from those to
+    /// any float, or between any integer or `bool` and an integer of 32 or 64 bits.
+    #[inline]
+    pub fn new(from: DType, to: DType) -> Self {
+        if !Self::keeps_bits(from, to) {
+            return Self::converting(from, to);
+        }
+        Self(match from.size() {
+            1 => enter::<(u8, u8), Plane>,
+            2 => enter::<(u16, u16), Plane>,
+            4 => enter::<[f32; 1], Plane>,
+            _ => enter::<[f64; 1], Plane>,
+        })
+    }
+
+    /// Whether the conversion changes no bit, so that elements can be used where they lie.
+    #[inline]
+    pub fn keeps_bits(from: DType, to: DType) -> bool {
+        from == to || from.size() == to.size() && !from.is_float() && !to.is_float()
+    }
+
+    fn converting(from: DType, to: DType) -> Self {
+        macro_rules! pairs {
+            ($($to:pat => $T:ty: $($from:pat => $F:ty),*;)*) => {
+                match (to, from) {
+                    $($(($to, $from) => Self(enter::<($F, $T), Plane>),)*)*
+                    _ => unreachable!("no kernel moves {from} to {to}"),
+                }
+            };
+        }
+        use DType::*;
+        pairs! {
+            F64 => f64: F32 => f32, F16 => f16, BF16 => bf16, Bool | U8 => u8, U16 => u16, U32 => u32, U64 => u64,
+                I8 => i8, I16 => i16, I32 => i32, I64 => i64;
+            F32 => f32: F64 => f64, F16 => f16, BF16 => bf16, Bool | U8 => u8, U16 => u16, U32 => u32, U64 => u64,
+                I8 => i8, I16 => i16, I32 => i32, I64 => i64;
+            F16 => f16: F32 => f32, F64 => f64;
+            BF16 => bf16: F32 => f32, F64 => f64;
+            I64 | U64 => u64: Bool | U8 => u8, U16 => u16, U32 => u32, I8 => i8, I16 => i16, I32 => i32;
+            I32 | U32 => u32: Bool | U8 => u8, U16 => u16, I8 => i8, I16 => i16, I64 | U64 => u64;
+            I16 | U16 => u16: I32 | U32 => u32, I64 | U64 => u64;
+            I8 | U8 => u8: I32 | U32 => u32, I64 | U64 => u64;
+        }
+    }
+
+    /// # Safety
+    /// As [`Plane`] says, with elements aligned and of this mover's types.
+    #[inline]
+    pub unsafe fn run(self, plane: Plane) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0(&plane) }
+    }
+}
+
+/// Conversion from `A` to `B`.
+impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        let plane = self.upright();
+        if [plane.from_strides[1], plane.to_strides[1]] != [size_of::<A>() as isize, size_of::<B>() as isize] {
+            // SAFETY: the caller's promise.
+            return unsafe { one_by_one(&plane, A::convert::<B>) };
+        }
+        for row in 0..plane.extents[0] {
+            let (from, to) = plane.row_at(row);
+            // SAFETY: both rows are contiguous, and apart. `to` may be uninitialised, and is only written.
+            let (from, to) = unsafe {
+                let to = std::slice::from_raw_parts_mut(to.cast::<std::mem::MaybeUninit<B>>(), plane.extents[1]);
+                (std::slice::from_raw_parts(from.cast::<A>(), plane.extents[1]), to)
+            };
+            for (to, from) in to.iter_mut().zip(from) {
+                to.write(from.convert());
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As [`Plane`] says.
+#[inline(never)]
+unsafe fn one_by_one<A, B>(plane: &Plane, convert: impl Fn(A) -> B) {
+    let plane = if plane.extents[1] < plane.extents[0].min(4) { plane.transposed() } else { *plane };
+    for row in 0..plane.extents[0] {
+        let (from, to) = plane.row_at(row);
+        for i in 0..plane.extents[1] {
+            let (from, to) = (from.step(i, plane.from_strides[1]), to.step(i, plane.to_strides[1]));
+            // SAFETY: the element is in the plane.
+            unsafe { to.cast::<B>().write(convert(from.cast::<A>().read())) };
+        }
+    }
+}
+
+/// A copy of words of the size of `T`. Loads, shuffles and stores keep every bit of a float.
+impl<T: Real> Leaf<[T; 1]> for Plane {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        let (plane, size) = (self.upright(), size_of::<T>() as isize);
+        let [rows, len] = plane.extents;
+        // SAFETY: the caller's promise, and the strides that each way needs.
+        unsafe {
+            if plane.to_strides[1] == size && plane.from_strides[1] == size && len > 2 {
+                copy_rows::<T::Vector<S>>(&plane);
+            } else if plane.to_strides[1] == size && plane.from_strides[0] == size && rows > 2 && len > 2 {
+                transpose::<T::Vector<S>>(&plane);
+            } else if size == 4 {
+                one_by_one(&plane, std::convert::identity::<u32>);
+            } else {
+                one_by_one(&plane, std::convert::identity::<u64>);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As [`Plane`] says, and rows are contiguous on both sides.
+#[inline(always)]
+unsafe fn copy_rows<V: Lanes>(plane: &Plane) {
+    let (whole, rest) = (plane.extents[1] / V::LANES * V::LANES, plane.extents[1] % V::LANES);
+    for row in 0..plane.extents[0] {
+        let (from, to) = plane.row_at(row);
+        let (from, to) = (from.cast::<V::Elem>(), to.cast::<V::Elem>());
+        // SAFETY: the row has `whole + rest` elements.
+        unsafe {
+            let mut at = 0;
+            // Steps of four vectors keep the compiler from calling `memcpy` for each short row.
+            while at < whole {
+                for _ in 0..4 {
+                    if at < whole {
+                        V::load(from.add(at)).store(to.add(at));
+                        at += V::LANES;
+                    }
+                }
+            }
+            if rest > 0 {
+                V::load_first(from.add(whole), rest).store_first(to.add(whole), rest);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As [`Plane`] says; rows are contiguous at `to`, and columns at `from`.
+#[inline(always)]
+unsafe fn transpose<V: Lanes>(plane: &Plane) {
+    let ([rows, columns], size) = (plane.extents, size_of::<V::Elem>() as isize);
+    let (from_stride, to_stride) = (plane.from_strides[1], plane.to_strides[0]);
+    for column in (0..columns).step_by(V::LANES) {
+        let width = V::LANES.min(columns - column);
+        for row in (0..rows).step_by(V::LANES) {
+            let height = V::LANES.min(rows - row);
+            let from = plane.from.step(row, size).step(column, from_stride);
+            let to = plane.to.step(column, size).step(row, to_stride);
+            let mut tile = [V::constant(0.0); MAX_LANES];
+            // SAFETY: the tile is `height` by `width` elements of the plane.
+            unsafe {
+                if width == V::LANES && height == V::LANES {
+                    for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {
+                        *vector = V::load(from.step(i, from_stride).cast());
+                    }
+                    V::transpose(&mut tile);
+                    for (i, vector) in tile[..V::LANES].iter().enumerate() {
+                        vector.store(to.step(i, to_stride).cast());
+                    }
+                } else {
+                    for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {
+                        *vector = V::load_first(from.step(i.min(width - 1), from_stride).cast(), height);
+                    }
+                    V::transpose(&mut tile);
+                    for (i, vector) in tile[..V::LANES].iter().enumerate() {
+                        if i < height {
+                            vector.store_first(to.step(i, to_stride).cast(), width);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! A reduction that is fed a stream.
+
+use abaca_scalar::{DType, Element, Monoid};
+
+use super::STRIPES;
+use super::leaves::Leaves;
+use super::stripes::Stripes;
+use crate::kernel::check_buffer;
+use crate::leaf::{Mover, Plane, Stage, computed};
+use crate::{Error, Result};
+
+const NAME: &str = "accumulator";
+/// How many halves are widened at a time.
+const STAGED: usize = 2048;
+
+/// Reduces a row-major stream `[fiber, cells]` over its first axis, in chunks of any length.
+///
+/// The result has the bits that [`Reduce`](crate::Reduce) gives for the whole array. A stream can be
+/// cut at any fiber position that is a multiple of 16, and its parts reduced apart and appended.
+///
+/// ```
+/// use abaca_kernels::{Accumulator, DType, Monoid};
+///
+/// let x: Vec<f32> = (0..100).map(|i| 1.0 / (i + 1) as f32).collect();
+/// let mut head = Accumulator::new(Monoid::Sum, DType::F32, 1)?;
+/// let mut tail = Accumulator::new(Monoid::Sum, DType::F32, 1)?.starting_at(48)?;
+/// x[..48].chunks(5).try_for_each(|chunk| head.feed_slice(chunk))?;
+/// tail.feed_slice(&x[48..])?;
+/// head.append(&tail)?;
+/// assert_eq!(head.finish_vec::<f32>()?, [abaca_kernels::sum(&x)?]);
+/// # Ok::<(), abaca_kernels::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Accumulator {
+    monoid: Monoid,
+    dtype: DType,
+    cells: usize,
+    leaves: &'static Leaves,
+    stripes: Stripes,
+}
+
+impl Accumulator {
+    /// An accumulator at fiber position 0. Halves are combined in `f32`, and integers wrap.
+    ///
+    /// # Errors
+    /// If a sum or product is of `bool`, or there are too many cells to address.
+    pub fn new(monoid: Monoid, dtype: DType, cells: usize) -> Result<Self> {
+        super::check_monoid(NAME, monoid, dtype)?;
+        if cells > isize::MAX as usize / (STRIPES * size_of::<f64>()) {
+            return Err(Error::operands(NAME, format_args!("{cells} cells are too many to address")));
+        }
+        let leaves = Leaves::of(monoid, computed(dtype));
+        Self { monoid, dtype, cells, leaves, stripes: Stripes::new(leaves) }.starting_at(0)
+    }
+
+    /// This accumulator after [`restart`](Self::restart).
+    ///
+    /// # Errors
+    /// As for `restart`.
+    pub fn starting_at(mut self, position: usize) -> Result<Self> {
+        self.restart(position).map(|()| self)
+    }
+
+    /// Forgets all that was fed, keeps its memory, and goes to a position in the fiber.
+    ///
+    /// # Errors
+    /// If the position is not a multiple of 16, or is beyond every array.
+    pub fn restart(&mut self, position: usize) -> Result<()> {
+        if !position.is_multiple_of(STRIPES) || position > isize::MAX as usize {
+            return Err(Error::operands(NAME, format_args!("cannot start at {position}: only at an addressable multiple of 16")));
+        }
+        self.stripes.restart(self.cells, position);
+        Ok(())
+    }
+
+    /// Takes the next elements of the stream, as bytes.
+    ///
+    /// # Errors
+    /// If the bytes are not whole aligned elements, there are no cells for them, or memory runs out.
+    pub fn feed(&mut self, chunk: &[u8]) -> Result<()> {
+        let size = self.dtype.size();
+        if (chunk.len() | chunk.as_ptr().addr()) & (size - 1) != 0 || self.cells == 0 {
+            let why = format_args!("{} bytes are not aligned {} elements for {} cells", chunk.len(), self.dtype, self.cells);
+            return if chunk.is_empty() { Ok(()) } else { Err(Error::operands(NAME, why)) };
+        }
+        if self.dtype.is_half() {
+            return self.feed_halves(chunk);
+        }
+        // SAFETY: the chunk is whole aligned elements, and there is a cell.
+        unsafe { self.stripes.feed(chunk.as_ptr(), chunk.len() >> size.ilog2()) }
+    }
+
+    #[inline(never)]
+    fn feed_halves(&mut self, chunk: &[u8]) -> Result<()> {
+        let mut stage = Stage::<{ 4 * STAGED }>::new();
+        chunk.chunks(2 * STAGED).try_for_each(|halves| {
+            let len = halves.len() / 2;
+            // SAFETY: `feed` checked the chunk, and the stage has room for `STAGED` floats.
+            unsafe {
+                Mover::new(self.dtype, DType::F32).run(Plane::row(len, halves.as_ptr(), 2, stage.start(), 4));
+                self.stripes.feed(stage.start(), len)
+            }
+        })
+    }
+
+    /// [`feed`](Self::feed) for typed elements.
+    ///
+    /// # Errors
+    /// As for `feed`, or if `T` is not the accumulator's type.
+    pub fn feed_slice<T: Element>(&mut self, chunk: &[T]) -> Result<()> {
+        self.check_type(T::DTYPE)?;
+        self.feed(bytemuck::cast_slice(chunk))
+    }
+
+    /// Takes all that `next` was fed, as if it had been fed here.
+    ///
+    /// # Errors
+    /// If `next` was made for another stream or does not start where this ends, or memory runs out.
+    pub fn append(&mut self, next: &Self) -> Result<()> {
+        let (ours, theirs) = ((self.monoid, self.dtype, self.cells), (next.monoid, next.dtype, next.cells));
+        if ours != theirs {
+            return Err(Error::operands(NAME, format_args!("cannot append a stream of {theirs:?} to one of {ours:?}")));
+        }
+        let (end, start) = (self.stripes.position(), next.stripes.start());
+        match end {
+            _ if self.cells == 0 => Ok(()),
+            (end, 0) if end == start => self.stripes.append(&next.stripes),
+            (end, _) => Err(Error::operands(NAME, format_args!("one part ends at {end}, but the next starts at {start}"))),
+        }
+    }
+
+    /// Writes one element for each cell at the start of `output`, and restarts at position 0.
+    ///
+    /// # Errors
+    /// If the stream did not start at 0 or ends amid the cells, or `output` is short or not aligned.
+    pub fn finish(&mut self, output: &mut [u8]) -> Result<()> {
+        let (cells, size) = (self.cells, self.dtype.size());
+        check_buffer(output.as_ptr(), output.len(), cells * size, size)?;
+        match (self.stripes.start(), self.stripes.position().1) {
+            (0, 0) => {}
+            (0, fed) => return Err(Error::operands(NAME, format_args!("the stream ends after {fed} of {cells} cells"))),
+            (start, _) => return Err(Error::operands(NAME, format_args!("the stream lacks its first {start} positions"))),
+        }
+        let mut wide = abaca_storage::Buffer::new(if self.dtype.is_half() { 4 * cells } else { 0 })?;
+        let (stripes, count) = self.stripes.collapse();
+        // SAFETY: `collapse` gives `count` rows of `cells`; `wide` and `output` have room for one.
+        unsafe {
+            if self.dtype.is_half() {
+                let wide = wide.bytes_mut().as_mut_ptr();
+                self.leaves.fold_rows(stripes, count, cells, wide);
+                if cells > 0 {
+                    Mover::new(DType::F32, self.dtype).run(Plane::row(cells, wide, 4, output.as_mut_ptr(), 2));
+                }
+            } else {
+                self.leaves.fold_rows(stripes, count, cells, output.as_mut_ptr());
+            }
+        }
+        if self.dtype == DType::Bool {
+            // "All" of nothing is the greatest byte.
+            output[..cells].iter_mut().for_each(|byte| *byte = (*byte).min(1));
+        }
+        self.restart(0)
+    }
+
+    /// [`finish`](Self::finish) into a new vector.
+    ///
+    /// # Errors
+    /// As for `finish`, or if `T` is not the accumulator's type.
+    pub fn finish_vec<T: Element>(&mut self) -> Result<Vec<T>> {
+        self.check_type(T::DTYPE)?;
+        let mut output = abaca_storage::Buffer::new(self.cells * size_of::<T>())?;
+        self.finish(output.bytes_mut())?;
+        Ok(output.into_vec()?)
+    }
+
+    fn check_type(&self, found: DType) -> Result<()> {
+        if found == self.dtype { Ok(()) } else { Err(abaca_storage::Error::Type { expected: self.dtype, found }.into()) }
+    }
+}

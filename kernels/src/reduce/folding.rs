@@ -1,0 +1,178 @@
+//! Chooses how a monoid's reduction meets the lanes, and divides it among threads.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use abaca_scalar::{DType, Monoid};
+use abaca_shape::{FiberPlan, Loop};
+
+use super::leaves::Leaves;
+use super::stripes::Stripes;
+use super::tile::STAGE_BYTES;
+use super::walk::{Ends, Walk};
+use super::{Order, STRIPES};
+use crate::leaf::{LINE, Mover, share_of, threads_for};
+use crate::{Result, threads};
+
+/// The bytes of input that are worth a thread.
+pub(super) const THREAD_BYTES: usize = 96 << 10;
+/// The most bytes of neighbouring cells that are read as one row.
+const ROW_BYTES: usize = 4096;
+/// Rows narrower than this waste the prefetchers, so threads do not split them further.
+const NARROW_BYTES: usize = 1024;
+/// The longest contiguous fiber that is reduced in one call of a leaf.
+const WHOLE_FIBER: usize = 2048;
+
+/// How elements reach the lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Regime {
+    /// Lanes run along fibers that one leaf can finish.
+    ShortAlong,
+    /// Lanes run along long fibers.
+    Along,
+    /// Lanes run along fibers made of runs of 16 or more contiguous elements.
+    Spliced,
+    /// Lanes run across cells, whose fibers have at most one element to a stripe. Each step of the
+    /// walk is this many contiguous cells, or if it is 1 the tile is.
+    ShortAcross(usize),
+    /// Lanes run across cells.
+    Across,
+    /// Lanes run across cells, and each adds its fiber in order.
+    Sequential,
+}
+
+#[derive(Debug)]
+pub(super) struct Folding {
+    pub walk: Walk,
+    pub leaves: &'static Leaves,
+    pub regime: Regime,
+    /// Brings the input to the working type.
+    pub reader: Mover,
+    /// Whether leaves read the input where it lies, and not from a stage.
+    pub direct: bool,
+    /// Brings results to the output, unless leaves write them there.
+    pub writer: Option<Mover>,
+    /// The most cells in a tile.
+    tile: usize,
+    /// Bytes of working elements in all.
+    bytes: usize,
+}
+
+impl Folding {
+    /// The types are the input's, the working one and the output's. There is at least one cell.
+    /// An input that is `paged` is always staged.
+    #[inline]
+    pub fn new(monoid: Monoid, order: Order, plan: &FiberPlan, [from, working, to]: [DType; 3], paged: bool) -> Self {
+        // "All" of nothing is 1, which is not the greatest byte.
+        let all_of_nothing = (monoid, from) == (Monoid::Min, DType::Bool) && plan.fiber.count() == 0;
+        let leaves = Leaves::of(if all_of_nothing { Monoid::Product } else { monoid }, working);
+        let mut walk = Walk::new(plan, [from, to], leaves.ordered);
+        let (size, len) = (leaves.size, walk.len);
+        let bytes = (walk.cells.count() * len.max(1)).saturating_mul(size);
+        let (cell, run) = (walk.cells.inner(), walk.fiber.inner());
+        let adjacent = |extent, stride| extent == 1 || stride == size as isize;
+        let in_place = !paged && Mover::keeps_bits(from, working);
+        let (cells_adjacent, run_adjacent) = (in_place && adjacent(cell.extent, cell.strides[0]), in_place && adjacent(run.extent, run.strides[0]));
+        let writes_directly = Mover::keeps_bits(working, to) && adjacent(cell.extent, cell.strides[1]);
+        let (row, staged_row) = (ROW_BYTES / size, 256 / size);
+
+        let (regime, direct, tile) = if order == Order::Sequential && leaves.ordered {
+            (Regime::Sequential, cells_adjacent, if cells_adjacent { row } else { staged_row })
+        } else if len == 0 || walk.lies_across() && cells_adjacent && len <= STRIPES {
+            let grouped = writes_directly && walk.cells.len() > 1 && cell.extent <= row;
+            let width = if grouped { walk.cells.pop().extent } else { 1 };
+            (Regime::ShortAcross(width), true, if writes_directly { usize::MAX } else { row })
+        } else if walk.lies_across() {
+            // Narrow rows in short runs would cost a call each, so they are collected first.
+            let dense = run.strides[0] == (cell.extent * size) as isize && run.extent * cell.extent >= 256;
+            let direct = cells_adjacent && (cell.extent >= 64 || run.extent >= 128 || dense || walk.fiber.len() == 1);
+            (Regime::Across, direct, if direct { row } else { 4 * staged_row })
+        } else if run_adjacent && walk.fiber.len() <= 1 && len <= WHOLE_FIBER {
+            (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
+        } else if run_adjacent && run.extent >= STRIPES && walk.fiber.len() > 1 && leaves.spliced.is_some() {
+            (Regime::Spliced, true, row / STRIPES)
+        } else if len.saturating_mul(size) <= STAGE_BYTES / STRIPES {
+            (Regime::ShortAlong, false, (STAGE_BYTES / size / len).min(row))
+        } else {
+            let direct = run_adjacent && walk.fiber.len() == 1;
+            (Regime::Along, direct, if direct || run.extent >= 256 { 1 } else { STRIPES })
+        };
+        let writer = (!writes_directly).then(|| Mover::new(working, to));
+        Self { walk, leaves, regime, reader: Mover::new(from, working), direct, writer, tile, bytes }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
+    #[inline]
+    pub unsafe fn run(&self, ends: Ends<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match threads_for(self.bytes, THREAD_BYTES) {
+                1 => self.run_cells(ends, 0..self.walk.cells.count()),
+                threads => self.run_threaded(ends, threads),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `run`; no other thread does these cells.
+    unsafe fn run_cells(&self, ends: Ends<'_>, cells: Range<usize>) -> Result<()> {
+        let mut stripes = Stripes::new(self.leaves);
+        // SAFETY: the tiles are the walk's.
+        self.walk.for_tiles(ends, cells, self.tile, |tile| unsafe { self.reduce(tile, &mut stripes) })
+    }
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_threaded(&self, ends: Ends<'_>, threads: usize) -> Result<()> {
+        let (cells, Loop { extent, .. }) = (self.walk.cells.count(), self.walk.cells.inner());
+        let across = matches!(self.regime, Regime::Across | Regime::Sequential | Regime::ShortAcross(1));
+        // The fewest cells that a share should have, and what it should be a multiple of.
+        let (least, unit) = match self.regime {
+            _ if across && extent * self.leaves.size < 2 * NARROW_BYTES => (extent, extent),
+            _ if across => (NARROW_BYTES / self.leaves.size, LINE / self.leaves.size),
+            _ if cells >= 64 * threads => (STRIPES, STRIPES),
+            _ => (1, 1),
+        };
+        let parts = cells / least;
+        let uneven = parts < threads || unit == least && parts < 4 * threads && !parts.is_multiple_of(threads);
+        let resumable = matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Across);
+        if uneven && resumable && self.walk.len >= 4 * STRIPES * threads {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_split_fibers(ends, threads) };
+        }
+        let shares = threads.min(parts).max(1);
+        // SAFETY: the caller's promise; shares have different cells.
+        threads::try_run(shares, |share| unsafe { self.run_cells(ends, share_of(cells, unit, share, shares)) })
+    }
+
+    /// Gives each thread a part of every fiber, one tile after another.
+    ///
+    /// # Safety
+    /// As for `run`, and the regime keeps its state in [`Stripes`].
+    unsafe fn run_split_fibers(&self, ends: Ends<'_>, threads: usize) -> Result<()> {
+        let (walk, cells) = (&self.walk, self.walk.cells.count());
+        // Parts that meet at round positions have few subtrees to hand over.
+        let unit = (walk.len / threads / 16).next_power_of_two().max(STRIPES);
+        let parts: Vec<OnceLock<Vec<Stripes>>> = (0..threads).map(|_| OnceLock::new()).collect();
+        threads::try_run(threads, |share| -> Result<()> {
+            let mut part = Vec::new();
+            walk.for_tiles(ends, 0..cells, self.tile, |tile| {
+                let mut stripes = Stripes::new(self.leaves);
+                // SAFETY: the tile and the positions are the walk's.
+                unsafe { self.accumulate(tile, share_of(walk.len, unit, share, threads), &mut stripes) }.map(|()| part.push(stripes))
+            })?;
+            parts[share].get_or_init(|| part);
+            Ok(())
+        })?;
+        let mut parts: Vec<_> = parts.into_iter().flat_map(OnceLock::into_inner).map(Vec::into_iter).collect();
+        walk.for_tiles(ends, 0..cells, self.tile, |tile| {
+            let mut pieces = parts.iter_mut().flat_map(Iterator::next);
+            let mut stripes = pieces.next().expect("every share did every tile");
+            pieces.try_for_each(|piece| stripes.append(&piece))?;
+            // SAFETY: the stripes have taken this tile's whole fibers.
+            unsafe { self.finish(tile, &mut stripes) };
+            Ok(())
+        })
+    }
+}

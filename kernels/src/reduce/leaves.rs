@@ -1,0 +1,75 @@
+//! The table of a reduction's leaves.
+
+use abaca_scalar::{DType, Monoid};
+
+use super::STRIPES;
+use super::fibers::Fibers;
+use super::fold::Fold;
+use super::tree::{InOrder, SplicedTree, Tree};
+use crate::leaf::{Family, enter, with_family};
+
+/// The leaves of one monoid on one type.
+#[derive(Debug)]
+pub(super) struct Leaves {
+    /// Bytes in an element.
+    pub size: usize,
+    /// Whether the order of combination can change a result.
+    pub ordered: bool,
+    pub tree: unsafe fn(&Tree),
+    pub in_order: unsafe fn(&Tree),
+    pub spliced: Option<unsafe fn(&SplicedTree)>,
+    pub fold: unsafe fn(&Fold<'_>),
+    pub fibers: unsafe fn(&Fibers),
+}
+
+/// # Safety
+/// As for [`Fold`].
+unsafe fn fold<F: Family>(fold: &Fold<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { enter::<F, _>(fold) }
+}
+
+impl Leaves {
+    /// The leaves for a type that is no half.
+    pub fn of(monoid: Monoid, dtype: DType) -> &'static Self {
+        use crate::leaf::Operator;
+        with_family!(monoid, dtype, F => &const {
+            let ordered = matches!(<F as Family>::Operator::MONOID, Monoid::Sum | Monoid::Product);
+            Self {
+                size: size_of::<<F as Family>::Elem>(),
+                ordered,
+                tree: enter::<F, Tree>,
+                in_order: if ordered { enter::<InOrder<F>, Tree> } else { enter::<F, Tree> },
+                spliced: Some(enter::<F, SplicedTree>),
+                fold: fold::<F>,
+                fibers: enter::<F, Fibers>,
+            }
+        }, &Self {
+            size: size_of::<<F as Family>::Elem>(),
+            ordered: false,
+            tree: enter::<InOrder<F>, Tree>,
+            in_order: enter::<InOrder<F>, Tree>,
+            spliced: None,
+            fold: fold::<F>,
+            fibers: enter::<F, Fibers>,
+        })
+    }
+
+    /// Folds `rows` rows of `width` elements that lie end to end. No rows give the identity.
+    ///
+    /// # Safety
+    /// The rows are readable, they are at most 16, and one row is writable at `to`.
+    #[inline]
+    pub unsafe fn fold_rows(&self, from: *const u8, rows: usize, width: usize, to: *mut u8) {
+        let offsets: [isize; STRIPES] = std::array::from_fn(|row| (row * width * self.size) as isize);
+        // SAFETY: the caller's promise.
+        unsafe { (self.fold)(&Fold { from, offsets: &offsets, rows, width, to, groups: 1, group_strides: [0; 2] }) }
+    }
+
+    /// # Safety
+    /// `len` elements are writable at `to`.
+    pub unsafe fn fill_identity(&self, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise; nothing is read.
+        unsafe { self.fold_rows(to, 0, len, to) }
+    }
+}

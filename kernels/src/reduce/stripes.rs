@@ -1,0 +1,237 @@
+//! The state of a reduction that is under way: a stack of finished subtrees for every stripe.
+//!
+//! A *row* is 16 positions of the fiber for each cell, so one element of every stripe. The stack holds
+//! the largest aligned subtrees that cover the rows so far, as a binary counter holds its bits. Its
+//! depth follows from the first and the last row alone, and every element of a row has its own stack,
+//! so a row can arrive in pieces.
+
+use std::ops::Range;
+
+use abaca_storage::Buffer;
+
+use super::STRIPES;
+use super::leaves::Leaves;
+use super::tree::{MAX_ROWS, Slot, Tree};
+use crate::Result;
+use crate::leaf::Step;
+
+/// A leaf walks a block one vector wide at a time, so a block of narrow rows should stay this small.
+const BLOCK_BYTES: usize = 4096;
+/// How many wide rows are read side by side: as many streams as prefetchers follow well.
+const STREAMS: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Stripes {
+    leaves: &'static Leaves,
+    /// Elements in a row.
+    width: usize,
+    /// The first row, and the one that is being filled.
+    start: usize,
+    row: usize,
+    /// The elements of `row` that have come.
+    filled: usize,
+    stack: Buffer,
+}
+
+impl Stripes {
+    pub fn new(leaves: &'static Leaves) -> Self {
+        Self { leaves, width: 0, start: 0, row: 0, filled: 0, stack: Buffer::default() }
+    }
+
+    /// Forgets everything, and goes to a fiber position that is a multiple of 16.
+    #[inline]
+    pub fn restart(&mut self, cells: usize, position: usize) {
+        (self.width, self.start, self.row, self.filled) = (cells * STRIPES, position / STRIPES, position / STRIPES, 0);
+    }
+
+    /// The fiber position of the first element.
+    pub fn start(&self) -> usize {
+        self.start * STRIPES
+    }
+
+    /// The next fiber position, and the cells that already have their element of it.
+    pub fn position(&self) -> (usize, usize) {
+        let cells = (self.width / STRIPES).max(1);
+        (self.row * STRIPES + self.filled / cells, self.filled % cells)
+    }
+
+    #[inline]
+    fn row_bytes(&self) -> usize {
+        self.width * self.leaves.size
+    }
+
+    /// How many subtrees cover the rows before `row`.
+    #[inline]
+    fn depth(&self, row: usize) -> usize {
+        if row == self.start || !self.leaves.ordered {
+            return usize::from(row != self.start);
+        }
+        // Subtrees grow up to the roundest row in the range, and shrink after it.
+        let low_bits = (1 << (row ^ self.start).ilog2()) - 1;
+        (((row & !low_bits) - self.start).count_ones() + (row & low_bits).count_ones()) as usize
+    }
+
+    /// The largest subtree that starts at `row` and has at most `most` rows, of which there is one.
+    #[inline]
+    fn subtree(&self, row: usize, most: usize) -> usize {
+        if self.leaves.ordered { 1 << most.ilog2().min(row.trailing_zeros()) } else { most }
+    }
+
+    /// Where the subtree of `rows` rows from `row` goes.
+    #[inline]
+    fn slot(&mut self, row: usize, rows: usize) -> Result<Slot> {
+        let (before, after, bytes) = (self.depth(row), self.depth(row + rows), self.row_bytes());
+        if self.stack.len() < after.saturating_mul(bytes) {
+            self.grow(after)?;
+        }
+        let to = self.stack.bytes_mut().as_mut_ptr().step(after - 1, bytes as isize);
+        Ok(Slot { to, carries: before + 1 - after, stride: bytes as isize })
+    }
+
+    #[inline(never)]
+    fn grow(&mut self, depth: usize) -> Result<()> {
+        let mut stack = Buffer::new((2 * depth + 2).saturating_mul(self.row_bytes()).max(BLOCK_BYTES))?;
+        let used = (self.depth(self.row).max(depth - 1) * self.row_bytes()).min(self.stack.len());
+        stack.bytes_mut()[..used].copy_from_slice(&self.stack.bytes()[..used]);
+        self.stack = stack;
+        Ok(())
+    }
+
+    /// Takes `rows` whole rows, as subtrees of at most `most`. `put` gets the number of rows already
+    /// taken, the subtree's rows and its slot, and must fill the slot. No row is partly filled.
+    #[inline]
+    pub fn take_rows(&mut self, rows: usize, most: usize, mut put: impl FnMut(usize, usize, Slot)) -> Result<()> {
+        let mut done = 0;
+        while done < rows {
+            let count = self.subtree(self.row, most.min(rows - done));
+            put(done, count, self.slot(self.row, count)?);
+            self.row += count;
+            done += count;
+        }
+        Ok(())
+    }
+
+    /// The most rows to give a leaf at once, when they are `stride` apart and `bytes` long.
+    #[inline]
+    pub fn block_rows(bytes: usize, stride: isize) -> usize {
+        if bytes <= abaca_scalar::Backend::active().vector_bytes() && stride.unsigned_abs() <= bytes {
+            return MAX_ROWS;
+        }
+        (BLOCK_BYTES >> stride.unsigned_abs().max(1).ilog2()).max(STREAMS)
+    }
+
+    /// Takes contiguous elements of the stream `[fiber, cells]`.
+    ///
+    /// # Safety
+    /// `len` elements are readable, and there is a cell unless `len` is 0.
+    pub unsafe fn feed(&mut self, mut from: *const u8, mut len: usize) -> Result<()> {
+        let (tree, size, width) = (self.leaves.tree, self.leaves.size, self.width);
+        while len > 0 {
+            let taken = if self.filled == 0 && len >= width {
+                let (rows, stride) = (len / width, self.row_bytes() as isize);
+                self.take_rows(rows, Self::block_rows(width * size, stride), |done, rows, slot| {
+                    let from = from.step(done, stride);
+                    // SAFETY: the rows are within `len`, and the slot is as wide as they are.
+                    unsafe { tree(&Tree { from, rows, stride, width, groups: 1, group_stride: 0, slot }) }
+                })?;
+                rows * width
+            } else {
+                let piece = len.min(width - self.filled);
+                // SAFETY: the piece is within `len` and within the row.
+                unsafe { self.put_piece(from, self.row, 1, self.filled..self.filled + piece)? };
+                self.filled += piece;
+                if self.filled == width {
+                    (self.row, self.filled) = (self.row + 1, 0);
+                }
+                piece
+            };
+            (from, len) = (from.step(taken, size as isize), len - taken);
+        }
+        Ok(())
+    }
+
+    /// Takes `count` positions of the fiber, each with contiguous cells, that are `stride` apart.
+    ///
+    /// # Safety
+    /// They are readable, there is a cell, and the last position was complete.
+    pub unsafe fn feed_spaced(&mut self, mut from: *const u8, mut count: usize, stride: isize) -> Result<()> {
+        let (tree, cells) = (self.leaves.tree, self.width / STRIPES);
+        let bytes = cells * self.leaves.size;
+        // SAFETY: each call reads positions within `count`.
+        unsafe {
+            if stride == bytes as isize {
+                return self.feed(from, count * cells);
+            }
+            while count > 0 {
+                let mut taken = 1;
+                if self.filled == 0 && count >= STRIPES {
+                    let row_stride = stride.wrapping_mul(STRIPES as isize);
+                    taken = count / STRIPES * STRIPES;
+                    self.take_rows(count / STRIPES, Self::block_rows(bytes, row_stride), |done, rows, slot| {
+                        let from = from.step(done, row_stride);
+                        tree(&Tree { from, rows, stride: row_stride, width: cells, groups: STRIPES, group_stride: stride, slot });
+                    })?;
+                } else {
+                    self.feed(from, cells)?;
+                }
+                (from, count) = (from.step(taken, stride), count - taken);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes some elements of a finished subtree of `rows` rows from `row`.
+    ///
+    /// # Safety
+    /// They are readable, and within a row.
+    #[inline]
+    unsafe fn put_piece(&mut self, from: *const u8, row: usize, rows: usize, elements: Range<usize>) -> Result<()> {
+        let slot = self.slot(row, rows)?.shifted(elements.start, self.leaves.size as isize);
+        let piece = Tree { from, rows: 1, stride: 0, width: elements.len(), groups: 1, group_stride: 0, slot };
+        // SAFETY: the caller's promise.
+        unsafe { (self.leaves.tree)(&piece) };
+        Ok(())
+    }
+
+    /// The elements of a row that are one row ahead and those that are not, each with their next row.
+    fn halves(&self) -> impl Iterator<Item = (Range<usize>, usize)> + use<> {
+        [(0..self.filled, self.row + 1), (self.filled..self.width, self.row)].into_iter().filter(|(half, _)| !half.is_empty())
+    }
+
+    /// Takes all that `next` took. It has the same leaves and cells, and starts where this ends.
+    pub fn append(&mut self, next: &Self) -> Result<()> {
+        assert!(self.width == next.width && self.leaves.size == next.leaves.size);
+        assert!(self.row == next.start && self.filled == 0);
+        // Growing keeps what one depth needs, and the two halves below go to different depths.
+        let deepest = self.depth(self.row) + next.depth(next.row).max(next.depth(next.row + 1));
+        if self.stack.len() < deepest * self.row_bytes() {
+            self.grow(deepest)?;
+        }
+        for (elements, end) in next.halves() {
+            let (mut row, mut from) = (next.start, next.stack.bytes().as_ptr().step(elements.start, self.leaves.size as isize));
+            while row < end {
+                let rows = next.subtree(row, end - row);
+                // SAFETY: `next` holds exactly these subtrees, one to a row of its stack.
+                unsafe { self.put_piece(from, row, rows, elements.clone())? };
+                (row, from) = (row + rows, from.step(1, self.row_bytes() as isize));
+            }
+        }
+        (self.row, self.filled) = (next.row, next.filled);
+        Ok(())
+    }
+
+    /// Joins each stack into its first row, and returns that and how many stripes have an element.
+    /// The first row was row 0, and nothing more is fed before a restart.
+    pub fn collapse(&mut self) -> (*const u8, usize) {
+        let (stack, stride) = (self.stack.bytes_mut().as_mut_ptr(), self.row_bytes() as isize);
+        for (elements, end) in self.halves() {
+            if let carries @ 1.. = self.depth(end).saturating_sub(1) {
+                let slot = Slot { to: stack, carries, stride }.shifted(elements.start, self.leaves.size as isize);
+                let from = slot.to.step(carries, stride);
+                // SAFETY: these elements of the first `depth` rows of the stack were written.
+                unsafe { (self.leaves.tree)(&Tree { from, rows: 1, stride, width: elements.len(), groups: 1, group_stride: 0, slot }) };
+            }
+        }
+        (stack, if self.row > 0 { STRIPES } else { self.position().0 })
+    }
+}

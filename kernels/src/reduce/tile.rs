@@ -1,0 +1,238 @@
+//! Reduces one tile of cells, in each regime.
+//!
+//! Every function here is safe to call when the tile and the positions are the walk's own, the tile is
+//! no larger than the plan allows, and the operands are as [`Kernel::run`](crate::Kernel::run) requires.
+
+use std::convert::Infallible;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::STRIPES;
+use super::fibers::Fibers;
+use super::fold::Fold;
+use super::folding::{Folding, Regime};
+use super::stripes::Stripes;
+use super::tree::{MAX_ROWS, MAX_SPLICES, Slot, Splice, SplicedTree, Tree};
+use super::walk::Tile;
+use crate::Result;
+use crate::leaf::{Plane, Stage, Step};
+
+/// The size of a stage: half of a small L1 cache.
+pub(super) const STAGE_BYTES: usize = 16 << 10;
+
+impl Folding {
+    /// Reduces a tile's whole fibers into the output.
+    #[inline]
+    pub unsafe fn reduce(&self, tile: Tile<'_>, stripes: &mut Stripes) -> Result<()> {
+        let (len, stride) = (self.walk.len, self.walk.cells.inner().strides[0]);
+        // SAFETY: the module's contract.
+        unsafe {
+            match self.regime {
+                Regime::ShortAlong if self.direct => {
+                    self.write(tile, |to| (self.leaves.fibers)(&Fibers { from: tile.from, len, cells: tile.cells, stride, to }));
+                }
+                Regime::ShortAlong => self.short_along_staged(tile),
+                Regime::ShortAcross(width) => self.short_across(tile, width),
+                Regime::Sequential => self.sequential(tile),
+                Regime::Along | Regime::Spliced | Regime::Across => {
+                    self.accumulate(tile, 0..len, stripes)?;
+                    self.finish(tile, stripes);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `produce` a place for the tile's contiguous results, and gets them to the output.
+    #[inline(always)]
+    unsafe fn write(&self, tile: Tile<'_>, mut produce: impl FnMut(*mut u8)) {
+        match self.writer {
+            None => produce(tile.to),
+            // SAFETY: the module's contract.
+            Some(_) => unsafe { self.write_staged(tile, &mut produce) },
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn write_staged(&self, tile: Tile<'_>, produce: &mut dyn FnMut(*mut u8)) {
+        let mut stage = Stage::<{ STAGE_BYTES / 4 }>::new();
+        let (results, stride) = (stage.start(), self.walk.cells.inner().strides[1]);
+        assert!(tile.cells * self.leaves.size <= STAGE_BYTES / 4);
+        produce(results);
+        if let Some(writer) = self.writer {
+            // SAFETY: `produce` wrote one result for each of the tile's cells.
+            unsafe { writer.run(Plane::row(tile.cells, results, self.leaves.size as isize, tile.to, stride)) };
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn short_along_staged(&self, tile: Tile<'_>) {
+        let mut stage = Stage::<STAGE_BYTES>::new();
+        let (from, len, size) = (stage.start(), self.walk.len, self.leaves.size as isize);
+        let stride = len as isize * size;
+        // SAFETY: the module's contract; the plan sized the tile to the stage.
+        unsafe {
+            self.walk.stage(self.reader, tile, 0..len, from, [stride, size]);
+            self.write(tile, |to| (self.leaves.fibers)(&Fibers { from, len, cells: tile.cells, stride, to }));
+        }
+    }
+
+    unsafe fn short_across(&self, tile: Tile<'_>, width: usize) {
+        let (mut offsets, mut rows) = ([0; STRIPES], 0);
+        let stride = self.walk.fiber.inner().strides[0];
+        let Ok(()) = self.walk.for_runs::<Infallible>(0..self.walk.len, |at, len| {
+            for i in 0..len {
+                offsets[rows + i] = at + i as isize * stride;
+            }
+            rows += len;
+            Ok(())
+        });
+        let (width, groups) = if width == 1 { (tile.cells, 1) } else { (width, tile.cells) };
+        let (from, offsets, group_strides) = (tile.from, &offsets, self.walk.cells.inner().strides);
+        // SAFETY: the module's contract.
+        unsafe { self.write(tile, |to| (self.leaves.fold)(&Fold { from, offsets, rows, width, to, groups, group_strides })) };
+    }
+
+    #[inline(never)]
+    unsafe fn sequential(&self, tile: Tile<'_>) {
+        let width = tile.cells;
+        // Short chains let the CPU overlap those of neighbouring vectors.
+        let most = if width * self.leaves.size <= 64 { MAX_ROWS } else { 8 };
+        // SAFETY: the module's contract; `for_rows` gives readable rows of `width`.
+        unsafe {
+            self.write(tile, |to| {
+                self.leaves.fill_identity(to, width);
+                let slot = Slot { to, carries: 1, stride: 0 };
+                let Ok(()) = self.for_rows::<Infallible>(tile, 0..self.walk.len, &mut |from, count, stride| {
+                    for first in (0..count).step_by(most) {
+                        let (from, rows) = (from.step(first, stride), most.min(count - first));
+                        (self.leaves.in_order)(&Tree { from, rows, stride, width, groups: 1, group_stride: 0, slot });
+                    }
+                    Ok(())
+                });
+            });
+        }
+    }
+
+    /// Calls `visit` with the start, count and stride of rows that each hold one position of all cells.
+    #[inline(never)]
+    unsafe fn for_rows<E>(&self, tile: Tile<'_>, positions: Range<usize>, visit: &mut dyn FnMut(*const u8, usize, isize) -> std::result::Result<(), E>) -> std::result::Result<(), E> {
+        if self.direct {
+            let stride = self.walk.fiber.inner().strides[0];
+            return self.walk.for_runs(positions, |at, len| visit(tile.from.step(1, at), len, stride));
+        }
+        let mut stage = Stage::<STAGE_BYTES>::new();
+        let (size, bytes) = (self.leaves.size as isize, tile.cells * self.leaves.size);
+        let most = 1 << (STAGE_BYTES / bytes).ilog2();
+        positions.clone().step_by(most).try_for_each(|first| {
+            let block = first..positions.end.min(first + most);
+            // SAFETY: the module's contract; `most` rows fit the stage.
+            unsafe { self.walk.stage(self.reader, tile, block.clone(), stage.start(), [size, bytes as isize]) };
+            visit(stage.start(), block.len(), bytes as isize)
+        })
+    }
+
+    /// Restarts `stripes` and feeds them some positions of a tile's fibers, from a multiple of 16.
+    pub unsafe fn accumulate(&self, tile: Tile<'_>, positions: Range<usize>, stripes: &mut Stripes) -> Result<()> {
+        stripes.restart(tile.cells, positions.start);
+        // SAFETY: the module's contract.
+        unsafe {
+            if self.regime == Regime::Across && self.direct && self.walk.fiber.len() == 1 {
+                let stride = self.walk.fiber.inner().strides[0];
+                return stripes.feed_spaced(tile.from.step(positions.start, stride), positions.len(), stride);
+            } else if self.regime == Regime::Across {
+                return self.for_rows(tile, positions, &mut |from, count, stride| stripes.feed_spaced(from, count, stride));
+            }
+            // Along the fibers, a row holds each cell's 16 stripes side by side.
+            let whole = positions.start..positions.end - positions.len() % STRIPES;
+            let staged = if self.direct { whole.end } else { whole.start }..positions.end;
+            if self.regime == Regime::Spliced {
+                self.feed_spliced(tile, whole, stripes)?;
+            } else if self.direct {
+                let from = tile.from.step(whole.start, self.leaves.size as isize);
+                self.feed_along(from, tile.cells, self.walk.cells.inner().strides[0], whole.len() / STRIPES, stripes)?;
+            }
+            if staged.is_empty() { Ok(()) } else { self.feed_staged(tile, staged, stripes) }
+        }
+    }
+
+    /// Feeds `rows` rows of 16 contiguous elements for each of `cells` cells.
+    unsafe fn feed_along(&self, from: *const u8, cells: usize, group_stride: isize, rows: usize, stripes: &mut Stripes) -> Result<()> {
+        let stride = (STRIPES * self.leaves.size) as isize;
+        stripes.take_rows(rows, Stripes::block_rows(stride as usize, stride), |done, rows, slot| {
+            let from = from.step(done, stride);
+            // SAFETY: the caller gives these rows, and the slot has 16 elements for each cell.
+            unsafe { (self.leaves.tree)(&Tree { from, rows, stride, width: STRIPES, groups: cells, group_stride, slot }) }
+        })
+    }
+
+    /// Feeds positions through the stage, and pads a last short row with the identity.
+    #[inline(never)]
+    unsafe fn feed_staged(&self, tile: Tile<'_>, positions: Range<usize>, stripes: &mut Stripes) -> Result<()> {
+        let mut stage = Stage::<STAGE_BYTES>::new();
+        let (stage, size) = (stage.start(), self.leaves.size);
+        let most = 1 << (STAGE_BYTES / size / tile.cells).ilog2();
+        positions.clone().step_by(most).try_for_each(|first| {
+            let len = most.min(positions.end - first);
+            let padded = len.next_multiple_of(STRIPES);
+            let stride = (padded * size) as isize;
+            // SAFETY: the module's contract; `most` is a multiple of 16 that fits the stage for each cell.
+            unsafe {
+                if padded > len {
+                    self.leaves.fill_identity(stage, padded * tile.cells);
+                }
+                self.walk.stage(self.reader, tile, first..first + len, stage, [stride, size as isize]);
+                self.feed_along(stage, tile.cells, stride, padded / STRIPES, stripes)
+            }
+        })
+    }
+
+    /// Feeds whole rows in place, through a table of where each lies that all the cells share.
+    #[inline(never)]
+    unsafe fn feed_spliced(&self, tile: Tile<'_>, positions: Range<usize>, stripes: &mut Stripes) -> Result<()> {
+        let leaf = self.leaves.spliced.expect("the plan found a leaf");
+        let (size, cell_stride) = (self.leaves.size as isize, self.walk.cells.inner().strides[0]);
+        // A block reads from about eight runs, each of which is a stream across the cells.
+        let most = (self.walk.fiber.inner().extent / 2).clamp(8, MAX_SPLICES);
+        let mut table = [MaybeUninit::<Splice>::uninit(); MAX_SPLICES];
+        let mut offsets = self.walk.fiber.offsets(positions.start);
+        let (mut at, mut left) = (0, 0);
+        let mut next_run = || offsets.next_run(usize::MAX).map(|([at], len)| (at, len)).expect("the row is in the fiber");
+        stripes.take_rows(positions.len() / STRIPES, 1 << most.ilog2(), |_, count, slot| {
+            let mut done = 0;
+            // The leaf takes powers of two, which unordered monoids do not ask for.
+            while done < count {
+                let rows = 1 << (count - done).ilog2();
+                for entry in &mut table[..rows] {
+                    if left == 0 {
+                        (at, left) = next_run();
+                    }
+                    let (low, split) = (at, left.min(STRIPES));
+                    if split < STRIPES {
+                        let (start, len) = next_run();
+                        (at, left) = (start - split as isize * size, len + split);
+                    }
+                    entry.write(Splice { low, high: at, split });
+                    (at, left) = (at + STRIPES as isize * size, left - STRIPES);
+                }
+                let slot = if done == 0 { slot } else { Slot { carries: 1, ..slot } };
+                // SAFETY: the module's contract; runs have 16 elements, so a row straddles at most two.
+                unsafe { leaf(&SplicedTree { from: tile.from, rows: table.as_ptr().cast(), count: rows, cells: tile.cells, cell_stride, slot }) };
+                done += rows;
+            }
+        })
+    }
+
+    /// Writes the results of stripes that have taken a tile's whole fibers.
+    pub unsafe fn finish(&self, tile: Tile<'_>, stripes: &mut Stripes) {
+        let ((from, rows), cells) = (stripes.collapse(), tile.cells);
+        let stride = (STRIPES * self.leaves.size) as isize;
+        // SAFETY: the module's contract; the stripes lie as `accumulate` fed them.
+        unsafe {
+            self.write(tile, |to| match self.regime {
+                Regime::Across => self.leaves.fold_rows(from, rows, cells, to),
+                _ => (self.leaves.fibers)(&Fibers { from, len: STRIPES, cells, stride, to }),
+            });
+        }
+    }
+}

@@ -1,0 +1,311 @@
+//! The leaves that combine rows of elements, lane by lane.
+
+use std::mem::MaybeUninit;
+
+use abaca_scalar::lanes::{Lanes, Real, Simd};
+
+use super::STRIPES;
+use crate::leaf::{Family, Float, Floats, Leaf, Number, Operator, Pack, Step};
+
+/// The most rows that [`column`] takes.
+pub(super) const MAX_ROWS: usize = 1 << 16;
+
+/// Vectors, one from each row.
+pub(super) trait Rows<P: Pack>: Copy {
+    /// # Safety
+    /// The row exists.
+    unsafe fn get(self, row: usize) -> P;
+
+    /// The balanced tree over `N` rows from `first`, for `N` a power of two up to 16.
+    ///
+    /// # Safety
+    /// The rows exist.
+    #[inline(always)]
+    unsafe fn tree<const N: usize>(self, first: usize) -> P {
+        macro_rules! tree {
+            ($at:expr;) => { self.get(first + $at) };
+            ($at:expr; $half:literal $($rest:literal)*) => {
+                tree!($at; $($rest)*).combine(tree!($at + $half; $($rest)*))
+            };
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if N == 1 {
+                tree!(0;)
+            } else if N == 2 {
+                tree!(0; 1)
+            } else if N == 4 {
+                tree!(0; 2 1)
+            } else if N == 8 {
+                tree!(0; 4 2 1)
+            } else {
+                tree!(0; 8 4 2 1)
+            }
+        }
+    }
+}
+
+/// Rows that are evenly spaced. Unless `FULL`, only `len` lanes of each are there.
+#[derive(Clone, Copy)]
+pub(super) struct Spaced<const FULL: bool> {
+    pub first: *const u8,
+    pub stride: isize,
+    pub len: usize,
+}
+
+impl<P: Pack, const FULL: bool> Rows<P> for Spaced<FULL> {
+    #[inline(always)]
+    unsafe fn get(self, row: usize) -> P {
+        // SAFETY: the caller's promise.
+        unsafe { P::read::<FULL>(self.first.step(row, self.stride), self.len) }
+    }
+}
+
+/// The balanced tree over `count` rows and then `last`, which is one more row or the identity.
+///
+/// # Safety
+/// The rows exist, and are at most [`MAX_ROWS`].
+#[inline(always)]
+pub(super) unsafe fn column<P: Pack>(rows: impl Rows<P>, count: usize, mut last: P) -> P {
+    // SAFETY: each set bit of `count` is a subtree of rows below `count`. The stack holds one subtree
+    // for each set bit of the number of blocks so far, and only written entries are read.
+    unsafe {
+        if count & 15 != 0 {
+            if count & 1 != 0 {
+                last = rows.tree::<1>(count & !1).combine(last);
+            }
+            if count & 2 != 0 {
+                last = rows.tree::<2>(count & !3).combine(last);
+            }
+            if count & 4 != 0 {
+                last = rows.tree::<4>(count & !7).combine(last);
+            }
+            if count & 8 != 0 {
+                last = rows.tree::<8>(count & !15).combine(last);
+            }
+        }
+        let mut stack = [MaybeUninit::<P>::uninit(); MAX_ROWS.ilog2() as usize];
+        let mut depth = 0;
+        for block in 0..count / 16 {
+            let mut subtree = rows.tree::<16>(16 * block);
+            let mut carries = block;
+            while carries & 1 != 0 {
+                (depth, carries) = (depth - 1, carries >> 1);
+                subtree = stack.get_unchecked(depth).assume_init().combine(subtree);
+            }
+            stack.get_unchecked_mut(depth).write(subtree);
+            depth += 1;
+        }
+        while depth > 0 {
+            depth -= 1;
+            last = stack.get_unchecked(depth).assume_init().combine(last);
+        }
+    }
+    last
+}
+
+/// Where a subtree goes: it joins the `carries` rows that lie from `to` on, last first, and the
+/// result replaces the row at `to`.
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub to: *mut u8,
+    pub carries: usize,
+    pub stride: isize,
+}
+
+impl Slot {
+    /// The same slot from `bytes` further along each row.
+    #[inline(always)]
+    pub fn shifted(self, count: usize, bytes: isize) -> Self {
+        Self { to: self.to.step(count, bytes), ..self }
+    }
+
+    /// # Safety
+    /// A vector, or `len` lanes unless `FULL`, is readable in each carry and writable at `to`.
+    #[inline(always)]
+    unsafe fn put<P: Pack, const FULL: bool>(self, mut subtree: P, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut carry = self.to.step(self.carries, self.stride);
+            while carry != self.to {
+                carry = carry.step(1, -self.stride);
+                subtree = P::read::<FULL>(carry, len).combine(subtree);
+            }
+            subtree.write::<FULL>(self.to, len);
+        }
+    }
+}
+
+/// Puts in a slot the balanced tree over `rows` rows of `width` elements, at most [`MAX_ROWS`]. It does
+/// so `groups` times, `group_stride` apart at `from` and side by side in the slot.
+pub(super) struct Tree {
+    pub from: *const u8,
+    pub rows: usize,
+    pub stride: isize,
+    pub width: usize,
+    pub groups: usize,
+    pub group_stride: isize,
+    pub slot: Slot,
+}
+
+/// Marks the [`Tree`] that goes through its rows in order, after its slot's one carry if it has one.
+pub(super) struct InOrder<F>(F);
+
+/// How [`Tree`] does one vector. `ROWS` is the number of rows, or [`ANY`] or [`CHAIN`].
+struct Way<const ROWS: usize>;
+const ANY: usize = 0;
+const CHAIN: usize = usize::MAX;
+
+impl<const ROWS: usize> Way<ROWS> {
+    /// # Safety
+    /// As for [`Tree`], at one vector or `len` lanes.
+    #[inline(always)]
+    unsafe fn vector<P: Pack, const FULL: bool>(rows: Spaced<FULL>, count: usize, slot: Slot) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if ROWS == CHAIN {
+                let mut total = if slot.carries == 0 { P::identity() } else { P::read::<FULL>(slot.to, rows.len) };
+                for row in 0..count {
+                    total = total.combine(rows.get(row));
+                }
+                total.write::<FULL>(slot.to, rows.len);
+            } else if ROWS == ANY {
+                slot.put::<P, FULL>(column(rows, count, P::identity()), rows.len);
+            } else {
+                slot.put::<P, FULL>(rows.tree::<ROWS>(0), rows.len);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Tree`].
+    #[inline(always)]
+    unsafe fn run<P: Pack>(tree: &Tree) {
+        let &Tree { from, rows, stride, width, groups, group_stride, slot } = tree;
+        let (whole, len) = (width / P::LANES, width % P::LANES);
+        for group in 0..groups {
+            let (from, slot) = (from.step(group, group_stride), slot.shifted(group * width, size_of::<P::Elem>() as isize));
+            // SAFETY: the vectors and the last lanes make up `width`.
+            unsafe {
+                for i in 0..whole {
+                    let first = from.step(i, P::BYTES);
+                    Self::vector::<P, true>(Spaced { first, stride, len }, rows, slot.shifted(i, P::BYTES));
+                }
+                if len > 0 {
+                    let first = from.step(whole, P::BYTES);
+                    Self::vector::<P, false>(Spaced { first, stride, len }, rows, slot.shifted(whole, P::BYTES));
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for Tree {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.rows {
+                1 => Way::<1>::run::<Floats<T::Vector<S>, O>>(self),
+                8 => Way::<8>::run::<Floats<T::Vector<S>, O>>(self),
+                _ => Way::<ANY>::run::<Floats<T::Vector<S>, O>>(self),
+            }
+        }
+    }
+}
+
+impl<F: Family> Leaf<InOrder<F>> for Tree {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { Way::<CHAIN>::run::<F::Pack<S>>(self) }
+    }
+}
+
+/// A row of 16 elements that may straddle two runs: element `j` is `j` elements on from `low` if it is
+/// below `split`, and otherwise from `high`. Both are offsets from a cell's first element.
+#[derive(Clone, Copy)]
+pub(super) struct Splice {
+    pub low: isize,
+    pub high: isize,
+    pub split: usize,
+}
+
+/// For each of `cells` cells, puts in a slot the balanced tree over these rows, as 16 elements. Their
+/// `count` is a power of two up to [`MAX_SPLICES`].
+pub(super) struct SplicedTree {
+    pub from: *const u8,
+    pub rows: *const Splice,
+    pub count: usize,
+    pub cells: usize,
+    pub cell_stride: isize,
+    pub slot: Slot,
+}
+
+/// The vector of each spliced row that starts at element `lane`.
+#[derive(Clone, Copy)]
+struct Spliced {
+    first: *const u8,
+    rows: *const Splice,
+    lane: usize,
+}
+
+impl<V: Lanes, O: Operator> Rows<Floats<V, O>> for Spliced {
+    #[inline(always)]
+    unsafe fn get(self, row: usize) -> Floats<V, O> {
+        // SAFETY: the row exists, and each lane is read from the run that holds it.
+        Floats::new(unsafe {
+            let Splice { low, high, split } = self.rows.add(row).read();
+            let (low, high) = (self.first.step(1, low).cast(), self.first.step(1, high).cast());
+            if split >= self.lane + V::LANES {
+                V::load(low)
+            } else {
+                V::load_spliced(low, high, split.saturating_sub(self.lane))
+            }
+        })
+    }
+}
+
+impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for SplicedTree {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        let &Self { from, rows, count, cells, cell_stride, slot } = self;
+        let (lanes, size) = (<T::Vector<S>>::LANES, size_of::<T>() as isize);
+        for at in (0..cells * STRIPES).step_by(lanes) {
+            let lane = at % STRIPES;
+            let rows = Spliced { first: from.step(at / STRIPES, cell_stride).step(lane, size), rows, lane };
+            // SAFETY: the caller's promise.
+            unsafe {
+                let subtree: Floats<T::Vector<S>, O> = spliced_column(rows, count);
+                slot.shifted(at, size).put::<_, true>(subtree, lanes);
+            }
+        }
+    }
+}
+
+/// The most rows in a [`SplicedTree`].
+pub(super) const MAX_SPLICES: usize = 256;
+
+/// [`column`] for a power of two up to [`MAX_SPLICES`], with few copies of the long code that reads a row.
+///
+/// # Safety
+/// The rows exist.
+#[inline(always)]
+unsafe fn spliced_column<P: Pack>(rows: impl Rows<P>, count: usize) -> P {
+    let mut stack = [MaybeUninit::<P>::uninit(); MAX_SPLICES.ilog2() as usize + 1];
+    let mut depth = 0;
+    // SAFETY: the caller's promise; the stack is used as in `column`.
+    unsafe {
+        for block in 0..if count < 8 { count } else { count / 8 } {
+            let mut subtree = if count < 8 { rows.tree::<1>(block) } else { rows.tree::<8>(8 * block) };
+            let mut carries = block;
+            while carries & 1 != 0 {
+                (depth, carries) = (depth - 1, carries >> 1);
+                subtree = stack.get_unchecked(depth).assume_init().combine(subtree);
+            }
+            stack.get_unchecked_mut(depth).write(subtree);
+            depth += 1;
+        }
+        stack[0].assume_init()
+    }
+}

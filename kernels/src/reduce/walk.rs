@@ -1,0 +1,162 @@
+//! The loops of a reduction, put in the order that suits memory.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use abaca_scalar::{DType, with_element};
+use abaca_shape::{FiberPlan, Loop, Loops};
+use abaca_storage::{Piece, Tree};
+use smallvec::SmallVec;
+
+use crate::leaf::{Mover, Plane, Step};
+
+/// A [`FiberPlan`] in bytes, whose innermost loop over cells is the one that moves least in the input.
+#[derive(Debug)]
+pub(super) struct Walk {
+    pub cells: Loops<2>,
+    pub fiber: Loops<1>,
+    /// The length of a fiber.
+    pub len: usize,
+    origins: [isize; 2],
+}
+
+/// The start of the input and of the output.
+#[derive(Clone, Copy)]
+pub(super) struct Ends<'a> {
+    /// The tree that holds the input, if one does. Addresses in the input then count bytes from its
+    /// first element, and only [`Walk::stage`] can read them.
+    pub pages: Option<&'a Tree>,
+    pub from: *const u8,
+    pub to: *mut u8,
+}
+
+// SAFETY: these are only addresses; `Kernel::run` says who may use them.
+unsafe impl Sync for Ends<'_> {}
+
+/// Neighbouring cells along the innermost loop.
+#[derive(Clone, Copy)]
+pub(super) struct Tile<'a> {
+    pub pages: Option<&'a Tree>,
+    pub from: *const u8,
+    pub to: *mut u8,
+    pub cells: usize,
+}
+
+impl Walk {
+    /// The fiber's loops are rearranged too, unless it is `ordered`.
+    #[inline]
+    pub fn new(plan: &FiberPlan, dtypes: [DType; 2], ordered: bool) -> Self {
+        let sizes = dtypes.map(|dtype| dtype.size() as isize);
+        let mut origins = [0, 1].map(|i| (plan.origins[i] as isize).wrapping_mul(sizes[i]));
+        let cells = arrange(&plan.cells, sizes, &mut origins, true);
+        let fiber = arrange(&plan.fiber, [sizes[0]], std::array::from_mut(&mut origins[0]), !ordered);
+        Self { cells, len: fiber.count(), fiber, origins }
+    }
+
+    /// Whether neighbouring cells are closer in the input than neighbours in a fiber.
+    #[inline]
+    pub fn lies_across(&self) -> bool {
+        distance(&self.cells.inner()) < distance(&self.fiber.inner())
+    }
+
+    /// Calls `visit` on tiles of at most `most` cells that make up `range`.
+    #[inline(always)]
+    pub fn for_tiles<E>(&self, ends: Ends<'_>, range: Range<usize>, most: usize, mut visit: impl FnMut(Tile<'_>) -> Result<(), E>) -> Result<(), E> {
+        let (from, to) = (ends.from.step(1, self.origins[0]), ends.to.step(1, self.origins[1]));
+        let mut offsets = (self.cells.len() > 1).then(|| self.cells.offsets(range.start));
+        let mut cell = range.start;
+        while cell < range.end {
+            let most = most.min(range.end - cell);
+            let (at, cells) = offsets.as_mut().and_then(|offsets| offsets.next_run(most)).unwrap_or_else(|| (self.cells.at(cell), most));
+            visit(Tile { pages: ends.pages, from: from.step(1, at[0]), to: to.step(1, at[1]), cells })?;
+            cell += cells;
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` with the offset and length of each evenly spaced run that makes up `positions`.
+    #[inline(always)]
+    pub fn for_runs<E>(&self, positions: Range<usize>, mut visit: impl FnMut(isize, usize) -> Result<(), E>) -> Result<(), E> {
+        let mut offsets = (self.fiber.len() > 1).then(|| self.fiber.offsets(positions.start));
+        let mut left = positions.len();
+        while left > 0 {
+            let ([at], len) = offsets.as_mut().and_then(|offsets| offsets.next_run(left)).unwrap_or_else(|| (self.fiber.at(positions.start), left));
+            visit(at, len)?;
+            left -= len;
+        }
+        Ok(())
+    }
+
+    /// Copies some positions of a tile's fibers to `to`, with these strides between cells and positions.
+    ///
+    /// # Safety
+    /// The tile and the positions are this walk's, the mover reads its type, and `to` has room.
+    pub unsafe fn stage(&self, mover: Mover, tile: Tile<'_>, positions: Range<usize>, mut to: *mut u8, to_strides: [isize; 2]) {
+        let from_strides = [self.cells.inner().strides[0], self.fiber.inner().strides[0]];
+        let Ok(()) = self.for_runs::<std::convert::Infallible>(positions, |at, len| {
+            let from = tile.from.step(1, at);
+            let plane = Plane { extents: [tile.cells, len], from, from_strides, to, to_strides };
+            // SAFETY: the caller's promise.
+            unsafe {
+                match tile.pages {
+                    None => mover.run(plane),
+                    Some(tree) => move_from_tree(mover, tree, plane),
+                }
+            }
+            to = to.step(len, to_strides[1]);
+            Ok(())
+        });
+    }
+}
+
+/// Moves a plane of a tree, halving it until each part lies in one piece.
+///
+/// # Safety
+/// The mover reads the tree's type, and the plane is writable at `to`. Its `from_strides` are not negative.
+unsafe fn move_from_tree(mover: Mover, tree: &Tree, plane: Plane) {
+    let reach = [0, 1].map(|axis| (plane.extents[axis] - 1) * plane.from_strides[axis] as usize);
+    let (first, size) = (plane.from.addr(), tree.dtype().size());
+    let (covered, piece) = tree.piece_at(first / size).expect("the layout is within the tree");
+    // SAFETY: the caller's promise; a piece is read only if it holds the plane's first and last elements.
+    unsafe {
+        match piece {
+            _ if first + reach[0] + reach[1] >= covered.end * size => {
+                let axis = usize::from(reach[1] > 0 && (reach[0] == 0 || plane.from_strides[1] > plane.from_strides[0]));
+                let (half, mut low, mut high) = (plane.extents[axis] / 2, plane, plane);
+                (low.extents[axis], high.extents[axis]) = (half, plane.extents[axis] - half);
+                (high.from, high.to) = (plane.from.step(half, plane.from_strides[axis]), plane.to.step(half, plane.to_strides[axis]));
+                move_from_tree(mover, tree, low);
+                move_from_tree(mover, tree, high);
+            }
+            Piece::Dense(bytes) => mover.run(Plane { from: bytes.as_ptr().add(first - covered.start * size), ..plane }),
+            Piece::Uniform(value) => with_element!(tree.dtype(), T => {
+                let value = value.to::<T>();
+                mover.run(Plane { from: (&raw const value).cast(), from_strides: [0; 2], ..plane });
+            }),
+        }
+    }
+}
+
+/// How far a loop moves in the input. One that stays put reads nothing new, so it counts as farthest.
+#[inline]
+fn distance<const N: usize>(step: &Loop<N>) -> usize {
+    step.strides[0].unsigned_abs().wrapping_sub(1)
+}
+
+/// The loops in bytes. If they are `free`, they go forward through the input, longest stride first.
+#[inline]
+fn arrange<const N: usize>(loops: &Loops<N>, sizes: [isize; N], origins: &mut [isize; N], free: bool) -> Loops<N> {
+    let in_bytes = |step: &Loop<N>| Loop { extent: step.extent, strides: std::array::from_fn(|i| step.strides[i].wrapping_mul(sizes[i])) };
+    if !free || loops.iter().all(|step| step.strides[0] >= 0) && loops.is_sorted_by_key(|step| Reverse(distance(step))) {
+        return loops.iter().map(in_bytes).collect();
+    }
+    let mut steps: SmallVec<[Loop<N>; 4]> = loops.iter().map(in_bytes).collect();
+    for step in steps.iter_mut().filter(|step| step.strides[0] < 0) {
+        for (origin, stride) in origins.iter_mut().zip(&mut step.strides) {
+            *origin = origin.wrapping_add(stride.wrapping_mul(step.extent as isize - 1));
+            *stride = stride.wrapping_neg();
+        }
+    }
+    steps.sort_unstable_by_key(|step| Reverse(distance(step)));
+    steps.into_iter().collect()
+}

@@ -1,0 +1,4 @@
+//! The kernels, tested through their public interface.
+
+mod arrays;
+mod reduce;
