@@ -2,8 +2,8 @@
 
 mod error;
 mod kernel;
-pub mod machine;
 mod leaf;
+pub mod machine;
 mod reduce;
 
 pub use abaca_scalar::{DType, Element, Monoid};

@@ -57,8 +57,12 @@ pub(crate) fn origin(operand: &Operand) -> isize {
 #[inline]
 pub(crate) fn byte_loops<const N: usize>(operands: [(&Operand, usize); N], axes: usize) -> Loops<N> {
     let (first, from) = operands[0];
-    let stride = |(x, from): (&Operand, usize), axis: usize| x.layout.strides()[from + axis].wrapping_mul(x.dtype.size() as isize);
-    (0..axes).map(|axis| Loop { extent: first.shape()[from + axis], strides: operands.map(|x| stride(x, axis)) }).collect()
+    let stride = |(x, from): (&Operand, usize), axis: usize| {
+        x.layout.strides()[from + axis].wrapping_mul(x.dtype.size() as isize)
+    };
+    (0..axes)
+        .map(|axis| Loop { extent: first.shape()[from + axis], strides: operands.map(|x| stride(x, axis)) })
+        .collect()
 }
 
 /// Refuses an output that could be written twice at one offset.
@@ -68,7 +72,10 @@ pub(crate) fn check_output(kernel: &'static str, output: &Operand) -> Result<()>
         return Ok(());
     }
     let (shape, strides) = (output.shape(), output.layout.strides());
-    Err(Error::operands(kernel, format_args!("an output of shape {shape} overlaps itself with strides {strides:?}")))
+    Err(Error::operands(
+        kernel,
+        format_args!("an output of shape {shape} overlaps itself with strides {strides:?}"),
+    ))
 }
 
 /// Room on the stack for a tile of elements. Nothing is read from it before it is written.

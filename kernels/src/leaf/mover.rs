@@ -106,7 +106,8 @@ impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let plane = self.upright();
-        if [plane.from_strides[1], plane.to_strides[1]] != [size_of::<A>() as isize, size_of::<B>() as isize] {
+        if [plane.from_strides[1], plane.to_strides[1]] != [size_of::<A>() as isize, size_of::<B>() as isize]
+        {
             // SAFETY: the caller's promise.
             return unsafe { one_by_one(&plane, A::convert::<B>) };
         }
@@ -114,7 +115,8 @@ impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
             let (from, to) = plane.row_at(row);
             // SAFETY: both rows are contiguous, and apart. `to` may be uninitialised, and is only written.
             let (from, to) = unsafe {
-                let to = std::slice::from_raw_parts_mut(to.cast::<std::mem::MaybeUninit<B>>(), plane.extents[1]);
+                let to =
+                    std::slice::from_raw_parts_mut(to.cast::<std::mem::MaybeUninit<B>>(), plane.extents[1]);
                 (std::slice::from_raw_parts(from.cast::<A>(), plane.extents[1]), to)
             };
             for (to, from) in to.iter_mut().zip(from) {

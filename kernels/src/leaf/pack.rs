@@ -156,7 +156,13 @@ impl<T: Number, O: Operator> Pack for Integers<T, O> {
 
     #[inline(always)]
     fn combine(self, other: Self) -> Self {
-        Self(from_fn(#[inline(always)] |lane| self.0[lane].combine(other.0[lane], O::MONOID)), PhantomData)
+        Self(
+            from_fn(
+                #[inline(always)]
+                |lane| self.0[lane].combine(other.0[lane], O::MONOID),
+            ),
+            PhantomData,
+        )
     }
 
     #[inline(always)]

@@ -67,7 +67,10 @@ impl Accumulator {
     /// If the position is not a multiple of 16, or is beyond every array.
     pub fn restart(&mut self, position: usize) -> Result<()> {
         if !position.is_multiple_of(STRIPES) || position > isize::MAX as usize {
-            return Err(Error::operands(NAME, format_args!("cannot start at {position}: only at an addressable multiple of 16")));
+            return Err(Error::operands(
+                NAME,
+                format_args!("cannot start at {position}: only at an addressable multiple of 16"),
+            ));
         }
         self.stripes.restart(self.cells, position);
         Ok(())
@@ -80,7 +83,12 @@ impl Accumulator {
     pub fn feed(&mut self, chunk: &[u8]) -> Result<()> {
         let size = self.dtype.size();
         if (chunk.len() | chunk.as_ptr().addr()) & (size - 1) != 0 || self.cells == 0 {
-            let why = format_args!("{} bytes are not aligned {} elements for {} cells", chunk.len(), self.dtype, self.cells);
+            let why = format_args!(
+                "{} bytes are not aligned {} elements for {} cells",
+                chunk.len(),
+                self.dtype,
+                self.cells
+            );
             return if chunk.is_empty() { Ok(()) } else { Err(Error::operands(NAME, why)) };
         }
         if self.dtype.is_half() {
@@ -119,13 +127,19 @@ impl Accumulator {
     pub fn append(&mut self, next: &Self) -> Result<()> {
         let (ours, theirs) = ((self.monoid, self.dtype, self.cells), (next.monoid, next.dtype, next.cells));
         if ours != theirs {
-            return Err(Error::operands(NAME, format_args!("cannot append a stream of {theirs:?} to one of {ours:?}")));
+            return Err(Error::operands(
+                NAME,
+                format_args!("cannot append a stream of {theirs:?} to one of {ours:?}"),
+            ));
         }
         let (end, start) = (self.stripes.position(), next.stripes.start());
         match end {
             _ if self.cells == 0 => Ok(()),
             (end, 0) if end == start => self.stripes.append(&next.stripes),
-            (end, _) => Err(Error::operands(NAME, format_args!("one part ends at {end}, but the next starts at {start}"))),
+            (end, _) => Err(Error::operands(
+                NAME,
+                format_args!("one part ends at {end}, but the next starts at {start}"),
+            )),
         }
     }
 
@@ -138,8 +152,18 @@ impl Accumulator {
         check_buffer(output.as_ptr(), output.len(), cells * size, size)?;
         match (self.stripes.start(), self.stripes.position().1) {
             (0, 0) => {}
-            (0, fed) => return Err(Error::operands(NAME, format_args!("the stream ends after {fed} of {cells} cells"))),
-            (start, _) => return Err(Error::operands(NAME, format_args!("the stream lacks its first {start} positions"))),
+            (0, fed) => {
+                return Err(Error::operands(
+                    NAME,
+                    format_args!("the stream ends after {fed} of {cells} cells"),
+                ));
+            }
+            (start, _) => {
+                return Err(Error::operands(
+                    NAME,
+                    format_args!("the stream lacks its first {start} positions"),
+                ));
+            }
         }
         let mut wide = abaca_storage::Buffer::new(if self.dtype.is_half() { 4 * cells } else { 0 })?;
         let (stripes, count) = self.stripes.collapse();
@@ -149,7 +173,13 @@ impl Accumulator {
                 let wide = wide.bytes_mut().as_mut_ptr();
                 self.leaves.fold_rows(stripes, count, cells, wide);
                 if cells > 0 {
-                    Mover::new(DType::F32, self.dtype).run(Plane::row(cells, wide, 4, output.as_mut_ptr(), 2));
+                    Mover::new(DType::F32, self.dtype).run(Plane::row(
+                        cells,
+                        wide,
+                        4,
+                        output.as_mut_ptr(),
+                        2,
+                    ));
                 }
             } else {
                 self.leaves.fold_rows(stripes, count, cells, output.as_mut_ptr());
@@ -174,6 +204,10 @@ impl Accumulator {
     }
 
     fn check_type(&self, found: DType) -> Result<()> {
-        if found == self.dtype { Ok(()) } else { Err(abaca_storage::Error::Type { expected: self.dtype, found }.into()) }
+        if found == self.dtype {
+            Ok(())
+        } else {
+            Err(abaca_storage::Error::Type { expected: self.dtype, found }.into())
+        }
     }
 }

@@ -104,16 +104,19 @@ impl Search {
     #[inline(always)]
     unsafe fn across<T: Ranked>(&self) {
         let (mut keys, mut rows) = (Stage::<{ 8 * TILE }>::new(), Stage::<{ 8 * TILE }>::new());
-        let (keys, rows, flip) = (keys.start().cast::<T::Key>(), rows.start().cast::<T::Key>(), self.flip.into());
+        let (keys, rows, flip) =
+            (keys.start().cast::<T::Key>(), rows.start().cast::<T::Key>(), self.flip.into());
         // SAFETY: each row has `cells` elements, and the stages are written before they are borrowed.
         unsafe {
             for (cell, x) in slice::from_raw_parts(self.from.cast::<T>(), self.cells).iter().enumerate() {
                 keys.add(cell).write(x.key(flip));
                 rows.add(cell).write(0.into());
             }
-            let (keys, rows) = (slice::from_raw_parts_mut(keys, self.cells), slice::from_raw_parts_mut(rows, self.cells));
+            let (keys, rows) =
+                (slice::from_raw_parts_mut(keys, self.cells), slice::from_raw_parts_mut(rows, self.cells));
             for row in 1..self.len {
-                let elements = slice::from_raw_parts(self.from.step(row, self.stride).cast::<T>(), self.cells);
+                let elements =
+                    slice::from_raw_parts(self.from.step(row, self.stride).cast::<T>(), self.cells);
                 for ((best, at), x) in keys.iter_mut().zip(rows.iter_mut()).zip(elements) {
                     // Two maxima need no masked store: a later row has the greater number.
                     let key = x.key(flip);
@@ -138,7 +141,10 @@ impl Search {
         for cell in 0..self.cells {
             // SAFETY: the caller's promise.
             let (fiber, winner) = unsafe {
-                (slice::from_raw_parts(self.from.step(cell, self.stride).cast::<T>(), self.len), &mut *self.winners.add(cell))
+                (
+                    slice::from_raw_parts(self.from.step(cell, self.stride).cast::<T>(), self.len),
+                    &mut *self.winners.add(cell),
+                )
             };
             let (mut best, mut start) = (fiber[0].key(flip), 0);
             for (number, block) in fiber.chunks(256).enumerate() {
@@ -187,7 +193,8 @@ impl Extremum {
         let (size, cell, run) = (working.size(), walk.cells.inner(), walk.fiber.inner());
         let across = cell.extent >= 16 && (walk.lies_across() || walk.len < 32);
         let (stride, long) = if across { (cell.strides[0], 8) } else { (run.strides[0], 64) };
-        let direct = !paged && working == dtype && stride == size as isize && run.extent >= walk.len.min(long);
+        let direct =
+            !paged && working == dtype && stride == size as isize && run.extent >= walk.len.min(long);
         let tile = match (across, direct) {
             (true, true) => TILE,
             (false, false) if run.extent >= 256 && !walk.lies_across() => 1,
@@ -207,7 +214,12 @@ impl Extremum {
         if threads == 1 || cells / unit >= 2 * threads || walk.len < threads {
             // SAFETY: the caller's promise; shares have different cells.
             threads::run(threads, |share| unsafe {
-                self.for_winners(ends, share_of(cells, unit, share, threads), 0..walk.len, &mut |tile, winners| self.write(tile, winners));
+                self.for_winners(
+                    ends,
+                    share_of(cells, unit, share, threads),
+                    0..walk.len,
+                    &mut |tile, winners| self.write(tile, winners),
+                );
             });
             return Ok(());
         }
@@ -215,7 +227,11 @@ impl Extremum {
         threads::run(threads, |share| {
             let mut part = Vec::with_capacity(cells);
             // SAFETY: the caller's promise.
-            unsafe { self.for_winners(ends, 0..cells, share_of(walk.len, 1, share, threads), &mut |_, winners| part.extend(winners)) };
+            unsafe {
+                self.for_winners(ends, 0..cells, share_of(walk.len, 1, share, threads), &mut |_, winners| {
+                    part.extend(winners)
+                })
+            };
             parts[share].get_or_init(|| part);
         });
         let mut winners = vec![Winner::NONE; cells];
@@ -244,8 +260,15 @@ impl Extremum {
     ///
     /// # Safety
     /// As for `run`; the ranges are within the walk's.
-    unsafe fn for_winners(&self, ends: Ends<'_>, cells: Range<usize>, positions: Range<usize>, take: &mut dyn FnMut(Tile<'_>, &[Winner])) {
-        let (mut room, mut stage) = (Stage::<{ TILE * size_of::<Winner>() }>::new(), Stage::<STAGE_BYTES>::new());
+    unsafe fn for_winners(
+        &self,
+        ends: Ends<'_>,
+        cells: Range<usize>,
+        positions: Range<usize>,
+        take: &mut dyn FnMut(Tile<'_>, &[Winner]),
+    ) {
+        let (mut room, mut stage) =
+            (Stage::<{ TILE * size_of::<Winner>() }>::new(), Stage::<STAGE_BYTES>::new());
         let (winners, stage) = (room.start().cast::<Winner>(), stage.start());
         let Self { ref walk, flip, across, size, .. } = *self;
         // SAFETY: a tile's winners fit their room and are written first, and `most` positions fit the stage.
@@ -266,7 +289,8 @@ impl Extremum {
                     walk.stage(reader, tile, block.clone(), stage, strides);
                     search(stage.cast_const(), stride, block.len())?;
                 } else {
-                    let stride = if across { walk.fiber.inner().strides[0] } else { walk.cells.inner().strides[0] };
+                    let stride =
+                        if across { walk.fiber.inner().strides[0] } else { walk.cells.inner().strides[0] };
                     walk.for_runs(block, |at, len| search(tile.from.step(1, at), stride, len))?;
                 }
             }

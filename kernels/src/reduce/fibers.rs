@@ -25,7 +25,8 @@ impl<T: Number, O: Operator> Leaf<Integer<T, O>> for Fibers {
             let mut total = T::from_f64(O::IDENTITY);
             // SAFETY: the caller's promise.
             unsafe {
-                for &x in std::slice::from_raw_parts(self.from.step(cell, self.stride).cast::<T>(), self.len) {
+                for &x in std::slice::from_raw_parts(self.from.step(cell, self.stride).cast::<T>(), self.len)
+                {
                     total = total.combine(x, O::MONOID);
                 }
                 self.to.cast::<T>().add(cell).write(total);
@@ -72,11 +73,16 @@ impl Fibers {
                 3 => join::<V, O>((join::<V, O>((thirds[0].of(&x), thirds[2].of(&x))), thirds[1].of(&x))),
                 _ => {
                     let (low, high) = (x[0].deinterleave(x[1]), x[2].deinterleave(x[3]));
-                    join::<V, O>((join::<V, O>(low.0.deinterleave(high.0)), join::<V, O>(low.1.deinterleave(high.1))))
+                    join::<V, O>((
+                        join::<V, O>(low.0.deinterleave(high.0)),
+                        join::<V, O>(low.1.deinterleave(high.1)),
+                    ))
                 }
             };
             // SAFETY: the group has a whole vector of results.
-            unsafe { Floats::<V, O>::identity().combine(Floats::new(total)).store(self.to.step(group, bytes)) };
+            unsafe {
+                Floats::<V, O>::identity().combine(Floats::new(total)).store(self.to.step(group, bytes))
+            };
         }
         let (from, to) = (self.from.step(LEN * groups, bytes), self.to.step(groups, bytes));
         Self { from, to, cells: self.cells % V::LANES, ..self }
@@ -107,7 +113,11 @@ impl Fibers {
                     *vector = fold_stripes::<V, O>(from.step(cell, self.stride), self.len);
                 }
                 let results = fold_lanes::<V, O>(vectors);
-                if cells == V::LANES { results.store(to.cast()) } else { results.store_first(to.cast(), cells) }
+                if cells == V::LANES {
+                    results.store(to.cast())
+                } else {
+                    results.store_first(to.cast(), cells)
+                }
             }
         }
     }
@@ -186,13 +196,17 @@ impl<V: Lanes> Third<V> {
     #[inline(always)]
     fn new(start: usize) -> Self {
         let (mut vector, mut order) = ([V::Elem::default(); MAX_LANES], [V::Elem::default(); MAX_LANES]);
-        for cell in 0..V::LANES {
+        for (cell, lane) in order[..V::LANES].iter_mut().enumerate() {
             let element = 3 * cell + start;
             vector[element % V::LANES] = Convert::from_u64((element / V::LANES) as u64);
-            order[cell] = Element::from_word((element % V::LANES) as u64);
+            *lane = Element::from_word((element % V::LANES) as u64);
         }
         let vector = V::from_array(&vector);
-        Self { in_first: vector.eq(V::constant(0.0)), in_second: vector.eq(V::constant(1.0)), order: V::from_array(&order) }
+        Self {
+            in_first: vector.eq(V::constant(0.0)),
+            in_second: vector.eq(V::constant(1.0)),
+            order: V::from_array(&order),
+        }
     }
 
     #[inline(always)]

@@ -22,7 +22,12 @@ impl Fold<'_> {
     /// # Safety
     /// A vector, or `len` lanes unless `FULL`, is readable in `rows` rows from `from`.
     #[inline(always)]
-    unsafe fn vector<P: Pack, const FULL: bool>(offsets: &[isize; STRIPES], from: *const u8, rows: usize, len: usize) -> P {
+    unsafe fn vector<P: Pack, const FULL: bool>(
+        offsets: &[isize; STRIPES],
+        from: *const u8,
+        rows: usize,
+        len: usize,
+    ) -> P {
         // `stripe!(j; w …)` is `s[j]` after the step that adds `s[j + w]`. An absent stripe is skipped.
         macro_rules! stripe {
             ($j:expr;) => { P::read::<FULL>(from.step(1, offsets[$j]), len) };
@@ -56,7 +61,10 @@ impl Fold<'_> {
             let (from, to) = (from.step(group, group_strides[0]), to.step(group, group_strides[1]));
             for i in 0..width / P::LANES {
                 // SAFETY: the vector is within `width`.
-                unsafe { Self::vector::<P, true>(&offsets, from.step(i, P::BYTES), rows, 0).store(to.step(i, P::BYTES)) };
+                unsafe {
+                    Self::vector::<P, true>(&offsets, from.step(i, P::BYTES), rows, 0)
+                        .store(to.step(i, P::BYTES))
+                };
             }
         }
     }

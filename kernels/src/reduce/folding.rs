@@ -62,7 +62,13 @@ impl Folding {
     /// The types are the input's, the working one and the output's. There is at least one cell.
     /// An input that is `paged` is always staged.
     #[inline]
-    pub fn new(monoid: Monoid, order: Order, plan: &FiberPlan, [from, working, to]: [DType; 3], paged: bool) -> Self {
+    pub fn new(
+        monoid: Monoid,
+        order: Order,
+        plan: &FiberPlan,
+        [from, working, to]: [DType; 3],
+        paged: bool,
+    ) -> Self {
         // "All" of nothing is 1, which is not the greatest byte.
         let all_of_nothing = (monoid, from) == (Monoid::Min, DType::Bool) && plan.fiber.count() == 0;
         let leaves = Leaves::of(if all_of_nothing { Monoid::Product } else { monoid }, working);
@@ -72,7 +78,10 @@ impl Folding {
         let (cell, run) = (walk.cells.inner(), walk.fiber.inner());
         let adjacent = |extent, stride| extent == 1 || stride == size as isize;
         let in_place = !paged && Mover::keeps_bits(from, working);
-        let (cells_adjacent, run_adjacent) = (in_place && adjacent(cell.extent, cell.strides[0]), in_place && adjacent(run.extent, run.strides[0]));
+        let (cells_adjacent, run_adjacent) = (
+            in_place && adjacent(cell.extent, cell.strides[0]),
+            in_place && adjacent(run.extent, run.strides[0]),
+        );
         let writes_directly = Mover::keeps_bits(working, to) && adjacent(cell.extent, cell.strides[1]);
         let (row, staged_row) = (ROW_BYTES / size, 256 / size);
 
@@ -85,7 +94,8 @@ impl Folding {
         } else if walk.lies_across() {
             // Narrow rows in short runs would cost a call each, so they are collected first.
             let dense = run.strides[0] == (cell.extent * size) as isize && run.extent * cell.extent >= 256;
-            let direct = cells_adjacent && (cell.extent >= 64 || run.extent >= 128 || dense || walk.fiber.len() == 1);
+            let direct =
+                cells_adjacent && (cell.extent >= 64 || run.extent >= 128 || dense || walk.fiber.len() == 1);
             (Regime::Across, direct, if direct { row } else { 4 * staged_row })
         } else if run_adjacent && walk.fiber.len() <= 1 && len <= WHOLE_FIBER {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
@@ -135,7 +145,8 @@ impl Folding {
             _ => (1, 1),
         };
         let parts = cells / least;
-        let uneven = parts < threads || unit == least && parts < 4 * threads && !parts.is_multiple_of(threads);
+        let uneven =
+            parts < threads || unit == least && parts < 4 * threads && !parts.is_multiple_of(threads);
         let resumable = matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Across);
         if uneven && resumable && self.walk.len >= 4 * STRIPES * threads {
             // SAFETY: the caller's promise.
@@ -143,7 +154,9 @@ impl Folding {
         }
         let shares = threads.min(parts).max(1);
         // SAFETY: the caller's promise; shares have different cells.
-        threads::try_run(shares, |share| unsafe { self.run_cells(ends, share_of(cells, unit, share, shares)) })
+        threads::try_run(shares, |share| unsafe {
+            self.run_cells(ends, share_of(cells, unit, share, shares))
+        })
     }
 
     /// Gives each thread a part of every fiber, one tile after another.
@@ -160,12 +173,14 @@ impl Folding {
             walk.for_tiles(ends, 0..cells, self.tile, |tile| {
                 let mut stripes = Stripes::new(self.leaves);
                 // SAFETY: the tile and the positions are the walk's.
-                unsafe { self.accumulate(tile, share_of(walk.len, unit, share, threads), &mut stripes) }.map(|()| part.push(stripes))
+                unsafe { self.accumulate(tile, share_of(walk.len, unit, share, threads), &mut stripes) }
+                    .map(|()| part.push(stripes))
             })?;
             parts[share].get_or_init(|| part);
             Ok(())
         })?;
-        let mut parts: Vec<_> = parts.into_iter().flat_map(OnceLock::into_inner).map(Vec::into_iter).collect();
+        let mut parts: Vec<_> =
+            parts.into_iter().flat_map(OnceLock::into_inner).map(Vec::into_iter).collect();
         walk.for_tiles(ends, 0..cells, self.tile, |tile| {
             let mut pieces = parts.iter_mut().flat_map(Iterator::next);
             let mut stripes = pieces.next().expect("every share did every tile");

@@ -63,7 +63,9 @@ impl Leaves {
     pub unsafe fn fold_rows(&self, from: *const u8, rows: usize, width: usize, to: *mut u8) {
         let offsets: [isize; STRIPES] = std::array::from_fn(|row| (row * width * self.size) as isize);
         // SAFETY: the caller's promise.
-        unsafe { (self.fold)(&Fold { from, offsets: &offsets, rows, width, to, groups: 1, group_strides: [0; 2] }) }
+        unsafe {
+            (self.fold)(&Fold { from, offsets: &offsets, rows, width, to, groups: 1, group_strides: [0; 2] })
+        }
     }
 
     /// # Safety

@@ -6,19 +6,19 @@ mod fibers;
 mod fold;
 mod folding;
 mod leaves;
-mod view;
 mod stripes;
 mod tile;
 mod tree;
 mod typed;
+mod view;
 mod walk;
 
 use abaca_scalar::{DType, Monoid};
 use abaca_shape::FiberPlan;
 
 pub use accumulator::Accumulator;
-pub use view::{AsView, View};
 pub use typed::{Reducer, sum};
+pub use view::{AsView, View};
 
 use self::extremum::Extremum;
 use self::folding::Folding;
@@ -108,13 +108,25 @@ impl Reduce {
     ///
     /// # Errors
     /// As for `new`, or if the accumulator is not `f32` or `f64` for a float output.
-    pub fn with(what: Reduction, rounding: Rounding, input: Operand, axes: &[usize], output: Operand) -> Result<Self> {
+    pub fn with(
+        what: Reduction,
+        rounding: Rounding,
+        input: Operand,
+        axes: &[usize],
+        output: Operand,
+    ) -> Result<Self> {
         Self::plan(what, rounding, [input, output], axes, false)
     }
 
     /// A plan that is `paged` reads its input from a tree.
     #[inline]
-    fn plan(what: Reduction, rounding: Rounding, operands: [Operand; 2], axes: &[usize], paged: bool) -> Result<Self> {
+    fn plan(
+        what: Reduction,
+        rounding: Rounding,
+        operands: [Operand; 2],
+        axes: &[usize],
+        paged: bool,
+    ) -> Result<Self> {
         let [input, output] = &operands;
         let plan = FiberPlan::new(&input.layout, axes, &output.layout)?;
         check_output(NAME, output)?;
@@ -122,12 +134,20 @@ impl Reduce {
         let working = working_type(what, rounding, from, to)?;
         let method = match what {
             Reduction::ArgMin | Reduction::ArgMax if plan.fiber.count() == 0 => {
-                let why = format_args!("{what:?} of shape {} over axes {axes:?} has no elements", input.shape());
+                let why =
+                    format_args!("{what:?} of shape {} over axes {axes:?} has no elements", input.shape());
                 return Err(Error::operands(NAME, why));
             }
             _ if plan.cells.count() == 0 => Method::NoCells,
-            Reduction::Fold(monoid) => Method::Folding(Folding::new(monoid, rounding.order, &plan, [from, working, to], paged)),
-            _ => Method::Extremum(Extremum::new(what == Reduction::ArgMax, Walk::new(&plan, [from, to], true), from, paged)),
+            Reduction::Fold(monoid) => {
+                Method::Folding(Folding::new(monoid, rounding.order, &plan, [from, working, to], paged))
+            }
+            _ => Method::Extremum(Extremum::new(
+                what == Reduction::ArgMax,
+                Walk::new(&plan, [from, to], true),
+                from,
+                paged,
+            )),
         };
         Ok(Self { operands, method })
     }
@@ -149,7 +169,9 @@ impl Reduce {
 
 pub(crate) fn check_monoid(kernel: &'static str, monoid: Monoid, dtype: DType) -> Result<()> {
     match (monoid, dtype) {
-        (Monoid::Sum | Monoid::Product, DType::Bool) => Err(Error::operands(kernel, format_args!("a {monoid:?} cannot be a bool"))),
+        (Monoid::Sum | Monoid::Product, DType::Bool) => {
+            Err(Error::operands(kernel, format_args!("a {monoid:?} cannot be a bool")))
+        }
         _ => Ok(()),
     }
 }
@@ -164,7 +186,9 @@ fn working_type(what: Reduction, rounding: Rounding, from: DType, to: DType) -> 
         (_, None) if to.is_float() => Some(computed(to)),
         (_, Some(wide @ (DType::F32 | DType::F64))) if to.is_float() => Some(wide),
         // Wrapping in 64 bits and then dropping the high ones is wrapping in fewer.
-        (_, None) if to.is_integer() && !from.is_float() => Some(if to.size() == from.size() { to } else { DType::U64 }),
+        (_, None) if to.is_integer() && !from.is_float() => {
+            Some(if to.size() == from.size() { to } else { DType::U64 })
+        }
         _ => None,
     };
     working.ok_or_else(|| {

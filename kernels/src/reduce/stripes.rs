@@ -41,7 +41,8 @@ impl Stripes {
     /// Forgets everything, and goes to a fiber position that is a multiple of 16.
     #[inline]
     pub fn restart(&mut self, cells: usize, position: usize) {
-        (self.width, self.start, self.row, self.filled) = (cells * STRIPES, position / STRIPES, position / STRIPES, 0);
+        (self.width, self.start, self.row, self.filled) =
+            (cells * STRIPES, position / STRIPES, position / STRIPES, 0);
     }
 
     /// The fiber position of the first element.
@@ -100,7 +101,12 @@ impl Stripes {
     /// Takes `rows` whole rows, as subtrees of at most `most`. `put` gets the number of rows already
     /// taken, the subtree's rows and its slot, and must fill the slot. No row is partly filled.
     #[inline]
-    pub fn take_rows(&mut self, rows: usize, most: usize, mut put: impl FnMut(usize, usize, Slot)) -> Result<()> {
+    pub fn take_rows(
+        &mut self,
+        rows: usize,
+        most: usize,
+        mut put: impl FnMut(usize, usize, Slot),
+    ) -> Result<()> {
         let mut done = 0;
         while done < rows {
             let count = self.subtree(self.row, most.min(rows - done));
@@ -167,10 +173,22 @@ impl Stripes {
                 if self.filled == 0 && count >= STRIPES {
                     let row_stride = stride.wrapping_mul(STRIPES as isize);
                     taken = count / STRIPES * STRIPES;
-                    self.take_rows(count / STRIPES, Self::block_rows(bytes, row_stride), |done, rows, slot| {
-                        let from = from.step(done, row_stride);
-                        tree(&Tree { from, rows, stride: row_stride, width: cells, groups: STRIPES, group_stride: stride, slot });
-                    })?;
+                    self.take_rows(
+                        count / STRIPES,
+                        Self::block_rows(bytes, row_stride),
+                        |done, rows, slot| {
+                            let from = from.step(done, row_stride);
+                            tree(&Tree {
+                                from,
+                                rows,
+                                stride: row_stride,
+                                width: cells,
+                                groups: STRIPES,
+                                group_stride: stride,
+                                slot,
+                            });
+                        },
+                    )?;
                 } else {
                     self.feed(from, cells)?;
                 }
@@ -185,9 +203,16 @@ impl Stripes {
     /// # Safety
     /// They are readable, and within a row.
     #[inline]
-    unsafe fn put_piece(&mut self, from: *const u8, row: usize, rows: usize, elements: Range<usize>) -> Result<()> {
+    unsafe fn put_piece(
+        &mut self,
+        from: *const u8,
+        row: usize,
+        rows: usize,
+        elements: Range<usize>,
+    ) -> Result<()> {
         let slot = self.slot(row, rows)?.shifted(elements.start, self.leaves.size as isize);
-        let piece = Tree { from, rows: 1, stride: 0, width: elements.len(), groups: 1, group_stride: 0, slot };
+        let piece =
+            Tree { from, rows: 1, stride: 0, width: elements.len(), groups: 1, group_stride: 0, slot };
         // SAFETY: the caller's promise.
         unsafe { (self.leaves.tree)(&piece) };
         Ok(())
@@ -195,7 +220,9 @@ impl Stripes {
 
     /// The elements of a row that are one row ahead and those that are not, each with their next row.
     fn halves(&self) -> impl Iterator<Item = (Range<usize>, usize)> + use<> {
-        [(0..self.filled, self.row + 1), (self.filled..self.width, self.row)].into_iter().filter(|(half, _)| !half.is_empty())
+        [(0..self.filled, self.row + 1), (self.filled..self.width, self.row)]
+            .into_iter()
+            .filter(|(half, _)| !half.is_empty())
     }
 
     /// Takes all that `next` took. It has the same leaves and cells, and starts where this ends.
@@ -208,7 +235,8 @@ impl Stripes {
             self.grow(deepest)?;
         }
         for (elements, end) in next.halves() {
-            let (mut row, mut from) = (next.start, next.stack.bytes().as_ptr().step(elements.start, self.leaves.size as isize));
+            let (mut row, mut from) =
+                (next.start, next.stack.bytes().as_ptr().step(elements.start, self.leaves.size as isize));
             while row < end {
                 let rows = next.subtree(row, end - row);
                 // SAFETY: `next` holds exactly these subtrees, one to a row of its stack.
@@ -226,10 +254,21 @@ impl Stripes {
         let (stack, stride) = (self.stack.bytes_mut().as_mut_ptr(), self.row_bytes() as isize);
         for (elements, end) in self.halves() {
             if let carries @ 1.. = self.depth(end).saturating_sub(1) {
-                let slot = Slot { to: stack, carries, stride }.shifted(elements.start, self.leaves.size as isize);
+                let slot =
+                    Slot { to: stack, carries, stride }.shifted(elements.start, self.leaves.size as isize);
                 let from = slot.to.step(carries, stride);
                 // SAFETY: these elements of the first `depth` rows of the stack were written.
-                unsafe { (self.leaves.tree)(&Tree { from, rows: 1, stride, width: elements.len(), groups: 1, group_stride: 0, slot }) };
+                unsafe {
+                    (self.leaves.tree)(&Tree {
+                        from,
+                        rows: 1,
+                        stride,
+                        width: elements.len(),
+                        groups: 1,
+                        group_stride: 0,
+                        slot,
+                    })
+                };
             }
         }
         (stack, if self.row > 0 { STRIPES } else { self.position().0 })

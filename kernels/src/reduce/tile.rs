@@ -29,7 +29,9 @@ impl Folding {
         unsafe {
             match self.regime {
                 Regime::ShortAlong if self.direct => {
-                    self.write(tile, |to| (self.leaves.fibers)(&Fibers { from: tile.from, len, cells: tile.cells, stride, to }));
+                    self.write(tile, |to| {
+                        (self.leaves.fibers)(&Fibers { from: tile.from, len, cells: tile.cells, stride, to })
+                    });
                 }
                 Regime::ShortAlong => self.short_along_staged(tile),
                 Regime::ShortAcross(width) => self.short_across(tile, width),
@@ -61,7 +63,9 @@ impl Folding {
         produce(results);
         if let Some(writer) = self.writer {
             // SAFETY: `produce` wrote one result for each of the tile's cells.
-            unsafe { writer.run(Plane::row(tile.cells, results, self.leaves.size as isize, tile.to, stride)) };
+            unsafe {
+                writer.run(Plane::row(tile.cells, results, self.leaves.size as isize, tile.to, stride))
+            };
         }
     }
 
@@ -90,7 +94,11 @@ impl Folding {
         let (width, groups) = if width == 1 { (tile.cells, 1) } else { (width, tile.cells) };
         let (from, offsets, group_strides) = (tile.from, &offsets, self.walk.cells.inner().strides);
         // SAFETY: the module's contract.
-        unsafe { self.write(tile, |to| (self.leaves.fold)(&Fold { from, offsets, rows, width, to, groups, group_strides })) };
+        unsafe {
+            self.write(tile, |to| {
+                (self.leaves.fold)(&Fold { from, offsets, rows, width, to, groups, group_strides })
+            })
+        };
     }
 
     #[inline(never)]
@@ -103,20 +111,34 @@ impl Folding {
             self.write(tile, |to| {
                 self.leaves.fill_identity(to, width);
                 let slot = Slot { to, carries: 1, stride: 0 };
-                let Ok(()) = self.for_rows::<Infallible>(tile, 0..self.walk.len, &mut |from, count, stride| {
-                    for first in (0..count).step_by(most) {
-                        let (from, rows) = (from.step(first, stride), most.min(count - first));
-                        (self.leaves.in_order)(&Tree { from, rows, stride, width, groups: 1, group_stride: 0, slot });
-                    }
-                    Ok(())
-                });
+                let Ok(()) =
+                    self.for_rows::<Infallible>(tile, 0..self.walk.len, &mut |from, count, stride| {
+                        for first in (0..count).step_by(most) {
+                            let (from, rows) = (from.step(first, stride), most.min(count - first));
+                            (self.leaves.in_order)(&Tree {
+                                from,
+                                rows,
+                                stride,
+                                width,
+                                groups: 1,
+                                group_stride: 0,
+                                slot,
+                            });
+                        }
+                        Ok(())
+                    });
             });
         }
     }
 
     /// Calls `visit` with the start, count and stride of rows that each hold one position of all cells.
     #[inline(never)]
-    unsafe fn for_rows<E>(&self, tile: Tile<'_>, positions: Range<usize>, visit: &mut dyn FnMut(*const u8, usize, isize) -> std::result::Result<(), E>) -> std::result::Result<(), E> {
+    unsafe fn for_rows<E>(
+        &self,
+        tile: Tile<'_>,
+        positions: Range<usize>,
+        visit: &mut dyn FnMut(*const u8, usize, isize) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
         if self.direct {
             let stride = self.walk.fiber.inner().strides[0];
             return self.walk.for_runs(positions, |at, len| visit(tile.from.step(1, at), len, stride));
@@ -127,13 +149,20 @@ impl Folding {
         positions.clone().step_by(most).try_for_each(|first| {
             let block = first..positions.end.min(first + most);
             // SAFETY: the module's contract; `most` rows fit the stage.
-            unsafe { self.walk.stage(self.reader, tile, block.clone(), stage.start(), [size, bytes as isize]) };
+            unsafe {
+                self.walk.stage(self.reader, tile, block.clone(), stage.start(), [size, bytes as isize])
+            };
             visit(stage.start(), block.len(), bytes as isize)
         })
     }
 
     /// Restarts `stripes` and feeds them some positions of a tile's fibers, from a multiple of 16.
-    pub unsafe fn accumulate(&self, tile: Tile<'_>, positions: Range<usize>, stripes: &mut Stripes) -> Result<()> {
+    pub unsafe fn accumulate(
+        &self,
+        tile: Tile<'_>,
+        positions: Range<usize>,
+        stripes: &mut Stripes,
+    ) -> Result<()> {
         stripes.restart(tile.cells, positions.start);
         // SAFETY: the module's contract.
         unsafe {
@@ -141,7 +170,9 @@ impl Folding {
                 let stride = self.walk.fiber.inner().strides[0];
                 return stripes.feed_spaced(tile.from.step(positions.start, stride), positions.len(), stride);
             } else if self.regime == Regime::Across {
-                return self.for_rows(tile, positions, &mut |from, count, stride| stripes.feed_spaced(from, count, stride));
+                return self.for_rows(tile, positions, &mut |from, count, stride| {
+                    stripes.feed_spaced(from, count, stride)
+                });
             }
             // Along the fibers, a row holds each cell's 16 stripes side by side.
             let whole = positions.start..positions.end - positions.len() % STRIPES;
@@ -150,25 +181,53 @@ impl Folding {
                 self.feed_spliced(tile, whole, stripes)?;
             } else if self.direct {
                 let from = tile.from.step(whole.start, self.leaves.size as isize);
-                self.feed_along(from, tile.cells, self.walk.cells.inner().strides[0], whole.len() / STRIPES, stripes)?;
+                self.feed_along(
+                    from,
+                    tile.cells,
+                    self.walk.cells.inner().strides[0],
+                    whole.len() / STRIPES,
+                    stripes,
+                )?;
             }
             if staged.is_empty() { Ok(()) } else { self.feed_staged(tile, staged, stripes) }
         }
     }
 
     /// Feeds `rows` rows of 16 contiguous elements for each of `cells` cells.
-    unsafe fn feed_along(&self, from: *const u8, cells: usize, group_stride: isize, rows: usize, stripes: &mut Stripes) -> Result<()> {
+    unsafe fn feed_along(
+        &self,
+        from: *const u8,
+        cells: usize,
+        group_stride: isize,
+        rows: usize,
+        stripes: &mut Stripes,
+    ) -> Result<()> {
         let stride = (STRIPES * self.leaves.size) as isize;
         stripes.take_rows(rows, Stripes::block_rows(stride as usize, stride), |done, rows, slot| {
             let from = from.step(done, stride);
             // SAFETY: the caller gives these rows, and the slot has 16 elements for each cell.
-            unsafe { (self.leaves.tree)(&Tree { from, rows, stride, width: STRIPES, groups: cells, group_stride, slot }) }
+            unsafe {
+                (self.leaves.tree)(&Tree {
+                    from,
+                    rows,
+                    stride,
+                    width: STRIPES,
+                    groups: cells,
+                    group_stride,
+                    slot,
+                })
+            }
         })
     }
 
     /// Feeds positions through the stage, and pads a last short row with the identity.
     #[inline(never)]
-    unsafe fn feed_staged(&self, tile: Tile<'_>, positions: Range<usize>, stripes: &mut Stripes) -> Result<()> {
+    unsafe fn feed_staged(
+        &self,
+        tile: Tile<'_>,
+        positions: Range<usize>,
+        stripes: &mut Stripes,
+    ) -> Result<()> {
         let mut stage = Stage::<STAGE_BYTES>::new();
         let (stage, size) = (stage.start(), self.leaves.size);
         let most = 1 << (STAGE_BYTES / size / tile.cells).ilog2();
@@ -189,7 +248,12 @@ impl Folding {
 
     /// Feeds whole rows in place, through a table of where each lies that all the cells share.
     #[inline(never)]
-    unsafe fn feed_spliced(&self, tile: Tile<'_>, positions: Range<usize>, stripes: &mut Stripes) -> Result<()> {
+    unsafe fn feed_spliced(
+        &self,
+        tile: Tile<'_>,
+        positions: Range<usize>,
+        stripes: &mut Stripes,
+    ) -> Result<()> {
         let leaf = self.leaves.spliced.expect("the plan found a leaf");
         let (size, cell_stride) = (self.leaves.size as isize, self.walk.cells.inner().strides[0]);
         // A block reads from about eight runs, each of which is a stream across the cells.
@@ -197,7 +261,8 @@ impl Folding {
         let mut table = [MaybeUninit::<Splice>::uninit(); MAX_SPLICES];
         let mut offsets = self.walk.fiber.offsets(positions.start);
         let (mut at, mut left) = (0, 0);
-        let mut next_run = || offsets.next_run(usize::MAX).map(|([at], len)| (at, len)).expect("the row is in the fiber");
+        let mut next_run =
+            || offsets.next_run(usize::MAX).map(|([at], len)| (at, len)).expect("the row is in the fiber");
         stripes.take_rows(positions.len() / STRIPES, 1 << most.ilog2(), |_, count, slot| {
             let mut done = 0;
             // The leaf takes powers of two, which unordered monoids do not ask for.
@@ -217,7 +282,16 @@ impl Folding {
                 }
                 let slot = if done == 0 { slot } else { Slot { carries: 1, ..slot } };
                 // SAFETY: the module's contract; runs have 16 elements, so a row straddles at most two.
-                unsafe { leaf(&SplicedTree { from: tile.from, rows: table.as_ptr().cast(), count: rows, cells: tile.cells, cell_stride, slot }) };
+                unsafe {
+                    leaf(&SplicedTree {
+                        from: tile.from,
+                        rows: table.as_ptr().cast(),
+                        count: rows,
+                        cells: tile.cells,
+                        cell_stride,
+                        slot,
+                    })
+                };
                 done += rows;
             }
         })

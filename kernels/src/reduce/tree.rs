@@ -164,7 +164,8 @@ impl<const ROWS: usize> Way<ROWS> {
         // SAFETY: the caller's promise.
         unsafe {
             if ROWS == CHAIN {
-                let mut total = if slot.carries == 0 { P::identity() } else { P::read::<FULL>(slot.to, rows.len) };
+                let mut total =
+                    if slot.carries == 0 { P::identity() } else { P::read::<FULL>(slot.to, rows.len) };
                 for row in 0..count {
                     total = total.combine(rows.get(row));
                 }
@@ -184,7 +185,8 @@ impl<const ROWS: usize> Way<ROWS> {
         let &Tree { from, rows, stride, width, groups, group_stride, slot } = tree;
         let (whole, len) = (width / P::LANES, width % P::LANES);
         for group in 0..groups {
-            let (from, slot) = (from.step(group, group_stride), slot.shifted(group * width, size_of::<P::Elem>() as isize));
+            let (from, slot) =
+                (from.step(group, group_stride), slot.shifted(group * width, size_of::<P::Elem>() as isize));
             // SAFETY: the vectors and the last lanes make up `width`.
             unsafe {
                 for i in 0..whole {
@@ -193,7 +195,11 @@ impl<const ROWS: usize> Way<ROWS> {
                 }
                 if len > 0 {
                     let first = from.step(whole, P::BYTES);
-                    Self::vector::<P, false>(Spaced { first, stride, len }, rows, slot.shifted(whole, P::BYTES));
+                    Self::vector::<P, false>(
+                        Spaced { first, stride, len },
+                        rows,
+                        slot.shifted(whole, P::BYTES),
+                    );
                 }
             }
         }

@@ -119,7 +119,8 @@ impl Reducer {
     pub fn write<T: Element>(&self, input: &(impl AsView + ?Sized), output: &mut [T]) -> Result<()> {
         let view = input.as_view()?;
         let plan = self.plan(&view, T::DTYPE)?;
-        if T::DTYPE == DType::Bool && view.pages.is_some() && plan.operands[1].shape().count() == output.len() {
+        if T::DTYPE == DType::Bool && view.pages.is_some() && plan.operands[1].shape().count() == output.len()
+        {
             // A tree's bytes may be no valid `bool`, so these results go through a check.
             return self.to_vec(&view).map(|cells| output.copy_from_slice(&cells));
         }
@@ -149,7 +150,8 @@ impl Reducer {
         let plan = self.plan(view, dtype)?;
         let mut buffer = Buffer::new(plan.operands[1].bytes())?;
         // SAFETY: the buffer is aligned, and holds the plan's output.
-        unsafe { run(&plan, view, buffer.bytes_mut().as_mut_ptr(), plan.operands[1].shape().count()) }.map(|()| buffer)
+        unsafe { run(&plan, view, buffer.bytes_mut().as_mut_ptr(), plan.operands[1].shape().count()) }
+            .map(|()| buffer)
     }
 
     fn plan(&self, view: &View<'_>, dtype: DType) -> Result<Reduce> {
@@ -165,7 +167,10 @@ impl Reducer {
         };
         let extreme = matches!(self.what, Reduction::Fold(Monoid::Min | Monoid::Max)) && dtype != DType::Bool;
         if extreme && axes.iter().any(|&axis| shape[axis] == 0) {
-            return Err(Error::operands(NAME, format_args!("shape {shape} has no extreme over axes {axes:?}")));
+            return Err(Error::operands(
+                NAME,
+                format_args!("shape {shape} has no extreme over axes {axes:?}"),
+            ));
         }
         let output = Operand::contiguous(dtype, shape.without(&axes)?);
         Reduce::plan(self.what, self.rounding, [view.operand.clone(), output], &axes, view.pages.is_some())
@@ -177,7 +182,10 @@ impl Reducer {
 unsafe fn run(plan: &Reduce, view: &View<'_>, to: *mut u8, len: usize) -> Result<()> {
     let shape = plan.operands[1].shape();
     if shape.count() != len {
-        return Err(Error::operands(NAME, format_args!("a result of shape {shape} does not have {len} elements")));
+        return Err(Error::operands(
+            NAME,
+            format_args!("a result of shape {shape} does not have {len} elements"),
+        ));
     }
     // SAFETY: a view's elements are readable, and the output is contiguous and fits.
     unsafe { plan.run_between(Ends { pages: view.pages, from: view.base, to }) }

@@ -53,9 +53,19 @@ impl<'a> View<'a> {
         self.operand.shape()
     }
 
-    fn checked(dtype: DType, layout: Layout, len: usize, base: *const u8, pages: Option<&'a Tree>) -> Result<Self> {
+    fn checked(
+        dtype: DType,
+        layout: Layout,
+        len: usize,
+        base: *const u8,
+        pages: Option<&'a Tree>,
+    ) -> Result<Self> {
         if layout.span().end > len {
-            let why = format_args!("a layout of shape {} needs {} elements, not {len}", layout.shape(), layout.span().end);
+            let why = format_args!(
+                "a layout of shape {} needs {} elements, not {len}",
+                layout.shape(),
+                layout.span().end
+            );
             return Err(Error::operands(super::NAME, why));
         }
         Ok(Self { operand: Operand { dtype, layout }, base, pages, elements: PhantomData })

@@ -61,13 +61,22 @@ impl Walk {
 
     /// Calls `visit` on tiles of at most `most` cells that make up `range`.
     #[inline(always)]
-    pub fn for_tiles<E>(&self, ends: Ends<'_>, range: Range<usize>, most: usize, mut visit: impl FnMut(Tile<'_>) -> Result<(), E>) -> Result<(), E> {
+    pub fn for_tiles<E>(
+        &self,
+        ends: Ends<'_>,
+        range: Range<usize>,
+        most: usize,
+        mut visit: impl FnMut(Tile<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let (from, to) = (ends.from.step(1, self.origins[0]), ends.to.step(1, self.origins[1]));
         let mut offsets = (self.cells.len() > 1).then(|| self.cells.offsets(range.start));
         let mut cell = range.start;
         while cell < range.end {
             let most = most.min(range.end - cell);
-            let (at, cells) = offsets.as_mut().and_then(|offsets| offsets.next_run(most)).unwrap_or_else(|| (self.cells.at(cell), most));
+            let (at, cells) = offsets
+                .as_mut()
+                .and_then(|offsets| offsets.next_run(most))
+                .unwrap_or_else(|| (self.cells.at(cell), most));
             visit(Tile { pages: ends.pages, from: from.step(1, at[0]), to: to.step(1, at[1]), cells })?;
             cell += cells;
         }
@@ -76,11 +85,18 @@ impl Walk {
 
     /// Calls `visit` with the offset and length of each evenly spaced run that makes up `positions`.
     #[inline(always)]
-    pub fn for_runs<E>(&self, positions: Range<usize>, mut visit: impl FnMut(isize, usize) -> Result<(), E>) -> Result<(), E> {
+    pub fn for_runs<E>(
+        &self,
+        positions: Range<usize>,
+        mut visit: impl FnMut(isize, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
         let mut offsets = (self.fiber.len() > 1).then(|| self.fiber.offsets(positions.start));
         let mut left = positions.len();
         while left > 0 {
-            let ([at], len) = offsets.as_mut().and_then(|offsets| offsets.next_run(left)).unwrap_or_else(|| (self.fiber.at(positions.start), left));
+            let ([at], len) = offsets
+                .as_mut()
+                .and_then(|offsets| offsets.next_run(left))
+                .unwrap_or_else(|| (self.fiber.at(positions.start), left));
             visit(at, len)?;
             left -= len;
         }
@@ -91,7 +107,14 @@ impl Walk {
     ///
     /// # Safety
     /// The tile and the positions are this walk's, the mover reads its type, and `to` has room.
-    pub unsafe fn stage(&self, mover: Mover, tile: Tile<'_>, positions: Range<usize>, mut to: *mut u8, to_strides: [isize; 2]) {
+    pub unsafe fn stage(
+        &self,
+        mover: Mover,
+        tile: Tile<'_>,
+        positions: Range<usize>,
+        mut to: *mut u8,
+        to_strides: [isize; 2],
+    ) {
         let from_strides = [self.cells.inner().strides[0], self.fiber.inner().strides[0]];
         let Ok(()) = self.for_runs::<std::convert::Infallible>(positions, |at, len| {
             let from = tile.from.step(1, at);
@@ -121,14 +144,21 @@ unsafe fn move_from_tree(mover: Mover, tree: &Tree, plane: Plane) {
     unsafe {
         match piece {
             _ if first + reach[0] + reach[1] >= covered.end * size => {
-                let axis = usize::from(reach[1] > 0 && (reach[0] == 0 || plane.from_strides[1] > plane.from_strides[0]));
+                let axis = usize::from(
+                    reach[1] > 0 && (reach[0] == 0 || plane.from_strides[1] > plane.from_strides[0]),
+                );
                 let (half, mut low, mut high) = (plane.extents[axis] / 2, plane, plane);
                 (low.extents[axis], high.extents[axis]) = (half, plane.extents[axis] - half);
-                (high.from, high.to) = (plane.from.step(half, plane.from_strides[axis]), plane.to.step(half, plane.to_strides[axis]));
+                (high.from, high.to) = (
+                    plane.from.step(half, plane.from_strides[axis]),
+                    plane.to.step(half, plane.to_strides[axis]),
+                );
                 move_from_tree(mover, tree, low);
                 move_from_tree(mover, tree, high);
             }
-            Piece::Dense(bytes) => mover.run(Plane { from: bytes.as_ptr().add(first - covered.start * size), ..plane }),
+            Piece::Dense(bytes) => {
+                mover.run(Plane { from: bytes.as_ptr().add(first - covered.start * size), ..plane })
+            }
             Piece::Uniform(value) => with_element!(tree.dtype(), T => {
                 let value = value.to::<T>();
                 mover.run(Plane { from: (&raw const value).cast(), from_strides: [0; 2], ..plane });
@@ -145,9 +175,20 @@ fn distance<const N: usize>(step: &Loop<N>) -> usize {
 
 /// The loops in bytes. If they are `free`, they go forward through the input, longest stride first.
 #[inline]
-fn arrange<const N: usize>(loops: &Loops<N>, sizes: [isize; N], origins: &mut [isize; N], free: bool) -> Loops<N> {
-    let in_bytes = |step: &Loop<N>| Loop { extent: step.extent, strides: std::array::from_fn(|i| step.strides[i].wrapping_mul(sizes[i])) };
-    if !free || loops.iter().all(|step| step.strides[0] >= 0) && loops.is_sorted_by_key(|step| Reverse(distance(step))) {
+fn arrange<const N: usize>(
+    loops: &Loops<N>,
+    sizes: [isize; N],
+    origins: &mut [isize; N],
+    free: bool,
+) -> Loops<N> {
+    let in_bytes = |step: &Loop<N>| Loop {
+        extent: step.extent,
+        strides: std::array::from_fn(|i| step.strides[i].wrapping_mul(sizes[i])),
+    };
+    if !free
+        || loops.iter().all(|step| step.strides[0] >= 0)
+            && loops.is_sorted_by_key(|step| Reverse(distance(step)))
+    {
         return loops.iter().map(in_bytes).collect();
     }
     let mut steps: SmallVec<[Loop<N>; 4]> = loops.iter().map(in_bytes).collect();

@@ -41,7 +41,8 @@ impl Random {
     /// `rank` extents around the sizes where loops change, with at most `most` elements in all.
     pub fn extents(&mut self, rank: usize, most: usize) -> Vec<usize> {
         let sizes = [1, 2, 2, 3, 3, 4, 5, 7, 8, 10, 15, 16, 17, 32, 33, 49, 64, 100, 257, 600, 1100, 5000];
-        let mut extents: Vec<usize> = (0..rank).map(|_| if self.one_in(60) { 0 } else { self.pick(&sizes) }).collect();
+        let mut extents: Vec<usize> =
+            (0..rank).map(|_| if self.one_in(60) { 0 } else { self.pick(&sizes) }).collect();
         while extents.iter().map(|&n| n.max(1)).product::<usize>() > most {
             let axis = self.below(rank);
             extents[axis] = extents[axis].div_ceil(3);
@@ -129,7 +130,10 @@ impl Array {
     }
 
     pub fn new<T: Element>(elements: &[T], extents: &[usize]) -> Self {
-        Self { operand: Operand { dtype: T::DTYPE, layout: row_major(extents) }, buffer: Buffer::from_slice(elements).unwrap() }
+        Self {
+            operand: Operand { dtype: T::DTYPE, layout: row_major(extents) },
+            buffer: Buffer::from_slice(elements).unwrap(),
+        }
     }
 
     pub fn operand(&self) -> Operand {
@@ -219,7 +223,8 @@ pub fn monoid_for(random: &mut Random, dtype: DType) -> Monoid {
 
 /// Runs `test` on each back end with one thread, and if `threaded` with 2, 3 and 7 too.
 pub fn everywhere(threaded: bool, test: impl Fn() + Sync) {
-    static POOLS: LazyLock<[ThreadPool; 3]> = LazyLock::new(|| [2, 3, 7].map(|n| ThreadPoolBuilder::new().num_threads(n).build().unwrap()));
+    static POOLS: LazyLock<[ThreadPool; 3]> =
+        LazyLock::new(|| [2, 3, 7].map(|n| ThreadPoolBuilder::new().num_threads(n).build().unwrap()));
     Backend::for_each(|_| {
         abaca_kernels::threads::with_limit(1, &test);
         if threaded {
@@ -229,7 +234,12 @@ pub fn everywhere(threaded: bool, test: impl Fn() + Sync) {
 }
 
 /// Asserts that the kernel which `plan` makes writes `expected` to `output`, everywhere.
-pub fn check<K: Kernel>(plan: impl Fn() -> Result<K> + Sync, inputs: &[&Array], output: &Array, expected: &[Scalar]) {
+pub fn check<K: Kernel>(
+    plan: impl Fn() -> Result<K> + Sync,
+    inputs: &[&Array],
+    output: &Array,
+    expected: &[Scalar],
+) {
     let large = inputs.iter().chain([&output]).any(|array| array.operand.shape().count() > 8000);
     everywhere(large, || {
         let kernel = plan().unwrap();

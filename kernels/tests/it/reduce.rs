@@ -1,10 +1,14 @@
 //! Reductions against their plain meaning.
 
-use abaca_kernels::{Accumulator, DType, Monoid, Operand, Order, Reduce, Reducer, Reduction, Rounding, Shape, View, Tree};
+use abaca_kernels::{
+    Accumulator, DType, Monoid, Operand, Order, Reduce, Reducer, Reduction, Rounding, Shape, Tree, View,
+};
 use abaca_scalar::{Scalar, f16};
 use abaca_storage::Geometry;
 
-use crate::arrays::{Array, Random, assert_same, beats, check, combine, computed, everywhere, monoid_for, row_major};
+use crate::arrays::{
+    Array, Random, assert_same, beats, check, combine, computed, everywhere, monoid_for, row_major,
+};
 
 /// [`Order::Tree`], as its docs word it.
 pub fn tree_fold(monoid: Monoid, dtype: DType, fiber: &[Scalar]) -> Scalar {
@@ -28,18 +32,21 @@ pub fn tree_fold(monoid: Monoid, dtype: DType, fiber: &[Scalar]) -> Scalar {
 
 fn oracle(what: Reduction, rounding: Rounding, input: &Array, axes: &[usize], to: DType) -> Vec<Scalar> {
     let shape = input.operand.shape();
-    let order: Vec<usize> = (0..shape.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
+    let order: Vec<usize> =
+        (0..shape.rank()).filter(|axis| !axes.contains(axis)).chain(axes.iter().copied()).collect();
     let values = input.values_at(&input.operand.layout.transpose(&order).unwrap());
     let len: usize = axes.iter().map(|&axis| shape[axis]).product();
     let working = rounding.accumulator.unwrap_or(computed(to));
     let reduce = |fiber: &[Scalar]| match (what, rounding.order) {
         (Reduction::Fold(monoid), Order::Tree) => tree_fold(monoid, working, fiber).convert(to),
-        (Reduction::Fold(monoid), Order::Sequential) => {
-            fiber.iter().fold(monoid.identity(working), |total, x| combine(monoid, total, x.convert(working))).convert(to)
-        }
+        (Reduction::Fold(monoid), Order::Sequential) => fiber
+            .iter()
+            .fold(monoid.identity(working), |total, x| combine(monoid, total, x.convert(working)))
+            .convert(to),
         _ => {
             let monoid = if what == Reduction::ArgMin { Monoid::Min } else { Monoid::Max };
-            ((1..len).fold(0, |best, i| if beats(monoid, fiber[i], fiber[best]) { i } else { best }) as i64).into()
+            ((1..len).fold(0, |best, i| if beats(monoid, fiber[i], fiber[best]) { i } else { best }) as i64)
+                .into()
         }
     };
     (0..shape.without(axes).unwrap().count()).map(|cell| reduce(&values[cell * len..][..len])).collect()
@@ -57,15 +64,26 @@ fn any_reduction(random: &mut Random, dtype: DType, empty: bool) -> (Reduction, 
             to = random.pick(&DType::ALL);
         }
         rounding.order = if random.one_in(6) { Order::Sequential } else { Order::Tree };
-        rounding.accumulator = (to.is_float() && random.one_in(8)).then(|| random.pick(&[DType::F32, DType::F64]));
+        rounding.accumulator =
+            (to.is_float() && random.one_in(8)).then(|| random.pick(&[DType::F32, DType::F64]));
     }
     (monoid.into(), rounding, to)
 }
 
-fn check_reduction(random: &mut Random, input: &Array, axes: &[usize], (what, rounding, to): (Reduction, Rounding, DType)) {
+fn check_reduction(
+    random: &mut Random,
+    input: &Array,
+    axes: &[usize],
+    (what, rounding, to): (Reduction, Rounding, DType),
+) {
     let output = random.output(to, &input.operand.shape().without(axes).unwrap());
     let expected = oracle(what, rounding, input, axes, to);
-    check(|| Reduce::with(what, rounding, input.operand(), axes, output.operand()), &[input], &output, &expected);
+    check(
+        || Reduce::with(what, rounding, input.operand(), axes, output.operand()),
+        &[input],
+        &output,
+        &expected,
+    );
 }
 
 fn any_axes(random: &mut Random, rank: usize) -> Vec<usize> {
@@ -116,7 +134,11 @@ fn threads_can_share_a_fiber_in_every_regime() {
     ];
     for (extents, axes) in cases {
         let input = Array::from_fn(DType::F32, row_major(extents), || random.value(DType::F32, usize::MAX));
-        for (what, to) in [(Monoid::Sum.into(), DType::F32), (Monoid::Max.into(), DType::F32), (Reduction::ArgMin, DType::I64)] {
+        for (what, to) in [
+            (Monoid::Sum.into(), DType::F32),
+            (Monoid::Max.into(), DType::F32),
+            (Reduction::ArgMin, DType::I64),
+        ] {
             check_reduction(random, &input, axes, (what, Rounding::default(), to));
         }
     }
@@ -145,11 +167,13 @@ fn a_stream_cut_anywhere_gives_the_one_shot_bits() {
             let second = random.below(len / 16 + 1) * 16;
             let first = random.below(second / 16 + 1) * 16;
             let stop = second * cells + random.below((len - second) * cells + 1);
-            let [mut a, mut b, mut c] = [(0, first * cells), (first, second * cells), (second, stop)].map(|(start, end)| {
-                let mut part = Accumulator::new(monoid, dtype, cells).unwrap().starting_at(start).unwrap();
-                feed(&mut part, &bytes[start * cells * size..end * size]);
-                part
-            });
+            let [mut a, mut b, mut c] =
+                [(0, first * cells), (first, second * cells), (second, stop)].map(|(start, end)| {
+                    let mut part =
+                        Accumulator::new(monoid, dtype, cells).unwrap().starting_at(start).unwrap();
+                    feed(&mut part, &bytes[start * cells * size..end * size]);
+                    part
+                });
             if seed % 2 == 0 {
                 b.append(&c).unwrap();
                 std::mem::swap(&mut b, &mut c);
@@ -175,7 +199,10 @@ fn a_stream_refuses_what_it_cannot_finish() {
     assert!(new().feed_slice(&[1u32]).is_err());
     let mut ragged = new();
     ragged.feed_slice(&[1f32; 3]).unwrap();
-    assert_eq!(ragged.finish_vec::<f32>().unwrap_err().to_string(), "accumulator: the stream ends after 1 of 2 cells");
+    assert_eq!(
+        ragged.finish_vec::<f32>().unwrap_err().to_string(),
+        "accumulator: the stream ends after 1 of 2 cells"
+    );
     assert!(Accumulator::new(Monoid::Sum, DType::F32, usize::MAX).is_err());
     assert_eq!(Accumulator::new(Monoid::Min, DType::Bool, 1).unwrap().finish_vec::<bool>().unwrap(), [true]);
 }
@@ -185,9 +212,11 @@ fn a_tree_reduces_to_the_bits_of_its_dense_copy() {
     for seed in 0..300 {
         let random = &mut Random::new(seed);
         let rank = 1 + random.below(4);
-        let (extents, axes) = (random.extents(rank, if seed < 10 { 200_000 } else { 4000 }), any_axes(random, rank));
+        let (extents, axes) =
+            (random.extents(rank, if seed < 10 { 200_000 } else { 4000 }), any_axes(random, rank));
         let len = extents.iter().product();
-        let mut tree = Tree::with_geometry(0.7f32, Geometry::new(len, 1 << random.below(11)).unwrap()).unwrap();
+        let mut tree =
+            Tree::with_geometry(0.7f32, Geometry::new(len, 1 << random.below(11)).unwrap()).unwrap();
         for _ in 0..random.below(len + 1).min(200) {
             tree.set(random.below(len), random.value(DType::F32, 500)).unwrap();
         }
@@ -195,7 +224,8 @@ fn a_tree_reduces_to_the_bits_of_its_dense_copy() {
         let signed: Vec<isize> = axes.iter().map(|&axis| axis as isize).collect();
         let view = View::tree(&tree, &extents).unwrap();
         let sums = oracle(Monoid::Sum.into(), Rounding::default(), &dense, &axes, DType::F32);
-        let places = (len > 0).then(|| oracle(Reduction::ArgMax, Rounding::default(), &dense, &axes, DType::I64));
+        let places =
+            (len > 0).then(|| oracle(Reduction::ArgMax, Rounding::default(), &dense, &axes, DType::I64));
         everywhere(seed < 10, || {
             let found = Reducer::sum().over(&signed).to_vec::<f32>(&view).unwrap();
             assert_same(&found.into_iter().map(Scalar::from).collect::<Vec<_>>(), &sums, &seed);
@@ -260,9 +290,14 @@ fn nan_wins_and_zeros_are_ordered() {
 #[test]
 fn bad_plans_are_refused() {
     let array = |dtype, extents: &[usize]| Operand { dtype, layout: row_major(extents) };
-    let plan = |axes, output| Reduce::new(Monoid::Sum, array(DType::F32, &[2, 3]), axes, output).unwrap_err().to_string();
+    let plan = |axes, output| {
+        Reduce::new(Monoid::Sum, array(DType::F32, &[2, 3]), axes, output).unwrap_err().to_string()
+    };
     assert_eq!(plan(&[2], array(DType::F32, &[2])), "axis 2 is out of range for shape [2, 3]");
-    assert_eq!(plan(&[1], array(DType::F32, &[3])), "reducing shape [2, 3] over axes [1] does not give shape [3]");
+    assert_eq!(
+        plan(&[1], array(DType::F32, &[3])),
+        "reducing shape [2, 3] over axes [1] does not give shape [3]"
+    );
     assert_eq!(plan(&[1], array(DType::I32, &[2])), "reduce: Fold(Sum) cannot take f32 to i32");
     let stretched = row_major(&[1]).broadcast(&Shape::new(&[2]).unwrap()).unwrap();
     assert!(plan(&[1], Operand { dtype: DType::F32, layout: stretched }).contains("overlaps"));

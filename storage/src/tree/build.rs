@@ -30,7 +30,11 @@ impl Tree {
     ///
     /// # Errors
     /// If memory runs out.
-    pub fn build<T: Element>(geometry: Geometry, split: u32, element: impl Fn(usize) -> T + Sync) -> Result<Self> {
+    pub fn build<T: Element>(
+        geometry: Geometry,
+        split: u32,
+        element: impl Fn(usize) -> T + Sync,
+    ) -> Result<Self> {
         Self::build_pages(T::DTYPE, geometry, split, &|first, page| {
             for (index, bytes) in (first..).zip(page.chunks_exact_mut(size_of::<T>())) {
                 bytes.copy_from_slice(bytemuck::bytes_of(&element(index)));
@@ -76,7 +80,9 @@ fn subtree(place: Place, fill: Fill<'_>) -> Result<Node> {
     let (bytes, size) = (page.bytes(), dtype.size());
     // Bytes that equal themselves one element on are one element repeated.
     if bytes[size..] == bytes[..bytes.len() - size] {
-        return Ok(Node::Uniform(abaca_scalar::with_element!(dtype, T => super::element::<T>(&bytes[..size]).to_word())));
+        return Ok(Node::Uniform(
+            abaca_scalar::with_element!(dtype, T => super::element::<T>(&bytes[..size]).to_word()),
+        ));
     }
     Ok(Node::borrowed(Arc::new(page), 0, dtype))
 }

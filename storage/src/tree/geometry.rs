@@ -45,7 +45,11 @@ impl Geometry {
     /// number is above `isize::MAX`.
     pub fn new(len: usize, page_len: usize) -> Option<Self> {
         let fits = page_len.is_power_of_two() && isize::try_from(len.max(page_len)).is_ok();
-        fits.then(|| Self { len, page_bits: page_len.ilog2(), depth: len.div_ceil(page_len).next_power_of_two().ilog2() })
+        fits.then(|| Self {
+            len,
+            page_bits: page_len.ilog2(),
+            depth: len.div_ceil(page_len).next_power_of_two().ilog2(),
+        })
     }
 
     /// The number of elements.
@@ -82,6 +86,8 @@ impl Geometry {
     /// The position that a route leads to, if it is a route of this tree.
     pub fn offset(self, route: Route) -> Option<usize> {
         let fits = route.depth == self.depth && route.slot < self.page_len();
-        fits.then(|| route.turns().fold(0, |page, turn| 2 * page + turn as usize) * self.page_len() + route.slot)
+        fits.then(|| {
+            route.turns().fold(0, |page, turn| 2 * page + turn as usize) * self.page_len() + route.slot
+        })
     }
 }

@@ -67,7 +67,8 @@ impl Tree {
     /// A tree that adopts a vector, with no copy.
     pub fn from_vec<T: Element>(elements: Vec<T>) -> Self {
         let all = 0..elements.len();
-        Self::borrow(T::DTYPE, Arc::new(Buffer::from_vec(elements)), all).expect("a vector holds its elements")
+        Self::borrow(T::DTYPE, Arc::new(Buffer::from_vec(elements)), all)
+            .expect("a vector holds its elements")
     }
 
     /// The type of the elements.

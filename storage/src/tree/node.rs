@@ -14,8 +14,15 @@ pub(super) enum Node {
     /// Every element has these bits.
     Uniform(u64),
     /// The elements lie side by side from byte `start` of a buffer: a page, or any borrowed subtree.
-    Dense { buffer: Arc<Buffer>, start: usize, negative_zeros: bool },
-    Branch { children: Arc<[Node; 2]>, negative_zeros: bool },
+    Dense {
+        buffer: Arc<Buffer>,
+        start: usize,
+        negative_zeros: bool,
+    },
+    Branch {
+        children: Arc<[Node; 2]>,
+        negative_zeros: bool,
+    },
 }
 
 /// Where a node is.
@@ -78,7 +85,10 @@ impl Node {
     pub fn branch(children: [Node; 2], dtype: DType) -> Self {
         match children {
             [Self::Uniform(left), Self::Uniform(right)] if left == right => Self::Uniform(left),
-            _ => Self::Branch { negative_zeros: children.iter().any(|c| c.negative_zeros(dtype)), children: Arc::new(children) },
+            _ => Self::Branch {
+                negative_zeros: children.iter().any(|c| c.negative_zeros(dtype)),
+                children: Arc::new(children),
+            },
         }
     }
 
@@ -101,7 +111,10 @@ impl Node {
             Self::Branch { children, .. } => (**children).clone(),
             Self::Dense { buffer, start, negative_zeros } if !place.halves()[1].elements().is_empty() => {
                 let start = start + place.halves()[0].bytes();
-                [self.clone(), Self::Dense { buffer: Arc::clone(buffer), start, negative_zeros: *negative_zeros }]
+                [
+                    self.clone(),
+                    Self::Dense { buffer: Arc::clone(buffer), start, negative_zeros: *negative_zeros },
+                ]
             }
             Self::Dense { .. } => [self.clone(), Self::Uniform(0)],
             Self::Uniform(_) => [self.clone(), self.clone()],
@@ -113,8 +126,12 @@ impl Node {
         let mut node = self;
         loop {
             match node {
-                Self::Uniform(word) => return (place.elements(), Piece::Uniform(Scalar::from_word(place.dtype, *word))),
-                Self::Dense { buffer, start, .. } => return (place.elements(), Piece::Dense(&buffer.bytes()[*start..][..place.bytes()])),
+                Self::Uniform(word) => {
+                    return (place.elements(), Piece::Uniform(Scalar::from_word(place.dtype, *word)));
+                }
+                Self::Dense { buffer, start, .. } => {
+                    return (place.elements(), Piece::Dense(&buffer.bytes()[*start..][..place.bytes()]));
+                }
                 Self::Branch { children, .. } => {
                     let side = usize::from(index & (place.capacity / 2) != 0);
                     (node, place) = (&children[side], place.halves()[side]);
@@ -144,14 +161,22 @@ impl Node {
         match self {
             Self::Branch { children, negative_zeros } => {
                 let (children, halves) = (Arc::make_mut(children), place.halves());
-                let (low, high) = bytes.split_at(halves[1].first.saturating_sub(index).min(bytes.len() / size) * size);
-                let mut parts = [(0, index, low), (1, index + low.len() / size, high)].into_iter().filter(|part| !part.2.is_empty());
-                let written = parts.try_for_each(|(side, index, bytes)| children[side].write(halves[side], index, bytes));
+                let (low, high) =
+                    bytes.split_at(halves[1].first.saturating_sub(index).min(bytes.len() / size) * size);
+                let mut parts = [(0, index, low), (1, index + low.len() / size, high)]
+                    .into_iter()
+                    .filter(|part| !part.2.is_empty());
+                let written = parts
+                    .try_for_each(|(side, index, bytes)| children[side].write(halves[side], index, bytes));
                 *negative_zeros = children.iter().any(|child| child.negative_zeros(place.dtype));
                 return written;
             }
             _ if place.is_page() => {
-                *self = Self::Dense { buffer: Arc::new(self.to_buffer(place)?), start: 0, negative_zeros: before };
+                *self = Self::Dense {
+                    buffer: Arc::new(self.to_buffer(place)?),
+                    start: 0,
+                    negative_zeros: before,
+                };
             }
             _ => *self = Self::Branch { children: Arc::new(self.children(place)), negative_zeros: before },
         }
@@ -163,10 +188,15 @@ impl Node {
         let dtype = place.dtype;
         Ok(match (self, other) {
             _ if place.elements().is_empty() => Self::Uniform(0),
-            (Self::Uniform(0), same) | (same, Self::Uniform(0)) if !same.negative_zeros(dtype) => same.clone(),
-            (&Self::Uniform(a), &Self::Uniform(b)) => Self::Uniform(with_element!(dtype, T => plus(T::from_word(a), T::from_word(b)).to_word())),
+            (Self::Uniform(0), same) | (same, Self::Uniform(0)) if !same.negative_zeros(dtype) => {
+                same.clone()
+            }
+            (&Self::Uniform(a), &Self::Uniform(b)) => {
+                Self::Uniform(with_element!(dtype, T => plus(T::from_word(a), T::from_word(b)).to_word()))
+            }
             (Self::Branch { .. }, _) | (_, Self::Branch { .. }) => {
-                let ([a, b], [c, d], [left, right]) = (self.children(place), other.children(place), place.halves());
+                let ([a, b], [c, d], [left, right]) =
+                    (self.children(place), other.children(place), place.halves());
                 Self::branch([a.add(&c, left)?, b.add(&d, right)?], dtype)
             }
             _ => {
