@@ -46,7 +46,10 @@ impl Batcher {
             Argsort(axis) => Argsort(axis + 1),
             StopGradient => StopGradient,
             _ => {
-                return Err(Error::invalid("vmap", format_args!("`{}` does not take rows", primitive.name())));
+                return Err(Error::invalid(
+                    "vmap",
+                    format_args!("`{}` does not take rows", primitive.name()),
+                ));
             }
         };
         let operands = self.atoms(operands, &vec![true; operands.len()])?;

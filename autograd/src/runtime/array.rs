@@ -1,0 +1,257 @@
+//! An array whose element type is known at run time.
+
+use std::sync::Arc;
+
+use abaca_kernels::{Operand, Source, Target, copy};
+use abaca_program::ArrayType;
+use abaca_scalar::{DType, Element, Scalar};
+use abaca_shape::{Layout, Shape};
+use abaca_storage::Buffer;
+
+use crate::Result;
+use crate::error::ensure;
+
+/// A strided view of shared memory. A clone copies no element.
+#[derive(Clone, Debug)]
+pub struct Array {
+    dtype: DType,
+    layout: Layout,
+    storage: Storage,
+}
+
+#[derive(Clone, Debug)]
+enum Storage {
+    /// Eight bytes or fewer need no allocation.
+    Word(u64),
+    Dense(Arc<Buffer>),
+}
+
+impl Array {
+    /// The array that `layout` describes in a buffer.
+    ///
+    /// # Errors
+    /// If the layout reaches past the buffer's end.
+    pub fn new(dtype: DType, layout: Layout, buffer: impl Into<Arc<Buffer>>) -> Result<Self> {
+        Self { dtype, layout: Layout::contiguous(Shape::scalar()), storage: Storage::Dense(buffer.into()) }
+            .with_layout(layout)
+    }
+
+    /// A row-major array whose elements are unspecified until [`bytes_mut`](Self::bytes_mut) writes them.
+    ///
+    /// # Errors
+    /// If there is not that much memory.
+    #[inline]
+    pub fn allocate(dtype: DType, shape: Shape) -> Result<Self> {
+        Self::allocate_packed(dtype, Layout::contiguous(shape))
+    }
+
+    /// As `allocate`, for a layout that fills its buffer from offset 0.
+    #[inline]
+    pub(crate) fn allocate_packed(dtype: DType, layout: Layout) -> Result<Self> {
+        let bytes = layout.shape().count().saturating_mul(dtype.size());
+        let storage = if bytes <= size_of::<u64>() {
+            Storage::Word(0)
+        } else {
+            Storage::Dense(Buffer::new(bytes)?.into())
+        };
+        Ok(Self { dtype, layout, storage })
+    }
+
+    /// Adopts a vector of elements in row-major order.
+    ///
+    /// # Errors
+    /// If the shape has another number of elements.
+    pub fn from_vec<T: Element>(elements: Vec<T>, shape: Shape) -> Result<Self> {
+        ensure!(
+            elements.len() == shape.count(),
+            "from_vec",
+            "{} elements do not fill shape {shape}",
+            elements.len()
+        );
+        Self::new(T::DTYPE, Layout::contiguous(shape), Buffer::from_vec(elements))
+    }
+
+    /// The array of rank 0 with this element.
+    #[inline]
+    pub fn scalar(value: Scalar) -> Self {
+        Self {
+            dtype: value.dtype(),
+            layout: Layout::contiguous(Shape::scalar()),
+            storage: Storage::Word(value.word()),
+        }
+    }
+
+    /// An array whose elements are all `value`, in no memory.
+    ///
+    /// # Errors
+    /// None for a shape that exists.
+    pub fn full(value: Scalar, shape: &Shape) -> Result<Self> {
+        let scalar = Self::scalar(value);
+        let layout = scalar.layout.broadcast(shape)?;
+        Ok(scalar.view(layout))
+    }
+
+    /// The type of each element.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The extent of each axis.
+    #[inline]
+    pub fn shape(&self) -> &Shape {
+        self.layout.shape()
+    }
+
+    /// Where each element is in [`bytes`](Self::bytes).
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The element type and shape.
+    #[inline]
+    pub fn ty(&self) -> ArrayType {
+        ArrayType { dtype: self.dtype, shape: self.shape().clone() }
+    }
+
+    /// How a kernel is told about this array.
+    #[inline]
+    pub fn operand(&self) -> Operand {
+        Operand { dtype: self.dtype, layout: self.layout.clone() }
+    }
+
+    /// The whole buffer that the layout indexes.
+    ///
+    /// # Errors
+    /// If the array is a tree, which this makes dense once, and there is no memory for that.
+    #[inline]
+    pub fn bytes(&self) -> Result<&[u8]> {
+        Ok(match &self.storage {
+            Storage::Word(word) => bytemuck::bytes_of(word),
+            Storage::Dense(buffer) => buffer.bytes(),
+        })
+    }
+
+    /// The whole buffer, if nothing else holds it.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        self.target().map(|target| target.2)
+    }
+
+    /// The array as a kernel reads it.
+    ///
+    /// # Errors
+    /// As for [`bytes`](Self::bytes).
+    #[inline]
+    pub fn source(&self) -> Result<Source<'_>> {
+        Ok(Source::Array(self.dtype, &self.layout, self.bytes()?))
+    }
+
+    /// The array as a kernel writes it, if nothing else holds its buffer.
+    #[inline]
+    pub fn target(&mut self) -> Option<Target<'_>> {
+        let bytes = match &mut self.storage {
+            Storage::Word(word) => bytemuck::bytes_of_mut(word),
+            Storage::Dense(buffer) => Arc::get_mut(buffer)?.bytes_mut(),
+        };
+        Some(Target(self.dtype, &self.layout, bytes))
+    }
+
+    /// [`target`](Self::target) for an array that was just allocated.
+    #[inline]
+    pub(crate) fn fresh(&mut self) -> Target<'_> {
+        self.target().expect("nothing else holds a new array")
+    }
+
+    /// Whether a result can take this array's place: it alone holds its buffer, and fills it.
+    #[inline]
+    pub(crate) fn is_reusable(&self) -> bool {
+        let Storage::Dense(buffer) = &self.storage else { return false };
+        Arc::strong_count(buffer) == 1 && self.ty().bytes() == buffer.len() && self.layout.has_no_overlap()
+    }
+
+    /// Takes the buffer, if nothing else holds it. Otherwise gives the array back.
+    #[allow(clippy::result_large_err, clippy::missing_errors_doc, reason = "the error is the array itself")]
+    pub fn try_into_buffer(self) -> Result<(Layout, Buffer), Self> {
+        match self.storage {
+            Storage::Dense(buffer) => match Arc::try_unwrap(buffer) {
+                Ok(buffer) => Ok((self.layout, buffer)),
+                Err(buffer) => Err(Self { storage: Storage::Dense(buffer), ..self }),
+            },
+            _ => Err(self),
+        }
+    }
+
+    /// Another view of the same buffer.
+    ///
+    /// # Errors
+    /// If the layout reaches past the buffer's end.
+    pub fn with_layout(self, layout: Layout) -> Result<Self> {
+        let (needed, held) = (layout.span().end.saturating_mul(self.dtype.size()), self.bytes()?.len());
+        ensure!(
+            needed <= held,
+            "array",
+            "shape {} needs {needed} bytes, but the buffer has {held}",
+            layout.shape()
+        );
+        Ok(self.view(layout))
+    }
+
+    /// A view whose layout was made from this array's.
+    #[inline]
+    pub(crate) fn view(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// A row-major copy.
+    ///
+    /// # Errors
+    /// If there is not that much memory.
+    pub fn copied(&self) -> Result<Self> {
+        let mut result = Self::allocate(self.dtype, self.shape().clone())?;
+        copy(self.source()?, result.fresh())?;
+        Ok(result)
+    }
+
+    /// The array with its elements side by side in row-major order. It is copied only if they are not.
+    ///
+    /// # Errors
+    /// If there is no memory for a copy.
+    pub fn into_contiguous(self) -> Result<Self> {
+        if self.layout.is_contiguous() { Ok(self) } else { self.copied() }
+    }
+
+    /// The bytes of the elements, if they are side by side in row-major order.
+    ///
+    /// # Errors
+    /// As for [`bytes`](Self::bytes).
+    pub fn contiguous_bytes(&self) -> Result<Option<&[u8]>> {
+        let (span, size) = (self.layout.span(), self.dtype.size());
+        self.layout
+            .is_contiguous()
+            .then(|| Ok(&self.bytes()?[span.start * size..span.end * size]))
+            .transpose()
+    }
+
+    /// The element at an offset that the layout gives.
+    pub(crate) fn element_at(&self, offset: usize) -> Result<Scalar> {
+        let (mut word, size) = ([0; 8], self.dtype.size());
+        word[..size].copy_from_slice(&self.bytes()?[offset * size..][..size]);
+        Ok(Scalar::from_word(self.dtype, u64::from_le_bytes(word)))
+    }
+
+    /// The one element of an array that has one.
+    ///
+    /// # Errors
+    /// If it has another number.
+    pub fn item(&self) -> Result<Scalar> {
+        ensure!(
+            self.shape().count() == 1,
+            "item",
+            "shape {} does not have exactly one element",
+            self.shape()
+        );
+        self.element_at(self.layout.offset())
+    }
+}

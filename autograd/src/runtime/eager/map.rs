@@ -1,0 +1,107 @@
+//! Elementwise operations, and where their results go.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use abaca_kernels::Source;
+use abaca_scalar::{DType, Op};
+use abaca_shape::{Axes, Layout, Run, Shape, Strides};
+
+use crate::{Array, Error, Result};
+
+/// Applies `op` to operands that broadcast as NumPy's do. An owned operand may be overwritten.
+#[inline]
+pub(crate) fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
+    let mut dtypes = [DType::Bool; 3];
+    dtypes.iter_mut().zip(&*operands).for_each(|(dtype, operand)| *dtype = operand.dtype());
+    let Some(dtype) = dtypes.get(..operands.len()).and_then(|dtypes| op.result(dtypes)) else {
+        return Err(misfit(op, operands, "it does not take these element types"));
+    };
+    let widest = operands
+        .iter()
+        .map(|operand| operand.shape())
+        .max_by_key(|shape| shape.rank())
+        .expect("an operation has operands");
+    let is_plain = |x: &Cow<'_, Array>| {
+        x.shape().is_empty() || (x.shape().iter().eq(widest.iter()) && x.layout().is_contiguous())
+    };
+    if operands.iter().all(is_plain) {
+        let shape = widest.clone();
+        return write(op, dtype, operands, shape, Layout::contiguous);
+    }
+    map_strided(op, dtype, operands)
+}
+
+#[cold]
+fn misfit(op: Op, operands: &[Cow<'_, Array>], why: &str) -> Error {
+    let types: Vec<_> = operands.iter().map(|operand| operand.ty().to_string()).collect();
+    Error::invalid(op.name(), format_args!("{why}; got ({})", types.join(", ")))
+}
+
+fn map_strided(op: Op, dtype: DType, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
+    let shape = operands.iter().try_fold(Shape::scalar(), |shape, operand| shape.broadcast(operand.shape()));
+    let shape = shape.map_err(|_| misfit(op, operands, "the shapes do not broadcast"))?;
+    // What is the same all along an axis is computed once, and the result is a broadcast view too.
+    let mut varying = Shape::scalar();
+    for operand in operands.iter_mut() {
+        let layout = operand.layout();
+        if layout.strides().contains(&0) {
+            let run = |(&extent, &stride): (&usize, &isize)| {
+                Run::all(if stride == 0 { extent.min(1) } else { extent })
+            };
+            let once =
+                layout.slice(&layout.shape().iter().zip(layout.strides()).map(run).collect::<Vec<_>>())?;
+            if once.shape() != layout.shape() {
+                *operand = Cow::Owned(Array::clone(operand).view(once));
+            }
+        }
+        varying = varying.broadcast(operand.shape())?;
+    }
+    let order = shared_order(operands, &varying);
+    let result = write(op, dtype, operands, varying, |shape| packed(shape, order.as_deref()))?;
+    let layout = result.layout().broadcast(&shape)?;
+    Ok(result.view(layout))
+}
+
+/// The order of axes, slowest first, that all operands of the full shape have, if they agree.
+fn shared_order(operands: &[Cow<'_, Array>], shape: &Shape) -> Option<Axes> {
+    let mut orders = operands.iter().filter(|operand| operand.shape() == shape).map(|operand| {
+        let mut order: Axes = (0..shape.rank()).filter(|&axis| shape[axis] > 1).collect();
+        order.sort_by_key(|&axis| Reverse(operand.layout().strides()[axis].unsigned_abs()));
+        order
+    });
+    orders.next().filter(|first| !first.is_sorted() && orders.all(|order| order == *first))
+}
+
+/// The layout with no gaps whose axes of more than one element are in this order.
+fn packed(shape: Shape, order: Option<&[usize]>) -> Layout {
+    let Some(order) = order else { return Layout::contiguous(shape) };
+    let (mut strides, mut stride) = (Strides::from_elem(1, shape.rank()), 1);
+    for &axis in order.iter().rev() {
+        strides[axis] = stride;
+        stride *= shape[axis] as isize;
+    }
+    Layout::new(shape, &strides, 0).expect("a packed layout is as large as a contiguous one")
+}
+
+#[inline]
+fn write(
+    op: Op,
+    dtype: DType,
+    operands: &mut [Cow<'_, Array>],
+    shape: Shape,
+    layout: impl FnOnce(Shape) -> Layout,
+) -> Result<Array> {
+    let is_spare = |operand: &Cow<'_, Array>| matches!(operand, Cow::Owned(x) if x.dtype() == dtype && *x.shape() == shape && x.is_reusable());
+    let spare = operands.iter().position(is_spare);
+    let mut result = match spare {
+        Some(position) => std::mem::replace(operands[position].to_mut(), Array::scalar(false.into())),
+        None => Array::allocate_packed(dtype, layout(shape))?,
+    };
+    let mut sources = [Source::Target; 3];
+    for (position, operand) in operands.iter().enumerate().filter(|(position, _)| Some(*position) != spare) {
+        sources[position] = operand.source()?;
+    }
+    abaca_kernels::map(op, &sources[..operands.len()], result.fresh())?;
+    Ok(result)
+}
