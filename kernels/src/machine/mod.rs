@@ -10,6 +10,7 @@
 //! | `chain` | runs cheap float arithmetic with the running value in vector registers | `load x, mul r0, add 1` |
 //! | `map` | walks the tiles, on threads | |
 
+mod assemble;
 mod chain;
 mod eager;
 mod formula;
@@ -20,6 +21,7 @@ mod schedule;
 mod tests;
 mod tiling;
 
+pub use assemble::Assemble;
 pub use eager::{Source, Target, copy, map};
 pub use formula::{Formula, Term};
 pub use map::Map;

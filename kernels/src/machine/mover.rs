@@ -230,10 +230,10 @@ impl Move<'_> {
 }
 
 /// A matrix in memory.
-struct Plane<T> {
-    start: *mut T,
-    row: isize,
-    column: isize,
+pub struct Plane<T> {
+    pub start: *mut T,
+    pub row: isize,
+    pub column: isize,
 }
 
 impl<T> Clone for Plane<T> {
@@ -246,7 +246,7 @@ impl<T> Copy for Plane<T> {}
 
 impl<T> Plane<T> {
     #[inline(always)]
-    fn at(self, row: usize, column: usize) -> *mut T {
+    pub fn at(self, row: usize, column: usize) -> *mut T {
         self.start.wrapping_offset(row as isize * self.row + column as isize * self.column)
     }
 
@@ -258,7 +258,7 @@ impl<T> Plane<T> {
 
 /// Fills contiguous rows with `read(row, column, lanes)`. A row's last vector overlaps the one before.
 #[inline(always)]
-unsafe fn by_rows<V: Lanes>(
+pub unsafe fn by_rows<V: Lanes>(
     to: Plane<V::Elem>,
     rows: usize,
     columns: usize,

@@ -1,0 +1,102 @@
+//! Kernels composed into whole computations. Their use of memory is checked once, when they are
+//! made, so a replay does nothing but work.
+//!
+//! - A [`Routine`] runs kernels, loops and branches over planned buffers.
+//! - [`Blocks`] is a kernel that takes a few rows at a time through a chain of others, so that what
+//!   passes between them stays in the cache.
+
+mod blocks;
+mod check;
+mod run;
+
+use abaca_shape::Layout;
+use smallvec::SmallVec;
+
+pub use blocks::{Blocks, Grid, Place, Stage};
+pub use run::Host;
+
+use crate::{Kernel, Result};
+
+/// An index into a routine's table of [`Storage`].
+pub type Slot = usize;
+
+/// Where a slot's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// The caller's read-only buffer of this number.
+    Input(usize),
+    /// The caller's writable buffer of this number.
+    Output(usize),
+    /// The routine's own memory from this offset, a multiple of 8.
+    Workspace(usize),
+    /// A part of another slot, which a loop moves along.
+    Row,
+}
+
+/// A loop's moving part of a slot.
+#[derive(Clone, Debug)]
+pub struct Row {
+    /// The slot of the part, whose storage is [`Storage::Row`].
+    pub slot: Slot,
+    /// The slot of the whole.
+    pub of: Slot,
+    /// The byte offset at each trip: a layout of one axis.
+    pub offsets: Layout,
+}
+
+/// How long a loop runs.
+#[derive(Clone, Debug)]
+pub enum Trips {
+    /// A fixed number of trips, with rows that move.
+    Count(usize, Vec<Row>),
+    /// As long as the `bool` in this slot is true.
+    While(Slot),
+}
+
+/// One step of a routine.
+#[derive(Debug)]
+pub enum Step {
+    /// Runs a kernel on the slots of its inputs and then its outputs.
+    Launch(Box<dyn Kernel>, SmallVec<[Slot; 4]>),
+    /// Repeats steps.
+    Loop {
+        /// How often.
+        trips: Trips,
+        /// After each trip the first slot of each pair holds what the second did, at no cost, and the
+        /// second holds anything.
+        swaps: Vec<[Slot; 2]>,
+        /// The steps of one trip.
+        body: Vec<Step>,
+    },
+    /// Runs the arm that the `i64` in a slot numbers, clamped into range.
+    Branch(Slot, Vec<Vec<Step>>),
+    /// Calls the [`Host`] with a number, slots to read and slots to write.
+    Host(usize, Vec<Slot>, Vec<Slot>),
+}
+
+/// Steps whose every access is known to be in bounds and free of unwanted overlap.
+#[derive(Debug)]
+pub struct Routine {
+    /// Each slot's storage and size in bytes.
+    slots: Vec<(Storage, usize)>,
+    steps: Vec<Step>,
+    /// The size and alignment that each of the caller's inputs and outputs needs.
+    needs: [Vec<(usize, usize)>; 2],
+    workspace: usize,
+}
+
+impl Routine {
+    /// A routine over slots, each given as its storage and its size in bytes.
+    ///
+    /// # Errors
+    /// If a step could reach outside a slot, write to an input, or write what it also reads.
+    pub fn new(slots: Vec<(Storage, usize)>, steps: Vec<Step>) -> Result<Self> {
+        let (needs, workspace) = check::routine(&slots, &steps)?;
+        Ok(Self { slots, steps, needs, workspace })
+    }
+
+    /// The bytes of its own memory, which it takes from the pool for each run.
+    pub fn workspace(&self) -> usize {
+        self.workspace
+    }
+}

@@ -1,0 +1,122 @@
+//! Replaying a routine. Each `SAFETY` note cites the rules in `check`.
+
+use std::slice;
+
+use abaca_storage::Buffer;
+use smallvec::SmallVec;
+
+use super::{Routine, Slot, Step, Storage, Trips};
+use crate::kernel::check_buffer;
+use crate::{Bases, Error};
+
+/// Does the steps that no kernel can.
+pub trait Host {
+    /// Why a step failed.
+    type Error: From<Error>;
+
+    /// Does the step with this number.
+    ///
+    /// # Errors
+    /// Any; the routine stops with it.
+    fn call(&mut self, number: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<(), Self::Error>;
+}
+
+impl Routine {
+    /// Runs the steps on the caller's buffers.
+    ///
+    /// # Errors
+    /// If a buffer is missing, too short or not aligned, memory runs out, or a step fails.
+    pub fn run<H: Host>(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], host: &mut H) -> Result<(), H::Error> {
+        if inputs.len() < self.needs[0].len() || outputs.len() < self.needs[1].len() {
+            return Err(Error::operands("routine", "a buffer is missing").into());
+        }
+        let reads = inputs.iter().copied().zip(&self.needs[0]);
+        for (bytes, &(size, align)) in reads.chain(outputs.iter().map(|bytes| &**bytes).zip(&self.needs[1])) {
+            check_buffer(bytes.as_ptr(), bytes.len(), size, align)?;
+        }
+        let mut workspace = Buffer::new(self.workspace).map_err(Error::from)?;
+        let workspace = workspace.bytes_mut().as_mut_ptr();
+        let outputs: SmallVec<[_; 16]> = outputs.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
+        let start = |&(storage, _): &(Storage, usize)| match storage {
+            Storage::Input(number) => inputs[number].as_ptr().cast_mut(),
+            Storage::Output(number) => outputs[number],
+            Storage::Workspace(offset) => workspace.wrapping_add(offset),
+            Storage::Row => std::ptr::null_mut(),
+        };
+        let mut starts: SmallVec<[_; 64]> = self.slots.iter().map(start).collect();
+        Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host }.steps(&self.steps)
+    }
+}
+
+struct Replay<'a, H> {
+    routine: &'a Routine,
+    starts: &'a mut [*mut u8],
+    bases: SmallVec<[*mut u8; 32]>,
+    host: &'a mut H,
+}
+
+impl<H: Host> Replay<'_, H> {
+    fn steps(&mut self, steps: &[Step]) -> Result<(), H::Error> {
+        for step in steps {
+            match step {
+                Step::Launch(kernel, slots) => {
+                    if self.bases.len() < slots.len() {
+                        self.bases.resize(slots.len(), std::ptr::null_mut());
+                    }
+                    let bases = &mut self.bases[..slots.len()];
+                    bases.iter_mut().zip(slots).for_each(|(base, &slot)| *base = self.starts[slot]);
+                    // SAFETY: rules 1 to 5, and `run` checked the caller's buffers.
+                    unsafe { kernel.run(Bases(bases)) }?;
+                }
+                Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
+                Step::Branch(index, arms) => {
+                    // SAFETY: rule 1.
+                    let index = unsafe { self.starts[*index].cast::<i64>().read() };
+                    self.steps(&arms[index.clamp(0, arms.len() as i64 - 1) as usize])?;
+                }
+                Step::Host(number, inputs, outputs) => self.call_host(*number, inputs, outputs)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn repeat(&mut self, trips: &Trips, swaps: &[[Slot; 2]], body: &[Step]) -> Result<(), H::Error> {
+        let mut trip = 0usize;
+        loop {
+            match trips {
+                Trips::Count(count, _) if trip == *count => break,
+                Trips::Count(_, rows) => {
+                    for row in rows {
+                        let offset = row.offsets.offset().wrapping_add_signed(trip as isize * row.offsets.strides()[0]);
+                        self.starts[row.slot] = self.starts[row.of].wrapping_add(offset);
+                    }
+                }
+                // SAFETY: rule 1.
+                Trips::While(flag) if unsafe { self.starts[*flag].read() } == 0 => break,
+                Trips::While(_) => {}
+            }
+            self.steps(body)?;
+            swaps.iter().for_each(|&[a, b]| self.starts.swap(a, b));
+            trip = trip.wrapping_add(1);
+        }
+        // After an odd number of swaps each result is in its partner's memory.
+        for &[a, b] in swaps.iter().filter(|_| trip % 2 == 1) {
+            self.starts.swap(a, b);
+            // SAFETY: swapped slots are writable, apart, and of one size.
+            unsafe { self.starts[a].copy_from_nonoverlapping(self.starts[b], self.routine.slots[a].1) };
+        }
+        Ok(())
+    }
+
+    fn call_host(&mut self, number: usize, inputs: &[Slot], outputs: &[Slot]) -> Result<(), H::Error> {
+        let part = |&slot: &Slot| (self.starts[slot], self.routine.slots[slot].1);
+        // SAFETY: each slot is that many initialised bytes, and by rule 4 no output overlaps another slot.
+        let (inputs, mut outputs): (SmallVec<[_; 8]>, SmallVec<[_; 8]>) = unsafe {
+            (
+                inputs.iter().map(part).map(|(start, len)| slice::from_raw_parts(start, len)).collect(),
+                outputs.iter().map(part).map(|(start, len)| slice::from_raw_parts_mut(start, len)).collect(),
+            )
+        };
+        self.host.call(number, &inputs, &mut outputs)
+    }
+}
