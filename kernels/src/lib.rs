@@ -5,6 +5,7 @@ mod kernel;
 mod leaf;
 pub mod machine;
 mod reduce;
+pub mod routine;
 
 pub use abaca_scalar::{DType, Element, Monoid};
 pub use abaca_shape::{Bounds, Layout, Shape};

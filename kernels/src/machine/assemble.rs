@@ -21,7 +21,13 @@ pub struct Assemble {
 #[derive(Debug)]
 enum Piece {
     /// Runs of 32-bit words: offset and row stride in the input and the output. A fill repeats one word.
-    Rows { from: (usize, isize), to: (usize, isize), rows: usize, words: usize, fill: bool },
+    Rows {
+        from: (usize, isize),
+        to: (usize, isize),
+        rows: usize,
+        words: usize,
+        fill: bool,
+    },
     Planned(Box<Map>),
 }
 
@@ -36,12 +42,25 @@ impl Assemble {
         let element = formula.input(dtype);
         formula.output(element)?;
         let piece = |(input, part): &(Operand, Layout)| {
-            let inside = part.shape().count() == 0 || (whole.start <= part.span().start && part.span().end <= whole.end);
-            if !(inside && output.layout.is_contiguous() && part.has_no_overlap() && (input.dtype, input.shape()) == (dtype, part.shape())) {
-                return Err(Error::operands("assemble", format_args!("{input:?} does not fit {part:?} of {output:?}")));
+            let inside = part.shape().count() == 0
+                || (whole.start <= part.span().start && part.span().end <= whole.end);
+            if !(inside
+                && output.layout.is_contiguous()
+                && part.has_no_overlap()
+                && (input.dtype, input.shape()) == (dtype, part.shape()))
+            {
+                return Err(Error::operands(
+                    "assemble",
+                    format_args!("{input:?} does not fit {part:?} of {output:?}"),
+                ));
             }
             Piece::rows(input, part).map_or_else(
-                || Ok(Piece::Planned(Box::new(Map::new(&formula, vec![input.clone(), Operand { dtype, layout: part.clone() }])?))),
+                || {
+                    Ok(Piece::Planned(Box::new(Map::new(
+                        &formula,
+                        vec![input.clone(), Operand { dtype, layout: part.clone() }],
+                    )?)))
+                },
                 Ok,
             )
         };
@@ -54,16 +73,20 @@ impl Piece {
     fn rows(input: &Operand, part: &Layout) -> Option<Self> {
         let words = input.dtype.size() / 4;
         let mut loops = Loops::over([&input.layout, part], 0..part.shape().rank());
-        let is_run = matches!(loops.inner().strides, [1, 1]) || (words == 1 && loops.inner().strides == [0, 1]);
+        let is_run =
+            matches!(loops.inner().strides, [1, 1]) || (words == 1 && loops.inner().strides == [0, 1]);
         let run = is_run.then(|| loops.pop());
         let rows = loops.pop();
-        let plane = |layout: &Layout, side: usize| (layout.offset() * words, rows.strides[side] * words as isize);
-        (words > 0 && loops.is_empty() && (1..=INLINE_ELEMENTS).contains(&part.shape().count())).then(|| Self::Rows {
-            from: plane(&input.layout, 0),
-            to: plane(part, 1),
-            rows: rows.extent,
-            words: words * run.map_or(1, |run| run.extent),
-            fill: run.is_some_and(|run| run.strides[0] == 0),
+        let plane =
+            |layout: &Layout, side: usize| (layout.offset() * words, rows.strides[side] * words as isize);
+        (words > 0 && loops.is_empty() && (1..=INLINE_ELEMENTS).contains(&part.shape().count())).then(|| {
+            Self::Rows {
+                from: plane(&input.layout, 0),
+                to: plane(part, 1),
+                rows: rows.extent,
+                words: words * run.map_or(1, |run| run.extent),
+                fill: run.is_some_and(|run| run.strides[0] == 0),
+            }
         })
     }
 }
@@ -93,19 +116,37 @@ impl Job for Copies<'_> {
     fn run<S: Simd>(self) -> Result<()> {
         let Self(pieces, bases) = self;
         for (input, piece) in pieces.iter().enumerate() {
-            let plane = |operand, (offset, row)| Plane { start: bases.get::<f32>(operand).wrapping_add(offset), row, column: 1 };
+            let plane = |operand, (offset, row)| Plane {
+                start: bases.get::<f32>(operand).wrapping_add(offset),
+                row,
+                column: 1,
+            };
             // SAFETY: each piece covers just its input's elements and its part's.
             unsafe {
                 match *piece {
-                    Piece::Planned(ref map) => map.run(Bases(&[bases.get(input), bases.get(pieces.len())]))?,
+                    Piece::Planned(ref map) => {
+                        map.run(Bases(&[bases.get(input), bases.get(pieces.len())]))?
+                    }
                     Piece::Rows { from, to, rows, words, fill } => {
                         let (from, to) = (plane(input, from), plane(pieces.len(), to));
                         if words == 1 {
                             (0..rows).for_each(|r| to.at(r, 0).write(from.at(r, 0).read()));
                         } else if fill {
-                            by_rows(to, rows, words, #[inline(always)] |r, _, _| S::F32::splat(from.at(r, 0).read()));
+                            by_rows(
+                                to,
+                                rows,
+                                words,
+                                #[inline(always)]
+                                |r, _, _| S::F32::splat(from.at(r, 0).read()),
+                            );
                         } else {
-                            by_rows(to, rows, words, #[inline(always)] |r, c, len| S::F32::load_first(from.at(r, c), len));
+                            by_rows(
+                                to,
+                                rows,
+                                words,
+                                #[inline(always)]
+                                |r, c, len| S::F32::load_first(from.at(r, c), len),
+                            );
                         }
                     }
                 }

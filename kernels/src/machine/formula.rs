@@ -68,11 +68,11 @@ impl Formula {
     }
 
     /// About how many cycles 16 elements take.
-    pub fn cost(&self) -> usize {
+    pub(super) fn cost(&self) -> usize {
         let cycles = |(node, dtype): (&Node, &DType)| match node {
             Node::Constant(_) => 0,
             Node::Input(_) => dtype.size().div_ceil(2),
-            Node::Apply(op, _) => op_cost(*op, *dtype) * dtype.size().div_ceil(4),
+            Node::Apply(op, _) => cycles(*op, *dtype) * dtype.size().div_ceil(4),
         };
         self.nodes.iter().zip(&self.types).map(cycles).sum::<usize>() + 2 * self.outputs.len()
     }
@@ -103,7 +103,8 @@ impl Formula {
     }
 }
 
-fn op_cost(op: Op, dtype: DType) -> usize {
+/// About how many cycles `op` takes for 64 bytes of results of type `dtype`.
+pub fn cycles(op: Op, dtype: DType) -> usize {
     use Op::*;
     match op {
         Div | Rem if dtype.is_integer() => 100,

@@ -23,5 +23,5 @@ mod tiling;
 
 pub use assemble::Assemble;
 pub use eager::{Source, Target, copy, map};
-pub use formula::{Formula, Term};
+pub use formula::{Formula, Term, cycles};
 pub use map::Map;

@@ -88,7 +88,9 @@ impl Grid {
 
     /// The strides of an array whose rows are `row` elements each, end to end.
     pub fn packed(&self, row: usize) -> Axes {
-        (1..=self.shape.rank()).map(|axis| self.shape[axis..].iter().product::<usize>().saturating_mul(row)).collect()
+        (1..=self.shape.rank())
+            .map(|axis| self.shape[axis..].iter().product::<usize>().saturating_mul(row))
+            .collect()
     }
 }
 
@@ -98,16 +100,40 @@ impl Blocks {
     ///
     /// # Errors
     /// If a stage could reach outside its place, or touch rows that another block writes.
-    pub fn new(operands: Vec<Operand>, inputs: usize, grid: Grid, places: Vec<Place>, stages: [Vec<Stage>; 2], threaded: bool) -> Result<Self> {
-        require(grid.shape.rank() > 0 && grid.shape.count() > 0 && (1..=grid.last()).contains(&grid.step), "a grid has no blocks")?;
+    pub fn new(
+        operands: Vec<Operand>,
+        inputs: usize,
+        grid: Grid,
+        places: Vec<Place>,
+        stages: [Vec<Stage>; 2],
+        threaded: bool,
+    ) -> Result<Self> {
+        require(
+            grid.shape.rank() > 0 && grid.shape.count() > 0 && (1..=grid.last()).contains(&grid.step),
+            "a grid has no blocks",
+        )?;
         let plain = |operand: &Operand| operand.layout.is_contiguous() && operand.layout.offset() == 0;
         require(inputs <= operands.len() && operands.iter().all(plain), "blocks need contiguous operands")?;
-        let (row_bytes, moments) = (vec![Some(0); operands.len()], [0, 1].map(|_| vec![None; operands.len()]));
-        let mut blocks = Self { operands, inputs, grid, places, stages: Default::default(), scratch: 0, row_bytes, moments, threaded };
+        let (row_bytes, moments) =
+            (vec![Some(0); operands.len()], [0, 1].map(|_| vec![None; operands.len()]));
+        let mut blocks = Self {
+            operands,
+            inputs,
+            grid,
+            places,
+            stages: Default::default(),
+            scratch: 0,
+            row_bytes,
+            moments,
+            threaded,
+        };
         for place in &blocks.places {
             match place {
                 Place::Window(operand, strides) => {
-                    require(*operand < blocks.operands.len() && strides.len() == blocks.grid.shape.rank(), "a window is malformed")?;
+                    require(
+                        *operand < blocks.operands.len() && strides.len() == blocks.grid.shape.rank(),
+                        "a window is malformed",
+                    )?;
                 }
                 Place::Scratch(range) => {
                     require(range.start.is_multiple_of(8), "a place is not aligned")?;
@@ -119,9 +145,15 @@ impl Blocks {
             for (moment, stage) in stages[variant].iter().enumerate() {
                 blocks.check(stage, variant, rows, moment)?;
             }
-            require(folds(&stages[variant]).eq(folds(&stages[0])), "full and short blocks have different folds")?;
+            require(
+                folds(&stages[variant]).eq(folds(&stages[0])),
+                "full and short blocks have different folds",
+            )?;
         }
-        require(blocks.row_bytes[inputs..].iter().all(Option::is_some), "a block reaches rows that another writes")?;
+        require(
+            blocks.row_bytes[inputs..].iter().all(Option::is_some),
+            "a block reaches rows that another writes",
+        )?;
         Ok(Self { stages, ..blocks })
     }
 
@@ -129,9 +161,18 @@ impl Blocks {
         match stage {
             Stage::Launch(kernel, places) => {
                 let inputs = kernel.inputs().len();
-                require(places.len() == inputs + kernel.outputs().len(), "there is not one place for each operand")?;
+                require(
+                    places.len() == inputs + kernel.outputs().len(),
+                    "there is not one place for each operand",
+                )?;
                 for (i, operand) in kernel.inputs().iter().chain(kernel.outputs()).enumerate() {
-                    self.access(places[i], operand.bytes(), operand.dtype.size(), i >= inputs, (variant, rows, moment))?;
+                    self.access(
+                        places[i],
+                        operand.bytes(),
+                        operand.dtype.size(),
+                        i >= inputs,
+                        (variant, rows, moment),
+                    )?;
                 }
                 let pair = |a: usize, b: usize| (&self.places[places[a]], &self.places[places[b]]);
                 let overlap = |a, b| match pair(a, b) {
@@ -142,9 +183,15 @@ impl Blocks {
                 apart(&**kernel, overlap, |a, b| pair(a, b).0 == pair(a, b).1)
             }
             &Stage::Fold { place, per_row, operand, .. } => {
-                require((self.inputs..self.operands.len()).contains(&operand), "a fold's result is no output")?;
+                require(
+                    (self.inputs..self.operands.len()).contains(&operand),
+                    "a fold's result is no output",
+                )?;
                 let cells = &self.operands[operand];
-                require(per_row.checked_mul(self.grid.shape.count()).is_some(), "a fold's fiber is too long")?;
+                require(
+                    per_row.checked_mul(self.grid.shape.count()).is_some(),
+                    "a fold's fiber is too long",
+                )?;
                 let bytes = cells.bytes().saturating_mul(per_row).saturating_mul(rows);
                 self.access(place, bytes, cells.dtype.size(), false, (variant, rows, moment))
             }
@@ -152,17 +199,34 @@ impl Blocks {
     }
 
     /// Checks one use of a place by a stage, and notes what it means for overwriting.
-    fn access(&mut self, place: usize, bytes: usize, align: usize, writes: bool, (variant, rows, moment): (usize, usize, usize)) -> Result<()> {
+    fn access(
+        &mut self,
+        place: usize,
+        bytes: usize,
+        align: usize,
+        writes: bool,
+        (variant, rows, moment): (usize, usize, usize),
+    ) -> Result<()> {
         let (number, strides) = match self.places.get(place) {
             Some(Place::Window(number, strides)) => (*number, strides),
-            other => return require(matches!(other, Some(Place::Scratch(range)) if bytes <= range.len()), "a place is missing or too small"),
+            other => {
+                return require(
+                    matches!(other, Some(Place::Scratch(range)) if bytes <= range.len()),
+                    "a place is missing or too small",
+                );
+            }
         };
         let (operand, is_input) = (&self.operands[number], number < self.inputs);
         let (size, axes) = (operand.dtype.size(), strides.len() - 1);
         let last_start = (self.grid.last() / self.grid.step + variant - 1) * self.grid.step;
         let ends = self.grid.shape[..axes].iter().map(|extent| extent - 1).chain([last_start]);
-        let shift = ends.zip(strides).fold(0usize, |shift, (end, &stride)| shift.saturating_add(end.saturating_mul(stride)));
-        require(shift.saturating_mul(size).saturating_add(bytes) <= operand.bytes().min(isize::MAX as usize), "a window leaves its array")?;
+        let shift = ends
+            .zip(strides)
+            .fold(0usize, |shift, (end, &stride)| shift.saturating_add(end.saturating_mul(stride)));
+        require(
+            shift.saturating_mul(size).saturating_add(bytes) <= operand.bytes().min(isize::MAX as usize),
+            "a window leaves its array",
+        )?;
         require(align <= size && !(writes && is_input), "a window is not aligned, or writes an input")?;
 
         let row = strides[axes].saturating_mul(size);
@@ -178,7 +242,10 @@ impl Blocks {
 
     /// The first block from `block` on at which every fold can start.
     fn boundary(&self, block: usize) -> usize {
-        let aligned = |&block: &usize| folds(&self.stages[0]).all(|(_, per_row, _)| (self.grid.first_row(block) * per_row).is_multiple_of(16));
+        let aligned = |&block: &usize| {
+            folds(&self.stages[0])
+                .all(|(_, per_row, _)| (self.grid.first_row(block) * per_row).is_multiple_of(16))
+        };
         (block..self.grid.blocks()).find(aligned).unwrap_or(self.grid.blocks())
     }
 
@@ -189,7 +256,8 @@ impl Blocks {
     unsafe fn run_blocks(&self, operands: Bases<'_>, blocks: Range<usize>) -> Result<Vec<Accumulator>> {
         let start = |(monoid, per_row, operand): (Monoid, usize, usize)| {
             let cells = &self.operands[operand];
-            Accumulator::new(monoid, cells.dtype, cells.shape().count())?.starting_at(self.grid.first_row(blocks.start) * per_row)
+            Accumulator::new(monoid, cells.dtype, cells.shape().count())?
+                .starting_at(self.grid.first_row(blocks.start) * per_row)
         };
         let mut accumulators = folds(&self.stages[0]).map(start).collect::<Result<Vec<_>>>()?;
         let mut scratch = Buffer::new(self.scratch)?;
@@ -203,8 +271,13 @@ impl Blocks {
             starts.extend(self.places.iter().map(|place| match place {
                 Place::Scratch(range) => scratch.wrapping_add(range.start),
                 Place::Window(operand, strides) => {
-                    let shift = position.iter().zip(strides).fold(0usize, |shift, (i, &stride)| shift.wrapping_add(i.wrapping_mul(stride)));
-                    operands.get::<u8>(*operand).wrapping_add(shift.wrapping_mul(self.operands[*operand].dtype.size()))
+                    let shift = position
+                        .iter()
+                        .zip(strides)
+                        .fold(0usize, |shift, (i, &stride)| shift.wrapping_add(i.wrapping_mul(stride)));
+                    operands
+                        .get::<u8>(*operand)
+                        .wrapping_add(shift.wrapping_mul(self.operands[*operand].dtype.size()))
                 }
             }));
             let rows = self.grid.step.min(self.grid.last() - position[position.len() - 1]);
@@ -219,7 +292,12 @@ impl Blocks {
                     }
                     Stage::Fold { place, per_row, operand, .. } => {
                         // SAFETY: `check` bounded the place, and nothing writes it meanwhile.
-                        let chunk = unsafe { std::slice::from_raw_parts(starts[place], rows * per_row * self.operands[operand].bytes()) };
+                        let chunk = unsafe {
+                            std::slice::from_raw_parts(
+                                starts[place],
+                                rows * per_row * self.operands[operand].bytes(),
+                            )
+                        };
                         accumulators.next().expect("each variant has the same folds").feed(chunk)?;
                     }
                 }
@@ -248,15 +326,21 @@ unsafe impl Kernel for Blocks {
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         let output = self.inputs + output;
-        let in_time = |(stages, moments): (&Vec<Stage>, &Vec<Option<usize>>)| match (moments[input], moments[output]) {
-            (Some(read), Some(written)) if read == written => {
-                let Stage::Launch(kernel, places) = &stages[read] else { return false };
-                let inputs = kernel.inputs().len();
-                let uses = |operand| (0..places.len()).filter(move |&i| matches!(self.places[places[i]], Place::Window(o, _) if o == operand));
-                uses(input).all(|i| uses(output).all(|o| o >= inputs && kernel.may_overwrite(i, o - inputs)))
-            }
-            (read, written) => read.zip(written).is_none_or(|(read, written)| read < written),
-        };
+        let in_time =
+            |(stages, moments): (&Vec<Stage>, &Vec<Option<usize>>)| match (moments[input], moments[output]) {
+                (Some(read), Some(written)) if read == written => {
+                    let Stage::Launch(kernel, places) = &stages[read] else { return false };
+                    let inputs = kernel.inputs().len();
+                    let uses = |operand| {
+                        (0..places.len()).filter(
+                            move |&i| matches!(self.places[places[i]], Place::Window(o, _) if o == operand),
+                        )
+                    };
+                    uses(input)
+                        .all(|i| uses(output).all(|o| o >= inputs && kernel.may_overwrite(i, o - inputs)))
+                }
+                (read, written) => read.zip(written).is_none_or(|(read, written)| read < written),
+            };
         self.row_bytes[input] == self.row_bytes[output] && self.stages.iter().zip(&self.moments).all(in_time)
     }
 
@@ -264,10 +348,15 @@ unsafe impl Kernel for Blocks {
         let (blocks, has_folds) = (self.grid.blocks(), folds(&self.stages[0]).next().is_some());
         let threads = if self.threaded { threads::available() } else { 1 };
         // With too few blocks to go round, the stages use the threads themselves.
-        let shares = if threads == 1 || 2 * blocks <= threads { 1 } else { blocks.min(threads * if has_folds { 1 } else { 4 }) };
+        let shares = if threads == 1 || 2 * blocks <= threads {
+            1
+        } else {
+            blocks.min(threads * if has_folds { 1 } else { 4 })
+        };
         let parts = Mutex::new(SmallVec::<[_; 4]>::new());
         threads::try_run(shares, |share| {
-            let [start, end] = [share, share + 1].map(|share| self.boundary((blocks as u128 * share as u128 / shares as u128) as usize));
+            let [start, end] = [share, share + 1]
+                .map(|share| self.boundary((blocks as u128 * share as u128 / shares as u128) as usize));
             if start < end {
                 // SAFETY: the caller's contract; no two shares have a block in common.
                 let accumulators = unsafe { self.run_blocks(bases, start..end) }?;
@@ -284,7 +373,9 @@ unsafe impl Kernel for Blocks {
         for (fold, (total, (_, _, operand))) in totals.iter_mut().zip(folds(&self.stages[0])).enumerate() {
             rest.iter().try_for_each(|(_, part)| total.append(&part[fold]))?;
             // SAFETY: the output is contiguous, and every share has ended.
-            total.finish(unsafe { std::slice::from_raw_parts_mut(bases.get(operand), self.operands[operand].bytes()) })?;
+            total.finish(unsafe {
+                std::slice::from_raw_parts_mut(bases.get(operand), self.operands[operand].bytes())
+            })?;
         }
         Ok(())
     }

@@ -23,10 +23,17 @@ pub(super) fn meet(a: &Range<usize>, b: &Range<usize>) -> bool {
 }
 
 /// Checks rule 4, given whether two operands' places may overlap and whether they start together.
-pub(super) fn apart(kernel: &dyn Kernel, overlap: impl Fn(usize, usize) -> bool, same: impl Fn(usize, usize) -> bool) -> Result<()> {
+pub(super) fn apart(
+    kernel: &dyn Kernel,
+    overlap: impl Fn(usize, usize) -> bool,
+    same: impl Fn(usize, usize) -> bool,
+) -> Result<()> {
     let inputs = kernel.inputs().len();
-    let allowed = |other: usize, written: usize| other < inputs && same(other, written) && kernel.may_overwrite(other, written - inputs);
-    let fine = (inputs..inputs + kernel.outputs().len()).all(|written| (0..written).all(|other| !overlap(other, written) || allowed(other, written)));
+    let allowed = |other: usize, written: usize| {
+        other < inputs && same(other, written) && kernel.may_overwrite(other, written - inputs)
+    };
+    let fine = (inputs..inputs + kernel.outputs().len())
+        .all(|written| (0..written).all(|other| !overlap(other, written) || allowed(other, written)));
     require(fine, "a kernel writes over another of its operands")
 }
 
@@ -71,7 +78,10 @@ impl Checker<'_> {
             match step {
                 Step::Launch(kernel, slots) => {
                     let inputs = kernel.inputs().len();
-                    require(slots.len() == inputs + kernel.outputs().len(), "there is not one slot for each operand")?;
+                    require(
+                        slots.len() == inputs + kernel.outputs().len(),
+                        "there is not one slot for each operand",
+                    )?;
                     for (i, operand) in kernel.inputs().iter().chain(kernel.outputs()).enumerate() {
                         self.access(slots[i], operand.bytes(), operand.dtype.size(), i >= inputs)?;
                     }
@@ -87,7 +97,8 @@ impl Checker<'_> {
                     inputs.iter().try_for_each(|&slot| self.access(slot, 0, 1, false))?;
                     for (i, &slot) in outputs.iter().enumerate() {
                         self.access(slot, 0, 1, true)?;
-                        let shared = inputs.iter().chain(&outputs[..i]).any(|&other| self.overlap(other, slot));
+                        let shared =
+                            inputs.iter().chain(&outputs[..i]).any(|&other| self.overlap(other, slot));
                         require(!shared, "the host writes over another of its operands")?;
                     }
                 }
@@ -114,13 +125,18 @@ impl Checker<'_> {
             Trips::Count(_, rows) => rows,
         };
         for row in rows {
-            let unbound = matches!(self.slots.get(row.slot), Some((Storage::Row, _))) && self.bound[row.slot].is_none();
-            require(unbound && matches!(trips, Trips::Count(count, _) if **row.offsets.shape() == [*count]), "a row is malformed")?;
+            let unbound =
+                matches!(self.slots.get(row.slot), Some((Storage::Row, _))) && self.bound[row.slot].is_none();
+            require(
+                unbound && matches!(trips, Trips::Count(count, _) if **row.offsets.shape() == [*count]),
+                "a row is malformed",
+            )?;
             let reach = row.offsets.span().end.saturating_sub(1).saturating_add(self.slots[row.slot].1);
             self.access(row.of, reach, 1, false)?;
             let moves = self.swapped[outer..].iter().any(|&(slot, _)| self.overlap(slot, row.of));
             require(!moves, "a loop swaps what it takes rows from")?;
-            let align = 1 << (row.offsets.offset() | row.offsets.strides()[0].unsigned_abs() | 8).trailing_zeros();
+            let align =
+                1 << (row.offsets.offset() | row.offsets.strides()[0].unsigned_abs() | 8).trailing_zeros();
             self.bound[row.slot] = Some((row.of, self.depth, align));
         }
         self.steps(body)?;
@@ -150,18 +166,23 @@ impl Checker<'_> {
     /// Checks rules 1, 2, 3 and 5 for one use of a slot.
     fn access(&mut self, slot: Slot, bytes: usize, align: usize, writes: bool) -> Result<()> {
         require(self.slots.get(slot).is_some_and(|slot| bytes <= slot.1), "a slot is missing or too small")?;
-        let aligned = self.lineage(slot).all(|slot| self.bound[slot].is_none_or(|(.., offsets)| offsets >= align));
+        let aligned =
+            self.lineage(slot).all(|slot| self.bound[slot].is_none_or(|(.., offsets)| offsets >= align));
         require(aligned, "a row is not aligned")?;
         for &(swapped, depth) in self.swapped.iter().filter(|&&(swapped, _)| self.overlap(slot, swapped)) {
             // A row that is bound inside the loop follows the swaps.
-            let follows = self.lineage(slot).find(|&s| s == swapped || self.bound[s].is_none_or(|(_, bound, _)| bound <= depth));
+            let follows = self
+                .lineage(slot)
+                .find(|&s| s == swapped || self.bound[s].is_none_or(|(_, bound, _)| bound <= depth));
             require(follows == Some(swapped), "a slot overlaps one that is being swapped")?;
             require(self.slots[swapped].1.is_multiple_of(align), "a swapped slot is not aligned")?;
         }
         let need = match self.root(slot).0 {
             Storage::Row => return require(false, "a row is used outside its loop"),
             Storage::Workspace(_) => return Ok(()),
-            Storage::Input(number) => require(!writes, "a step writes an input").map(|()| &mut self.needs[0][number])?,
+            Storage::Input(number) => {
+                require(!writes, "a step writes an input").map(|()| &mut self.needs[0][number])?
+            }
             Storage::Output(number) => &mut self.needs[1][number],
         };
         need.1 = need.1.max(align);

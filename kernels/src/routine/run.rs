@@ -18,7 +18,8 @@ pub trait Host {
     ///
     /// # Errors
     /// Any; the routine stops with it.
-    fn call(&mut self, number: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<(), Self::Error>;
+    fn call(&mut self, number: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]])
+    -> Result<(), Self::Error>;
 }
 
 impl Routine {
@@ -26,7 +27,12 @@ impl Routine {
     ///
     /// # Errors
     /// If a buffer is missing, too short or not aligned, memory runs out, or a step fails.
-    pub fn run<H: Host>(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], host: &mut H) -> Result<(), H::Error> {
+    pub fn run<H: Host>(
+        &self,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        host: &mut H,
+    ) -> Result<(), H::Error> {
         if inputs.len() < self.needs[0].len() || outputs.len() < self.needs[1].len() {
             return Err(Error::operands("routine", "a buffer is missing").into());
         }
@@ -87,7 +93,10 @@ impl<H: Host> Replay<'_, H> {
                 Trips::Count(count, _) if trip == *count => break,
                 Trips::Count(_, rows) => {
                     for row in rows {
-                        let offset = row.offsets.offset().wrapping_add_signed(trip as isize * row.offsets.strides()[0]);
+                        let offset = row
+                            .offsets
+                            .offset()
+                            .wrapping_add_signed(trip as isize * row.offsets.strides()[0]);
                         self.starts[row.slot] = self.starts[row.of].wrapping_add(offset);
                     }
                 }
