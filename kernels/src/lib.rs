@@ -1,6 +1,10 @@
 //! Fast, reproducible array kernels.
 
+mod argsort;
+mod cumulative;
+mod dot;
 mod error;
+mod index;
 mod kernel;
 mod leaf;
 pub mod machine;
@@ -10,7 +14,11 @@ pub mod routine;
 pub use abaca_scalar::{DType, Element, Monoid};
 pub use abaca_shape::{Bounds, Layout, Shape};
 pub use abaca_storage::{Tree, threads};
+pub use argsort::Argsort;
+pub use cumulative::Cumulative;
+pub use dot::Dot;
 pub use error::{Error, Result};
+pub use index::{Gather, Scatter};
 pub use kernel::{Bases, Kernel, Operand, launch};
 pub use machine::{Source, Target, copy, map};
 pub use reduce::{Accumulator, AsView, Order, Reduce, Reducer, Reduction, Rounding, View, sum};

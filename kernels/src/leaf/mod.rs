@@ -14,6 +14,9 @@ pub(crate) use pack::{
 };
 pub(crate) use split::{Shared, share_of, threads_for};
 
+use std::convert::Infallible;
+use std::ops::Range;
+
 use abaca_scalar::DType;
 use abaca_shape::{Loop, Loops};
 
@@ -63,6 +66,80 @@ pub(crate) fn byte_loops<const N: usize>(operands: [(&Operand, usize); N], axes:
     (0..axes)
         .map(|axis| Loop { extent: first.shape()[from + axis], strides: operands.map(|x| stride(x, axis)) })
         .collect()
+}
+
+/// For an input and an output of one shape, the loops over all axes but `axis`, and the loop along it.
+pub(crate) fn lines(
+    kernel: &'static str,
+    input: &Operand,
+    output: &Operand,
+    axis: usize,
+) -> Result<(Loops<2>, Loop<2>)> {
+    let shape = input.shape();
+    if shape != output.shape() || axis >= shape.rank() {
+        return Err(Error::operands(
+            kernel,
+            format_args!("shape {shape} along axis {axis} does not give shape {}", output.shape()),
+        ));
+    }
+    let step = |axis: usize| Loop {
+        extent: shape[axis],
+        strides: [input, output].map(|x| x.layout.strides()[axis].wrapping_mul(x.dtype.size() as isize)),
+    };
+    Ok(((0..shape.rank()).filter(|&other| other != axis).map(step).collect(), step(axis)))
+}
+
+/// Calls `visit` with the offsets and length of each run of the innermost loop that makes up `range`.
+#[inline(always)]
+pub(crate) fn for_runs<const N: usize>(
+    loops: &Loops<N>,
+    range: Range<usize>,
+    mut visit: impl FnMut([isize; N], usize),
+) {
+    let Ok(()) = try_runs::<N, Infallible>(loops, range, usize::MAX, |at, len| {
+        visit(at, len);
+        Ok(())
+    });
+}
+
+/// [`for_runs`] with runs of at most `most` elements, for a visit that can fail.
+#[inline(always)]
+pub(crate) fn try_runs<const N: usize, E>(
+    loops: &Loops<N>,
+    mut range: Range<usize>,
+    most: usize,
+    mut visit: impl FnMut([isize; N], usize) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    let Loop { extent, strides } = loops.inner();
+    // The run that `range.start` is in: its number, and the position in it.
+    let (mut run, mut position) = if range.start < extent.max(1) {
+        (0, range.start)
+    } else {
+        (range.start / extent, range.start % extent)
+    };
+    let (outer, mut turn) = match **loops {
+        [.., outer, _] => (outer, if run < outer.extent { run } else { run % outer.extent.max(1) }),
+        _ => (Loop::ONCE, 0),
+    };
+    let mut first = if run == 0 { [0; N] } else { loops.at(run * extent) };
+    while range.start < range.end {
+        let len = most.min(range.end - range.start).min(extent - position);
+        visit(
+            std::array::from_fn(|i| first[i].wrapping_add(strides[i].wrapping_mul(position as isize))),
+            len,
+        )?;
+        (range.start, position) = (range.start + len, position + len);
+        if position == extent && range.start < range.end {
+            (run, turn, position) = (run + 1, turn + 1, 0);
+            // Only the loops further out than two cost divisions.
+            if turn < outer.extent {
+                first = std::array::from_fn(|i| first[i].wrapping_add(outer.strides[i]));
+            } else {
+                (first, turn) = (loops.at(run * extent), 0);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Refuses an output that could be written twice at one offset.

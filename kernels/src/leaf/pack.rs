@@ -4,7 +4,7 @@ use std::array::from_fn;
 use std::marker::PhantomData;
 
 use abaca_scalar::lanes::{Job, Lanes, OneLane, Real, Simd, dispatch};
-use abaca_scalar::{Convert, Monoid};
+use abaca_scalar::{Convert, Monoid, bf16, f16};
 
 /// An element type that monoids are computed in.
 pub(crate) trait Number: Convert {
@@ -30,6 +30,13 @@ macro_rules! numbers {
 
 numbers!(i8, i16, i32, i64, u8, u16, u32, u64: |a, b| a.wrapping_add(b), a.wrapping_mul(b), a.min(b), a.max(b));
 numbers!(f32, f64: |a, b| a + b, a * b, OneLane(a).minimum(OneLane(b)).0, OneLane(a).maximum(OneLane(b)).0);
+
+numbers!(f16, bf16: |a, b| in_f32(a, b, Monoid::Sum), in_f32(a, b, Monoid::Product), in_f32(a, b, Monoid::Min), in_f32(a, b, Monoid::Max));
+
+#[inline(always)]
+fn in_f32<T: Convert>(a: T, b: T, monoid: Monoid) -> T {
+    T::from_f32(a.convert::<f32>().combine(b.convert(), monoid))
+}
 
 /// A [`Monoid`] as a type.
 pub(crate) trait Operator: Copy + 'static {

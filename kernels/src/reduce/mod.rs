@@ -22,8 +22,10 @@ pub use view::{AsView, View};
 
 use self::extremum::Extremum;
 use self::folding::Folding;
+use self::leaves::Leaves;
+use self::tree::{Slot, Tree};
 use self::walk::{Ends, Walk};
-use crate::leaf::{check_output, computed};
+use crate::leaf::{Step, check_output, computed};
 use crate::{Bases, Error, Kernel, Operand, Result};
 
 const NAME: &str = "reduce";
@@ -165,6 +167,23 @@ impl Reduce {
             }
         }
     }
+}
+
+/// Adds to the row at `first` each of the `more` rows that follow it, in order.
+///
+/// # Safety
+/// They are `width` elements of `dtype`, which is no half, and the first is writable.
+pub(crate) unsafe fn add_rows_in_order(
+    dtype: DType,
+    first: *mut u8,
+    more: usize,
+    stride: isize,
+    width: usize,
+) {
+    let (from, slot) = (first.step(1, stride), Slot { to: first, carries: 1, stride: 0 });
+    let tree = Tree { from, rows: more, stride, width, groups: 1, group_stride: 0, slot };
+    // SAFETY: the caller's promise.
+    unsafe { (Leaves::of(Monoid::Sum, dtype).in_order)(&tree) }
 }
 
 pub(crate) fn check_monoid(kernel: &'static str, monoid: Monoid, dtype: DType) -> Result<()> {

@@ -8,7 +8,7 @@ use abaca_shape::{FiberPlan, Loop, Loops};
 use abaca_storage::{Piece, Tree};
 use smallvec::SmallVec;
 
-use crate::leaf::{Mover, Plane, Step};
+use crate::leaf::{Mover, Plane, Step, try_runs};
 
 /// A [`FiberPlan`] in bytes, whose innermost loop over cells is the one that moves least in the input.
 #[derive(Debug)]
@@ -69,18 +69,9 @@ impl Walk {
         mut visit: impl FnMut(Tile<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let (from, to) = (ends.from.step(1, self.origins[0]), ends.to.step(1, self.origins[1]));
-        let mut offsets = (self.cells.len() > 1).then(|| self.cells.offsets(range.start));
-        let mut cell = range.start;
-        while cell < range.end {
-            let most = most.min(range.end - cell);
-            let (at, cells) = offsets
-                .as_mut()
-                .and_then(|offsets| offsets.next_run(most))
-                .unwrap_or_else(|| (self.cells.at(cell), most));
-            visit(Tile { pages: ends.pages, from: from.step(1, at[0]), to: to.step(1, at[1]), cells })?;
-            cell += cells;
-        }
-        Ok(())
+        try_runs(&self.cells, range, most, |at, cells| {
+            visit(Tile { pages: ends.pages, from: from.step(1, at[0]), to: to.step(1, at[1]), cells })
+        })
     }
 
     /// Calls `visit` with the offset and length of each evenly spaced run that makes up `positions`.
@@ -90,17 +81,7 @@ impl Walk {
         positions: Range<usize>,
         mut visit: impl FnMut(isize, usize) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut offsets = (self.fiber.len() > 1).then(|| self.fiber.offsets(positions.start));
-        let mut left = positions.len();
-        while left > 0 {
-            let ([at], len) = offsets
-                .as_mut()
-                .and_then(|offsets| offsets.next_run(left))
-                .unwrap_or_else(|| (self.fiber.at(positions.start), left));
-            visit(at, len)?;
-            left -= len;
-        }
-        Ok(())
+        try_runs(&self.fiber, positions, usize::MAX, |[at], len| visit(at, len))
     }
 
     /// Copies some positions of a tile's fibers to `to`, with these strides between cells and positions.

@@ -1,4 +1,7 @@
 //! The kernels, tested through their public interface.
 
 mod arrays;
+mod dot;
+mod index;
+mod lines;
 mod reduce;

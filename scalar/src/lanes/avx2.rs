@@ -133,6 +133,21 @@ impl Lanes for F32 {
             Self::swap_middle(x86!(_mm256_shuffle_ps::<0b10_00_10_00>(self.0, b.0))),
             Self::swap_middle(x86!(_mm256_shuffle_ps::<0b11_01_11_01>(self.0, b.0))),
         );
+        // Interleaving within each half is cheap, so the halves are exchanged only once.
+        fn transpose(rows: &mut [Self; MAX_LANES]) -> () = x86!({
+            for _ in 0..2 {
+                let old = *rows;
+                for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+                    rows[to] = Self(_mm256_unpacklo_ps(old[from].0, old[from + 2].0));
+                    rows[to + 1] = Self(_mm256_unpackhi_ps(old[from].0, old[from + 2].0));
+                }
+            }
+            for i in 0..4 {
+                let (low, high) = (rows[i].0, rows[i + 4].0);
+                rows[i] = Self(_mm256_permute2f128_ps::<0x20>(low, high));
+                rows[i + 4] = Self(_mm256_permute2f128_ps::<0x31>(low, high));
+            }
+        });
         fn greater_or(self, b: Self) -> Self = Self(x86!(_mm256_max_ps(self.0, b.0)));
         fn less_or(self, b: Self) -> Self = Self(x86!(_mm256_min_ps(self.0, b.0)));
         fn round_even(self) -> Self = Self(x86!(_mm256_round_ps::<NEAREST>(self.0)));

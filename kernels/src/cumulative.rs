@@ -1,0 +1,341 @@
+//! Combines each prefix along an axis.
+
+use std::ops::Range;
+
+use abaca_scalar::lanes::Simd;
+use abaca_scalar::{Monoid, Scalar, with_element};
+use abaca_shape::{Loop, Loops};
+use abaca_storage::Buffer;
+
+use crate::leaf::{
+    Family, LINE, Leaf, Mover, Pack, Plane, Shared, Stage, Step, check_output, computed, enter, lines,
+    origin, share_of, threads_for, try_runs, with_family,
+};
+use crate::reduce::check_monoid;
+use crate::{Bases, Error, Kernel, Operand, Result, threads};
+
+const NAME: &str = "cumulative";
+const BLOCK: usize = 256;
+/// The most bytes of lanes that are scanned together.
+const TILE_BYTES: usize = 4096;
+const STAGE_BYTES: usize = 16 << 10;
+/// The bytes of input that are worth a thread.
+const THREAD_BYTES: usize = 64 << 10;
+
+/// Combines each prefix along an axis: a running sum, product, minimum or maximum.
+///
+/// # Order
+/// The axis is cut into blocks of 256 from its start. Within a block, `local[0] = x[0]` and
+/// `local[i] = local[i - 1] ⊕ x[i]`. The results of the first block are its `local[i]`, and those of a
+/// later one are `carry ⊕ local[i]`, where `carry` is the last result of the block before. Halves are
+/// computed in `f32`, the carry too, and each result is rounded once. Integers wrap.
+///
+/// So a prefix does not depend on what follows it, and sums of positive numbers never decrease.
+#[derive(Debug)]
+pub struct Cumulative {
+    operands: [Operand; 2],
+    /// The other axes, and this one. Strides are in bytes: the input's, then the output's.
+    cells: Loops<2>,
+    along: Loop<2>,
+    /// The element that changes no bit of another, in the working type.
+    neutral: Scalar,
+    scan: unsafe fn(&Scan),
+}
+
+/// Takes `width` contiguous lanes through `rows` positions of one block. Each lane has a `local`,
+/// which is updated, and a `carry`. `to` may be `from`, or with one row `carry`.
+struct Scan {
+    from: *const u8,
+    to: *mut u8,
+    strides: [isize; 2],
+    rows: usize,
+    width: usize,
+    local: *mut u8,
+    carry: *const u8,
+}
+
+impl Scan {
+    /// # Safety
+    /// As for [`Scan`], with a vector, or `len` lanes unless `FULL`, from byte `at`.
+    #[inline(always)]
+    unsafe fn vector<P: Pack, const FULL: bool>(&self, at: isize, len: usize) {
+        let &Self { from, to, strides, rows, local: state, carry, .. } = self;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (mut local, carry) =
+                (P::read::<FULL>(state.offset(at), len), P::read::<FULL>(carry.offset(at), len));
+            for row in 0..rows {
+                local = local.combine(P::read::<FULL>(from.step(row, strides[0]).offset(at), len));
+                carry.combine(local).write::<FULL>(to.step(row, strides[1]).offset(at), len);
+            }
+            local.write::<FULL>(state.offset(at), len);
+        }
+    }
+}
+
+impl<F: Family> Leaf<F> for Scan {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        let (lanes, bytes) = (<F::Pack<S>>::LANES, <F::Pack<S>>::BYTES);
+        let (whole, len) = ((self.width / lanes) as isize, self.width % lanes);
+        // SAFETY: the vectors and the last lanes make up `width`.
+        unsafe {
+            for i in 0..whole {
+                self.vector::<F::Pack<S>, true>(i * bytes, lanes);
+            }
+            if len > 0 {
+                self.vector::<F::Pack<S>, false>(whole * bytes, len);
+            }
+        }
+    }
+}
+
+/// Lanes that are scanned together: some cells, or some blocks of one cell.
+#[derive(Clone, Copy)]
+struct Tile {
+    from: *const u8,
+    to: *mut u8,
+    lanes: Loop<2>,
+    len: usize,
+}
+
+/// What a pass over a tile is for.
+#[derive(Clone, Copy)]
+enum Pass {
+    /// The results, starting from these contiguous carries if there are any.
+    Results(Option<*const u8>),
+    /// Only each lane's last result, in the working type, which goes here.
+    Totals(*mut u8),
+}
+
+impl Cumulative {
+    /// The positions in one block.
+    pub const BLOCK: usize = BLOCK;
+
+    /// The plan along `axis`.
+    ///
+    /// # Errors
+    /// If there is no such axis, the output has another shape or type or overlaps itself, or a sum or
+    /// product is of `bool`.
+    pub fn new(monoid: Monoid, input: Operand, axis: usize, output: Operand) -> Result<Self> {
+        check_monoid(NAME, monoid, input.dtype)?;
+        if input.dtype != output.dtype {
+            return Err(Error::operands(
+                NAME,
+                format_args!("cannot take {} to {}", input.dtype, output.dtype),
+            ));
+        }
+        check_output(NAME, &output)?;
+        let (cells, along) = lines(NAME, &input, &output, axis)?;
+        let working = computed(input.dtype);
+        let neutral =
+            if monoid == Monoid::Sum { Scalar::from_f64(working, -0.0) } else { monoid.identity(working) };
+        let scan = with_family!(monoid, working, F => enter::<F, Scan> as unsafe fn(&Scan));
+        Ok(Self { operands: [input, output], cells, along, neutral, scan })
+    }
+
+    fn size(&self) -> usize {
+        self.neutral.dtype().size()
+    }
+
+    /// Whether lanes this far apart can be used where they lie.
+    fn in_place(&self, lanes: usize, stride: isize) -> bool {
+        !self.operands[0].dtype.is_half() && (lanes == 1 || stride == self.size() as isize)
+    }
+
+    /// The most lanes in a tile.
+    fn tile_lanes(&self, Loop { extent, strides }: Loop<2>) -> usize {
+        let wide = strides.iter().any(|&stride| self.in_place(extent, stride)) || self.along.extent < 16;
+        (if wide { TILE_BYTES } else { LINE } / self.size()).max(16)
+    }
+
+    /// # Safety
+    /// `len` working elements are writable at `to`.
+    unsafe fn fill_neutral(&self, to: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        with_element!(self.neutral.dtype().unsigned(), T => (0..len).for_each(|i| unsafe {
+            to.cast::<T>().add(i).write(abaca_scalar::Element::from_word(self.neutral.word()));
+        }));
+    }
+
+    /// # Safety
+    /// The tile is of the operands, starts at a block and has at most `tile_lanes`; the pass's memory
+    /// has an element for each lane.
+    unsafe fn scan_tile(&self, Tile { from, to, lanes, len }: Tile, pass: Pass) {
+        let (mut local, mut carry, mut stage) =
+            (Stage::<TILE_BYTES>::new(), Stage::<TILE_BYTES>::new(), Stage::<STAGE_BYTES>::new());
+        let (local, carry, stage) = (local.start(), carry.start(), stage.start());
+        let (width, size, dtypes) =
+            (lanes.extent, self.size() as isize, [self.operands[0].dtype, self.neutral.dtype()]);
+        let (bytes, steps, writes) =
+            (width * self.size(), self.along.strides, matches!(pass, Pass::Results(_)));
+        let direct =
+            [self.in_place(width, lanes.strides[0]), writes && self.in_place(width, lanes.strides[1])];
+        // Wide tiles go a few rows at a time, so that memory is read in a few streams.
+        let most = (STAGE_BYTES / bytes.next_power_of_two()).clamp(4, BLOCK);
+        // SAFETY: the caller's promise; `most` rows fit the stage, and divide a block.
+        unsafe {
+            self.fill_neutral(local, width);
+            match pass {
+                Pass::Results(Some(carries)) => carry.copy_from_nonoverlapping(carries, bytes),
+                _ => self.fill_neutral(carry, width),
+            }
+            for first in (0..len).step_by(most) {
+                if first > 0 && first.is_multiple_of(BLOCK) {
+                    // One more row, of neutral elements, gives the block's last result again.
+                    self.fill_neutral(stage, width);
+                    (self.scan)(&Scan {
+                        from: stage,
+                        to: carry,
+                        strides: [0; 2],
+                        rows: 1,
+                        width,
+                        local,
+                        carry,
+                    });
+                    self.fill_neutral(local, width);
+                }
+                let (rows, from, to) =
+                    (most.min(len - first), from.step(first, steps[0]), to.step(first, steps[1]));
+                let (extents, staged) = ([rows, width], [bytes as isize, size]);
+                if !direct[0] {
+                    let from_strides = [steps[0], lanes.strides[0]];
+                    Mover::new(dtypes[0], dtypes[1]).run(Plane {
+                        extents,
+                        from,
+                        from_strides,
+                        to: stage,
+                        to_strides: staged,
+                    });
+                }
+                let strides = [0, 1].map(|i| if direct[i] { steps[i] } else { staged[0] });
+                let (source, target) =
+                    (if direct[0] { from } else { stage }, if direct[1] { to } else { stage });
+                (self.scan)(&Scan { from: source, to: target, strides, rows, width, local, carry });
+                if writes && !direct[1] {
+                    let to_strides = [steps[1], lanes.strides[1]];
+                    Mover::new(dtypes[1], dtypes[0]).run(Plane {
+                        extents,
+                        from: stage,
+                        from_strides: staged,
+                        to,
+                        to_strides,
+                    });
+                }
+            }
+            if let Pass::Totals(totals) = pass {
+                totals.copy_from_nonoverlapping(local, bytes);
+            }
+        }
+    }
+
+    fn tile_at(&self, bases: Bases<'_>, at: [isize; 2], lanes: Loop<2>, len: usize) -> Tile {
+        let [from, to] = [0, 1].map(|i| bases.get::<u8>(i).step(1, origin(&self.operands[i])).step(1, at[i]));
+        Tile { from, to, lanes, len }
+    }
+
+    /// Scans with lanes across cells.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`]; no other thread does these cells.
+    unsafe fn scan_cells(&self, bases: Bases<'_>, cells: Range<usize>) -> Result<()> {
+        let lanes = self.cells.inner();
+        try_runs(&self.cells, cells, self.tile_lanes(lanes), |at, extent| {
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.scan_tile(
+                    self.tile_at(bases, at, Loop { extent, ..lanes }, self.along.extent),
+                    Pass::Results(None),
+                )
+            };
+            Ok(())
+        })
+    }
+
+    /// Scans one cell with lanes across its blocks: first for their totals, which give their carries.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`]; no other thread does this cell.
+    unsafe fn scan_blocks(&self, bases: Bases<'_>, cell: usize) -> Result<()> {
+        let (blocks, size) = (self.along.extent / BLOCK, self.size() as isize);
+        let lanes = Loop {
+            extent: blocks,
+            strides: self.along.strides.map(|stride| stride.wrapping_mul(BLOCK as isize)),
+        };
+        let mut carries = Buffer::new((blocks + 1) * self.size())?;
+        let carries = Shared::new(carries.bytes_mut());
+        let tile = |first: usize, extent, len| {
+            let Tile { from, to, lanes, len } =
+                self.tile_at(bases, self.cells.at(cell), Loop { extent, ..lanes }, len);
+            Tile {
+                from: from.step(first, lanes.strides[0]),
+                to: to.step(first, lanes.strides[1]),
+                lanes,
+                len,
+            }
+        };
+        let (threads, most) = (
+            threads_for(self.along.extent.saturating_mul(self.size()), THREAD_BYTES),
+            (LINE / self.size()).max(16),
+        );
+        // SAFETY: the caller's promise; shares have different blocks, and there is a carry for each and the rest.
+        unsafe {
+            let sweep = |pass: &(dyn Fn(usize) -> Pass + Sync)| {
+                threads::run(threads, |share| {
+                    let own = share_of(blocks, most, share, threads);
+                    own.clone().step_by(most).for_each(|first| {
+                        self.scan_tile(tile(first, most.min(own.end - first), BLOCK), pass(first))
+                    });
+                });
+            };
+            sweep(&|first| Pass::Totals(carries.start().step(first + 1, size)));
+            let (mut local, totals) = (Stage::<8>::new(), carries.start().step(1, size));
+            self.fill_neutral(carries.start(), 1);
+            self.fill_neutral(local.start(), 1);
+            (self.scan)(&Scan {
+                from: totals,
+                to: totals,
+                strides: [size; 2],
+                rows: blocks,
+                width: 1,
+                local: local.start(),
+                carry: carries.start(),
+            });
+            let results = |first| Pass::Results(Some(carries.start().step(first, size).cast_const()));
+            sweep(&results);
+            self.scan_tile(tile(blocks, 1, self.along.extent % BLOCK), results(blocks));
+        }
+        Ok(())
+    }
+}
+
+// SAFETY: the loops are made from the operands' layouts, and `new` checked the output for overlap.
+unsafe impl Kernel for Cumulative {
+    fn inputs(&self) -> &[Operand] {
+        &self.operands[..1]
+    }
+
+    fn outputs(&self) -> &[Operand] {
+        &self.operands[1..]
+    }
+
+    unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        let (cells, len) = (self.cells.count(), self.along.extent);
+        let threads = threads_for((cells * len).saturating_mul(self.size()), THREAD_BYTES);
+        // SAFETY: the caller's promise; shares have different cells.
+        unsafe {
+            if len == 0 {
+                Ok(())
+            } else if self.cells.inner().extent < 8 && len >= 8 * BLOCK {
+                let shares = if cells >= 4 * threads { threads } else { 1 };
+                threads::try_run(shares, |share| {
+                    share_of(cells, 1, share, shares).try_for_each(|cell| self.scan_blocks(bases, cell))
+                })
+            } else if threads == 1 {
+                self.scan_cells(bases, 0..cells)
+            } else {
+                threads::try_run(threads, |share| self.scan_cells(bases, share_of(cells, 16, share, threads)))
+            }
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Chooses which operand fills the lanes, and what is packed.
+
+use abaca_scalar::lanes::MAX_LANES;
+use abaca_scalar::{Backend, DType};
+use abaca_shape::{Loop, Loops};
+
+use super::BLOCK;
+use super::micro::Block;
+use super::transposing::{self, Transposing};
+use crate::Operand;
+use crate::leaf::{LINE, Mover, byte_loops, enter, origin};
+
+/// A right operand this small stays in an L1 cache however it lies.
+const RESIDENT_BYTES: usize = 32 << 10;
+/// Rows of the right operand that are at most this far apart prefetch as well as packed ones.
+const NEAR_BYTES: usize = 512;
+/// With at most this many rows, a packed copy of the right operand is read too seldom to pay.
+const FEW_ROWS: usize = 12;
+
+/// How the right operand reaches the lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Feed {
+    /// Each block of it is copied into panels.
+    Packed,
+    /// It is read where it lies, but for a last panel that ends amid a cache line.
+    InPlace,
+    /// The same, a few of its long rows at a time, with the chains paused in between.
+    Streamed,
+    /// It is read where it lies, and transposed in registers.
+    Transposed,
+}
+
+/// A product in which "left" and "right" are the operands that are broadcast and that fill the lanes.
+/// Strides are in bytes.
+#[derive(Debug)]
+pub(super) struct Product {
+    /// Whether the left operand here is the caller's right.
+    pub swapped: bool,
+    pub origins: [isize; 3],
+    /// With strides in the left, the right and the output.
+    pub batch: Loops<3>,
+    /// With strides in the left and the output.
+    pub rows: Loops<2>,
+    /// With strides in the left and the right.
+    pub inner: Loops<2>,
+    /// With strides in the right and the output.
+    pub columns: Loops<2>,
+    /// The numbers of rows, inner positions and columns.
+    pub extents: [usize; 3],
+    pub working: DType,
+    pub reader: Mover,
+    pub writer: Mover,
+    pub multiply: unsafe fn(&Block<'_>),
+    pub feed: Feed,
+    /// The columns in a panel.
+    pub panel: usize,
+    pub packs_left: bool,
+    /// Whether results are collected in scratch memory and then copied out.
+    pub stages_output: bool,
+    /// About how many cycles it all takes on one core.
+    pub cycles: usize,
+}
+
+/// # Safety
+/// As for [`Block`].
+unsafe fn multiply<F>(block: &Block<'_>)
+where
+    for<'a> Block<'a>: crate::leaf::Leaf<F>,
+{
+    // SAFETY: the caller's promise.
+    unsafe { enter::<F, _>(block) }
+}
+
+/// # Safety
+/// As for [`Transposing`], whose elements are `f32` or `f64` as `dtype` says.
+pub(super) unsafe fn transposing(dtype: DType, leaf: &Transposing<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { if dtype == DType::F32 { enter::<f32, _>(leaf) } else { enter::<f64, _>(leaf) } }
+}
+
+impl Product {
+    /// The shapes fit, and the output is not empty.
+    #[inline]
+    pub fn new([lhs, rhs, out]: [&Operand; 3], batch_axes: usize, inner_axes: usize) -> Self {
+        let dtype = out.dtype;
+        let (working, multiply): (_, unsafe fn(&Block<'_>)) = match dtype {
+            DType::F64 => (dtype, multiply::<[f64; 1]>),
+            _ if dtype.is_float() => (DType::F32, multiply::<[f32; 1]>),
+            _ if dtype.size() == 8 => (DType::U64, multiply::<(u64,)>),
+            _ => (DType::U32, multiply::<(u32,)>),
+        };
+        let first_inner = lhs.shape().rank() - inner_axes;
+        let first_column = batch_axes + inner_axes;
+        let mut product = Self {
+            swapped: false,
+            origins: [lhs, rhs, out].map(origin),
+            batch: byte_loops([(lhs, 0), (rhs, 0), (out, 0)], batch_axes),
+            rows: byte_loops([(lhs, batch_axes), (out, batch_axes)], first_inner - batch_axes),
+            inner: byte_loops([(lhs, first_inner), (rhs, batch_axes)], inner_axes),
+            columns: byte_loops([(rhs, first_column), (out, first_inner)], rhs.shape().rank() - first_column),
+            extents: [0; 3],
+            working,
+            reader: Mover::new(dtype, working),
+            writer: Mover::new(working, dtype),
+            multiply,
+            feed: Feed::Packed,
+            panel: 0,
+            packs_left: false,
+            stages_output: false,
+            cycles: 0,
+        };
+        product.orient(dtype.size());
+        product.regroup();
+        product.choose_feed(Mover::keeps_bits(dtype, working));
+        product
+    }
+
+    /// Swaps the operands if the rows fill the lanes more cheaply than the columns do.
+    #[inline]
+    fn orient(&mut self, size: usize) {
+        let lanes_log = (Backend::active().vector_bytes() / self.working.size()).ilog2();
+        let (inner, inner_strides) = (self.inner.count(), self.inner.inner().strides);
+        // In quarters of a cycle: multiplying, packing the lanes' operand, and writing the output.
+        let cost = |broadcast: &Loops<2>, lanes: &Loops<2>, inner_stride: isize| {
+            let (rows, columns, step) = (broadcast.count(), lanes.count(), lanes.inner());
+            let vectors = columns.div_ceil(1 << lanes_log);
+            let moving = |stride: isize, other: isize| match size as isize {
+                size if stride == size || columns == 1 => 4 * vectors.max(columns / step.extent),
+                size if other == size => 16 * vectors.max(columns / step.extent),
+                _ => 4 * columns,
+            };
+            let multiplying = rows.saturating_mul(2 * vectors).max(16);
+            let per_position = multiplying.saturating_add(moving(step.strides[0], inner_stride));
+            let writing = rows.saturating_mul(moving(step.strides[1], broadcast.inner().strides[1]));
+            per_position.saturating_mul(inner).saturating_add(writing)
+        };
+        let (kept, swapped) = (
+            cost(&self.rows, &self.columns, inner_strides[1]),
+            cost(&self.columns, &self.rows, inner_strides[0]),
+        );
+        self.cycles = (kept.min(swapped) / 4).saturating_add(100).saturating_mul(self.batch.count());
+        if swapped < kept {
+            self.swapped = true;
+            self.origins.swap(0, 1);
+            std::mem::swap(&mut self.rows, &mut self.columns);
+            self.inner = self
+                .inner
+                .iter()
+                .map(|&Loop { extent, strides: [a, b] }| Loop { extent, strides: [b, a] })
+                .collect();
+            self.batch = self
+                .batch
+                .iter()
+                .map(|&Loop { extent, strides: [a, b, c] }| Loop { extent, strides: [b, a, c] })
+                .collect();
+        }
+    }
+
+    /// Makes rows of batch axes that share the right operand, and batch axes of outer column axes.
+    #[inline]
+    fn regroup(&mut self) {
+        if self.batch.iter().any(|step| step.strides[1] == 0) {
+            let shared = self.batch.iter().filter(|step| step.strides[1] == 0);
+            let shared =
+                shared.map(|&Loop { extent, strides: [left, _, out] }| Loop { extent, strides: [left, out] });
+            self.rows = shared.chain(self.rows.iter().copied()).collect();
+            self.batch = self.batch.iter().copied().filter(|step| step.strides[1] != 0).collect();
+        }
+        let bytes = self.columns.inner().extent.saturating_mul(self.working.size());
+        if self.columns.len() > 1 && (bytes.is_multiple_of(LINE) || bytes >= 4 * LINE) {
+            let innermost = self.columns.pop();
+            for &Loop { extent, strides: [right, out] } in self.columns.iter() {
+                self.batch.push(Loop { extent, strides: [0, right, out] });
+            }
+            self.columns = [innermost].into_iter().collect();
+        }
+        self.extents = [self.rows.count(), self.inner.count(), self.columns.count()];
+    }
+
+    /// `native` says that the operands have the working type's bits.
+    #[inline]
+    fn choose_feed(&mut self, native: bool) {
+        let ([rows, inner, columns], size, float) =
+            (self.extents, self.working.size(), self.working.is_float());
+        let (column, [left_step, right_step]) = (self.columns.inner(), self.inner.inner().strides);
+        let adjacent = |operand: usize| {
+            native && self.columns.len() <= 1 && (columns == 1 || column.strides[operand] == size as isize)
+        };
+        let vector = Backend::active().vector_bytes();
+        let panel_bytes = match rows {
+            _ if !float => LINE,
+            1 => 8 * vector,
+            2 => 4 * vector,
+            _ if vector == LINE => 4 * vector,
+            _ => LINE,
+        };
+        self.panel = panel_bytes >> size.ilog2();
+        self.stages_output = !adjacent(1);
+
+        let resident = inner.saturating_mul(columns).saturating_mul(size) <= RESIDENT_BYTES;
+        let near = right_step.unsigned_abs() <= NEAR_BYTES && right_step % LINE as isize == 0;
+        let along_inner =
+            native && float && self.inner.len() == 1 && right_step == size as isize && inner >= 8;
+        self.feed = if adjacent(0) && columns * size >= LINE {
+            if resident && rows <= 8 * FEW_ROWS
+                || near
+                || columns <= self.panel && right_step % LINE as isize == 0 && rows <= 8 * FEW_ROWS
+            {
+                Feed::InPlace
+            } else if rows <= FEW_ROWS && float {
+                Feed::Streamed
+            } else {
+                Feed::Packed
+            }
+        } else if along_inner
+            && rows <= transposing::MAX_ROWS
+            && self.columns.len() == 1
+            && columns >= MAX_LANES
+        {
+            Feed::Transposed
+        } else {
+            Feed::Packed
+        };
+        // A column of the left operand that spans many pages falls in few cache sets.
+        let scattered = left_step.unsigned_abs() >= 2048 && self.rows.inner().strides[0] == size as isize;
+        self.packs_left = !native
+            || scattered && self.feed == Feed::Packed && columns >= 4 * self.panel && inner >= BLOCK / 2;
+    }
+}

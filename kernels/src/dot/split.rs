@@ -1,0 +1,129 @@
+//! Divides a product among threads.
+
+use abaca_storage::Buffer;
+
+use super::BLOCK;
+use super::plan::{Feed, Product};
+use super::task::{Matrices, Part, Worker};
+use crate::leaf::{LINE, Shared, Step, share_of, threads_for};
+use crate::reduce::add_rows_in_order;
+use crate::{Bases, Result, threads};
+
+/// The cycles of work that are worth a thread.
+const THREAD_CYCLES: usize = 10_000;
+
+impl Product {
+    /// # Safety
+    /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
+    #[inline]
+    pub unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match threads_for(self.cycles, THREAD_CYCLES) {
+                1 => self.run_batch(bases, 0..self.batch.count()),
+                threads => self.run_threaded(bases, threads),
+            }
+        }
+    }
+
+    #[inline]
+    fn matrices(&self, bases: Bases<'_>, item: usize) -> Matrices {
+        let (offsets, left) = (self.batch.at(item), usize::from(self.swapped));
+        let at = |base: usize, operand: usize| {
+            bases.get::<u8>(base).step(1, self.origins[operand]).step(1, offsets[operand])
+        };
+        Matrices { lhs: at(left, 0), rhs: at(1 - left, 1), out: at(2, 2) }
+    }
+
+    #[inline]
+    fn whole(&self) -> Part {
+        let [rows, inner, columns] = self.extents;
+        Part { rows: 0..rows, columns: 0..columns, blocks: 0..inner.div_ceil(BLOCK).max(1) }
+    }
+
+    /// # Safety
+    /// As for `run`; no other thread does these items.
+    unsafe fn run_batch(&self, bases: Bases<'_>, mut items: std::ops::Range<usize>) -> Result<()> {
+        let whole = self.whole();
+        // SAFETY: the caller's promise.
+        Worker::with(self, |worker| {
+            items.try_for_each(|item| unsafe { worker.multiply(self.matrices(bases, item), &whole) })
+        })
+    }
+
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_threaded(&self, bases: Bases<'_>, threads: usize) -> Result<()> {
+        let (items, whole, [rows, _, columns]) = (self.batch.count(), self.whole(), self.extents);
+        if items >= 4 * threads || items.is_multiple_of(threads) {
+            // SAFETY: the caller's promise; shares have different items.
+            return threads::try_run(threads, |share| unsafe {
+                self.run_batch(bases, share_of(items, 1, share, threads))
+            });
+        }
+        let line = LINE / self.working.size();
+        let few_tiles = rows < 24 * threads && columns < 2 * line * threads;
+        if few_tiles && whole.blocks.len() >= threads && self.feed != Feed::Transposed {
+            // SAFETY: the caller's promise.
+            return (0..items).try_for_each(|item| unsafe { self.run_split_inner(bases, item, threads) });
+        }
+        // Columns meet at lines, or at panels if there are many. A part has a whole vector on any back end.
+        let unit = if columns >= 8 * self.panel * threads { self.panel } else { line }.max(16);
+        let units = (columns / unit).max(1);
+        let cost = |&(row_parts, column_parts): &(usize, usize)| {
+            let (rows, lines) = (rows.div_ceil(row_parts), units.div_ceil(column_parts) * unit / line);
+            // Each part multiplies, reads its columns and reads its rows.
+            (rows + 8).saturating_mul(4 * lines + 1)
+        };
+        let parts = (1..=threads).find(|parts| (items * parts).is_multiple_of(threads)).unwrap_or(threads);
+        let grids =
+            (1..=parts).filter(|n| parts.is_multiple_of(*n)).map(|n| (n.min(rows), (parts / n).min(units)));
+        let (row_parts, column_parts) = grids.min_by_key(cost).unwrap_or((1, 1));
+        threads::try_run(items * row_parts * column_parts, |task| {
+            let (item, row_part, column_part) =
+                (task / (row_parts * column_parts), task / column_parts % row_parts, task % column_parts);
+            let mut part = Part {
+                rows: share_of(rows, 1, row_part, row_parts),
+                columns: share_of(units * unit, unit, column_part, column_parts),
+                ..self.whole()
+            };
+            if column_part + 1 == column_parts {
+                part.columns.end = columns;
+            }
+            // SAFETY: the caller's promise; tasks have different parts of the output.
+            Worker::with(self, |worker| unsafe { worker.multiply(self.matrices(bases, item), &part) })
+        })
+    }
+
+    /// Gives each thread some blocks of the inner axis, and adds their sums in order afterwards.
+    ///
+    /// # Safety
+    /// As for `run`.
+    unsafe fn run_split_inner(&self, bases: Bases<'_>, item: usize, threads: usize) -> Result<()> {
+        let ([rows, _, columns], blocks) = (self.extents, self.whole().blocks.len());
+        let stride = columns * self.working.size();
+        let bytes = (rows * stride).next_multiple_of(LINE);
+        // The first share adds up its own blocks, and each later block keeps its sum apart.
+        let head = share_of(blocks, 1, 0, threads).end;
+        let mut sums = Buffer::new((1 + blocks - head).saturating_mul(bytes))?;
+        let sums = Shared::new(sums.bytes_mut());
+        threads::try_run(threads, |share| {
+            let (matrices, own) = (self.matrices(bases, item), share_of(blocks, 1, share, threads));
+            Worker::with(self, |worker| {
+                let step = if share == 0 { head } else { 1 };
+                own.step_by(step).try_for_each(|first| {
+                    let out = sums.start().step(first + step - head, bytes as isize);
+                    let part = Part { blocks: first..first + step, ..self.whole() };
+                    // SAFETY: the caller's promise; each sum has its own place.
+                    unsafe { worker.accumulate(Matrices { out, ..matrices }, &part, Some(stride as isize)) }
+                })
+            })
+        })?;
+        // SAFETY: every sum was written, and the first is `rows` rows that are `stride` apart.
+        unsafe {
+            add_rows_in_order(self.working, sums.start(), blocks - head, bytes as isize, rows * columns);
+            self.write_out(sums.start(), stride as isize, self.matrices(bases, item).out, &self.whole());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,415 @@
+//! One thread's part of a product: blocking for the caches, packing, and the tables that leaves read.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use abaca_shape::Loops;
+use abaca_storage::Buffer;
+
+use super::BLOCK;
+use super::micro::{Block, End};
+use super::plan::{Feed, Product, transposing};
+use super::transposing::Transposing;
+use crate::Result;
+use crate::leaf::{LINE, Plane, Step, for_runs};
+
+/// The rows that a leaf gets at once: a multiple of every tile's height.
+const STRIP: usize = 96;
+/// The bytes of a block of the right operand, which should leave room in a small L2 cache.
+const RIGHT_BYTES: usize = 256 << 10;
+/// The most rows of staged output, which share that cache.
+const STAGED_ROWS: usize = 2 * STRIP;
+/// The rows of a streamed right operand that are read side by side, and the most bytes of each.
+const STREAMS: usize = 8;
+const STREAM_BYTES: usize = 4096;
+
+/// The first elements of one batch item.
+#[derive(Clone, Copy)]
+pub(super) struct Matrices {
+    pub lhs: *const u8,
+    pub rhs: *const u8,
+    pub out: *mut u8,
+}
+
+/// A part of one batch item's product. No range is empty.
+#[derive(Clone)]
+pub(super) struct Part {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub blocks: Range<usize>,
+}
+
+/// Offsets for a leaf, which remember what they are of so that a batch need not compute them again.
+struct Table<const N: usize> {
+    offsets: [MaybeUninit<isize>; N],
+    len: usize,
+    /// The first index, for offsets in an operand, or else the stride.
+    key: (bool, isize),
+}
+
+impl<const N: usize> Table<N> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { offsets: [const { MaybeUninit::uninit() }; N], len: 0, key: (false, 0) }
+    }
+
+    /// Offsets that are `packed` apart, or else those in an operand. One table serves one operand's loops.
+    #[inline(always)]
+    fn get(
+        &mut self,
+        loops: &Loops<2>,
+        operand: usize,
+        range: &Range<usize>,
+        packed: Option<isize>,
+    ) -> &[isize] {
+        let key = (packed.is_some(), packed.unwrap_or(range.start as isize));
+        if self.key != key || self.len < range.len() {
+            (self.key, self.len) = (key, range.len());
+            let mut rest = &mut self.offsets[..range.len()];
+            let mut write = |mut offset: isize, len: usize, stride: isize| {
+                for entry in rest.split_off_mut(..len).unwrap_or_default() {
+                    entry.write(offset);
+                    offset = offset.wrapping_add(stride);
+                }
+            };
+            match packed {
+                Some(stride) => write(0, range.len(), stride),
+                None => for_runs(loops, range.clone(), |at, len| {
+                    write(at[operand], len, loops.inner().strides[operand])
+                }),
+            }
+        }
+        // SAFETY: the first `self.len` entries were written.
+        unsafe { self.offsets[..range.len()].assume_init_ref() }
+    }
+}
+
+/// Memory that grows to what is asked of it, and then forgets what it held.
+#[derive(Default)]
+struct Scratch(Buffer);
+
+impl Scratch {
+    #[inline]
+    fn get(&mut self, bytes: usize) -> Result<*mut u8> {
+        if self.0.len() < bytes {
+            self.0 = Buffer::new(bytes)?;
+        }
+        Ok(self.0.bytes_mut().as_mut_ptr())
+    }
+}
+
+/// The tables and scratch memory of one thread.
+pub(super) struct Worker<'a> {
+    plan: &'a Product,
+    lhs_rows: &'a mut Table<STRIP>,
+    out_rows: &'a mut Table<STRIP>,
+    lhs_inner: &'a mut Table<BLOCK>,
+    rhs_inner: &'a mut Table<BLOCK>,
+    packed_inner: &'a mut Table<BLOCK>,
+    left: Scratch,
+    right: Scratch,
+    /// The matrix, inner positions and columns that `right` holds.
+    packed: (*const u8, Range<usize>, Range<usize>),
+    paused: Scratch,
+    staged: Scratch,
+}
+
+impl Worker<'_> {
+    /// Gives `work` a worker. Its tables are too large to be moved about.
+    #[inline(always)]
+    pub fn with<R>(plan: &Product, work: impl FnOnce(&mut Worker<'_>) -> R) -> R {
+        work(&mut Worker {
+            plan,
+            lhs_rows: &mut Table::new(),
+            out_rows: &mut Table::new(),
+            lhs_inner: &mut Table::new(),
+            rhs_inner: &mut Table::new(),
+            packed_inner: &mut Table::new(),
+            left: Scratch::default(),
+            right: Scratch::default(),
+            packed: (std::ptr::null(), 0..0, 0..0),
+            paused: Scratch::default(),
+            staged: Scratch::default(),
+        })
+    }
+
+    /// Computes a part of the output, over all blocks.
+    ///
+    /// # Safety
+    /// The matrices and the part are the plan's, and no other thread touches that part of the output.
+    #[inline]
+    pub unsafe fn multiply(&mut self, matrices: Matrices, part: &Part) -> Result<()> {
+        let (plan, size) = (self.plan, self.plan.working.size());
+        let most = match plan.feed {
+            Feed::Streamed => STREAM_BYTES,
+            _ if plan.extents[1] >= BLOCK => RIGHT_BYTES / BLOCK,
+            _ => (RIGHT_BYTES >> plan.extents[1].next_power_of_two().ilog2()).min(4096),
+        } >> size.ilog2();
+        let mut left = part.columns.clone();
+        while !left.is_empty() {
+            // The last stretch may be longer, so that it is never narrow.
+            let end = if left.len() < most + most / 2 { left.end } else { left.start + most };
+            let columns = std::mem::replace(&mut left.start, end)..end;
+            if !plan.stages_output {
+                let out = matrices.out.step(columns.start, size as isize);
+                // SAFETY: the caller's promise; the output's columns are contiguous.
+                unsafe {
+                    self.accumulate(Matrices { out, ..matrices }, &Part { columns, ..part.clone() }, None)?
+                };
+                continue;
+            }
+            let stride = (columns.len() * size).next_multiple_of(LINE);
+            let out = self.staged.get(stride * STAGED_ROWS.min(part.rows.len()))?;
+            for rows in chunks(part.rows.clone(), STAGED_ROWS) {
+                let part = Part { rows, columns: columns.clone(), blocks: part.blocks.clone() };
+                // SAFETY: the caller's promise; the stage has room for these rows.
+                unsafe {
+                    self.accumulate(Matrices { out, ..matrices }, &part, Some(stride as isize))?;
+                    plan.write_out(out, stride as isize, matrices.out, &part);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the sum of a part's blocks at `out`, which is at the part's first column. Its rows are the
+    /// output's, or else they are `staged` apart from the part's first.
+    ///
+    /// # Safety
+    /// As for `multiply`, and those rows are writable. A transposed part has all blocks and 16 columns.
+    pub unsafe fn accumulate(
+        &mut self,
+        Matrices { lhs, rhs, out }: Matrices,
+        part: &Part,
+        staged: Option<isize>,
+    ) -> Result<()> {
+        let (plan, size) = (self.plan, self.plan.working.size());
+        let (columns, column_stride) = (part.columns.len(), plan.columns.inner().strides[0]);
+        let in_place = rhs.step(part.columns.start, column_stride);
+        if plan.feed == Feed::Transposed {
+            let rows = [
+                self.lhs_rows.get(&plan.rows, 0, &part.rows, None),
+                self.out_rows.get(&plan.rows, 1, &part.rows, staged),
+            ];
+            let (inner, lhs_inner_stride) = (plan.extents[1], plan.inner.inner().strides[0]);
+            // SAFETY: the caller's promise; the plan found one inner loop, which is contiguous on the right.
+            unsafe {
+                transposing(
+                    plan.working,
+                    &Transposing {
+                        lhs,
+                        rhs: in_place,
+                        out,
+                        rows,
+                        inner,
+                        lhs_inner_stride,
+                        columns,
+                        column_stride,
+                    },
+                )
+            };
+            return Ok(());
+        }
+        // Leaves read whole lines, so columns that end amid one are packed and padded.
+        let direct = if plan.feed == Feed::Packed {
+            0
+        } else if (columns * size).is_multiple_of(LINE) {
+            columns
+        } else if plan.feed == Feed::Streamed {
+            columns & !(LINE / size - 1)
+        } else {
+            columns & !(plan.panel - 1)
+        };
+        let packed_columns = part.columns.start + direct..part.columns.end;
+        let packed_stride = (packed_columns.len().min(plan.panel) * size).next_multiple_of(LINE) as isize;
+        let paused_stride = (columns * size).next_multiple_of(LINE);
+        let paused =
+            if plan.feed == Feed::Streamed { self.paused.get(paused_stride * part.rows.len())? } else { out };
+
+        for number in part.blocks.clone() {
+            let inner = number * BLOCK..plan.extents[1].min((number + 1) * BLOCK);
+            let end = if number == part.blocks.start { End::Store } else { End::Add };
+            // SAFETY: the caller's promise; each table is of the memory that its base points to.
+            unsafe {
+                let panels = self.pack_right(rhs, &inner, &packed_columns, packed_stride)?;
+                for rows in chunks(part.rows.clone(), STRIP) {
+                    let (lhs, strides) =
+                        if plan.packs_left { self.pack_left(lhs, &rows, &inner)? } else { (lhs, [None; 2]) };
+                    let lhs_inner = self.lhs_inner.get(&plan.inner, 0, &inner, strides[1]);
+                    let mut block = Block {
+                        lhs,
+                        rhs: in_place,
+                        out: out.step(rows.start - part.rows.start, staged.unwrap_or(0)),
+                        rows: [
+                            self.lhs_rows.get(&plan.rows, 0, &rows, strides[0]),
+                            self.out_rows.get(&plan.rows, 1, &rows, staged),
+                        ],
+                        inner: [lhs_inner; 2],
+                        columns: direct,
+                        panel: plan.panel,
+                        panel_stride: (plan.panel * size) as isize,
+                        resume: false,
+                        end,
+                        paused,
+                        paused_stride: paused_stride as isize,
+                    };
+                    if direct > 0 {
+                        block.inner[1] = self.rhs_inner.get(&plan.inner, 1, &inner, None);
+                        if plan.feed == Feed::Streamed {
+                            stream(plan, block)
+                        } else {
+                            (plan.multiply)(&block)
+                        }
+                    }
+                    if direct < columns {
+                        block.inner[1] = self.packed_inner.get(&plan.inner, 1, &inner, Some(packed_stride));
+                        (block.rhs, block.panel_stride) = (panels, packed_stride * inner.len() as isize);
+                        (block.out, block.columns) =
+                            (block.out.step(direct, size as isize), columns - direct);
+                        (plan.multiply)(&block);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a block of the right operand into panels, whose rows are `stride` apart and end in zeros.
+    ///
+    /// # Safety
+    /// The ranges are the plan's, in the matrix at `rhs`, and `stride` has room for a panel's columns.
+    #[inline]
+    unsafe fn pack_right(
+        &mut self,
+        rhs: *const u8,
+        inner: &Range<usize>,
+        columns: &Range<usize>,
+        stride: isize,
+    ) -> Result<*const u8> {
+        let wanted = (rhs, inner.clone(), columns.clone());
+        if columns.is_empty() || self.packed == wanted {
+            return self.right.get(0).map(<*mut u8>::cast_const);
+        }
+        let (plan, size) = (self.plan, self.plan.working.size());
+        let (panels, panel_bytes) = (columns.len().div_ceil(plan.panel), stride as usize * inner.len());
+        let to = self.right.get(panels * panel_bytes)?;
+        self.packed = wanted;
+        // Long rows are read a few at a time across all the panels, so that each is one stream.
+        let rows_are_long = panels > 1
+            && plan.columns.inner().strides[0].unsigned_abs() < plan.inner.inner().strides[1].unsigned_abs();
+        // SAFETY: the caller's promise; the scratch has room for every panel.
+        unsafe {
+            if !(columns.len() * size).is_multiple_of(LINE) {
+                to.add((panels - 1) * panel_bytes).write_bytes(0, panel_bytes);
+            }
+            for rows in chunks(inner.clone(), if rows_are_long { 2 * STREAMS } else { BLOCK }) {
+                for (panel, columns) in chunks(columns.clone(), plan.panel).enumerate() {
+                    let to = to.add(panel * panel_bytes).step(rows.start - inner.start, stride);
+                    let sides = [(&plan.inner, 1, rows.clone()), (&plan.columns, 0, columns)];
+                    for_planes(rhs.cast_mut(), sides, to, [stride, size as isize], |plane| {
+                        plan.reader.run(plane)
+                    });
+                }
+            }
+        }
+        Ok(to)
+    }
+
+    /// Copies a strip of the left operand, and gives its start and its strides along rows and positions.
+    ///
+    /// # Safety
+    /// The ranges are the plan's, in the matrix at `lhs`, and at most a strip and a block.
+    #[inline(never)]
+    unsafe fn pack_left(
+        &mut self,
+        lhs: *const u8,
+        rows: &Range<usize>,
+        inner: &Range<usize>,
+    ) -> Result<(*const u8, [Option<isize>; 2])> {
+        let (plan, size) = (self.plan, self.plan.working.size());
+        let keeps_rows = plan.inner.inner().strides[0].unsigned_abs()
+            <= plan.rows.inner().strides[0].unsigned_abs()
+            || rows.len() == 1;
+        let strides = if keeps_rows { [inner.len() * size, size] } else { [size, rows.len() * size] }
+            .map(|stride| stride as isize);
+        let to = self.left.get(rows.len() * inner.len() * size)?;
+        let sides = [(&plan.rows, 0, rows.clone()), (&plan.inner, 0, inner.clone())];
+        // SAFETY: the caller's promise; the scratch has room for the strip.
+        for_planes(lhs.cast_mut(), sides, to, strides, |plane| unsafe { plan.reader.run(plane) });
+        Ok((to, strides.map(Some)))
+    }
+}
+
+/// Multiplies a block a few inner positions at a time.
+///
+/// # Safety
+/// As for [`Block`], which has room for its paused chains and at least one position.
+unsafe fn stream(plan: &Product, block: Block<'_>) {
+    let (len, streams) = (block.inner[0].len(), if block.rows[0].len() > 2 { 2 * STREAMS } else { STREAMS });
+    for part in chunks(0..len, streams) {
+        let (resume, end) = (part.start > 0, if part.end == len { block.end } else { End::Pause });
+        // SAFETY: the caller's promise.
+        unsafe {
+            (plan.multiply)(&Block {
+                inner: block.inner.map(|offsets| &offsets[part.clone()]),
+                resume,
+                end,
+                ..block
+            })
+        };
+    }
+}
+
+impl Product {
+    /// Copies a part's results, in rows that are `stride` apart, to the output matrix at `out`.
+    ///
+    /// # Safety
+    /// They are readable, the part is the plan's, and no other thread touches that part of the output.
+    pub unsafe fn write_out(&self, results: *mut u8, stride: isize, out: *mut u8, part: &Part) {
+        let sides = [(&self.rows, 1, part.rows.clone()), (&self.columns, 1, part.columns.clone())];
+        for_planes(out, sides, results, [stride, self.working.size() as isize], |plane| {
+            let Plane { extents, from, from_strides, to, to_strides } = plane;
+            let back = Plane {
+                extents,
+                from: to,
+                from_strides: to_strides,
+                to: from.cast_mut(),
+                to_strides: from_strides,
+            };
+            // SAFETY: the caller's promise.
+            unsafe { self.writer.run(back) }
+        });
+    }
+}
+
+/// Covers a box of a matrix with planes that go to a dense copy of it. Each side of the box is some
+/// loops, which of their strides is the matrix's, and a range.
+#[inline]
+fn for_planes(
+    matrix: *mut u8,
+    [down, across]: [(&Loops<2>, usize, Range<usize>); 2],
+    mut dense: *mut u8,
+    to_strides: [isize; 2],
+    mut visit: impl FnMut(Plane),
+) {
+    let from_strides = [down.0.inner().strides[down.1], across.0.inner().strides[across.1]];
+    for_runs(down.0, down.2, |row, rows| {
+        let mut to = dense;
+        for_runs(across.0, across.2.clone(), |column, columns| {
+            let from = matrix.step(1, row[down.1]).step(1, column[across.1]);
+            visit(Plane { extents: [rows, columns], from, from_strides, to, to_strides });
+            to = to.step(columns, to_strides[1]);
+        });
+        dense = dense.step(rows, to_strides[0]);
+    });
+}
+
+/// Cuts a range into pieces of `most`, and a last one that may be shorter.
+#[inline(always)]
+fn chunks(mut range: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let (start, end) = (range.start, range.end.min(range.start + most));
+        range.start = end;
+        (start < end).then_some(start..end)
+    })
+}

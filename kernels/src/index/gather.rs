@@ -1,0 +1,91 @@
+//! Reads at indices.
+
+use std::ops::Range;
+
+use abaca_shape::Bounds;
+use smallvec::SmallVec;
+
+use super::rows::moving;
+use super::{CHUNK, Indexing, THREAD_BYTES, apply};
+use crate::leaf::{Stage, check_output, share_of, threads_for};
+use crate::{Bases, Kernel, Operand, Result, threads};
+
+const NAME: &str = "gather";
+
+/// Replaces `k` neighbouring axes of an array by the shape of `k` arrays of indices, which broadcast.
+///
+/// The inputs are the array and then the indices, of any integer types. Running fails with the first
+/// index that [`Bounds::Check`] refuses, or that there is no position to clamp to; the output is then
+/// unspecified.
+#[derive(Debug)]
+pub struct Gather {
+    inputs: SmallVec<[Operand; 2]>,
+    output: Operand,
+    indexing: Indexing,
+}
+
+impl Gather {
+    /// The plan for indices into the axes of `input` from `axis` on.
+    ///
+    /// # Errors
+    /// If the shapes or types do not fit, or the output overlaps itself.
+    pub fn new(
+        input: Operand,
+        indices: &[Operand],
+        axis: usize,
+        bounds: Bounds,
+        output: Operand,
+    ) -> Result<Self> {
+        let indexing = Indexing::new(NAME, &input, &output, indices, axis, bounds)?;
+        check_output(NAME, &output)?;
+        Ok(Self { inputs: [input].into_iter().chain(indices.iter().cloned()).collect(), output, indexing })
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`]; no other thread does this part of the row for these picks.
+    unsafe fn run_part(&self, bases: Bases<'_>, picks: Range<usize>, row: Range<usize>) -> Result<()> {
+        let (plan, arrays) = (&self.indexing, [bases.get(0), bases.get(self.inputs.len())]);
+        let (leaf, mut room) = (moving::<true>(plan.size), Stage::<{ CHUNK * size_of::<usize>() }>::new());
+        // SAFETY: the caller's promise; slots are in bounds or dropped, and the room holds a chunk.
+        unsafe {
+            plan.resolver.for_chunks(bases, picks, |first, slots| {
+                let numbers = room.start().cast::<usize>();
+                (0..slots.len()).for_each(|i| numbers.add(i).write(first + i));
+                let numbers = [slots, std::slice::from_raw_parts(numbers, slots.len())];
+                plan.for_runs(arrays, row.clone(), usize::MAX, |run| {
+                    apply(leaf, run, [&plan.slots, &plan.picks], numbers);
+                    Ok(())
+                })
+            })
+        }
+    }
+}
+
+// SAFETY: the loops are made from the operands' layouts, slots are checked, and `new` checked the output.
+unsafe impl Kernel for Gather {
+    fn inputs(&self) -> &[Operand] {
+        &self.inputs
+    }
+
+    fn outputs(&self) -> &[Operand] {
+        std::slice::from_ref(&self.output)
+    }
+
+    unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        let (picks, row) = (self.indexing.picks.count(), self.indexing.row.count());
+        let threads = threads_for(self.indexing.work(), THREAD_BYTES);
+        let by_picks = picks >= 4 * threads && !(self.indexing.picks_innermost && row >= 4 * threads);
+        // SAFETY: the caller's promise; shares have different parts of the output.
+        unsafe {
+            match threads {
+                1 => self.run_part(bases, 0..picks, 0..row),
+                _ if by_picks => threads::try_run(threads, |share| {
+                    self.run_part(bases, share_of(picks, 1, share, threads), 0..row)
+                }),
+                _ => threads::try_run(threads, |share| {
+                    self.run_part(bases, 0..picks, share_of(row, 1, share, threads))
+                }),
+            }
+        }
+    }
+}

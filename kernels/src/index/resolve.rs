@@ -1,0 +1,188 @@
+//! Turns indices into slots.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::slice;
+
+use abaca_scalar::lanes::Simd;
+use abaca_scalar::{Convert, DType, with_element};
+use abaca_shape::{Bounds, Loops, Shape};
+use smallvec::SmallVec;
+
+use super::{CHUNK, DROPPED};
+use crate::leaf::{Leaf, Mover, Plane, Stage, Step, byte_loops, enter, for_runs, origin};
+use crate::{Bases, Error, Operand, Result};
+
+/// One array of indices, stretched over the picks.
+#[derive(Debug)]
+struct Index {
+    dtype: DType,
+    origin: isize,
+    loops: Loops<1>,
+    extent: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Resolver {
+    indices: SmallVec<[Index; 1]>,
+    bounds: Bounds,
+}
+
+/// Takes `len` slots one axis further in, by contiguous indices, and notes whether any is dropped.
+/// For the `first` axis the slots need not be initialised.
+struct Refine {
+    indices: *const u8,
+    slots: *mut usize,
+    len: usize,
+    first: bool,
+    extent: usize,
+    bounds: Bounds,
+    dropped: *mut bool,
+}
+
+impl<T: Convert> Leaf<[T; 1]> for Refine {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        let extent = self.extent as i64;
+        // One formula serves every kind of bounds, so that one loop does.
+        let (wrap, low, high) = match self.bounds {
+            Bounds::Check => (extent, i64::MIN, i64::MAX),
+            Bounds::Clamp => (0, 0, extent - 1),
+            Bounds::Drop => (0, i64::MIN, i64::MAX),
+        };
+        let position = |index: T| {
+            let index: i64 = if T::DTYPE == DType::U64 {
+                index.to_word().min(i64::MAX as u64) as i64
+            } else {
+                index.convert()
+            };
+            let at = (index + if index < 0 { wrap } else { 0 }).max(low).min(high);
+            if (at as u64) < extent as u64 { at as usize } else { DROPPED }
+        };
+        let mut seen = 0;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let indices = slice::from_raw_parts(self.indices.cast::<T>(), self.len);
+            if self.first {
+                for (slot, &index) in
+                    slice::from_raw_parts_mut(self.slots.cast::<MaybeUninit<usize>>(), self.len)
+                        .iter_mut()
+                        .zip(indices)
+                {
+                    seen |= *slot.write(position(index));
+                }
+            } else {
+                for (slot, &index) in slice::from_raw_parts_mut(self.slots, self.len).iter_mut().zip(indices)
+                {
+                    let at = position(index);
+                    *slot = if (*slot | at) & DROPPED == 0 { *slot * self.extent + at } else { DROPPED };
+                    seen |= *slot;
+                }
+            }
+            *self.dropped |= seen & DROPPED != 0;
+        }
+    }
+}
+
+impl Resolver {
+    /// Each of `indices` is an integer array that broadcasts to `picks`, and has one of `extents`.
+    pub fn new(indices: &[Operand], extents: &[usize], picks: &Shape, bounds: Bounds) -> Result<Self> {
+        let mut resolver = Self { indices: SmallVec::new(), bounds };
+        for (index, &extent) in indices.iter().zip(extents) {
+            let stretched = Operand { dtype: index.dtype, layout: index.layout.broadcast(picks)? };
+            let loops = byte_loops([(&stretched, 0)], picks.rank());
+            resolver.indices.push(Index { dtype: index.dtype, origin: origin(index), loops, extent });
+        }
+        Ok(resolver)
+    }
+
+    /// Calls `visit` with the number of the first pick and the slots, for each chunk of `picks`.
+    ///
+    /// # Errors
+    /// If an index is out of bounds that do not allow it, or `visit` fails.
+    ///
+    /// # Safety
+    /// The indices are readable from operand 1 on, and the picks exist.
+    #[inline]
+    pub unsafe fn for_chunks(
+        &self,
+        bases: Bases<'_>,
+        picks: Range<usize>,
+        mut visit: impl FnMut(usize, &mut [usize]) -> Result<()>,
+    ) -> Result<()> {
+        let mut room = Stage::<{ CHUNK * size_of::<usize>() }>::new();
+        picks.clone().step_by(CHUNK).try_for_each(|first| {
+            let (slots, len) = (room.start().cast(), CHUNK.min(picks.end - first));
+            // SAFETY: the caller's promise; `resolve` writes every slot.
+            unsafe {
+                if self.resolve(bases, first..first + len, slots) && self.bounds != Bounds::Drop {
+                    return Err(self.first_error(bases, first..first + len));
+                }
+                visit(first, slice::from_raw_parts_mut(slots, len))
+            }
+        })
+    }
+
+    /// Writes the slots of at most a chunk of picks, and says whether any is dropped.
+    ///
+    /// # Safety
+    /// As for `for_chunks`, and there is room for the slots.
+    unsafe fn resolve(&self, bases: Bases<'_>, picks: Range<usize>, slots: *mut usize) -> bool {
+        let (mut stage, mut dropped, len) = (Stage::<{ CHUNK * 8 }>::new(), false, picks.len());
+        // SAFETY: the caller's promise; the stage has room for a chunk of the widest indices.
+        unsafe {
+            if self.indices.is_empty() {
+                slots.write_bytes(0, len);
+            }
+            for (axis, index) in self.indices.iter().enumerate() {
+                let (start, stride) =
+                    (bases.get::<u8>(1 + axis).step(1, index.origin), index.loops.inner().strides[0]);
+                let (dtype, refine): (_, unsafe fn(&Refine)) = match index.dtype {
+                    DType::U64 => (DType::U64, enter::<[u64; 1], _>),
+                    DType::U32 | DType::I64 => (DType::I64, enter::<[i64; 1], _>),
+                    _ => (DType::I32, enter::<[i32; 1], _>),
+                };
+                let size = dtype.size() as isize;
+                let mut indices = start.step(picks.start, stride);
+                if dtype != index.dtype || index.loops.len() > 1 || len > 1 && stride != size {
+                    let (mover, mut to) = (Mover::new(index.dtype, dtype), stage.start());
+                    indices = to;
+                    for_runs(&index.loops, picks.clone(), |[at], len| {
+                        mover.run(Plane::row(len, start.step(1, at), stride, to, size));
+                        to = to.step(len, size);
+                    });
+                }
+                refine(&Refine {
+                    indices,
+                    slots,
+                    len,
+                    first: axis == 0,
+                    extent: index.extent,
+                    bounds: self.bounds,
+                    dropped: &raw mut dropped,
+                });
+            }
+        }
+        dropped
+    }
+
+    /// The error of the first pick that has one.
+    ///
+    /// # Safety
+    /// As for `for_chunks`.
+    #[cold]
+    unsafe fn first_error(&self, bases: Bases<'_>, picks: Range<usize>) -> Error {
+        let mut all = picks
+            .flat_map(|pick| self.indices.iter().enumerate().map(move |(axis, index)| (pick, axis, index)));
+        let error = all.find_map(|(pick, axis, &Index { dtype, origin, ref loops, extent })| {
+            let at = bases.get::<u8>(1 + axis).step(1, origin).step(1, loops.at(pick)[0]);
+            // SAFETY: the caller's promise.
+            let value =
+                with_element!(dtype, T => abaca_scalar::Scalar::from(unsafe { at.cast::<T>().read() }));
+            let index = if dtype.is_signed() { value.to::<i64>().into() } else { value.word().into() };
+            let outside = !(-(extent as i128)..extent as i128).contains(&index);
+            (extent == 0 || outside && self.bounds == Bounds::Check).then_some(Error::Index { index, extent })
+        });
+        error.expect("an index was out of bounds")
+    }
+}

@@ -1,0 +1,272 @@
+//! The leaves that move or combine one run of elements for each pair of a slot and a pick.
+
+use std::marker::PhantomData;
+use std::slice;
+
+use abaca_scalar::lanes::{Lanes, Simd, prefetch};
+use abaca_scalar::{Convert, DType, Monoid, bf16, f16};
+
+use super::{DROPPED, Run};
+use crate::leaf::{Family, LINE, Leaf, Max, Min, Number, Operator, Product, Step, enter, with_family};
+
+/// How many pairs ahead their rows are prefetched, and how much of each.
+const AHEAD: usize = 16;
+const PREFETCHED_BYTES: usize = 4 * LINE;
+
+/// A run at each pair of `numbers`, which move it by that many `steps` in the cells and the picked array.
+pub(super) struct Rows<'a> {
+    pub run: Run,
+    pub numbers: [&'a [usize]; 2],
+    pub steps: [isize; 2],
+}
+
+pub(super) type RowsLeaf = unsafe fn(&Rows<'_>);
+
+/// What is done to one cell and its picked element.
+trait Action {
+    type Cell: Copy;
+    type Picked: Copy + Default;
+    /// Whether it writes the picked element, and then zero for a [`DROPPED`] slot. No other takes one.
+    const TAKES: bool = false;
+
+    /// # Safety
+    /// What it reads is readable and what it writes is writable.
+    unsafe fn element(cell: *mut Self::Cell, picked: *mut Self::Picked);
+
+    /// # Safety
+    /// As for `element`, for `len` contiguous elements on each side, which are apart.
+    #[inline(always)]
+    unsafe fn row<S: Simd>(cells: *mut Self::Cell, picked: *mut Self::Picked, len: usize) {
+        for i in 0..len {
+            // SAFETY: the caller's promise.
+            unsafe { Self::element(cells.add(i), picked.add(i)) };
+        }
+    }
+}
+
+/// Copies words to the picked array if `TAKES`, and otherwise from it.
+struct Move<T, const TAKES: bool>(T);
+
+impl<T: Copy + Default, const TAKES: bool> Action for Move<T, TAKES> {
+    type Cell = T;
+    type Picked = T;
+    const TAKES: bool = TAKES;
+
+    #[inline(always)]
+    unsafe fn element(cell: *mut T, picked: *mut T) {
+        // SAFETY: the caller's promise.
+        unsafe { if TAKES { picked.write(cell.read()) } else { cell.write(picked.read()) } }
+    }
+
+    #[inline(always)]
+    unsafe fn row<S: Simd>(cells: *mut T, picked: *mut T, len: usize) {
+        let (from, to) = if TAKES { (cells, picked) } else { (picked, cells) };
+        let (words, lanes) = (len * size_of::<T>() / 4, S::F32::LANES);
+        // SAFETY: the caller's promise. Floats that are only loaded and stored keep their bits.
+        unsafe {
+            if size_of::<T>() < 4 || words > 8 * lanes {
+                return to.copy_from_nonoverlapping(from, len);
+            }
+            let (from, to) = (from.cast::<f32>(), to.cast::<f32>());
+            if words < lanes {
+                return S::F32::load_first(from, words).store_first(to, words);
+            }
+            // The last vector steps back over words that are done.
+            for at in (0..words).step_by(lanes) {
+                let at = at.min(words - lanes);
+                S::F32::load(from.add(at)).store(to.add(at));
+            }
+        }
+    }
+}
+
+/// How a cell of type `A` changes with an update of type `B`.
+trait Update<A, B> {
+    fn update(cell: A, update: B) -> A;
+}
+
+/// An [`Update`] of the cells.
+struct Updating<A, B, U>(PhantomData<(A, B, U)>);
+
+impl<A: Copy, B: Copy + Default, U: Update<A, B>> Action for Updating<A, B, U> {
+    type Cell = A;
+    type Picked = B;
+
+    #[inline(always)]
+    unsafe fn element(cell: *mut A, picked: *mut B) {
+        // SAFETY: the caller's promise.
+        unsafe { cell.write(U::update(cell.read(), picked.read())) }
+    }
+
+    #[inline(always)]
+    unsafe fn row<S: Simd>(cells: *mut A, picked: *mut B, len: usize) {
+        // SAFETY: the caller's promise.
+        let (cells, updates) =
+            unsafe { (slice::from_raw_parts_mut(cells, len), slice::from_raw_parts(picked, len)) };
+        // Groups of a fixed size become vector code with no set-up, which matters in short rows.
+        let ((groups, cells), (update_groups, updates)) =
+            (cells.as_chunks_mut::<8>(), updates.as_chunks::<8>());
+        for (group, &updates) in groups.iter_mut().zip(update_groups) {
+            let mut values = *group;
+            for (cell, update) in values.iter_mut().zip(updates) {
+                *cell = U::update(*cell, update);
+            }
+            *group = values;
+            // A barrier, so that the compiler does not vectorise across groups with shuffles.
+            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        }
+        for (cell, &update) in cells.iter_mut().zip(updates).take(7) {
+            *cell = U::update(*cell, update);
+        }
+    }
+}
+
+impl<T: Number, O: Operator> Update<T, T> for O {
+    #[inline(always)]
+    fn update(cell: T, update: T) -> T {
+        cell.combine(update, O::MONOID)
+    }
+}
+
+/// Adds to sums that are kept in `f64`.
+struct Widened;
+
+impl<B: Convert> Update<f64, B> for Widened {
+    #[inline(always)]
+    fn update(sum: f64, update: B) -> f64 {
+        sum + update.convert::<f64>()
+    }
+}
+
+/// Replaces the cell, converting.
+struct Converted;
+
+impl<A: Convert, B: Convert> Update<A, B> for Converted {
+    #[inline(always)]
+    fn update(_: A, update: B) -> A {
+        update.convert()
+    }
+}
+
+impl<A: Action> Leaf<A> for Rows<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        let &Self { run: Run { cells, picked, len, strides }, numbers: [slots, picks], steps } = self;
+        let sizes = [size_of::<A::Cell>(), size_of::<A::Picked>()];
+        let at = |slot, pick| {
+            (cells.step(slot, steps[0]).cast::<A::Cell>(), picked.step(pick, steps[1]).cast::<A::Picked>())
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if len == 1 {
+                for (&slot, &pick) in slots.iter().zip(picks) {
+                    let (cell, picked) = at(slot, pick);
+                    if A::TAKES && slot == DROPPED {
+                        picked.write(Default::default())
+                    } else {
+                        A::element(cell, picked)
+                    }
+                }
+                return;
+            }
+            let contiguous = strides == sizes.map(|size| size as isize);
+            for (i, (&slot, &pick)) in slots.iter().zip(picks).enumerate() {
+                let (cell, picked) = at(slot, pick);
+                if A::TAKES && slot == DROPPED {
+                    (0..len).for_each(|i| picked.step(i, strides[1]).write(Default::default()));
+                } else if contiguous {
+                    if let (Some(&slot), Some(&pick)) = (slots.get(i + AHEAD), picks.get(i + AHEAD)) {
+                        let (cell, picked) = at(slot, pick);
+                        prefetch_row(cell.cast(), len * sizes[0]);
+                        prefetch_row(picked.cast(), len * sizes[1]);
+                    }
+                    A::row::<S>(cell, picked, len);
+                } else {
+                    (0..len).for_each(|i| A::element(cell.step(i, strides[0]), picked.step(i, strides[1])));
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn prefetch_row(row: *const u8, bytes: usize) {
+    for offset in (0..PREFETCHED_BYTES).step_by(LINE) {
+        if offset < bytes {
+            prefetch(row.wrapping_add(offset));
+        }
+    }
+}
+
+/// The leaf on the active back end.
+///
+/// # Safety
+/// As for [`Action`], for every run.
+unsafe fn wide<A: Action>(rows: &Rows<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { enter::<A, _>(rows) }
+}
+
+/// The leaf compiled once, in the target's baseline vectors: for the rarer combinations.
+///
+/// # Safety
+/// As for `wide`.
+unsafe fn plain<A: Action>(rows: &Rows<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe { Leaf::<A>::run::<abaca_scalar::lanes::Single>(rows) }
+}
+
+/// Copies to the picked array if `TAKES`, and otherwise from it.
+pub(super) fn moving<const TAKES: bool>(size: usize) -> RowsLeaf {
+    match size {
+        1 => plain::<Move<u8, TAKES>>,
+        2 => plain::<Move<u16, TAKES>>,
+        4 => wide::<Move<u32, TAKES>>,
+        _ => wide::<Move<u64, TAKES>>,
+    }
+}
+
+/// Combines updates into cells in their own type, for all but the sums that are [`Widening`].
+pub(super) fn combining(monoid: Monoid, dtype: DType) -> RowsLeaf {
+    fn half<T: Number>(monoid: Monoid) -> RowsLeaf {
+        match monoid {
+            Monoid::Min => plain::<Updating<T, T, Min>>,
+            Monoid::Max => plain::<Updating<T, T, Max>>,
+            _ => plain::<Updating<T, T, Product>>,
+        }
+    }
+    type Of<F> = Updating<<F as Family>::Elem, <F as Family>::Elem, <F as Family>::Operator>;
+    match dtype {
+        DType::F16 => half::<f16>(monoid),
+        DType::BF16 => half::<bf16>(monoid),
+        _ => with_family!(monoid, dtype, F => wide::<Of<F>> as RowsLeaf, plain::<Of<F>> as RowsLeaf),
+    }
+}
+
+/// The leaves of a sum that is kept in `f64`. The sums play the cells in the first two.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Widening {
+    pub load: RowsLeaf,
+    pub add: RowsLeaf,
+    pub store: RowsLeaf,
+}
+
+impl Widening {
+    pub fn of(dtype: DType) -> Option<Self> {
+        macro_rules! leaves {
+            ($how:ident $t:ty) => {
+                Some(Self {
+                    load: $how::<Updating<f64, $t, Converted>>,
+                    add: $how::<Updating<f64, $t, Widened>>,
+                    store: $how::<Updating<$t, f64, Converted>>,
+                })
+            };
+        }
+        match dtype {
+            DType::F32 => leaves!(wide f32),
+            DType::F16 => leaves!(plain f16),
+            DType::BF16 => leaves!(plain bf16),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Writes at indices.
+
+use std::ops::Range;
+
+use abaca_scalar::Monoid;
+use abaca_shape::Bounds;
+use smallvec::SmallVec;
+
+use super::rows::{RowsLeaf, Widening, combining, moving};
+use super::{CHUNK, Indexing, THREAD_BYTES, apply};
+use crate::leaf::{LINE, Stage, check_output, share_of, threads_for};
+use crate::reduce::check_monoid;
+use crate::{Bases, Kernel, Operand, Result, threads};
+
+const NAME: &str = "scatter";
+
+/// Combines updates into an array, in place, at the positions that a [`Gather`](crate::Gather) would read.
+///
+/// The inputs are the updates and then the indices. It costs what the updates do, however large the
+/// target is. Running fails as a gather does; some updates may then have been applied.
+///
+/// # Order
+/// Updates reach a cell in row-major order, each as `cell = cell ⊕ update`; with no monoid the last one
+/// wins. A sum of `f32` or halves starts from the cell widened to `f64`, and is rounded once after its
+/// last update. Everything else is rounded to the element type after each update.
+#[derive(Debug)]
+pub struct Scatter {
+    inputs: SmallVec<[Operand; 2]>,
+    target: Operand,
+    pub(super) indexing: Indexing,
+    method: Method,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Method {
+    InPlace(RowsLeaf),
+    Widened(Widening),
+}
+
+/// The cells that one thread owns.
+pub(super) struct Territory {
+    pub slots: Range<usize>,
+    pub row: Range<usize>,
+}
+
+impl Scatter {
+    /// The plan for indices into the axes of `target` from `axis` on.
+    ///
+    /// # Errors
+    /// If the shapes or types do not fit, or the target overlaps itself.
+    pub fn new(
+        updates: Operand,
+        indices: &[Operand],
+        axis: usize,
+        bounds: Bounds,
+        combine: Option<Monoid>,
+        target: Operand,
+    ) -> Result<Self> {
+        let indexing = Indexing::new(NAME, &target, &updates, indices, axis, bounds)?;
+        check_output(NAME, &target)?;
+        combine.map_or(Ok(()), |monoid| check_monoid(NAME, monoid, target.dtype))?;
+        let method = match (combine, Widening::of(target.dtype)) {
+            (None, _) => Method::InPlace(moving::<false>(indexing.size)),
+            // A sum of two is the same whether or not it is first rounded to `f64`.
+            (Some(Monoid::Sum), Some(leaves)) if indexing.picks.count() > 1 || target.dtype.is_half() => {
+                Method::Widened(leaves)
+            }
+            (Some(monoid), _) => Method::InPlace(combining(monoid, target.dtype)),
+        };
+        Ok(Self {
+            inputs: [updates].into_iter().chain(indices.iter().cloned()).collect(),
+            target,
+            indexing,
+            method,
+        })
+    }
+
+    /// The starts of the target and of the updates.
+    pub(super) fn arrays(&self, bases: Bases<'_>) -> [*mut u8; 2] {
+        [bases.get(self.inputs.len()), bases.get(0)]
+    }
+
+    /// Calls `visit` with the slots and numbers of the picks that fall in `owned`, a chunk at a time.
+    /// The slots count from the first that is owned.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline]
+    pub(super) unsafe fn for_owned(
+        &self,
+        bases: Bases<'_>,
+        owned: &Range<usize>,
+        mut visit: impl FnMut(&mut [usize], &[usize]) -> Result<()>,
+    ) -> Result<()> {
+        let mut room = Stage::<{ CHUNK * size_of::<usize>() }>::new();
+        let (picks, lowest, count) = (room.start().cast::<usize>(), owned.start, owned.len());
+        // SAFETY: the caller's promise. `kept` is at most `i`, and `kept` numbers are written.
+        unsafe {
+            self.indexing.resolver.for_chunks(bases, 0..self.indexing.picks.count(), |first, slots| {
+                let mut kept = 0;
+                // Whose a slot is cannot be predicted, so this loop has no branch on it.
+                for i in 0..slots.len() {
+                    let slot = slots[i].wrapping_sub(lowest);
+                    *slots.get_unchecked_mut(kept) = slot;
+                    picks.add(kept).write(first + i);
+                    kept += usize::from(slot < count);
+                }
+                visit(&mut slots[..kept], std::slice::from_raw_parts(picks, kept))
+            })
+        }
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`]; no other thread has cells of this territory.
+    unsafe fn run_in(&self, bases: Bases<'_>, territory: Territory) -> Result<()> {
+        let plan = &self.indexing;
+        // SAFETY: the caller's promise; the slots that are kept are in bounds.
+        unsafe {
+            match self.method {
+                _ if territory.slots.is_empty() || territory.row.is_empty() => {
+                    self.for_owned(bases, &(0..0), |_, _| Ok(()))
+                }
+                Method::Widened(leaves) => self.add_widened(bases, leaves, territory),
+                Method::InPlace(leaf) => self.for_owned(bases, &territory.slots, |slots, picks| {
+                    slots.iter_mut().for_each(|slot| *slot += territory.slots.start);
+                    plan.for_runs(self.arrays(bases), territory.row.clone(), usize::MAX, |run| {
+                        apply(leaf, run, [&plan.slots, &plan.picks], [slots, picks]);
+                        Ok(())
+                    })
+                }),
+            }
+        }
+    }
+}
+
+// SAFETY: the loops are made from the operands' layouts, slots are checked, and `new` checked the target.
+unsafe impl Kernel for Scatter {
+    fn inputs(&self) -> &[Operand] {
+        &self.inputs
+    }
+
+    fn outputs(&self) -> &[Operand] {
+        std::slice::from_ref(&self.target)
+    }
+
+    unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        let plan = &self.indexing;
+        let (slots, row) = (plan.slots.count(), plan.row.count());
+        // Every thread reads all the indices, which is most of the work when rows are tiny.
+        let worthwhile = plan.picks_innermost && row > 1 || row.saturating_mul(plan.size) >= LINE / 2;
+        let threads = if worthwhile { threads_for(plan.work(), THREAD_BYTES) } else { 1 };
+        let unit = if plan.picks_innermost { 1 } else { 16 * LINE / plan.size };
+        let territory = |share| match row / unit >= threads {
+            true => Territory { slots: 0..slots, row: share_of(row, unit.min(LINE), share, threads) },
+            false => Territory { slots: share_of(slots, 1, share, threads), row: 0..row },
+        };
+        // SAFETY: the caller's promise; territories do not overlap.
+        unsafe {
+            match threads {
+                1 => self.run_in(bases, Territory { slots: 0..slots, row: 0..row }),
+                _ => threads::try_run(threads, |share| self.run_in(bases, territory(share))),
+            }
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Scattered sums that are kept in `f64` until their last update.
+//!
+//! If the owned slots are few, they are all widened, and updates stream into them. Otherwise the updates
+//! are sorted by slot, and only the slots that they touch are widened, a few at a time.
+
+use std::ops::Range;
+
+use abaca_shape::{Loop, Loops};
+use abaca_storage::Buffer;
+
+use super::rows::Widening;
+use super::scatter::{Scatter, Territory};
+use super::{Run, apply};
+use crate::leaf::Step;
+use crate::{Bases, Result};
+
+/// The longest run that is widened at once.
+const LONGEST_RUN: usize = 1024;
+/// The most sums that updates stream into, which should fit an L2 cache, unless rows are too short to sort.
+const STREAMED_SUMS: usize = 64 << 10;
+/// The most sums and updates in a batch of sorted ones. The sums should fit an L1 cache.
+const BATCH_SUMS: usize = 2048;
+const BATCH: usize = 128;
+/// The numbers of sums that lie one after another.
+const IN_ORDER: [usize; BATCH] = {
+    let (mut numbers, mut i) = ([0; BATCH], 0);
+    while i < BATCH {
+        numbers[i] = i;
+        i += 1;
+    }
+    numbers
+};
+
+fn words(count: usize) -> Result<Buffer> {
+    Ok(Buffer::new(count.saturating_mul(size_of::<usize>()))?)
+}
+
+/// Rows of `f64` sums for one run of the row.
+struct Sums<'a> {
+    scatter: &'a Scatter,
+    leaves: Widening,
+    run: Run,
+    start: *mut u8,
+    loops: Loops<1>,
+}
+
+impl<'a> Sums<'a> {
+    fn new(scatter: &'a Scatter, leaves: Widening, run: Run, room: &mut Buffer) -> Self {
+        let loops = [Loop { extent: usize::MAX, strides: [8 * run.len as isize] }].into_iter().collect();
+        Self { scatter, leaves, run, start: room.bytes_mut().as_mut_ptr(), loops }
+    }
+
+    /// Widens these slots into the rows from `first`, or if `back`, rounds those rows into them.
+    ///
+    /// # Safety
+    /// The slots are owned and at most a batch, and the rows exist.
+    unsafe fn transfer(&self, first: usize, slots: &[usize], back: bool) {
+        let (Run { cells, len, strides: [stride, _], .. }, rows) = (self.run, &IN_ORDER[..slots.len()]);
+        let (sums, cell_loops) = (self.start.step(first * len, 8), &self.scatter.indexing.slots);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if back {
+                apply(
+                    self.leaves.store,
+                    Run { cells, picked: sums, len, strides: [stride, 8] },
+                    [cell_loops, &self.loops],
+                    [slots, rows],
+                );
+            } else {
+                apply(
+                    self.leaves.load,
+                    Run { cells: sums, picked: cells, len, strides: [8, stride] },
+                    [&self.loops, cell_loops],
+                    [rows, slots],
+                );
+            }
+        }
+    }
+
+    /// [`transfer`](Self::transfer) for all the owned slots.
+    ///
+    /// # Safety
+    /// There is a row for each.
+    unsafe fn transfer_all(&self, owned: &Range<usize>, back: bool) {
+        for first in owned.clone().step_by(BATCH) {
+            let slots = IN_ORDER.map(|i| first + i);
+            // SAFETY: the caller's promise.
+            unsafe { self.transfer(first - owned.start, &slots[..BATCH.min(owned.end - first)], back) };
+        }
+    }
+
+    /// # Safety
+    /// The rows and the picks exist.
+    unsafe fn add(&self, rows: &[usize], picks: &[usize]) {
+        let run = Run { cells: self.start, strides: [8, self.run.strides[1]], ..self.run };
+        // SAFETY: the caller's promise.
+        unsafe { apply(self.leaves.add, run, [&self.loops, &self.scatter.indexing.picks], [rows, picks]) }
+    }
+
+    /// Adds updates that are sorted by slot, counting from `lowest`, with room for `most` rows.
+    ///
+    /// # Safety
+    /// The slots are owned, the picks exist, and so do that many rows.
+    unsafe fn add_sorted(&self, mut updates: &[[usize; 2]], lowest: usize, most: usize) {
+        let (mut slots, mut rows, mut picks) = ([0; BATCH + 1], [0; BATCH], [0; BATCH]);
+        // Whether the first row still holds a slot that the last batch did not finish.
+        let mut open = false;
+        while let [[first, _], ..] = *updates {
+            let (mut row, mut taken) = (0, 0);
+            slots[0] = lowest + first;
+            for &[slot, pick] in updates.iter().take(BATCH) {
+                let next = row + usize::from(lowest + slot != slots[row]);
+                if next == most {
+                    break;
+                }
+                (row, slots[next], rows[taken], picks[taken]) = (next, lowest + slot, next, pick);
+                taken += 1;
+            }
+            updates = &updates[taken..];
+            let loaded = usize::from(std::mem::replace(
+                &mut open,
+                updates.first().is_some_and(|next| lowest + next[0] == slots[row]),
+            ));
+            // SAFETY: the caller's promise; `row` is below `most`.
+            unsafe {
+                self.transfer(loaded, &slots[loaded..=row], false);
+                self.add(&rows[..taken], &picks[..taken]);
+                self.transfer(0, &slots[..row + usize::from(!open)], true);
+                if open {
+                    self.start.copy_from(self.start.step(row * self.run.len, 8), 8 * self.run.len);
+                }
+            }
+        }
+    }
+}
+
+impl Scatter {
+    /// # Safety
+    /// As for [`Kernel::run`](crate::Kernel::run); the territory is not empty, and is this thread's alone.
+    pub(super) unsafe fn add_widened(
+        &self,
+        bases: Bases<'_>,
+        leaves: Widening,
+        Territory { slots: owned, row }: Territory,
+    ) -> Result<()> {
+        let (plan, arrays) = (&self.indexing, self.arrays(bases));
+        let len =
+            if plan.picks_innermost { 1 } else { plan.row.inner().extent.min(row.len()).min(LONGEST_RUN) };
+        let (picks, sums) = (plan.picks.count(), owned.len().saturating_mul(len));
+        if plan.slots.count() / 2 <= picks && (sums <= STREAMED_SUMS || len < 8) {
+            let mut room = Buffer::new(sums.saturating_mul(8))?;
+            // SAFETY: the caller's promise; there is a row for each owned slot.
+            return plan.for_runs(arrays, row, len, |run| unsafe {
+                let sums = Sums::new(self, leaves, run, &mut room);
+                sums.transfer_all(&owned, false);
+                self.for_owned(bases, &owned, |rows, picks| {
+                    sums.add(rows, picks);
+                    Ok(())
+                })?;
+                sums.transfer_all(&owned, true);
+                Ok(())
+            });
+        }
+        // SAFETY: the caller's promise.
+        let (sorted, count) = unsafe { self.sorted_updates(bases, &owned)? };
+        let most = (BATCH_SUMS / len).min(BATCH).min(count.max(1));
+        let mut room = Buffer::new(8 * most * len)?;
+        plan.for_runs(arrays, row, len, |run| {
+            let updates = &bytemuck::cast_slice(sorted.bytes())[..count];
+            // SAFETY: the caller's promise; there is room for `most` rows.
+            unsafe { Sums::new(self, leaves, run, &mut room).add_sorted(updates, owned.start, most) };
+            Ok(())
+        })
+    }
+
+    /// The `[slot, pick]` of each update in `owned`, in increasing order, and how many there are.
+    ///
+    /// # Safety
+    /// As for `add_widened`.
+    unsafe fn sorted_updates(&self, bases: Bases<'_>, owned: &Range<usize>) -> Result<(Buffer, usize)> {
+        let (mut buffer, mut count) = (words(self.indexing.picks.count().saturating_mul(2))?, 0);
+        let updates: &mut [[usize; 2]] = bytemuck::cast_slice_mut(buffer.bytes_mut());
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.for_owned(bases, owned, |slots, picks| {
+                updates[count..]
+                    .iter_mut()
+                    .zip(slots.iter().zip(picks))
+                    .for_each(|(update, (&slot, &pick))| *update = [slot, pick]);
+                count += slots.len();
+                Ok(())
+            })?;
+        }
+        let updates = &mut updates[..count];
+        if updates.is_sorted_by_key(|update| update[0]) {
+            return Ok((buffer, count));
+        } else if owned.len() / 16 > count {
+            updates.sort_unstable();
+            return Ok((buffer, count));
+        }
+        let (mut sorted, mut starts) = (words(2 * count)?, words(owned.len())?);
+        let (to, starts): (&mut [[usize; 2]], &mut [usize]) =
+            (bytemuck::cast_slice_mut(sorted.bytes_mut()), bytemuck::cast_slice_mut(starts.bytes_mut()));
+        starts.fill(0);
+        updates.iter().for_each(|&[slot, _]| starts[slot] += 1);
+        starts.iter_mut().fold(0, |before, start| before + std::mem::replace(start, before));
+        for &update in &*updates {
+            to[starts[update[0]]] = update;
+            starts[update[0]] += 1;
+        }
+        Ok((sorted, count))
+    }
+}

@@ -1,0 +1,164 @@
+//! Products against their plain meaning.
+
+use abaca_kernels::{DType, Dot, Layout, Monoid, Operand, Shape};
+use abaca_scalar::lanes::{Lanes, OneLane};
+use abaca_scalar::{Scalar, bf16};
+
+use crate::arrays::{Array, Random, check, combine, computed, row_major};
+
+fn multiply_add(a: Scalar, b: Scalar, sum: Scalar) -> Scalar {
+    match sum.dtype() {
+        DType::F32 => OneLane(a.to::<f32>()).mul_add(OneLane(b.to()), OneLane(sum.to())).0.into(),
+        DType::F64 => OneLane(a.to::<f64>()).mul_add(OneLane(b.to()), OneLane(sum.to())).0.into(),
+        _ => combine(Monoid::Sum, combine(Monoid::Product, a, b), sum),
+    }
+}
+
+/// Checks a product, and gives its output a random layout unless it is `plain`.
+fn check_product(random: &mut Random, lhs: &Array, rhs: &Array, [batch, inner]: [usize; 2], plain: bool) {
+    let (left, right, dtype) = (lhs.operand.shape(), rhs.operand.shape(), lhs.operand.dtype);
+    let (outer, columns) = (&left[..left.len() - inner], &right[batch + inner..]);
+    let extents = [outer, columns].concat();
+    let output =
+        if plain { random.array(dtype, row_major(&extents)) } else { random.output(dtype, &extents) };
+    let [m, k, n] =
+        [&outer[batch..], &left[outer.len()..], columns].map(|axes| axes.iter().product::<usize>());
+    let (a, b, zero) = (lhs.values(), rhs.values(), Scalar::zero(computed(dtype)));
+    let cell = |cell: usize| {
+        let (row, column) = (cell / n, cell % n);
+        let step = |sum, i: usize| multiply_add(a[row * k + i], b[(row / m * k + i) * n + column], sum);
+        let blocks =
+            (0..k).step_by(Dot::BLOCK).map(|first| (first..k.min(first + Dot::BLOCK)).fold(zero, step));
+        blocks.reduce(|total, block| combine(Monoid::Sum, total, block)).unwrap_or(zero).convert(dtype)
+    };
+    let expected: Vec<Scalar> = (0..extents.iter().product()).map(cell).collect();
+    check(
+        || Dot::new(lhs.operand(), rhs.operand(), output.operand(), batch, inner),
+        &[lhs, rhs],
+        &output,
+        &expected,
+    );
+}
+
+fn check_random(seed: u64, most: usize) {
+    let random = &mut Random::new(seed);
+    let dtype = Some(random.dtype()).filter(|&dtype| dtype != DType::Bool).unwrap_or(DType::F32);
+    let [batch, rows, inner, columns] =
+        [&[0, 0, 1, 2], &[0, 1, 1, 2], &[1, 1, 1, 3], &[0, 1, 1, 2]].map(|ranks| random.pick(ranks));
+    let inner = if random.one_in(30) { 0 } else { inner };
+    let extents = random.extents(batch + rows + inner + columns, most);
+    let lhs = random.input(dtype, &extents[..batch + rows + inner]);
+    let rhs = random.input(dtype, &[&extents[..batch], &extents[batch + rows..]].concat());
+    check_product(random, &lhs, &rhs, [batch, inner], false);
+}
+
+#[test]
+fn small_products_match_the_oracle() {
+    (0..2500).for_each(|seed| check_random(seed, 8000));
+}
+
+#[test]
+fn large_products_match_the_oracle_on_any_threads() {
+    (0..60).for_each(|seed| check_random(1 << 32 | seed, 1_000_000));
+}
+
+fn finite(random: &mut Random, dtype: DType, layout: Layout) -> Array {
+    Array::from_fn(dtype, layout, || random.value(dtype, usize::MAX))
+}
+
+fn matrix(random: &mut Random, dtype: DType, [rows, columns]: [usize; 2], transposed: bool) -> Array {
+    finite(
+        random,
+        dtype,
+        if transposed {
+            row_major(&[columns, rows]).transpose(&[1, 0]).unwrap()
+        } else {
+            row_major(&[rows, columns])
+        },
+    )
+}
+
+#[test]
+fn every_tile_size_matches() {
+    let random = &mut Random::new(1);
+    for (rows, columns) in
+        (1..=17).flat_map(|rows| [3, 16, 24, 33, 48, 64, 70, 150].map(|columns| (rows, columns)))
+    {
+        for (dtype, transposed) in
+            [(DType::F32, false), (DType::F32, true), (DType::F64, false), (DType::F64, true)]
+        {
+            let (lhs, rhs) =
+                (matrix(random, dtype, [rows, 19], false), matrix(random, dtype, [19, columns], transposed));
+            check_product(random, &lhs, &rhs, [0, 1], true);
+        }
+    }
+}
+
+#[test]
+fn every_way_to_feed_the_lanes_matches() {
+    let random = &mut Random::new(2);
+    for ([m, k, n], dtype, [left, right]) in [
+        ([1, 530, 1700], DType::F32, [false, false]),
+        ([5, 300, 333], DType::F64, [false, false]),
+        ([1, 777, 531], DType::F32, [false, true]),
+        ([7, 515, 130], DType::F32, [false, true]),
+        ([600, 515, 1], DType::F64, [false, false]),
+        ([20, 260, 450], DType::F32, [false, false]),
+        ([520, 130, 260], DType::F32, [true, false]),
+        ([9, 20_000, 16], DType::F32, [true, false]),
+        ([3, 30_000, 5], DType::BF16, [false, true]),
+        ([3, 30_000, 5], DType::I16, [false, false]),
+        ([210, 300, 20], DType::F16, [false, false]),
+    ] {
+        let (lhs, rhs) = (matrix(random, dtype, [m, k], left), matrix(random, dtype, [k, n], right));
+        check_product(random, &lhs, &rhs, [0, 1], true);
+    }
+}
+
+#[test]
+fn windows_make_a_convolution_and_its_weight_gradient() {
+    let random = &mut Random::new(3);
+    for (channels, outputs, step) in [(1, 16, 1), (5, 32, 2), (16, 3, 1)] {
+        let mut image = finite(random, DType::F32, row_major(&[6, 20, 21, channels]));
+        // [n, oh, kh, ow, kw, c]
+        let windows = image.operand.layout.windows(2, 3, step, 1).unwrap().windows(1, 3, step, 2).unwrap();
+        image.operand.layout = windows.transpose(&[0, 1, 3, 2, 4, 5]).unwrap();
+        let weights = finite(random, DType::F32, row_major(&[3, 3, channels, outputs]));
+        check_product(random, &image, &weights, [0, 3], true);
+
+        let cotangent = row_major(&[&image.operand.shape()[..3], &[outputs]].concat());
+        let cotangent = finite(random, DType::F32, cotangent.transpose(&[1, 2, 0, 3]).unwrap());
+        image.operand.layout = windows.transpose(&[2, 4, 5, 1, 3, 0]).unwrap();
+        check_product(random, &image, &cotangent, [0, 3], true);
+    }
+}
+
+#[test]
+fn empty_and_narrow_products_are_right() {
+    let product = |lhs: Array, rhs: Array, out: Array| {
+        let dot = Dot::new(lhs.operand(), rhs.operand(), out.operand(), 0, 1).unwrap();
+        out.written(&dot, &[&lhs, &rhs]).unwrap().values()
+    };
+    let zeros = product(
+        Array::new::<f32>(&[], &[3, 0]),
+        Array::new::<f32>(&[], &[0, 2]),
+        Array::new(&[7f32; 6], &[3, 2]),
+    );
+    assert_eq!(zeros, [Scalar::zero(DType::F32); 6]);
+    let ones = || Array::new(&[bf16::ONE; 1000], &[1000]);
+    assert_eq!(product(ones(), ones(), Array::new(&[bf16::ZERO], &[])), [bf16::from_f32(1000.0).into()]);
+}
+
+#[test]
+fn bad_plans_are_refused() {
+    let array = |extents: &[usize]| Operand::contiguous(DType::F32, Shape::new(extents).unwrap());
+    let refusal = Dot::new(array(&[2, 3]), array(&[4, 5]), array(&[2, 5]), 0, 1).unwrap_err();
+    assert_eq!(
+        refusal.to_string(),
+        "dot: [2, 3] by [4, 5], with 0 batch and 1 inner axes, does not give [2, 5]"
+    );
+    for (batch, inner) in [(3, 0), (0, 3), (2, 1), (usize::MAX, usize::MAX)] {
+        assert!(Dot::new(array(&[2, 2]), array(&[2, 2]), array(&[2, 2]), batch, inner).is_err());
+    }
+    assert!(Dot::new(array(&[2]), Operand { dtype: DType::F64, ..array(&[2]) }, array(&[]), 0, 1).is_err());
+}
