@@ -3,5 +3,6 @@
 mod arrays;
 mod dot;
 mod index;
+mod laws;
 mod lines;
 mod reduce;

@@ -1,0 +1,5 @@
+//! Buffers and the tree, tested through their public interface.
+
+mod buffers;
+mod laws;
+mod trees;
