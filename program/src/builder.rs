@@ -54,6 +54,12 @@ impl Builder {
         var.into()
     }
 
+    /// Moves the first `count` inputs to the end.
+    pub fn rotate_inputs(&mut self, count: usize) {
+        let count = count.min(self.inputs.len());
+        self.inputs.rotate_left(count);
+    }
+
     /// A variable that nothing binds yet.
     pub(crate) fn variable(&mut self, ty: Type) -> Var {
         self.types.push(ty);

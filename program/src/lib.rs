@@ -11,6 +11,7 @@ mod flow;
 mod formula;
 mod infer;
 mod ir;
+pub mod jaxpr;
 pub mod lower;
 mod primitive;
 mod print;

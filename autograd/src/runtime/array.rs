@@ -1,12 +1,12 @@
 //! An array whose element type is known at run time.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use abaca_kernels::{Operand, Source, Target, copy};
 use abaca_program::ArrayType;
 use abaca_scalar::{DType, Element, Scalar};
 use abaca_shape::{Layout, Shape};
-use abaca_storage::Buffer;
+use abaca_storage::{Buffer, Tree};
 
 use crate::Result;
 use crate::error::ensure;
@@ -24,6 +24,27 @@ enum Storage {
     /// Eight bytes or fewer need no allocation.
     Word(u64),
     Dense(Arc<Buffer>),
+    Paged(Arc<Paged>),
+}
+
+/// A tree of pages, and its dense copy once something has needed one.
+#[derive(Debug)]
+struct Paged {
+    tree: Tree,
+    dense: OnceLock<Arc<Buffer>>,
+}
+
+impl Paged {
+    fn dense(&self) -> Result<&Arc<Buffer>> {
+        match self.dense.get() {
+            Some(buffer) => Ok(buffer),
+            None => self
+                .tree
+                .to_buffer()
+                .map(|buffer| self.dense.get_or_init(|| buffer.into()))
+                .map_err(Into::into),
+        }
+    }
 }
 
 impl Array {
@@ -91,6 +112,41 @@ impl Array {
         Ok(scalar.view(layout))
     }
 
+    /// The row-major array whose elements are a tree's.
+    ///
+    /// # Errors
+    /// If the shape has another number of elements.
+    pub fn from_tree(tree: Tree, shape: Shape) -> Result<Self> {
+        ensure!(
+            tree.len() == shape.count(),
+            "from_tree",
+            "{} elements do not fill shape {shape}",
+            tree.len()
+        );
+        let (dtype, paged) = (tree.dtype(), Paged { tree, dense: OnceLock::new() });
+        Ok(Self { dtype, layout: Layout::contiguous(shape), storage: Storage::Paged(paged.into()) })
+    }
+
+    /// The tree that the layout indexes, if the array is stored as one.
+    #[inline]
+    pub fn tree(&self) -> Option<&Tree> {
+        match &self.storage {
+            Storage::Paged(paged) => Some(&paged.tree),
+            _ => None,
+        }
+    }
+
+    /// The row-major elements as a tree, if that takes no copy.
+    pub(crate) fn as_tree(&self) -> Result<Option<Tree>> {
+        let (span, count) = (self.layout.span(), self.shape().count());
+        Ok(match &self.storage {
+            _ if span.len() == 1 => Some(Tree::filled(self.element_at(span.start)?, count)?),
+            _ if !self.layout.is_contiguous() => None,
+            Storage::Dense(buffer) => Some(Tree::borrow(self.dtype, buffer.clone(), span)?),
+            _ => self.tree().filter(|tree| tree.len() == count).cloned(),
+        })
+    }
+
     /// The type of each element.
     #[inline]
     pub fn dtype(&self) -> DType {
@@ -130,6 +186,7 @@ impl Array {
         Ok(match &self.storage {
             Storage::Word(word) => bytemuck::bytes_of(word),
             Storage::Dense(buffer) => buffer.bytes(),
+            Storage::Paged(paged) => paged.dense()?.bytes(),
         })
     }
 
@@ -154,6 +211,7 @@ impl Array {
         let bytes = match &mut self.storage {
             Storage::Word(word) => bytemuck::bytes_of_mut(word),
             Storage::Dense(buffer) => Arc::get_mut(buffer)?.bytes_mut(),
+            Storage::Paged(_) => return None,
         };
         Some(Target(self.dtype, &self.layout, bytes))
     }
@@ -219,7 +277,11 @@ impl Array {
     /// # Errors
     /// If there is no memory for a copy.
     pub fn into_contiguous(self) -> Result<Self> {
-        if self.layout.is_contiguous() { Ok(self) } else { self.copied() }
+        match &self.storage {
+            _ if !self.layout.is_contiguous() => self.copied(),
+            Storage::Paged(paged) => Ok(Self { storage: Storage::Dense(paged.dense()?.clone()), ..self }),
+            _ => Ok(self),
+        }
     }
 
     /// The bytes of the elements, if they are side by side in row-major order.
@@ -234,8 +296,20 @@ impl Array {
             .transpose()
     }
 
+    /// What tells its memory from any other's, unless the elements are held in place.
+    pub(crate) fn address(&self) -> Option<usize> {
+        match &self.storage {
+            Storage::Word(_) => None,
+            Storage::Dense(buffer) => Some(Arc::as_ptr(buffer).addr()),
+            Storage::Paged(paged) => Some(Arc::as_ptr(paged).addr()),
+        }
+    }
+
     /// The element at an offset that the layout gives.
     pub(crate) fn element_at(&self, offset: usize) -> Result<Scalar> {
+        if let Some(tree) = self.tree() {
+            return Ok(tree.get(offset)?);
+        }
         let (mut word, size) = ([0; 8], self.dtype.size());
         word[..size].copy_from_slice(&self.bytes()?[offset * size..][..size]);
         Ok(Scalar::from_word(self.dtype, u64::from_le_bytes(word)))

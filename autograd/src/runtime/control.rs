@@ -1,5 +1,7 @@
 //! What the eager and reference executors share: control flow and stacks.
 
+use std::sync::Arc;
+
 use abaca_kernels::{Target, copy};
 use abaca_program::{Emit, Interpreter, List, Primitive, Program, Type};
 use abaca_scalar::{Op, Scalar};
@@ -19,10 +21,7 @@ impl Emit for Executor {
     fn emit(&mut self, primitive: &Primitive, mut operands: List<Value>) -> Result<List<Value>> {
         use Primitive::*;
         Ok(match primitive {
-            Cond(branches) => {
-                let index = operands.remove(0).as_array()?.item()?.to::<f64>() as usize;
-                branches[index.min(branches.len() - 1)].eval(self, operands.into_vec())?.into()
-            }
+            Cond(branches) => taken(branches, &operands.remove(0))?.eval(self, operands.into_vec())?.into(),
             While { condition, body, constants } => {
                 self.repeat(condition, body, *constants, operands.into_vec())?.into()
             }
@@ -64,6 +63,11 @@ impl Emit for Executor {
     fn type_of(&self, value: &Value) -> Type {
         value.ty()
     }
+}
+
+/// The branch that an index picks, clamped into range.
+pub(crate) fn taken<'a>(branches: &'a [Arc<Program>], index: &Value) -> Result<&'a Arc<Program>> {
+    Ok(&branches[(index.as_array()?.item()?.to::<f64>() as usize).min(branches.len() - 1)])
 }
 
 impl Executor {

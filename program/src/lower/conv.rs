@@ -30,6 +30,29 @@ pub fn conv<E: Emit>(e: &mut E, x: &E::Value, kernel: &E::Value, windows: &[Wind
     e.one(Primitive::Conv(axes), &[&x, kernel])
 }
 
+/// Correlates `[n, space…, channels]` with a kernel `[window…, channels / groups, features]`, to give
+/// `[n, space…, features]`. Each group of features reads its own group of channels.
+pub fn conv_grouped<E: Emit>(
+    e: &mut E,
+    x: &E::Value,
+    kernel: &E::Value,
+    windows: &[Window],
+    groups: usize,
+) -> Emitted<E> {
+    let (shape, sizes, last) = (e.shape(x), e.shape(kernel), windows.len() + 1);
+    let fits = shape.rank() == last + 1
+        && sizes.rank() == last + 1
+        && groups > 0
+        && sizes[last - 1].checked_mul(groups) == Some(shape[last])
+        && sizes[last] % groups == 0;
+    ensure!(fits, "conv", "input {shape} and kernel {sizes}, channels last, do not fit {groups} groups");
+    let x = e.reshape(x, &[&shape[..last], &[groups, sizes[last - 1]]].concat())?;
+    let kernel = e.reshape(kernel, &[&sizes[..last], &[groups, sizes[last] / groups]].concat())?;
+    let kernel = move_axis(e, &kernel, last, 0)?;
+    let result = conv(e, &x, &kernel, windows)?;
+    e.reshape(&result, &[&e.shape(&result)[..last], &[sizes[last]]].concat())
+}
+
 /// What [`Primitive::Conv`] means, and how executors run it: one `Dot` over a view of the windows.
 pub fn conv_as_dot<E: Emit>(e: &mut E, axes: &[ConvAxis], x: &E::Value, kernel: &E::Value) -> Emitted<E> {
     Primitive::Conv(axes.into()).infer(&[e.type_of(x), e.type_of(kernel)])?;

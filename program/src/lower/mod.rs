@@ -13,7 +13,7 @@ mod tree;
 mod window;
 
 pub(crate) use conv::patches;
-pub use conv::{conv, conv_as_dot};
+pub use conv::{conv, conv_as_dot, conv_grouped};
 pub use dot::{DotAxes, dot_general};
 pub use index::{along_axis, cell_positions, index_dtype, take_along_axis};
 pub(crate) use index::{clamped, widened};

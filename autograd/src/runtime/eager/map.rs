@@ -17,6 +17,11 @@ pub(crate) fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
     let Some(dtype) = dtypes.get(..operands.len()).and_then(|dtypes| op.result(dtypes)) else {
         return Err(misfit(op, operands, "it does not take these element types"));
     };
+    if let (Op::Add, [x, y]) = (op, &*operands)
+        && let Some(sum) = super::paged::add(x, y)?
+    {
+        return Ok(sum);
+    }
     let widest = operands
         .iter()
         .map(|operand| operand.shape())

@@ -4,12 +4,16 @@
 
 mod map;
 mod moves;
+mod paged;
+mod planned;
 
 use std::borrow::Cow;
 
 use abaca_program::{List, Primitive, Program, lower};
 
 pub(crate) use self::map::map;
+pub(crate) use self::paged::{makes_trees, touched_rows};
+pub(crate) use self::planned::compute as run_kernel;
 use super::control::Executor;
 use super::{Array, Value};
 use crate::Result;
@@ -32,6 +36,9 @@ pub fn apply(primitive: &Primitive, operands: List<Value>) -> Result<List<Value>
 
 fn compute(primitive: &Primitive, mut operands: List<Array>) -> Result<Array> {
     use Primitive::*;
+    if let Some(result) = paged::compute(primitive, &mut operands)? {
+        return Ok(result);
+    }
     let layout = match (primitive, &operands[..]) {
         (Broadcast(shape), [x]) => x.layout().broadcast(shape)?,
         (Transpose(axes), [x]) => x.layout().transpose(axes)?,
@@ -51,7 +58,10 @@ fn compute(primitive: &Primitive, mut operands: List<Array>) -> Result<Array> {
             )?
             .into_array();
         }
-        _ => return super::reference::compute(primitive, operands),
+        (Scatter { .. }, _) => {
+            return planned::scatter(primitive, operands.remove(0), &operands.iter().collect::<List<_>>());
+        }
+        _ => return planned::compute(primitive, &operands.iter().collect::<List<_>>()),
     };
     Ok(operands.remove(0).view(layout))
 }

@@ -7,7 +7,7 @@ use abaca_shape::Axes;
 use crate::{Array, Result};
 
 /// An array that is read one element at a time.
-pub(super) struct Elements<'a> {
+pub(crate) struct Elements<'a> {
     array: &'a Array,
     bytes: &'a [u8],
 }
@@ -48,7 +48,7 @@ impl<'a> Elements<'a> {
 }
 
 /// Every index of a shape, in row-major order.
-pub(super) fn indices(shape: &[usize]) -> impl Iterator<Item = Axes> {
+pub(crate) fn indices(shape: &[usize]) -> impl Iterator<Item = Axes> {
     (0..shape.iter().product()).map(|mut position: usize| {
         let mut index = Axes::from_slice(shape);
         for at in index.iter_mut().rev() {
@@ -59,7 +59,7 @@ pub(super) fn indices(shape: &[usize]) -> impl Iterator<Item = Axes> {
 }
 
 /// The row-major position of an index.
-pub(super) fn position(shape: &[usize], index: &[usize]) -> usize {
+pub(crate) fn position(shape: &[usize], index: &[usize]) -> usize {
     index.iter().zip(shape).fold(0, |position, (at, extent)| position * extent + at)
 }
 

@@ -11,7 +11,8 @@ use super::elements::{Elements, Written, collected, indices, position, tabulate}
 use crate::{Array, Result};
 
 const STRIPES: usize = 16;
-const DOT_BLOCK: usize = 256;
+/// How many positions a product or a running total takes before it starts afresh.
+const BLOCK: usize = 256;
 
 /// The type that elements are combined in.
 fn working(dtype: DType) -> DType {
@@ -96,7 +97,14 @@ fn by_lines(
 pub(super) fn cumulative(ty: &ArrayType, x: &Elements<'_>, monoid: Monoid, axis: usize) -> Result<Array> {
     by_lines(ty, axis, |cell| {
         let mut line = fiber(x, &[axis], cell)?;
-        (1..line.len()).for_each(|at| line[at] = monoid.op().apply(&[line[at - 1], line[at]]));
+        let (op, mut carry) = (monoid.op(), None);
+        for block in line.chunks_mut(BLOCK) {
+            (1..block.len()).for_each(|at| block[at] = op.apply(&[block[at - 1], block[at]]));
+            block
+                .iter_mut()
+                .for_each(|local| *local = carry.map_or(*local, |carry| op.apply(&[carry, *local])));
+            carry = block.last().copied();
+        }
         Ok(line)
     })
 }
@@ -135,11 +143,11 @@ pub(super) fn dot(
         let column = position(&ty.shape, &at[..batch]) * len * columns
             + position(&ty.shape[first_inner..], &at[first_inner..]);
         let chain = |start| {
-            (start..len.min(start + DOT_BLOCK))
+            (start..len.min(start + BLOCK))
                 .fold(Scalar::zero(dtype), |sum, k| multiply_add(row[k], y[column + k * columns], sum))
         };
         Ok((0..len)
-            .step_by(DOT_BLOCK)
+            .step_by(BLOCK)
             .map(chain)
             .reduce(|sum, block| Op::Add.apply(&[sum, block]))
             .unwrap_or(Scalar::zero(dtype)))

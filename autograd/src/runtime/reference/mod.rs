@@ -9,7 +9,9 @@ mod moves;
 use abaca_program::{List, Primitive, Program, Type, lower};
 use abaca_scalar::Scalar;
 
-use self::elements::{Elements, tabulate};
+use self::elements::tabulate;
+pub(super) use self::elements::{Elements, indices, position};
+pub(super) use self::moves::source;
 use super::control::Executor;
 use super::{Array, Value};
 use crate::{Error, Result};
@@ -30,7 +32,7 @@ pub fn apply(primitive: &Primitive, operands: List<Value>) -> Result<List<Value>
     Executor(compute).checked(primitive, operands)
 }
 
-pub(super) fn compute(primitive: &Primitive, operands: List<Array>) -> Result<Array> {
+fn compute(primitive: &Primitive, operands: List<Array>) -> Result<Array> {
     use Primitive::*;
     let types: List<Type> = operands.iter().map(|operand| operand.ty().into()).collect();
     let Some(Type::Array(ty)) = primitive.infer(&types)?.pop() else { return Err(unexpected(primitive)) };

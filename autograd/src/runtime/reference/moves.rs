@@ -74,7 +74,7 @@ pub(super) fn pad(ty: &ArrayType, x: &Elements<'_>, fill: Scalar, paddings: &[Pa
 }
 
 /// The element of an array of this shape that element `at` of a gather reads, unless it is dropped.
-fn source(
+pub(crate) fn source(
     shape: &[usize],
     axis: usize,
     indices: &[Elements<'_>],

@@ -1,0 +1,116 @@
+//! The primitives whose kernels are planned. Each thread remembers its recent plans.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::rc::Rc;
+
+use abaca_kernels::{Argsort, Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, launch};
+use abaca_program::{List, Primitive, Reduction, Type};
+use abaca_scalar::Monoid;
+use rustc_hash::FxBuildHasher;
+
+use crate::{Array, Error, Result};
+
+const REMEMBERED: usize = 256;
+
+struct Planned {
+    primitive: Primitive,
+    operands: List<Operand>,
+    kernel: Box<dyn Kernel>,
+}
+
+thread_local! {
+    static PLANS: RefCell<[Option<Rc<Planned>>; REMEMBERED]> = const { RefCell::new([const { None }; REMEMBERED]) };
+}
+
+/// Reduces, scans, sorts, multiplies or gathers into a new array. It checks the operands' types.
+#[inline]
+pub(crate) fn compute(primitive: &Primitive, operands: &[&Array]) -> Result<Array> {
+    let planned = planned(primitive, operands)?;
+    let output = &planned.kernel.outputs()[0];
+    let mut result = Array::allocate_packed(output.dtype, output.layout.clone())?;
+    run(&*planned.kernel, operands, &mut result)?;
+    Ok(result)
+}
+
+/// Scatters in place if nothing else holds `x`, and otherwise into a copy.
+pub(super) fn scatter(primitive: &Primitive, x: Array, operands: &[&Array]) -> Result<Array> {
+    let mut result = if x.is_reusable() { x } else { x.copied()? };
+    let planned =
+        planned(primitive, &[&result].into_iter().chain(operands.iter().copied()).collect::<List<_>>())?;
+    run(&*planned.kernel, operands, &mut result)?;
+    Ok(result)
+}
+
+#[inline]
+fn run(kernel: &dyn Kernel, inputs: &[&Array], output: &mut Array) -> Result<()> {
+    let mut buffers = List::new();
+    for input in inputs {
+        buffers.push(input.bytes()?);
+    }
+    Ok(launch(kernel, &buffers, &mut [output.fresh().2])?)
+}
+
+fn planned(primitive: &Primitive, operands: &[&Array]) -> Result<Rc<Planned>> {
+    let mut hasher = FxBuildHasher.build_hasher();
+    primitive.hash(&mut hasher);
+    for layout in operands.iter().map(|operand| operand.layout()) {
+        layout.shape().iter().zip(layout.strides()).for_each(|axis| axis.hash(&mut hasher));
+        layout.offset().hash(&mut hasher);
+    }
+    let place = hasher.finish() as usize % REMEMBERED;
+    let fits = |old: &Rc<Planned>| {
+        let is_alike =
+            |(old, new): (&Operand, &&Array)| old.dtype == new.dtype() && old.layout == *new.layout();
+        old.primitive == *primitive
+            && old.operands.len() == operands.len()
+            && old.operands.iter().zip(operands).all(is_alike)
+    };
+    if let Ok(Some(planned)) = PLANS.try_with(|plans| plans.borrow()[place].clone().filter(fits)) {
+        return Ok(planned);
+    }
+    let operands: List<_> = operands.iter().map(|operand| operand.operand()).collect();
+    let planned =
+        Rc::new(Planned { kernel: plan(primitive, &operands)?, primitive: primitive.clone(), operands });
+    // A thread that is shutting down remembers nothing.
+    let _ = PLANS.try_with(|plans| plans.borrow_mut()[place] = Some(planned.clone()));
+    Ok(planned)
+}
+
+fn plan(primitive: &Primitive, operands: &[Operand]) -> Result<Box<dyn Kernel>> {
+    let no_kernel = || Error::invalid(primitive.name(), "it has no kernel");
+    let types = operands
+        .iter()
+        .map(|operand| Type::array(operand.dtype, operand.shape()))
+        .collect::<Result<List<_>, _>>()?;
+    let Some(Type::Array(ty)) = primitive.infer(&types)?.pop() else { return Err(no_kernel()) };
+    let output = Operand::contiguous(ty.dtype, ty.shape);
+    Ok(match (primitive, operands) {
+        (Primitive::Reduce { reduction, axes }, [x]) => {
+            Box::new(Reduce::new(kernel_reduction(*reduction), x.clone(), axes, output)?)
+        }
+        (&Primitive::Cumulative { monoid, axis }, [x]) => {
+            Box::new(Cumulative::new(monoid, x.clone(), axis, output)?)
+        }
+        (&Primitive::Argsort(axis), keys) => Box::new(Argsort::new(keys, axis, output)?),
+        (&Primitive::Dot { batch, inner }, [x, y]) => {
+            Box::new(Dot::new(x.clone(), y.clone(), output, batch, inner)?)
+        }
+        (&Primitive::Gather { axis, bounds }, [x, indices @ ..]) => {
+            Box::new(Gather::new(x.clone(), indices, axis, bounds, output)?)
+        }
+        (&Primitive::Scatter { axis, bounds, combine }, [x, updates, indices @ ..]) => {
+            Box::new(Scatter::new(updates.clone(), indices, axis, bounds, combine, x.clone())?)
+        }
+        _ => return Err(no_kernel()),
+    })
+}
+
+pub(super) fn kernel_reduction(reduction: Reduction) -> abaca_kernels::Reduction {
+    match reduction {
+        Reduction::Fold(monoid) => monoid.into(),
+        Reduction::FirstMax => Monoid::Max.into(),
+        Reduction::ArgMin => abaca_kernels::Reduction::ArgMin,
+        Reduction::ArgMax => abaca_kernels::Reduction::ArgMax,
+    }
+}

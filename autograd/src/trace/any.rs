@@ -1,0 +1,193 @@
+//! A tensor whose element type is known at run time.
+
+use std::fmt;
+use std::sync::Arc;
+
+use abaca_program::{Emit, Primitive, Type};
+use abaca_scalar::{DType, Scalar};
+use abaca_shape::Shape;
+use smallvec::SmallVec;
+
+use super::node::{Node, Track};
+use super::record::{self, Symbol};
+use super::{Level, Tensors};
+use crate::{Array, Error, Result, Value};
+
+/// A tensor of any element type: what a [`Tensor`](crate::Tensor) wraps, and what files, jaxprs and
+/// lists of parameters hold.
+#[derive(Clone)]
+pub struct AnyTensor {
+    pub(super) base: Base,
+    /// Its place on the tape of each derivative that it belongs to, outermost first.
+    pub(super) tracks: SmallVec<[Track; 1]>,
+}
+
+#[derive(Clone)]
+pub(super) enum Base {
+    Data(Value),
+    /// A number written in a function that is being recorded. It goes into the program's text.
+    Literal(Array),
+    Symbol(Symbol),
+}
+
+impl AnyTensor {
+    #[inline]
+    pub(super) fn new(base: Base) -> Self {
+        Self { base, tracks: SmallVec::new() }
+    }
+
+    /// The tensor of rank 0 with this element.
+    #[inline]
+    pub fn scalar(value: impl Into<Scalar>) -> Self {
+        let array = Array::scalar(value.into());
+        Self::new(if record::is_recording() { Base::Literal(array) } else { Base::Data(array.into()) })
+    }
+
+    /// The element type and shape, unless it is a loop's tape.
+    #[inline]
+    fn array_type(&self) -> Option<(DType, &Shape)> {
+        match &self.base {
+            Base::Data(Value::Array(array)) | Base::Literal(array) => Some((array.dtype(), array.shape())),
+            Base::Symbol(Symbol { ty: Type::Array(ty), .. }) => Some((ty.dtype, &ty.shape)),
+            _ => None,
+        }
+    }
+
+    /// Its type in a program.
+    #[inline]
+    pub fn ty(&self) -> Type {
+        self.array_type().map_or(Type::Stack, |(dtype, shape)| {
+            abaca_program::ArrayType { dtype, shape: shape.clone() }.into()
+        })
+    }
+
+    /// The type of each element.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.array_type().map_or(DType::Bool, |(dtype, _)| dtype)
+    }
+
+    /// The extent of each axis.
+    #[inline]
+    pub fn shape(&self) -> &Shape {
+        static SCALAR: std::sync::LazyLock<Shape> = std::sync::LazyLock::new(Shape::scalar);
+        self.array_type().map_or_else(|| &*SCALAR, |(_, shape)| shape)
+    }
+
+    #[inline]
+    pub(crate) fn is_differentiable(&self) -> bool {
+        self.array_type().is_none_or(|(dtype, _)| dtype.is_float())
+    }
+
+    /// Its elements, as they lie in memory.
+    ///
+    /// # Errors
+    /// If it stands for a type in a function that is being recorded.
+    #[inline]
+    pub fn array(&self) -> Result<&Array> {
+        match &self.base {
+            Base::Data(value) => value.as_array(),
+            Base::Literal(array) => Ok(array),
+            Base::Symbol(_) => Err(Error::Recording),
+        }
+    }
+
+    /// Its value, which leaves any tape behind.
+    ///
+    /// # Errors
+    /// If it stands for a type in a function that is being recorded.
+    #[inline]
+    pub fn into_value(self) -> Result<Value> {
+        match self.base {
+            Base::Data(value) => Ok(value),
+            Base::Literal(array) => Ok(array.into()),
+            Base::Symbol(_) => Err(Error::Recording),
+        }
+    }
+
+    /// The same tensor in another element type.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn convert(&self, dtype: DType) -> Result<Self> {
+        Tensors.convert(self, dtype)
+    }
+
+    /// The same value as a new variable, whose gradient [`backward`](Self::backward) will find. Integers
+    /// and booleans stay untracked.
+    pub fn tracked(self) -> Self {
+        let level = self.level().max(record::ambient_level()).marked();
+        self.below(level).tracked_at(level)
+    }
+
+    /// Whether it depends on a tracked tensor, or on the argument of an enclosing derivative.
+    pub fn is_tracked(&self) -> bool {
+        !self.tracks.is_empty()
+    }
+
+    /// The same value, with no derivative.
+    ///
+    /// # Errors
+    /// If it has outlived the recording that made it.
+    pub fn stop_gradient(&self) -> Result<Self> {
+        Tensors.one(Primitive::StopGradient, &[self])
+    }
+
+    /// A leaf of the tape at `level`, which must be above this tensor's.
+    pub(crate) fn tracked_at(mut self, level: Level) -> Self {
+        if self.is_differentiable() {
+            self.tracks.push(Track { node: Arc::new(Node::leaf(level, self.ty())), result: 0 });
+        }
+        self
+    }
+
+    /// The innermost transformation that it belongs to.
+    #[inline]
+    pub(crate) fn level(&self) -> Level {
+        match (self.tracks.last(), &self.base) {
+            (Some(track), _) => track.node.level,
+            (None, Base::Symbol(symbol)) => symbol.level(),
+            _ => Level::default(),
+        }
+    }
+
+    /// Whether it is data that no transformation is following.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.level() == Level::default()
+    }
+
+    /// The tensor as the transformations outside `level` see it.
+    #[inline]
+    pub(crate) fn below(mut self, level: Level) -> Self {
+        while self.tracks.last().is_some_and(|track| track.node.level >= level) {
+            self.tracks.pop();
+        }
+        self
+    }
+
+    #[inline]
+    pub(super) fn track_at(&self, level: Level) -> Option<&Track> {
+        self.tracks.iter().rfind(|track| track.node.level == level)
+    }
+}
+
+impl From<Value> for AnyTensor {
+    #[inline]
+    fn from(value: Value) -> Self {
+        Self::new(Base::Data(value))
+    }
+}
+
+impl From<Array> for AnyTensor {
+    #[inline]
+    fn from(array: Array) -> Self {
+        Value::Array(array).into()
+    }
+}
+
+impl fmt::Debug for AnyTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.ty(), if self.is_tracked() { " (tracked)" } else { "" })
+    }
+}

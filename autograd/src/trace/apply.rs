@@ -1,0 +1,197 @@
+//! Sends each primitive to the level that handles it.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use abaca_program::derivative::{Split, reads};
+use abaca_program::{Builder, Emit, List, Primitive, Type};
+use abaca_scalar::{Op, Scalar};
+
+use super::any::Base;
+use super::node::{Node, Track};
+use super::{AnyTensor, Level, record};
+use crate::cache::{Cache, remembered};
+use crate::compiler::Plan;
+use crate::{Array, Error, Result, Value, eager};
+
+/// How many loops, branches and calls each thread keeps plans and derivatives for.
+const REMEMBERED: usize = 256;
+
+/// The emitter whose values are tensors. Through it, every lowering and every program applies to them.
+///
+/// ```
+/// use abaca_autograd::{AnyTensor, Tensors};
+/// use abaca_program::lower::integer_pow;
+///
+/// let cube = integer_pow(&mut Tensors, &AnyTensor::scalar(2.0), 3)?;
+/// assert_eq!(cube.array()?.item()?, 8.0.into());
+/// # Ok::<(), abaca_autograd::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tensors;
+
+impl Emit for Tensors {
+    type Value = AnyTensor;
+    type Error = Error;
+
+    fn emit(&mut self, primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
+        let ambient = record::ambient_level();
+        let innermost =
+            operands.iter().max_by_key(|operand| operand.level()).filter(|operand| operand.level() > ambient);
+        let recording = match innermost.map(|operand| (operand.tracks.last(), &operand.base)) {
+            Some((Some(track), _)) => return tape(track.node.level, primitive, operands),
+            Some((None, Base::Symbol(symbol))) => Some(symbol.recording.clone()),
+            _ if ambient == Level::default() => None,
+            _ => record::ambient(),
+        };
+        match recording {
+            Some(recording) => recording.apply(primitive, operands),
+            None => run(primitive, operands),
+        }
+    }
+
+    fn literal(&mut self, value: Scalar) -> Result<AnyTensor> {
+        Ok(AnyTensor::scalar(value))
+    }
+
+    fn type_of(&self, value: &AnyTensor) -> Type {
+        value.ty()
+    }
+
+    fn shape(&self, x: &AnyTensor) -> abaca_shape::Shape {
+        x.shape().clone()
+    }
+
+    fn dtype(&self, x: &AnyTensor) -> abaca_scalar::DType {
+        x.dtype()
+    }
+}
+
+thread_local! {
+    static PLANS: RefCell<Cache<Primitive, Rc<Plan>>> = RefCell::new(Cache::new(REMEMBERED));
+    static SPLITS: RefCell<Cache<(Primitive, List<Type>, List<bool>), Rc<Taping>>> = RefCell::new(Cache::new(REMEMBERED));
+}
+
+fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
+    let mut operands = operands.into_iter().map(AnyTensor::into_value).collect::<Result<List<_>>>()?;
+    if !primitive.is_nested() {
+        return Ok(eager::apply(primitive, operands)?.into_iter().map(AnyTensor::from).collect());
+    }
+    let types: List<_> = operands.iter().map(Value::ty).collect();
+    primitive.infer(&types)?;
+    let planned = match primitive {
+        Primitive::Cond(branches) => {
+            Primitive::call(crate::runtime::taken(branches, &operands.remove(0))?.clone())
+        }
+        Primitive::Call { body, .. } => Primitive::call(body.clone()),
+        _ => primitive.clone(),
+    };
+    let plan = remembered(&PLANS, planned, |planned| {
+        let program = match planned {
+            Primitive::Call { body, .. } => body.clone(),
+            _ => Builder::build(&types, |b, inputs| Ok(b.apply(planned.clone(), inputs)?.to_vec()))?,
+        };
+        Plan::new(&program).map(Rc::new)
+    })?;
+    Ok(plan.run(operands.into_vec())?.into_iter().map(AnyTensor::from).collect())
+}
+
+/// How an equation that holds programs is taped.
+struct Taping {
+    split: Arc<Split>,
+    reads: Vec<bool>,
+}
+
+fn tape(level: Level, primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
+    let varied: List<_> = operands.iter().map(|operand| operand.track_at(level).is_some()).collect();
+    let outer = |operands: List<AnyTensor>| operands.into_iter().map(|operand| operand.below(level));
+    if *primitive == Primitive::StopGradient {
+        return Tensors.emit(primitive, outer(operands).collect());
+    }
+    if !primitive.is_nested() {
+        let reads = reads(primitive, [varied[0], varied.get(1) == Some(&true)]);
+        let node = Node::new(level, primitive.clone(), operands.iter(), |position| reads.operand(position));
+        let mut results = Tensors.emit(primitive, outer(operands).collect())?;
+        attach(node, &mut results, |_| reads.result);
+        return Ok(results);
+    }
+    let key = (primitive.clone(), operands.iter().map(AnyTensor::ty).collect(), varied);
+    let taping = remembered(&SPLITS, key, |(_, types, varied)| {
+        let split = Split::new(primitive, types, varied)?;
+        Ok(Rc::new(Taping { reads: split.reads(primitive, varied), split }))
+    })?;
+    let mut node = Node::new(level, primitive.clone(), operands.iter(), |position| taping.reads[position]);
+    node.split = Some(taping.split.clone());
+    let mut results = taping.split.primal().eval(&mut Tensors, outer(operands).collect())?;
+    attach(node, &mut results, |position| taping.reads[position]);
+    results.truncate(taping.split.results());
+    Ok(results.into())
+}
+
+/// Gives a node the results that its derivative reads, and gives it to those that have a derivative.
+#[inline]
+fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> bool) {
+    let first = node.inputs.len();
+    for (position, result) in (first..).zip(&*results).filter(|&(position, _)| is_read(position)) {
+        node.keep(position, result);
+    }
+    let node = Arc::new(node);
+    for (position, result) in results.iter_mut().enumerate() {
+        if node.split.as_ref().map_or(result.is_differentiable(), |split| split.is_varied(position)) {
+            result.tracks.push(Track { node: node.clone(), result: position as u32 });
+        }
+    }
+}
+
+/// An elementwise operation on operands that broadcast as NumPy's do.
+///
+/// This is the common case, so it goes straight to the kernel when it can, and clones no operand.
+pub(crate) fn map<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
+    let level = operands.iter().map(|operand| operand.level()).max().unwrap_or_default();
+    let rank = operands.iter().map(|operand| operand.shape().rank()).max().unwrap_or(0);
+    let is_direct = |x: &Cow<'_, AnyTensor>| {
+        let is_aligned = level == Level::default() || x.shape().is_empty() || x.shape().rank() == rank;
+        matches!(x.base, Base::Data(Value::Array(_)))
+            && x.tracks.iter().all(|track| track.node.level == level)
+            && is_aligned
+    };
+    if record::is_recording() || !operands.iter().all(is_direct) {
+        return map_aligned(op, operands.into_iter().map(Cow::into_owned).collect(), rank);
+    }
+    if level == Level::default() {
+        return eager::map(op, &mut operands.map(data)).map(AnyTensor::from);
+    }
+    let primitive = Primitive::Map(op);
+    let reads = reads(
+        &primitive,
+        [0, 1].map(|position| operands.get(position).is_some_and(|operand| operand.is_tracked())),
+    );
+    let node = Node::new(level, primitive, operands.iter().map(|operand| &**operand), |position| {
+        reads.operand(position)
+    });
+    let mut result = AnyTensor::from(eager::map(op, &mut operands.map(data))?);
+    attach(node, std::slice::from_mut(&mut result), |_| reads.result);
+    Ok(result)
+}
+
+#[inline]
+fn data(tensor: Cow<'_, AnyTensor>) -> Cow<'_, Array> {
+    match tensor {
+        Cow::Borrowed(AnyTensor { base: Base::Data(Value::Array(array)), .. }) => Cow::Borrowed(array),
+        Cow::Owned(AnyTensor { base: Base::Data(Value::Array(array)), .. }) => Cow::Owned(array),
+        _ => unreachable!("the caller checked that the operands are data"),
+    }
+}
+
+fn map_aligned(op: Op, mut operands: List<AnyTensor>, rank: usize) -> Result<AnyTensor> {
+    for operand in operands.iter_mut().filter(|operand| (1..rank).contains(&operand.shape().rank())) {
+        *operand = abaca_program::lower::expand_dims(
+            &mut Tensors,
+            operand,
+            &Vec::from_iter(0..rank - operand.shape().rank()),
+        )?;
+    }
+    Ok(Tensors.emit(&Primitive::Map(op), operands)?.swap_remove(0))
+}

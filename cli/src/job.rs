@@ -1,0 +1,74 @@
+//! A function, or its value and gradients, made ready on one executor.
+
+use std::sync::Arc;
+
+use abaca_autograd::compiler::Plan;
+use abaca_autograd::{AnyTensor, Array, Jaxpr, Tensors, Value, reference};
+use abaca_program::{Emit, Program, value_and_grad};
+use anyhow::{Result, ensure};
+
+use crate::arguments::Executor;
+
+pub enum Job<'a> {
+    Compiled(Box<Plan>),
+    Eager { function: &'a Jaxpr, wrt: Option<&'a [usize]> },
+    Reference(Arc<Program>),
+}
+
+/// The positions of the arguments that are floats. Constants are no arguments.
+pub fn float_arguments(function: &Jaxpr) -> Vec<usize> {
+    let types = function.program().input_types();
+    (function.constants()..types.len()).filter(|&position| types[position].is_differentiable()).collect()
+}
+
+/// The function's program, or with `wrt` that of its value and gradients.
+pub fn program(function: &Jaxpr, wrt: Option<&[usize]>) -> Result<Arc<Program>> {
+    let Some(wrt) = wrt else { return Ok(function.program().clone()) };
+    let outputs = function.program().outputs().len();
+    ensure!(outputs == 1, "grad: the program must return one float, but it has {outputs} outputs");
+    Ok(value_and_grad(function.program(), wrt)?)
+}
+
+impl<'a> Job<'a> {
+    pub fn new(function: &'a Jaxpr, wrt: Option<&'a [usize]>, executor: Executor) -> Result<Self> {
+        // Every executor refuses the same programs, with the same words.
+        let program = program(function, wrt)?;
+        Ok(match executor {
+            Executor::Compiled => Self::Compiled(Plan::new(&program)?.into()),
+            Executor::Eager => Self::Eager { function, wrt },
+            Executor::Reference => Self::Reference(program),
+        })
+    }
+
+    /// Computes dense outputs, and leaves the inputs intact.
+    pub fn call(&self, inputs: &[AnyTensor]) -> Result<Vec<Array>> {
+        let values = |tensors: Vec<AnyTensor>| {
+            tensors.into_iter().map(AnyTensor::into_value).collect::<Result<Vec<_>, _>>()
+        };
+        let outputs = match *self {
+            Self::Compiled(ref plan) => plan.run(values(inputs.to_vec())?)?,
+            Self::Reference(ref program) => reference::run(program, values(inputs.to_vec())?)?,
+            Self::Eager { function, wrt: None } => values(function.call(inputs)?)?,
+            Self::Eager { function, wrt: Some(wrt) } => values(taped(function, inputs, wrt)?)?,
+        };
+        Ok(outputs
+            .into_iter()
+            .map(|output| output.into_dense().and_then(Value::into_array))
+            .collect::<Result<_, _>>()?)
+    }
+}
+
+fn taped(function: &Jaxpr, inputs: &[AnyTensor], wrt: &[usize]) -> Result<Vec<AnyTensor>> {
+    let mut inputs = inputs.to_vec();
+    for &position in wrt {
+        inputs[position] = inputs[position].clone().tracked();
+    }
+    let mut outputs = function.call(&inputs)?;
+    let gradients = outputs[0].is_tracked().then(|| outputs[0].backward()).transpose()?;
+    for input in wrt.iter().map(|&position| &inputs[position]) {
+        outputs.push(
+            gradients.as_ref().map_or_else(|| Tensors.zeros(&input.ty()), |gradients| gradients.of(input))?,
+        );
+    }
+    Ok(outputs)
+}

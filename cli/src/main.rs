@@ -1,0 +1,68 @@
+//! The `abaca` command: runs, differentiates and times programs printed by JAX.
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod bench;
+mod explain;
+mod job;
+mod load;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use abaca_scalar::Backend;
+use anyhow::Result;
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command};
+use crate::job::Job;
+
+fn main() -> ExitCode {
+    match run(Arguments::parse().command, &mut io::stdout().lock()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command, out: &mut impl Write) -> Result<()> {
+    let backend = Backend::try_active()?;
+    match command {
+        Command::Run { task, output } => {
+            let (function, inputs) = load::task(&task)?;
+            load::save(&output, Job::new(&function, None, task.executor)?.call(&inputs)?)
+        }
+        Command::Grad { task, output, wrt } => {
+            let (function, inputs) = load::task(&task)?;
+            let wrt = wrt.unwrap_or_else(|| job::float_arguments(&function));
+            load::save(&output, Job::new(&function, Some(&wrt), task.executor)?.call(&inputs)?)
+        }
+        Command::Bench { task, wrt, seconds, json } => {
+            let (function, inputs) = load::task(&task)?;
+            let timing =
+                bench::measure(|| Job::new(&function, wrt.as_deref(), task.executor), &inputs, seconds)?;
+            Ok(writeln!(out, "{}", if json { timing.to_json() } else { timing.to_string() })?)
+        }
+        Command::Explain { program, wrt } => {
+            explain::explain(&load::function(&program)?, wrt.as_deref(), out)
+        }
+        Command::Info => {
+            let threads = abaca_storage::threads::available();
+            Ok(writeln!(
+                out,
+                "version: {}\nback end: {backend}\nthreads: {threads}",
+                env!("CARGO_PKG_VERSION")
+            )?)
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! JAX's elementwise primitives.
+
+use abaca_scalar::{DType, Op, Scalar};
+
+use super::reader::{Bind, Lowered};
+use crate::derivative::trigamma;
+use crate::error::ensure;
+use crate::formula::Term;
+use crate::lower::integer_pow;
+use crate::{Atom, Builder, Emit, Primitive, Result};
+
+/// The operation that a primitive is, whatever its types.
+fn operation(name: &str) -> Option<Op> {
+    Some(match name {
+        "add_any" => Op::Add,
+        "logistic" => Op::Sigmoid,
+        "population_count" => Op::CountOnes,
+        "clz" => Op::LeadingZeros,
+        "pow" | "select" | "threefry" => return None,
+        _ => return Op::PLAIN.iter().copied().find(|op| op.name() == name),
+    })
+}
+
+impl Bind<'_> {
+    pub(super) fn elementwise(&self, b: &mut Builder) -> Lowered {
+        let result = match (self.name, self.operands) {
+            ("mul", &[x, y]) if self.optional("out_dtype").is_some() => {
+                let (x, y) = (b.convert(&x, self.result()?.dtype)?, b.convert(&y, self.result()?.dtype)?);
+                b.map(Op::Mul, &[&x, &y])?
+            }
+            ("gt", [x, y]) => b.map(Op::Lt, &[y, x])?,
+            ("ge", [x, y]) => b.map(Op::Le, &[y, x])?,
+            ("lt_to" | "le_to" | "eq_to", &[x, y]) => {
+                let (x, y) = (total_order(b, x)?, total_order(b, y)?);
+                b.map(operation(&self.name[..2]).unwrap_or(Op::Eq), &[&x, &y])?
+            }
+            ("square", [x]) => b.map(Op::Mul, &[x, x])?,
+            ("integer_pow", [x]) => integer_pow(b, x, self.get("y")?.number()?)?,
+            ("pow", [x, y]) => {
+                let y = b.convert(y, b.dtype(x))?;
+                b.map(Op::Pow, &[x, &y])?
+            }
+            ("round", [x]) => b.map(
+                if matches!(self.get("rounding_method")?.0, "1" | "RoundingMethod.TO_NEAREST_EVEN") {
+                    Op::RoundEven
+                } else {
+                    Op::RoundAway
+                },
+                &[x],
+            )?,
+            ("is_finite", &[x]) => b.formula(|f| f.term(x).map(Op::Abs).below(f64::INFINITY).atom)?,
+            ("clamp", &[low, x, high]) => b.formula(|f| clamp(f.term(low), f.term(x), f.term(high)).atom)?,
+            ("nextafter", &[x, toward]) => b.formula(|f| next_after(f.term(x), f.term(toward)).atom)?,
+            ("polygamma", &[order, x]) => {
+                ensure!(
+                    order == Atom::Literal(Scalar::one(b.dtype(&x))),
+                    self.name,
+                    "only order 1 is supported"
+                );
+                b.formula(|f| trigamma(f.term(x)).atom)?
+            }
+            ("select_n", [which, first, rest @ ..]) => self.select(b, which, first, rest)?,
+            ("convert_element_type", [x]) => b.convert(x, self.result()?.dtype)?,
+            ("bitcast_convert_type", [x]) => b.map(Op::Bitcast(self.result()?.dtype), &[x])?,
+            ("reduce_precision", [x]) => {
+                let narrow =
+                    match (self.get("exponent_bits")?.number()?, self.get("mantissa_bits")?.number()?) {
+                        (5u32, 10u32) => DType::F16,
+                        (8, 7) => DType::BF16,
+                        (8, 23) => DType::F32,
+                        (11, 52) => DType::F64,
+                        _ => {
+                            return Err(crate::Error::invalid(
+                                self.name,
+                                "only the precisions of f16, bf16, f32 and f64 are supported",
+                            ));
+                        }
+                    };
+                let rounded = b.convert(x, narrow)?;
+                b.convert(&rounded, b.dtype(x))?
+            }
+            ("stop_gradient", [x]) => b.one(Primitive::StopGradient, &[x])?,
+            (
+                "copy"
+                | "name"
+                | "device_put"
+                | "optimization_barrier"
+                | "sharding_constraint"
+                | "reshard"
+                | "real"
+                | "conj",
+                operands,
+            ) => return Ok(Some(operands.to_vec())),
+            (name, operands) => {
+                return operation(name)
+                    .map(|op| Ok(b.apply(Primitive::Map(op), operands)?.to_vec()))
+                    .transpose();
+            }
+        };
+        Ok(Some(vec![result]))
+    }
+
+    fn select(&self, b: &mut Builder, which: &Atom, first: &Atom, rest: &[Atom]) -> Result<Atom> {
+        if let (DType::Bool, [second]) = (b.dtype(which), rest) {
+            return b.map(Op::Select, &[which, second, first]);
+        }
+        rest.iter().zip(0u64..).try_fold(*first, |earlier, (case, previous)| {
+            let is_earlier = b.map_with(Op::Le, which, previous)?;
+            b.map(Op::Select, &[&is_earlier, &earlier, case])
+        })
+    }
+}
+
+/// At a bound, JAX gives the operand no derivative, as these selects do.
+fn clamp<'f>(low: Term<'f>, x: Term<'f>, high: Term<'f>) -> Term<'f> {
+    let raised = (x.zip(Op::Le, low) | low.is_nan()).select(low, x);
+    (high.zip(Op::Le, raised) | high.is_nan()).select(high, raised)
+}
+
+/// The signed integer of a float's size.
+fn signed(dtype: DType) -> DType {
+    DType::ALL.into_iter().find(|signed| signed.is_signed() && signed.size() == dtype.size()).unwrap_or(dtype)
+}
+
+/// Integers that are ordered as IEEE's total order has the floats. Other types are their own keys.
+fn total_order(b: &mut Builder, x: Atom) -> Result<Atom> {
+    let dtype = b.dtype(&x);
+    if !dtype.is_float() {
+        return Ok(x);
+    }
+    b.formula(|f| {
+        let bits = f.term(x).map(Op::Bitcast(signed(dtype)));
+        // The cast saturates, so this flips every bit but the sign.
+        bits.below(0.0).select(bits.zip(Op::Xor, f64::INFINITY), bits).atom
+    })
+}
+
+fn next_after<'f>(x: Term<'f>, toward: Term<'f>) -> Term<'f> {
+    let (float, integer) = (x.dtype(), signed(x.dtype()));
+    let bits = x.map(Op::Bitcast(integer));
+    let stepped = x.below(toward).equals(x.above(0.0)).select(bits + 1.0, bits - 1.0);
+    let least = (toward.map(Op::Bitcast(integer)) & f64::NEG_INFINITY) | 1.0;
+    let next = x.equals(0.0).select(least, stepped).map(Op::Bitcast(float));
+    (x.is_nan() | toward.is_nan()).select(x.number(f64::NAN), x.equals(toward).select(toward, next))
+}

@@ -1,0 +1,90 @@
+//! JAX's gathers, scatters and dynamic slices.
+
+use abaca_scalar::{DType, Monoid, Op, Scalar};
+use abaca_shape::Bounds;
+
+use super::reader::{Bind, Lowered};
+use crate::error::ensure;
+use crate::lower::{self, SliceAxes};
+use crate::{Atom, Builder, Emit, Result};
+
+impl Bind<'_> {
+    pub(super) fn indexing(&self, b: &mut Builder) -> Lowered {
+        let result = match (self.name, self.operands) {
+            ("dynamic_slice", [x, starts @ ..]) => {
+                lower::dynamic_slice(b, x, starts, &self.get("slice_sizes")?.axes()?)?
+            }
+            ("dynamic_update_slice", [x, update, starts @ ..]) => {
+                lower::dynamic_update_slice(b, *x, update, starts)?
+            }
+            ("gather", [x, starts]) => {
+                let axes = self.slice_axes([
+                    "start_index_map",
+                    "collapsed_slice_dims",
+                    "start_indices_batching_dims",
+                    "offset_dims",
+                ])?;
+                let fill = self
+                    .get("mode")?
+                    .0
+                    .ends_with("FILL_OR_DROP")
+                    .then(|| self.fill(b.dtype(x)))
+                    .transpose()?;
+                lower::gather_slices(b, x, starts, &axes, &self.get("slice_sizes")?.axes()?, fill)?
+            }
+            (
+                "scatter" | "scatter-add" | "scatter-sub" | "scatter-mul" | "scatter-min" | "scatter-max",
+                &[x, starts, updates],
+            ) => self.scatter(b, x, starts, updates)?,
+            _ => return Ok(None),
+        };
+        Ok(Some(vec![result]))
+    }
+
+    fn slice_axes(&self, [indexed, collapsed, starts_batch, within]: [&str; 4]) -> Result<SliceAxes> {
+        let numbers = self.get("dimension_numbers")?;
+        Ok(SliceAxes {
+            indexed: numbers.field(indexed)?,
+            collapsed: numbers.field(collapsed)?,
+            operand_batch: numbers.field("operand_batching_dims")?,
+            starts_batch: numbers.field(starts_batch)?,
+            within: numbers.field(within)?,
+        })
+    }
+
+    fn fill(&self, dtype: DType) -> Result<Scalar> {
+        match self.optional("fill_value") {
+            Some(value) => value.scalar(dtype),
+            None if dtype.is_float() => Ok(Scalar::from_f64(dtype, f64::NAN)),
+            None => Ok(if dtype.is_signed() { Scalar::lowest(dtype) } else { Scalar::highest(dtype) }),
+        }
+    }
+
+    fn scatter(&self, b: &mut Builder, x: Atom, starts: Atom, mut updates: Atom) -> Result<Atom> {
+        let axes = self.slice_axes([
+            "scatter_dims_to_operand_dims",
+            "inserted_window_dims",
+            "scatter_indices_batching_dims",
+            "update_window_dims",
+        ])?;
+        let bounds = if self.get("mode")?.0.ends_with("CLIP") { Bounds::Clamp } else { Bounds::Drop };
+        let combine = match (self.name, b.dtype(&x)) {
+            ("scatter", _) => {
+                ensure!(
+                    self.programs("update_jaxpr").next().is_none(),
+                    self.name,
+                    "applying a function to the cells is not supported"
+                );
+                None
+            }
+            ("scatter-max", _) | ("scatter-add", DType::Bool) => Some(Monoid::Max),
+            ("scatter-min", _) | ("scatter-mul", DType::Bool) => Some(Monoid::Min),
+            ("scatter-mul", _) => Some(Monoid::Product),
+            _ => Some(Monoid::Sum),
+        };
+        if self.name == "scatter-sub" {
+            updates = b.map(Op::Neg, &[&updates])?;
+        }
+        lower::scatter_slices(b, x, &starts, &updates, &axes, bounds, combine)
+    }
+}
