@@ -72,49 +72,64 @@ impl<T: Real, const ROWS: usize, const VECTORS: usize> Job for Pass<'_, T, ROWS,
 
     #[inline(always)]
     fn run<S: Simd>(self) {
-        let block = self.block;
-        for first in self.rows.clone().step_by(ROWS) {
-            // A short tile repeats its last row, and does not write the repeats.
-            let live = ROWS.min(self.rows.end - first);
+        let Self { block, rows, panels, .. } = self;
+        let (lefts, outputs) = (&block.rows[0][..rows.end], &block.rows[1][..rows.end]);
+        let mut first = rows.start;
+        while first < rows.end {
+            // A short tile repeats its last row, which only writes the same values twice.
+            let numbers: [usize; ROWS] = std::array::from_fn(|row| (first + row).min(rows.end - 1));
             let mut lhs = [block.lhs; ROWS];
-            for (row, lhs) in lhs.iter_mut().enumerate() {
-                *lhs = lhs.step(1, block.rows[0][first + row.min(live - 1)]);
+            // SAFETY: the numbers are below `rows.end`. Only `sweep` makes a pass, under its caller's promise.
+            unsafe {
+                unrolled!(row < ROWS, { lhs[row] = block.lhs.step(1, *lefts.get_unchecked(numbers[row])) });
+                for panel in 0..panels {
+                    tile::<T::Vector<S>, ROWS, VECTORS>(
+                        block,
+                        lhs,
+                        outputs.get_unchecked(first..),
+                        first,
+                        panel,
+                    );
+                }
             }
-            for panel in 0..self.panels {
-                // SAFETY: only `sweep` makes a pass, under its caller's promise.
-                unsafe { tile::<T::Vector<S>, ROWS, VECTORS>(block, lhs, first, live, panel) };
-            }
+            first += ROWS;
         }
     }
 }
 
+/// Does one tile, given the output offsets of the pass's rows from the tile's `first`.
+///
 /// # Safety
-/// As for [`Block`]; `live` rows from `first` exist, and the panel has `block.columns` columns, which
-/// reach into the last vector.
+/// As for [`Block`]; there is such a row, and the panel has `block.columns` columns, which reach into
+/// the last vector.
 #[inline(always)]
 unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     block: &Block<'_>,
     lhs: [*const u8; ROWS],
+    outputs: &[isize],
     first: usize,
-    live: usize,
     panel: usize,
 ) {
-    let column = panel * block.panel;
+    let (column, last_row) = (panel * block.panel, outputs.len() - 1);
     let rhs = block.rhs.step(panel, block.panel_stride);
-    let paused = block.paused.step(first, block.paused_stride).cast::<V::Elem>().wrapping_add(column);
-    let outputs = &block.rows[1][first..first + live];
     let out = block.out.cast::<V::Elem>().wrapping_add(column);
+    let paused = |row: usize| {
+        block
+            .paused
+            .step(first + row.min(last_row), block.paused_stride)
+            .cast::<V::Elem>()
+            .wrapping_add(column)
+    };
     let mut sums = [[V::constant(0.0); VECTORS]; ROWS];
     // SAFETY: the caller's promise.
     unsafe {
         if block.resume {
             unrolled!(row < ROWS, {
-                let paused = paused.step(row.min(live - 1), block.paused_stride);
-                unrolled!(v < VECTORS, { sums[row][v] = V::load(paused.add(v * V::LANES)) });
+                unrolled!(v < VECTORS, { sums[row][v] = V::load(paused(row).add(v * V::LANES)) })
             });
         } else if block.inner[0].len() >= 64 {
             // The chains take long enough for the output to arrive from any cache.
-            for &offset in outputs {
+            for &offset in outputs.iter().take(ROWS) {
                 for line in (0..VECTORS * size_of::<V>()).step_by(LINE) {
                     prefetch(out.step(1, offset).wrapping_byte_add(line));
                 }
@@ -130,21 +145,48 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                 unrolled!(v < VECTORS, { sums[row][v] = factor.mul_add(columns[v], sums[row][v]) });
             });
         }
-        let last = block.columns - (VECTORS - 1) * V::LANES;
-        let (add, pause, paused_stride) =
-            (block.end == End::Add, block.end == End::Pause, block.paused_stride);
-        unrolled!(row < ROWS, {
-            if row < live {
-                let to = if pause { paused.step(row, paused_stride) } else { out.step(1, outputs[row]) };
+        let (mut rows, last) = ([out; ROWS], block.columns - (VECTORS - 1) * V::LANES);
+        if block.end == End::Pause {
+            unrolled!(row < ROWS, { rows[row] = paused(row) });
+        } else {
+            unrolled!(row < ROWS, { rows[row] = out.step(1, *outputs.get_unchecked(row.min(last_row))) });
+        }
+        if last == V::LANES {
+            write::<V, ROWS, VECTORS, true>(sums, rows, block.end == End::Add, last);
+        } else {
+            write::<V, ROWS, VECTORS, false>(sums, rows, block.end == End::Add, last);
+        }
+    }
+}
+
+/// Writes a tile, or adds it to what is there. All is read first, because a row may be named twice.
+///
+/// # Safety
+/// Each row has its vectors, of which the last has `last` lanes unless `FULL`.
+#[inline(always)]
+unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, const FULL: bool>(
+    mut sums: [[V; VECTORS]; ROWS],
+    rows: [*mut V::Elem; ROWS],
+    add: bool,
+    last: usize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if add {
+            unrolled!(row < ROWS, {
                 unrolled!(v < VECTORS, {
-                    let (to, sum) = (to.add(v * V::LANES), sums[row][v]);
-                    if v + 1 < VECTORS || last == V::LANES {
-                        if add { V::load(to) + sum } else { sum }.store(to);
-                    } else {
-                        if add { V::load_first(to, last) + sum } else { sum }.store_first(to, last);
-                    }
+                    let at = rows[row].add(v * V::LANES);
+                    sums[row][v] =
+                        if FULL || v + 1 < VECTORS { V::load(at) } else { V::load_first(at, last) }
+                            + sums[row][v];
                 });
-            }
+            });
+        }
+        unrolled!(row < ROWS, {
+            unrolled!(v < VECTORS, {
+                let (at, sum) = (rows[row].add(v * V::LANES), sums[row][v]);
+                if FULL || v + 1 < VECTORS { sum.store(at) } else { sum.store_first(at, last) }
+            });
         });
     }
 }

@@ -15,7 +15,7 @@ const RESIDENT_BYTES: usize = 32 << 10;
 /// Rows of the right operand that are at most this far apart prefetch as well as packed ones.
 const NEAR_BYTES: usize = 512;
 /// With at most this many rows, a packed copy of the right operand is read too seldom to pay.
-const FEW_ROWS: usize = 12;
+const FEW_ROWS: usize = 24;
 
 /// How the right operand reaches the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,7 +129,8 @@ impl Product {
                 size if other == size => 16 * vectors.max(columns / step.extent),
                 _ => 4 * columns,
             };
-            let multiplying = rows.saturating_mul(2 * vectors).max(16);
+            // A tile of one vector waits for its broadcasts.
+            let multiplying = rows.saturating_mul((2 * vectors).max(3)).max(16);
             let per_position = multiplying.saturating_add(moving(step.strides[0], inner_stride));
             let writing = rows.saturating_mul(moving(step.strides[1], broadcast.inner().strides[1]));
             per_position.saturating_mul(inner).saturating_add(writing)
@@ -202,9 +203,9 @@ impl Product {
         let along_inner =
             native && float && self.inner.len() == 1 && right_step == size as isize && inner >= 8;
         self.feed = if adjacent(0) && columns * size >= LINE {
-            if resident && rows <= 8 * FEW_ROWS
+            if resident && rows <= 4 * FEW_ROWS
                 || near
-                || columns <= self.panel && right_step % LINE as isize == 0 && rows <= 8 * FEW_ROWS
+                || columns <= self.panel && right_step % LINE as isize == 0 && rows <= 4 * FEW_ROWS
             {
                 Feed::InPlace
             } else if rows <= FEW_ROWS && float {
@@ -221,9 +222,12 @@ impl Product {
         } else {
             Feed::Packed
         };
-        // A column of the left operand that spans many pages falls in few cache sets.
-        let scattered = left_step.unsigned_abs() >= 2048 && self.rows.inner().strides[0] == size as isize;
-        self.packs_left = !native
-            || scattered && self.feed == Feed::Packed && columns >= 4 * self.panel && inner >= BLOCK / 2;
+        // Inner positions that are a large power of two apart fall in few cache sets.
+        let along_rows = self.rows.inner();
+        let clashing = left_step != 0
+            && left_step % 2048 == 0
+            && along_rows.strides[0] == size as isize
+            && along_rows.extent >= 32;
+        self.packs_left = !native || clashing && self.feed != Feed::Streamed && inner >= BLOCK / 2;
     }
 }

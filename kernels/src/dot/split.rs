@@ -45,8 +45,8 @@ impl Product {
     /// As for `run`; no other thread does these items.
     unsafe fn run_batch(&self, bases: Bases<'_>, mut items: std::ops::Range<usize>) -> Result<()> {
         let whole = self.whole();
-        // SAFETY: the caller's promise.
         Worker::with(self, |worker| {
+            // SAFETY: the caller's promise.
             items.try_for_each(|item| unsafe { worker.multiply(self.matrices(bases, item), &whole) })
         })
     }

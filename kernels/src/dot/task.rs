@@ -40,17 +40,17 @@ pub(super) struct Part {
 }
 
 /// Offsets for a leaf, which remember what they are of so that a batch need not compute them again.
-struct Table<const N: usize> {
-    offsets: [MaybeUninit<isize>; N],
+struct Table<'a> {
+    offsets: &'a mut [MaybeUninit<isize>],
     len: usize,
-    /// The first index, for offsets in an operand, or else the stride.
+    /// Whether they are packed, and then their stride, or else their first index.
     key: (bool, isize),
 }
 
-impl<const N: usize> Table<N> {
+impl<'a> Table<'a> {
     #[inline(always)]
-    fn new() -> Self {
-        Self { offsets: [const { MaybeUninit::uninit() }; N], len: 0, key: (false, 0) }
+    fn new(offsets: &'a mut [MaybeUninit<isize>]) -> Self {
+        Self { offsets, len: 0, key: (false, 0) }
     }
 
     /// Offsets that are `packed` apart, or else those in an operand. One table serves one operand's loops.
@@ -101,11 +101,11 @@ impl Scratch {
 /// The tables and scratch memory of one thread.
 pub(super) struct Worker<'a> {
     plan: &'a Product,
-    lhs_rows: &'a mut Table<STRIP>,
-    out_rows: &'a mut Table<STRIP>,
-    lhs_inner: &'a mut Table<BLOCK>,
-    rhs_inner: &'a mut Table<BLOCK>,
-    packed_inner: &'a mut Table<BLOCK>,
+    lhs_rows: Table<'a>,
+    out_rows: Table<'a>,
+    lhs_inner: Table<'a>,
+    rhs_inner: Table<'a>,
+    packed_inner: Table<'a>,
     left: Scratch,
     right: Scratch,
     /// The matrix, inner positions and columns that `right` holds.
@@ -120,11 +120,11 @@ impl Worker<'_> {
     pub fn with<R>(plan: &Product, work: impl FnOnce(&mut Worker<'_>) -> R) -> R {
         work(&mut Worker {
             plan,
-            lhs_rows: &mut Table::new(),
-            out_rows: &mut Table::new(),
-            lhs_inner: &mut Table::new(),
-            rhs_inner: &mut Table::new(),
-            packed_inner: &mut Table::new(),
+            lhs_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP]),
+            out_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP]),
+            lhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK]),
+            rhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK]),
+            packed_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK]),
             left: Scratch::default(),
             right: Scratch::default(),
             packed: (std::ptr::null(), 0..0, 0..0),
@@ -291,7 +291,8 @@ impl Worker<'_> {
             return self.right.get(0).map(<*mut u8>::cast_const);
         }
         let (plan, size) = (self.plan, self.plan.working.size());
-        let (panels, panel_bytes) = (columns.len().div_ceil(plan.panel), stride as usize * inner.len());
+        let (panels, panel_bytes) =
+            ((columns.len() + plan.panel - 1) >> plan.panel.ilog2(), stride as usize * inner.len());
         let to = self.right.get(panels * panel_bytes)?;
         self.packed = wanted;
         // Long rows are read a few at a time across all the panels, so that each is one stream.

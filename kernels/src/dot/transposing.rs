@@ -5,13 +5,16 @@
 
 use std::marker::PhantomData;
 
-use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Real, Simd};
+use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Real, Simd, prefetch};
 
 use super::BLOCK;
 use crate::leaf::{Leaf, Step};
 
 /// The most rows that it takes.
 pub(super) const MAX_ROWS: usize = 8;
+
+/// How many bytes ahead each column is prefetched.
+const AHEAD: usize = 192;
 
 /// Multiplies over the whole inner axis. There are at least [`MAX_LANES`] columns.
 #[derive(Clone, Copy)]
@@ -52,22 +55,39 @@ impl Transposing<'_> {
             // The last tiles step back over columns that are done, and give them the same values.
             let mut columns = [0; VECTORS];
             unrolled!(v < VECTORS, { columns[v] = (first + v * V::LANES).min(self.columns - V::LANES) });
+            let vectors = if VECTORS == 1 {
+                1
+            } else {
+                std::hint::black_box(VECTORS.min((self.columns - first).div_ceil(V::LANES)))
+            };
             let mut totals = [[V::constant(0.0); ROWS]; VECTORS];
             for start in (0..self.inner).step_by(BLOCK) {
                 let (mut sums, end) = ([[V::constant(0.0); ROWS]; VECTORS], self.inner.min(start + BLOCK));
                 let mut k = start;
                 // SAFETY: each tile is within the columns and, by its length, within the inner axis.
                 unsafe {
-                    while k + V::LANES <= end {
-                        unrolled!(v < VECTORS, {
-                            self.tile::<V, ROWS, true>(&mut sums[v], lhs, columns[v], k, V::LANES)
-                        });
+                    while k < end {
+                        // A real loop, because two tiles at once would not fit the registers.
+                        for (sums, &column) in sums.iter_mut().zip(&columns).take(vectors) {
+                            if k + V::LANES <= end {
+                                self.tile::<V, ROWS, true>(
+                                    sums,
+                                    lhs,
+                                    column,
+                                    [k, V::LANES],
+                                    VECTORS * V::LANES,
+                                );
+                            } else {
+                                self.tile::<V, ROWS, false>(
+                                    sums,
+                                    lhs,
+                                    column,
+                                    [k, end - k],
+                                    VECTORS * V::LANES,
+                                );
+                            }
+                        }
                         k += V::LANES;
-                    }
-                    if k < end {
-                        unrolled!(v < VECTORS, {
-                            self.tile::<V, ROWS, false>(&mut sums[v], lhs, columns[v], k, end - k)
-                        });
                     }
                 }
                 unrolled!(v < VECTORS, {
@@ -76,7 +96,7 @@ impl Transposing<'_> {
                     });
                 });
             }
-            for (totals, column) in totals.iter().zip(columns) {
+            for (totals, column) in totals.iter().zip(columns).take(vectors) {
                 for (total, &offset) in totals.iter().zip(self.rows[1]) {
                     // SAFETY: the row exists, and the vector is within the columns.
                     unsafe { total.store(self.out.step(1, offset).step(column, size).cast()) };
@@ -85,7 +105,8 @@ impl Transposing<'_> {
         }
     }
 
-    /// Adds `len` inner positions from `k` to the chains of one vector of columns.
+    /// Adds `len` inner positions from `k` to the chains of one vector of columns. The pass moves on
+    /// by `stretch` columns at a time.
     ///
     /// # Safety
     /// Those positions and columns exist, and `len` is a vector's lanes if `FULL`, or else fewer.
@@ -95,15 +116,25 @@ impl Transposing<'_> {
         sums: &mut [V; ROWS],
         lhs: [*const u8; ROWS],
         column: usize,
-        k: usize,
-        len: usize,
+        [k, len]: [usize; 2],
+        stretch: usize,
     ) {
         let mut from = self.rhs.step(column, self.column_stride).cast::<V::Elem>().wrapping_add(k);
+        // Each column is a short stream, so near its end the next tiles' columns are fetched.
+        let (left, row_bytes) =
+            ((self.inner - k) * size_of::<V::Elem>(), (self.inner * size_of::<V::Elem>()) as isize);
+        let ahead = AHEAD as isize
+            + if left > AHEAD {
+                0
+            } else {
+                self.column_stride.wrapping_mul(stretch as isize).wrapping_sub(row_bytes)
+            };
         let mut tile = [V::constant(0.0); MAX_LANES];
         // SAFETY: the caller's promise.
         unsafe {
             for vector in &mut tile[..V::LANES] {
                 *vector = if FULL { V::load(from) } else { V::load_first(from, len) };
+                prefetch(from.wrapping_byte_offset(ahead));
                 from = from.step(1, self.column_stride);
             }
             V::transpose(&mut tile);

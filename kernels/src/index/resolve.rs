@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::slice;
 
 use abaca_scalar::lanes::Simd;
-use abaca_scalar::{Convert, DType, with_element};
+use abaca_scalar::{Convert, DType, Scalar, with_element};
 use abaca_shape::{Bounds, Loops, Shape};
 use smallvec::SmallVec;
 
@@ -177,8 +177,7 @@ impl Resolver {
         let error = all.find_map(|(pick, axis, &Index { dtype, origin, ref loops, extent })| {
             let at = bases.get::<u8>(1 + axis).step(1, origin).step(1, loops.at(pick)[0]);
             // SAFETY: the caller's promise.
-            let value =
-                with_element!(dtype, T => abaca_scalar::Scalar::from(unsafe { at.cast::<T>().read() }));
+            let value: Scalar = unsafe { with_element!(dtype, T => at.cast::<T>().read().into()) };
             let index = if dtype.is_signed() { value.to::<i64>().into() } else { value.word().into() };
             let outside = !(-(extent as i128)..extent as i128).contains(&index);
             (extent == 0 || outside && self.bounds == Bounds::Check).then_some(Error::Index { index, extent })

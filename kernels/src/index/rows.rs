@@ -14,6 +14,7 @@ const AHEAD: usize = 16;
 const PREFETCHED_BYTES: usize = 4 * LINE;
 
 /// A run at each pair of `numbers`, which move it by that many `steps` in the cells and the picked array.
+#[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
     pub run: Run,
     pub numbers: [&'a [usize]; 2],
@@ -25,9 +26,11 @@ pub(super) type RowsLeaf = unsafe fn(&Rows<'_>);
 /// What is done to one cell and its picked element.
 trait Action {
     type Cell: Copy;
-    type Picked: Copy + Default;
+    type Picked: Copy;
     /// Whether it writes the picked element, and then zero for a [`DROPPED`] slot. No other takes one.
     const TAKES: bool = false;
+    /// Whether it is used enough to have loops for the usual lengths of a short row.
+    const COMMON: bool;
 
     /// # Safety
     /// What it reads is readable and what it writes is writable.
@@ -47,10 +50,11 @@ trait Action {
 /// Copies words to the picked array if `TAKES`, and otherwise from it.
 struct Move<T, const TAKES: bool>(T);
 
-impl<T: Copy + Default, const TAKES: bool> Action for Move<T, TAKES> {
+impl<T: Copy, const TAKES: bool> Action for Move<T, TAKES> {
     type Cell = T;
     type Picked = T;
     const TAKES: bool = TAKES;
+    const COMMON: bool = size_of::<T>() == 4;
 
     #[inline(always)]
     unsafe fn element(cell: *mut T, picked: *mut T) {
@@ -88,9 +92,10 @@ trait Update<A, B> {
 /// An [`Update`] of the cells.
 struct Updating<A, B, U>(PhantomData<(A, B, U)>);
 
-impl<A: Copy, B: Copy + Default, U: Update<A, B>> Action for Updating<A, B, U> {
+impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
     type Cell = A;
     type Picked = B;
+    const COMMON: bool = size_of::<A>() + size_of::<B>() == size_of::<f32>() + size_of::<f64>();
 
     #[inline(always)]
     unsafe fn element(cell: *mut A, picked: *mut B) {
@@ -148,41 +153,73 @@ impl<A: Convert, B: Convert> Update<A, B> for Converted {
     }
 }
 
+impl Rows<'_> {
+    #[inline(always)]
+    fn at<A: Action>(&self, slot: usize, pick: usize) -> (*mut A::Cell, *mut A::Picked) {
+        (self.run.cells.step(slot, self.steps[0]).cast(), self.run.picked.step(pick, self.steps[1]).cast())
+    }
+
+    /// Does runs that are contiguous on both sides. A constant for `len` leaves the loop no inner loops.
+    ///
+    /// # Safety
+    /// As for [`Action`], for every run.
+    #[inline(always)]
+    unsafe fn contiguous<A: Action, S: Simd>(self, len: usize) {
+        let [slots, picks] = self.numbers;
+        let count = slots.len().min(picks.len());
+        for i in 0..count {
+            let ahead = (i + AHEAD).min(count - 1);
+            let (cell, picked) = self.at::<A>(slots[ahead], picks[ahead]);
+            prefetch_row(cell.cast(), len * size_of::<A::Cell>());
+            prefetch_row(picked.cast(), len * size_of::<A::Picked>());
+            let (cell, picked) = self.at::<A>(slots[i], picks[i]);
+            // SAFETY: the caller's promise.
+            unsafe {
+                if A::TAKES && slots[i] == DROPPED {
+                    picked.write_bytes(0, len)
+                } else {
+                    A::row::<S>(cell, picked, len)
+                }
+            }
+        }
+    }
+}
+
 impl<A: Action> Leaf<A> for Rows<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        let &Self { run: Run { cells, picked, len, strides }, numbers: [slots, picks], steps } = self;
-        let sizes = [size_of::<A::Cell>(), size_of::<A::Picked>()];
-        let at = |slot, pick| {
-            (cells.step(slot, steps[0]).cast::<A::Cell>(), picked.step(pick, steps[1]).cast::<A::Picked>())
-        };
+        let rows @ Self { run: Run { len, strides, .. }, numbers: [slots, picks], .. } = *self;
+        let contiguous = strides == [size_of::<A::Cell>(), size_of::<A::Picked>()].map(|size| size as isize);
         // SAFETY: the caller's promise.
         unsafe {
-            if len == 1 {
-                for (&slot, &pick) in slots.iter().zip(picks) {
-                    let (cell, picked) = at(slot, pick);
-                    if A::TAKES && slot == DROPPED {
-                        picked.write(Default::default())
-                    } else {
-                        A::element(cell, picked)
+            match len {
+                1 => {
+                    for (&slot, &pick) in slots.iter().zip(picks) {
+                        let (cell, picked) = rows.at::<A>(slot, pick);
+                        if A::TAKES && slot == DROPPED {
+                            picked.write_bytes(0, 1)
+                        } else {
+                            A::element(cell, picked)
+                        }
                     }
                 }
-                return;
-            }
-            let contiguous = strides == sizes.map(|size| size as isize);
-            for (i, (&slot, &pick)) in slots.iter().zip(picks).enumerate() {
-                let (cell, picked) = at(slot, pick);
-                if A::TAKES && slot == DROPPED {
-                    (0..len).for_each(|i| picked.step(i, strides[1]).write(Default::default()));
-                } else if contiguous {
-                    if let (Some(&slot), Some(&pick)) = (slots.get(i + AHEAD), picks.get(i + AHEAD)) {
-                        let (cell, picked) = at(slot, pick);
-                        prefetch_row(cell.cast(), len * sizes[0]);
-                        prefetch_row(picked.cast(), len * sizes[1]);
+                8 if A::COMMON && contiguous => rows.contiguous::<A, S>(8),
+                16 if A::COMMON && contiguous => rows.contiguous::<A, S>(16),
+                32 if A::COMMON && contiguous => rows.contiguous::<A, S>(32),
+                64 if A::COMMON && contiguous => rows.contiguous::<A, S>(64),
+                _ if contiguous => rows.contiguous::<A, S>(len),
+                _ => {
+                    for (&slot, &pick) in slots.iter().zip(picks) {
+                        let (cell, picked) = rows.at::<A>(slot, pick);
+                        for i in 0..len {
+                            let (cell, picked) = (cell.step(i, strides[0]), picked.step(i, strides[1]));
+                            if A::TAKES && slot == DROPPED {
+                                picked.write_bytes(0, 1)
+                            } else {
+                                A::element(cell, picked)
+                            }
+                        }
                     }
-                    A::row::<S>(cell, picked, len);
-                } else {
-                    (0..len).for_each(|i| A::element(cell.step(i, strides[0]), picked.step(i, strides[1])));
                 }
             }
         }
@@ -191,7 +228,8 @@ impl<A: Action> Leaf<A> for Rows<'_> {
 
 #[inline(always)]
 fn prefetch_row(row: *const u8, bytes: usize) {
-    for offset in (0..PREFETCHED_BYTES).step_by(LINE) {
+    prefetch(row);
+    for offset in (LINE..PREFETCHED_BYTES).step_by(LINE) {
         if offset < bytes {
             prefetch(row.wrapping_add(offset));
         }

@@ -1,6 +1,6 @@
 //! Copies and converts two-dimensional blocks: how any layout and type is staged for a leaf.
 
-use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd};
+use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd, prefetch};
 use abaca_scalar::{Convert, DType, bf16, f16};
 
 use super::{Leaf, Step, enter};
@@ -149,7 +149,7 @@ impl<T: Real> Leaf<[T; 1]> for Plane {
         let [rows, len] = plane.extents;
         // SAFETY: the caller's promise, and the strides that each way needs.
         unsafe {
-            if plane.to_strides[1] == size && plane.from_strides[1] == size && len > 2 {
+            if plane.to_strides[1] == size && plane.from_strides[1] == size && len > 1 {
                 copy_rows::<T::Vector<S>>(&plane);
             } else if plane.to_strides[1] == size && plane.from_strides[0] == size && rows > 2 && len > 2 {
                 transpose::<T::Vector<S>>(&plane);
@@ -207,10 +207,13 @@ unsafe fn transpose<V: Lanes>(plane: &Plane) {
                 if width == V::LANES && height == V::LANES {
                     for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {
                         *vector = V::load(from.step(i, from_stride).cast());
+                        // Prefetchers lose track of so many short streams.
+                        prefetch(from.step(i + V::LANES, from_stride));
                     }
                     V::transpose(&mut tile);
                     for (i, vector) in tile[..V::LANES].iter().enumerate() {
                         vector.store(to.step(i, to_stride).cast());
+                        prefetch(to.step(i + V::LANES, to_stride));
                     }
                 } else {
                     for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {

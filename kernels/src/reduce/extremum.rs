@@ -114,14 +114,19 @@ impl Search {
             }
             let (keys, rows) =
                 (slice::from_raw_parts_mut(keys, self.cells), slice::from_raw_parts_mut(rows, self.cells));
-            for row in 1..self.len {
-                let elements =
-                    slice::from_raw_parts(self.from.step(row, self.stride).cast::<T>(), self.cells);
-                for ((best, at), x) in keys.iter_mut().zip(rows.iter_mut()).zip(elements) {
-                    // Two maxima need no masked store: a later row has the greater number.
-                    let key = x.key(flip);
-                    *at = (*at).max(if key > *best { row as i32 } else { 0 }.into());
-                    *best = key.max(*best);
+            for first in (1..self.len).step_by(4) {
+                // A row past the end repeats the last, and cannot beat it.
+                let numbers = [0, 1, 2, 3].map(|i| (first + i).min(self.len - 1));
+                let elements = numbers.map(|row| self.from.step(row, self.stride).cast::<T>());
+                for (cell, (best, at)) in keys.iter_mut().zip(rows.iter_mut()).enumerate() {
+                    // A later row has the greater number, so a maximum does what a masked store would.
+                    let (mut key, mut row) = (*best, T::Key::from(0));
+                    for (elements, number) in elements.iter().zip(numbers) {
+                        let challenger = elements.add(cell).read().key(flip);
+                        row = if challenger > key { (number as i32).into() } else { row };
+                        key = key.max(challenger);
+                    }
+                    (*best, *at) = (key, row.max(*at));
                 }
             }
             for (cell, (&key, &row)) in keys.iter().zip(rows.iter()).enumerate() {

@@ -7,7 +7,7 @@ use abaca_scalar::{DType, Monoid};
 use abaca_shape::{FiberPlan, Loop};
 
 use super::leaves::Leaves;
-use super::stripes::Stripes;
+use super::stripes::{STREAMS, Stripes};
 use super::tile::STAGE_BYTES;
 use super::walk::{Ends, Walk};
 use super::{Order, STRIPES};
@@ -15,7 +15,7 @@ use crate::leaf::{LINE, Mover, share_of, threads_for};
 use crate::{Result, threads};
 
 /// The bytes of input that are worth a thread.
-pub(super) const THREAD_BYTES: usize = 96 << 10;
+pub(super) const THREAD_BYTES: usize = 192 << 10;
 /// The most bytes of neighbouring cells that are read as one row.
 const ROW_BYTES: usize = 4096;
 /// Rows narrower than this waste the prefetchers, so threads do not split them further.
@@ -36,9 +36,20 @@ pub(super) enum Regime {
     /// walk is this many contiguous cells, or if it is 1 the tile is.
     ShortAcross(usize),
     /// Lanes run across cells.
-    Across,
+    Across(Columns),
     /// Lanes run across cells, and each adds its fiber in order.
     Sequential,
+}
+
+/// How whole fibers that lie across the lanes are reduced. Parts of fibers are always streamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Columns {
+    /// Through [`Stripes`].
+    Streamed,
+    /// All stripes at once, in a stage.
+    Compact,
+    /// One stripe after another.
+    Wide,
 }
 
 #[derive(Debug)]
@@ -96,7 +107,16 @@ impl Folding {
             let dense = run.strides[0] == (cell.extent * size) as isize && run.extent * cell.extent >= 256;
             let direct =
                 cells_adjacent && (cell.extent >= 64 || run.extent >= 128 || dense || walk.fiber.len() == 1);
-            (Regime::Across, direct, if direct { row } else { 4 * staged_row })
+            let (spaced, row_bytes) = (direct && walk.fiber.len() == 1, cell.extent.saturating_mul(size));
+            let few_rows = len <= STREAMS * STRIPES || len.saturating_mul(row_bytes) <= 2 * STAGE_BYTES;
+            let columns = if spaced && few_rows && row_bytes <= STAGE_BYTES / STRIPES {
+                Columns::Compact
+            } else if spaced && row_bytes >= NARROW_BYTES && working.is_float() {
+                Columns::Wide
+            } else {
+                Columns::Streamed
+            };
+            (Regime::Across(columns), direct, if direct { row } else { 4 * staged_row })
         } else if run_adjacent && walk.fiber.len() <= 1 && len <= WHOLE_FIBER {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
         } else if run_adjacent && run.extent >= STRIPES && walk.fiber.len() > 1 && leaves.spliced.is_some() {
@@ -136,7 +156,7 @@ impl Folding {
     /// As for `run`.
     unsafe fn run_threaded(&self, ends: Ends<'_>, threads: usize) -> Result<()> {
         let (cells, Loop { extent, .. }) = (self.walk.cells.count(), self.walk.cells.inner());
-        let across = matches!(self.regime, Regime::Across | Regime::Sequential | Regime::ShortAcross(1));
+        let across = matches!(self.regime, Regime::Across(_) | Regime::Sequential | Regime::ShortAcross(1));
         // The fewest cells that a share should have, and what it should be a multiple of.
         let (least, unit) = match self.regime {
             _ if across && extent * self.leaves.size < 2 * NARROW_BYTES => (extent, extent),
@@ -147,7 +167,7 @@ impl Folding {
         let parts = cells / least;
         let uneven =
             parts < threads || unit == least && parts < 4 * threads && !parts.is_multiple_of(threads);
-        let resumable = matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Across);
+        let resumable = matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Across(_));
         if uneven && resumable && self.walk.len >= 4 * STRIPES * threads {
             // SAFETY: the caller's promise.
             return unsafe { self.run_split_fibers(ends, threads) };

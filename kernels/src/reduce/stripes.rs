@@ -1,9 +1,8 @@
 //! The state of a reduction that is under way: a stack of finished subtrees for every stripe.
 //!
 //! A *row* is 16 positions of the fiber for each cell, so one element of every stripe. The stack holds
-//! the largest aligned subtrees that cover the rows so far, as a binary counter holds its bits. Its
-//! depth follows from the first and the last row alone, and every element of a row has its own stack,
-//! so a row can arrive in pieces.
+//! the largest aligned subtrees that cover the rows so far, as a binary counter holds its bits. Every
+//! element of a row has its own stack, so a row can arrive in pieces.
 
 use std::ops::Range;
 
@@ -18,7 +17,7 @@ use crate::leaf::Step;
 /// A leaf walks a block one vector wide at a time, so a block of narrow rows should stay this small.
 const BLOCK_BYTES: usize = 4096;
 /// How many wide rows are read side by side: as many streams as prefetchers follow well.
-const STREAMS: usize = 8;
+pub(super) const STREAMS: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Stripes {
@@ -30,12 +29,14 @@ pub(super) struct Stripes {
     row: usize,
     /// The elements of `row` that have come.
     filled: usize,
+    /// The depth of the stacks of those elements, and of the others.
+    depths: [usize; 2],
     stack: Buffer,
 }
 
 impl Stripes {
     pub fn new(leaves: &'static Leaves) -> Self {
-        Self { leaves, width: 0, start: 0, row: 0, filled: 0, stack: Buffer::default() }
+        Self { leaves, width: 0, start: 0, row: 0, filled: 0, depths: [0; 2], stack: Buffer::default() }
     }
 
     /// Forgets everything, and goes to a fiber position that is a multiple of 16.
@@ -43,6 +44,7 @@ impl Stripes {
     pub fn restart(&mut self, cells: usize, position: usize) {
         (self.width, self.start, self.row, self.filled) =
             (cells * STRIPES, position / STRIPES, position / STRIPES, 0);
+        self.depths = [0; 2];
     }
 
     /// The fiber position of the first element.
@@ -52,7 +54,10 @@ impl Stripes {
 
     /// The next fiber position, and the cells that already have their element of it.
     pub fn position(&self) -> (usize, usize) {
-        let cells = (self.width / STRIPES).max(1);
+        let cells = self.width / STRIPES;
+        if self.filled == 0 {
+            return (self.row * STRIPES, 0);
+        }
         (self.row * STRIPES + self.filled / cells, self.filled % cells)
     }
 
@@ -61,38 +66,30 @@ impl Stripes {
         self.width * self.leaves.size
     }
 
-    /// How many subtrees cover the rows before `row`.
-    #[inline]
-    fn depth(&self, row: usize) -> usize {
-        if row == self.start || !self.leaves.ordered {
-            return usize::from(row != self.start);
-        }
-        // Subtrees grow up to the roundest row in the range, and shrink after it.
-        let low_bits = (1 << (row ^ self.start).ilog2()) - 1;
-        (((row & !low_bits) - self.start).count_ones() + (row & low_bits).count_ones()) as usize
-    }
-
     /// The largest subtree that starts at `row` and has at most `most` rows, of which there is one.
     #[inline]
     fn subtree(&self, row: usize, most: usize) -> usize {
         if self.leaves.ordered { 1 << most.ilog2().min(row.trailing_zeros()) } else { most }
     }
 
-    /// Where the subtree of `rows` rows from `row` goes.
-    #[inline]
-    fn slot(&mut self, row: usize, rows: usize) -> Result<Slot> {
-        let (before, after, bytes) = (self.depth(row), self.depth(row + rows), self.row_bytes());
+    /// Where the subtree of `rows` rows from `row` goes, on a stack of `depth`, and the depth after it.
+    #[inline(always)]
+    fn slot(&mut self, depth: usize, row: usize, rows: usize) -> Result<(Slot, usize)> {
+        // It merges until it is the largest subtree that ends here and does not begin before the start.
+        let merged = (row + rows).trailing_zeros().min((row + rows - self.start).ilog2());
+        let carries = if self.leaves.ordered { (merged - rows.trailing_zeros()) as usize } else { depth };
+        let (after, bytes) = (depth + 1 - carries, self.row_bytes());
         if self.stack.len() < after.saturating_mul(bytes) {
             self.grow(after)?;
         }
         let to = self.stack.bytes_mut().as_mut_ptr().step(after - 1, bytes as isize);
-        Ok(Slot { to, carries: before + 1 - after, stride: bytes as isize })
+        Ok((Slot { to, carries, stride: bytes as isize }, after))
     }
 
     #[inline(never)]
     fn grow(&mut self, depth: usize) -> Result<()> {
         let mut stack = Buffer::new((2 * depth + 2).saturating_mul(self.row_bytes()).max(BLOCK_BYTES))?;
-        let used = (self.depth(self.row).max(depth - 1) * self.row_bytes()).min(self.stack.len());
+        let used = (self.depths[0].max(self.depths[1]) * self.row_bytes()).min(self.stack.len());
         stack.bytes_mut()[..used].copy_from_slice(&self.stack.bytes()[..used]);
         self.stack = stack;
         Ok(())
@@ -110,7 +107,9 @@ impl Stripes {
         let mut done = 0;
         while done < rows {
             let count = self.subtree(self.row, most.min(rows - done));
-            put(done, count, self.slot(self.row, count)?);
+            let (slot, depth) = self.slot(self.depths[1], self.row, count)?;
+            put(done, count, slot);
+            self.depths[1] = depth;
             self.row += count;
             done += count;
         }
@@ -134,7 +133,8 @@ impl Stripes {
         let (tree, size, width) = (self.leaves.tree, self.leaves.size, self.width);
         while len > 0 {
             let taken = if self.filled == 0 && len >= width {
-                let (rows, stride) = (len / width, self.row_bytes() as isize);
+                let (rows, stride) =
+                    (if width == STRIPES { len / STRIPES } else { len / width }, self.row_bytes() as isize);
                 self.take_rows(rows, Self::block_rows(width * size, stride), |done, rows, slot| {
                     let from = from.step(done, stride);
                     // SAFETY: the rows are within `len`, and the slot is as wide as they are.
@@ -144,10 +144,12 @@ impl Stripes {
             } else {
                 let piece = len.min(width - self.filled);
                 // SAFETY: the piece is within `len` and within the row.
-                unsafe { self.put_piece(from, self.row, 1, self.filled..self.filled + piece)? };
+                self.depths[0] = unsafe {
+                    self.put_piece(from, self.depths[1], self.row, 1, self.filled..self.filled + piece)?
+                };
                 self.filled += piece;
                 if self.filled == width {
-                    (self.row, self.filled) = (self.row + 1, 0);
+                    (self.row, self.filled, self.depths) = (self.row + 1, 0, [0, self.depths[0]]);
                 }
                 piece
             };
@@ -198,51 +200,57 @@ impl Stripes {
         Ok(())
     }
 
-    /// Takes some elements of a finished subtree of `rows` rows from `row`.
+    /// Puts some elements of a finished subtree on their stacks, as [`slot`](Self::slot) says.
     ///
     /// # Safety
     /// They are readable, and within a row.
-    #[inline]
+    #[inline(always)]
     unsafe fn put_piece(
         &mut self,
         from: *const u8,
+        depth: usize,
         row: usize,
         rows: usize,
         elements: Range<usize>,
-    ) -> Result<()> {
-        let slot = self.slot(row, rows)?.shifted(elements.start, self.leaves.size as isize);
-        let piece =
-            Tree { from, rows: 1, stride: 0, width: elements.len(), groups: 1, group_stride: 0, slot };
+    ) -> Result<usize> {
+        let (slot, depth) = self.slot(depth, row, rows)?;
         // SAFETY: the caller's promise.
-        unsafe { (self.leaves.tree)(&piece) };
-        Ok(())
+        unsafe {
+            (self.leaves.tree)(&Tree::row(
+                from,
+                elements.len(),
+                slot.shifted(elements.start, self.leaves.size as isize),
+            ))
+        };
+        Ok(depth)
     }
 
     /// The elements of a row that are one row ahead and those that are not, each with their next row.
-    fn halves(&self) -> impl Iterator<Item = (Range<usize>, usize)> + use<> {
+    fn halves(&self) -> [(Range<usize>, usize); 2] {
         [(0..self.filled, self.row + 1), (self.filled..self.width, self.row)]
-            .into_iter()
-            .filter(|(half, _)| !half.is_empty())
     }
 
     /// Takes all that `next` took. It has the same leaves and cells, and starts where this ends.
     pub fn append(&mut self, next: &Self) -> Result<()> {
         assert!(self.width == next.width && self.leaves.size == next.leaves.size);
         assert!(self.row == next.start && self.filled == 0);
-        // Growing keeps what one depth needs, and the two halves below go to different depths.
-        let deepest = self.depth(self.row) + next.depth(next.row).max(next.depth(next.row + 1));
+        // With room for everything, nothing below can fail with the stacks half changed.
+        let (before, deepest) = (self.depths[1], self.depths[1] + next.depths[0].max(next.depths[1]));
         if self.stack.len() < deepest * self.row_bytes() {
             self.grow(deepest)?;
         }
-        for (elements, end) in next.halves() {
-            let (mut row, mut from) =
-                (next.start, next.stack.bytes().as_ptr().step(elements.start, self.leaves.size as isize));
+        for (half, (elements, end)) in
+            next.halves().into_iter().enumerate().filter(|(_, (elements, _))| !elements.is_empty())
+        {
+            let (mut row, mut depth) = (next.start, before);
+            let mut from = next.stack.bytes().as_ptr().step(elements.start, self.leaves.size as isize);
             while row < end {
                 let rows = next.subtree(row, end - row);
                 // SAFETY: `next` holds exactly these subtrees, one to a row of its stack.
-                unsafe { self.put_piece(from, row, rows, elements.clone())? };
+                depth = unsafe { self.put_piece(from, depth, row, rows, elements.clone())? };
                 (row, from) = (row + rows, from.step(1, self.row_bytes() as isize));
             }
+            self.depths[half] = depth;
         }
         (self.row, self.filled) = (next.row, next.filled);
         Ok(())
@@ -252,24 +260,15 @@ impl Stripes {
     /// The first row was row 0, and nothing more is fed before a restart.
     pub fn collapse(&mut self) -> (*const u8, usize) {
         let (stack, stride) = (self.stack.bytes_mut().as_mut_ptr(), self.row_bytes() as isize);
-        for (elements, end) in self.halves() {
-            if let carries @ 1.. = self.depth(end).saturating_sub(1) {
-                let slot =
-                    Slot { to: stack, carries, stride }.shifted(elements.start, self.leaves.size as isize);
-                let from = slot.to.step(carries, stride);
-                // SAFETY: these elements of the first `depth` rows of the stack were written.
-                unsafe {
-                    (self.leaves.tree)(&Tree {
-                        from,
-                        rows: 1,
-                        stride,
-                        width: elements.len(),
-                        groups: 1,
-                        group_stride: 0,
-                        slot,
-                    })
-                };
-            }
+        for ((elements, _), depth) in
+            self.halves().into_iter().zip(self.depths).filter(|&(_, depth)| depth > 1)
+        {
+            let slot = Slot { to: stack, carries: depth - 1, stride }
+                .shifted(elements.start, self.leaves.size as isize);
+            // SAFETY: these elements of the first `depth` rows of the stack were written.
+            unsafe {
+                (self.leaves.tree)(&Tree::row(slot.to.step(slot.carries, stride), elements.len(), slot))
+            };
         }
         (stack, if self.row > 0 { STRIPES } else { self.position().0 })
     }

@@ -7,15 +7,18 @@ use std::convert::Infallible;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use abaca_shape::Loop;
+use abaca_storage::Buffer;
+
 use super::STRIPES;
 use super::fibers::Fibers;
 use super::fold::Fold;
-use super::folding::{Folding, Regime};
-use super::stripes::Stripes;
+use super::folding::{Columns, Folding, Regime};
+use super::stripes::{STREAMS, Stripes};
 use super::tree::{MAX_ROWS, MAX_SPLICES, Slot, Splice, SplicedTree, Tree};
 use super::walk::Tile;
 use crate::Result;
-use crate::leaf::{Plane, Stage, Step};
+use crate::leaf::{LINE, Plane, Stage, Step};
 
 /// The size of a stage: half of a small L1 cache.
 pub(super) const STAGE_BYTES: usize = 16 << 10;
@@ -36,7 +39,9 @@ impl Folding {
                 Regime::ShortAlong => self.short_along_staged(tile),
                 Regime::ShortAcross(width) => self.short_across(tile, width),
                 Regime::Sequential => self.sequential(tile),
-                Regime::Along | Regime::Spliced | Regime::Across => {
+                Regime::Across(Columns::Compact) => self.compact_columns(tile),
+                Regime::Across(Columns::Wide) => self.wide_columns(tile)?,
+                Regime::Along | Regime::Spliced | Regime::Across(Columns::Streamed) => {
                     self.accumulate(tile, 0..len, stripes)?;
                     self.finish(tile, stripes);
                 }
@@ -99,6 +104,83 @@ impl Folding {
                 (self.leaves.fold)(&Fold { from, offsets, rows, width, to, groups, group_strides })
             })
         };
+    }
+
+    /// Reduces columns of so few evenly spaced rows that one call of a leaf finishes a stripe.
+    #[inline(never)]
+    unsafe fn compact_columns(&self, tile: Tile<'_>) {
+        let (Loop { extent: len, strides: [stride] }, width) = (self.walk.fiber.inner(), tile.cells);
+        let (bytes, longer) = ((width * self.leaves.size) as isize, len % STRIPES);
+        let mut stage = Stage::<STAGE_BYTES>::new();
+        let slot = Slot { to: stage.start(), carries: 0, stride: bytes };
+        // SAFETY: the module's contract; the first `longer` stripes have one more row than the others.
+        unsafe {
+            for (first, stripes, rows) in
+                [(0, longer, len / STRIPES + 1), (longer, STRIPES - longer, len / STRIPES)]
+            {
+                if stripes > 0 {
+                    let (width, groups) =
+                        if stride == bytes { (stripes * width, 1) } else { (width, stripes) };
+                    let (from, slot, row_stride) = (
+                        tile.from.step(first, stride),
+                        slot.shifted(first, bytes),
+                        stride.wrapping_mul(STRIPES as isize),
+                    );
+                    (self.leaves.tree)(&Tree {
+                        from,
+                        rows,
+                        stride: row_stride,
+                        width,
+                        groups,
+                        group_stride: stride,
+                        slot,
+                    });
+                }
+            }
+            self.write(tile, |to| self.leaves.fold_rows(slot.to, STRIPES, width, to));
+        }
+    }
+
+    /// Reduces wide, evenly spaced rows one stripe after another. In bit-reversed order the stripes' fold
+    /// is the top of one binary counter, whose rows are one stripe wide and so stay in the L1 cache.
+    #[inline(never)]
+    unsafe fn wide_columns(&self, tile: Tile<'_>) -> Result<()> {
+        let (Loop { extent: len, strides: [stride] }, width) = (self.walk.fiber.inner(), tile.cells);
+        let (bytes, row_stride) =
+            ((width * self.leaves.size).next_multiple_of(LINE), stride.wrapping_mul(STRIPES as isize));
+        let mut stack = Buffer::new((len.ilog2() as usize + 1) * bytes)?;
+        let bottom = Slot { to: stack.bytes_mut().as_mut_ptr(), carries: 0, stride: bytes as isize };
+        // SAFETY: the module's contract; a counter of fewer than `len` blocks has fewer bits than the stack has rows.
+        unsafe {
+            for turn in 0..STRIPES {
+                let stripe = turn.reverse_bits() >> (usize::BITS - STRIPES.ilog2());
+                let rows = (len - stripe).div_ceil(STRIPES);
+                for (block, first) in (0..rows).step_by(STREAMS).enumerate() {
+                    let is_last = first + STREAMS >= rows;
+                    let carries = if is_last {
+                        block.count_ones() + turn.trailing_ones()
+                    } else {
+                        block.trailing_ones()
+                    };
+                    let depth = turn.count_ones() + block.count_ones() - carries;
+                    let slot =
+                        Slot { carries: carries as usize, ..bottom.shifted(depth as usize, bottom.stride) };
+                    let (from, rows) =
+                        (tile.from.step(stripe, stride).step(first, row_stride), STREAMS.min(rows - first));
+                    (self.leaves.tree)(&Tree {
+                        from,
+                        rows,
+                        stride: row_stride,
+                        width,
+                        groups: 1,
+                        group_stride: 0,
+                        slot,
+                    });
+                }
+            }
+            self.write(tile, |to| self.leaves.fold_rows(bottom.to, 1, width, to));
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -166,10 +248,10 @@ impl Folding {
         stripes.restart(tile.cells, positions.start);
         // SAFETY: the module's contract.
         unsafe {
-            if self.regime == Regime::Across && self.direct && self.walk.fiber.len() == 1 {
+            if matches!(self.regime, Regime::Across(_)) && self.direct && self.walk.fiber.len() == 1 {
                 let stride = self.walk.fiber.inner().strides[0];
                 return stripes.feed_spaced(tile.from.step(positions.start, stride), positions.len(), stride);
-            } else if self.regime == Regime::Across {
+            } else if matches!(self.regime, Regime::Across(_)) {
                 return self.for_rows(tile, positions, &mut |from, count, stride| {
                     stripes.feed_spaced(from, count, stride)
                 });
@@ -256,8 +338,8 @@ impl Folding {
     ) -> Result<()> {
         let leaf = self.leaves.spliced.expect("the plan found a leaf");
         let (size, cell_stride) = (self.leaves.size as isize, self.walk.cells.inner().strides[0]);
-        // A block reads from about eight runs, each of which is a stream across the cells.
-        let most = (self.walk.fiber.inner().extent / 2).clamp(8, MAX_SPLICES);
+        // A block reads from about eight long runs, or more short ones, each of which is a stream across the cells.
+        let most = (self.walk.fiber.inner().extent / 2).clamp(32, MAX_SPLICES);
         let mut table = [MaybeUninit::<Splice>::uninit(); MAX_SPLICES];
         let mut offsets = self.walk.fiber.offsets(positions.start);
         let (mut at, mut left) = (0, 0);
@@ -304,7 +386,7 @@ impl Folding {
         // SAFETY: the module's contract; the stripes lie as `accumulate` fed them.
         unsafe {
             self.write(tile, |to| match self.regime {
-                Regime::Across => self.leaves.fold_rows(from, rows, cells, to),
+                Regime::Across(_) => self.leaves.fold_rows(from, rows, cells, to),
                 _ => (self.leaves.fibers)(&Fibers { from, len: STRIPES, cells, stride, to }),
             });
         }

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use abaca_scalar::lanes::{Lanes, Real, Simd};
+use abaca_scalar::lanes::{Lanes, Real, Simd, prefetch};
 
 use super::STRIPES;
 use crate::leaf::{Family, Float, Floats, Leaf, Number, Operator, Pack, Step};
@@ -148,6 +148,14 @@ pub(super) struct Tree {
     pub slot: Slot,
 }
 
+impl Tree {
+    /// The tree of one row, which only joins the slot's carries.
+    #[inline]
+    pub fn row(from: *const u8, width: usize, slot: Slot) -> Self {
+        Self { from, rows: 1, stride: 0, width, groups: 1, group_stride: 0, slot }
+    }
+}
+
 /// Marks the [`Tree`] that goes through its rows in order, after its slot's one carry if it has one.
 pub(super) struct InOrder<F>(F);
 
@@ -252,6 +260,8 @@ pub(super) struct SplicedTree {
 #[derive(Clone, Copy)]
 struct Spliced {
     first: *const u8,
+    /// The same place in a later cell, to prefetch.
+    ahead: *const u8,
     rows: *const Splice,
     lane: usize,
 }
@@ -263,6 +273,7 @@ impl<V: Lanes, O: Operator> Rows<Floats<V, O>> for Spliced {
         Floats::new(unsafe {
             let Splice { low, high, split } = self.rows.add(row).read();
             let (low, high) = (self.first.step(1, low).cast(), self.first.step(1, high).cast());
+            prefetch(self.ahead.step(1, (*self.rows.add(row)).low));
             if split >= self.lane + V::LANES {
                 V::load(low)
             } else {
@@ -277,9 +288,11 @@ impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for SplicedTree {
     unsafe fn run<S: Simd>(&self) {
         let &Self { from, rows, count, cells, cell_stride, slot } = self;
         let (lanes, size) = (<T::Vector<S>>::LANES, size_of::<T>() as isize);
+        let cells_ahead = (LINES_AHEAD >> count.ilog2()).max(1);
         for at in (0..cells * STRIPES).step_by(lanes) {
             let lane = at % STRIPES;
-            let rows = Spliced { first: from.step(at / STRIPES, cell_stride).step(lane, size), rows, lane };
+            let first = from.step(at / STRIPES, cell_stride).step(lane, size);
+            let rows = Spliced { first, ahead: first.step(cells_ahead, cell_stride), rows, lane };
             // SAFETY: the caller's promise.
             unsafe {
                 let subtree: Floats<T::Vector<S>, O> = spliced_column(rows, count);
@@ -288,6 +301,9 @@ impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for SplicedTree {
         }
     }
 }
+
+/// How many rows ahead a [`SplicedTree`] prefetches.
+const LINES_AHEAD: usize = 64;
 
 /// The most rows in a [`SplicedTree`].
 pub(super) const MAX_SPLICES: usize = 256;

@@ -130,6 +130,25 @@ impl Lanes for F32 {
         fn interleave(self, b: Self) -> (Self, Self) =
             (self.pick(b, |i| i / 2 + i % 2 * 16), self.pick(b, |i| 8 + i / 2 + i % 2 * 16));
         fn deinterleave(self, b: Self) -> (Self, Self) = (self.pick(b, |i| 2 * i), self.pick(b, |i| 2 * i + 1));
+        // Fixed shuffles overwrite no operand and need no indices, so the matrix stays in registers.
+        fn transpose(rows: &mut [Self; MAX_LANES]) -> () = x86!({
+            for _ in 0..2 {
+                let old = *rows;
+                for to in (0..16).step_by(2) {
+                    let from = to - to % 4 / 2;
+                    rows[to] = Self(_mm512_unpacklo_ps(old[from].0, old[from + 2].0));
+                    rows[to + 1] = Self(_mm512_unpackhi_ps(old[from].0, old[from + 2].0));
+                }
+            }
+            for _ in 0..2 {
+                let old = *rows;
+                for to in 0..8 {
+                    let from = to + to / 4 * 4;
+                    rows[to] = Self(_mm512_shuffle_f32x4::<0b10_00_10_00>(old[from].0, old[from + 4].0));
+                    rows[to + 8] = Self(_mm512_shuffle_f32x4::<0b11_01_11_01>(old[from].0, old[from + 4].0));
+                }
+            }
+        });
         fn greater_or(self, b: Self) -> Self = Self(x86!(_mm512_max_ps(self.0, b.0)));
         fn less_or(self, b: Self) -> Self = Self(x86!(_mm512_min_ps(self.0, b.0)));
         fn round_even(self) -> Self = Self(x86!(_mm512_roundscale_ps::<NEAREST>(self.0)));

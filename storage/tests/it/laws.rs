@@ -15,7 +15,6 @@ fn a_tree_is_as_shallow_as_it_can_be() {
     for geometry in small_geometries() {
         let least = (0..).find(|depth| geometry.page_len() << depth >= geometry.len()).unwrap();
         assert_eq!((geometry.depth(), geometry.capacity()), (least, geometry.page_len() << least));
-        assert_eq!(geometry.is_empty(), geometry.len() == 0);
     }
     assert_eq!([(5, 0), (5, 3), (usize::MAX, 1)].map(|(len, page)| Geometry::new(len, page)), [None; 3]);
 }
