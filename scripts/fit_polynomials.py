@@ -90,7 +90,9 @@ def main() -> None:
         errors = " and ".join(f"{float(error):.1e}" for _, error in fits)
         print(f"\n/// {fit.summary}, to a weighted error of {errors}.")
         if fit.double:
-            print(f"pub const {fit.name}: Polynomial = Polynomial {{ single: {lists[0]}, double: {lists[1]} }};")
+            print(
+                f"pub const {fit.name}: Polynomial = Polynomial {{ single: {lists[0]}, double: {lists[1]} }};"
+            )
         else:
             print(f"pub const {fit.name}: &[f64] = {lists[0]};")
 

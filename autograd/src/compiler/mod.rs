@@ -1,38 +1,193 @@
-//! Programs made ready to run many times.
+//! Programs made ready to run many times, with exactly the eager executor's bits.
+//!
+//! The folders follow the pipeline. For `sum(exp(x - max(x, 1)), 1)` on `[4096, 1024]`:
+//!
+//! | Stage | What it does | For the example |
+//! | --- | --- | --- |
+//! | `lower` | inlines, folds views and constants, shares equal nodes, hoists out of loops | `m = max x; d = sub x m; e = exp d; s = sum e` |
+//! | `live` | drops what no output needs | |
+//! | `fuse` | groups nodes into blocks of rows, and maps into loops | `blocks of 8 rows { max; map(sub exp); sum }` |
+//! | `emit` | plans each kernel and each buffer | one kernel, 32 KB of scratch for `e` |
 
-use std::fmt;
-use std::sync::Arc;
+mod emit;
+mod explain;
+mod fuse;
+mod graph;
+mod host;
+mod live;
+mod lower;
+
+use std::sync::{Arc, Mutex, PoisonError};
 
 use abaca_program::Program;
+use abaca_shape::Layout;
+use smallvec::SmallVec;
 
-use crate::{Result, Value, eager};
+use self::emit::{Emitted, Given, Writable};
+use self::fuse::Task;
+use self::graph::{Graph, Kind};
+use self::host::Host;
+use self::live::Live;
+use crate::{Array, Result, Value};
 
-/// A program and how to run it.
+/// A plan keeps a routine for at most this many sets of arguments that callers give up.
+const MOST_ROUTINES: usize = 4;
+/// A smaller argument is not worth a routine that reuses it.
+const REUSED_BYTES: usize = 1024;
+
+type Marks = SmallVec<[bool; 16]>;
+
+/// A program, fused and with its memory planned. Any number of threads can run one at once.
 #[derive(Debug)]
 pub struct Plan {
     program: Arc<Program>,
+    /// How many of the program's first inputs are fixed.
+    fixed: usize,
+    graph: Graph,
+    live: Live,
+    tasks: Vec<Vec<Task>>,
+    /// The routine that leaves every argument intact.
+    plain: Emitted,
+    /// The arguments whose memory could hold an output.
+    reusable: Marks,
+    reusing: Mutex<Vec<(Marks, Arc<Emitted>)>>,
 }
 
 impl Plan {
     /// Plans a program.
     ///
     /// # Errors
-    /// If the program cannot be planned.
+    /// If memory for its constants runs out.
     pub fn new(program: &Arc<Program>) -> Result<Self> {
-        Ok(Self { program: program.pruned()? })
+        Self::with_constants(program, Vec::new())
+    }
+
+    /// Plans a program whose first inputs are always `constants`. What depends on them alone, such as
+    /// a matrix in the layout that a product wants, is computed once.
+    ///
+    /// # Errors
+    /// If the constants do not have those inputs' types, or memory runs out.
+    pub fn with_constants(program: &Arc<Program>, constants: Vec<Array>) -> Result<Self> {
+        let (fixed, types) = (constants.len(), program.input_types());
+        let given: Vec<_> = constants
+            .iter()
+            .map(|array| array.ty().into())
+            .chain(types.iter().skip(fixed).cloned())
+            .collect();
+        program.check_arguments(given.into_iter())?;
+        let graph =
+            lower::graph(program, constants.into_iter().map(Array::into_contiguous).collect::<Result<_>>()?)?;
+        let live = Live::new(&graph);
+        let tasks =
+            live.scopes.iter().map(|nodes| fuse::tasks(&graph, &live, nodes)).collect::<Result<Vec<_>>>()?;
+
+        let computed =
+            graph.outputs.iter().map(|&output| &graph.nodes[output]).filter(|node| !node.is_given());
+        let sizes: rustc_hash::FxHashSet<_> =
+            computed.map(|node| node.bytes()).filter(|&bytes| bytes >= REUSED_BYTES).collect();
+        let reusable: Marks = graph.nodes[fixed..types.len()]
+            .iter()
+            .map(|argument| sizes.contains(&argument.bytes()))
+            .collect();
+        let plain = emit::emit(&graph, &live, &tasks, &vec![false; reusable.len()])?;
+        Ok(Self {
+            program: program.clone(),
+            fixed,
+            graph,
+            live,
+            tasks,
+            plain,
+            reusable,
+            reusing: Mutex::default(),
+        })
     }
 
     /// Runs the program. It may reuse the memory of an argument that nothing else holds.
     ///
     /// # Errors
-    /// If the arguments do not have the inputs' types, or an equation fails.
+    /// If the arguments do not have the inputs' types, an equation fails, or memory runs out.
     pub fn run(&self, arguments: Vec<Value>) -> Result<Vec<Value>> {
-        eager::run(&self.program, arguments)?.into_iter().map(Value::into_dense).collect()
-    }
-}
+        let ty = |i: usize| {
+            i.checked_sub(self.fixed)
+                .map_or_else(|| self.graph.constants[i].ty().into(), |i| arguments[i].ty())
+        };
+        self.program.check_arguments((0..self.fixed + arguments.len()).map(ty))?;
+        let mut host = Host { graph: &self.graph, stacks: Vec::new() };
+        let dense = |(argument, &is_needed): (Value, &bool)| match argument {
+            Value::Array(array) if is_needed => array.into_contiguous().map(Some),
+            Value::Array(_) => Ok(None),
+            Value::Stack(stack) => Ok(Some(Array::scalar(host.keep(stack).into()))),
+        };
+        let mut arguments = arguments
+            .into_iter()
+            .zip(&self.live.needed[self.fixed..])
+            .map(dense)
+            .collect::<Result<Vec<_>>>()?;
+        let reusing = self.routine_for(&arguments)?;
+        let Emitted { routine, given, writable, outputs } = reusing.as_deref().unwrap_or(&self.plain);
 
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} equations, each one kernel", self.program.size())
+        let buffer = |writable: &Writable| match *writable {
+            Writable::Argument(number) => {
+                Ok(arguments[number].take().expect("it is needed, and given up once"))
+            }
+            Writable::New(node) => {
+                Array::allocate(self.graph.nodes[node].dtype, self.graph.nodes[node].shape.clone())
+            }
+        };
+        let mut buffers = writable.iter().map(buffer).collect::<Result<Vec<_>>>()?;
+        let argument = |number: usize| arguments[number].as_ref().expect("it is needed, and not given up");
+        let mut inputs = SmallVec::<[&[u8]; 16]>::new();
+        for given in given {
+            inputs.push(match given {
+                Given::Argument(number) => {
+                    argument(*number).contiguous_bytes()?.expect("it was made contiguous")
+                }
+                Given::Constant(index) => self.graph.constant_bytes(*index),
+                Given::Literal(word) => bytemuck::bytes_of(word),
+            });
+        }
+        routine.run(
+            &inputs,
+            &mut buffers.iter_mut().map(|buffer| buffer.fresh().2).collect::<SmallVec<[_; 16]>>(),
+            &mut host,
+        )?;
+
+        let output = |((&id, &buffer), &atom): ((&usize, &Option<usize>), &abaca_program::Atom)| {
+            let node = &self.graph.nodes[id];
+            let array = match (buffer, &node.kind) {
+                (Some(buffer), _) => &buffers[buffer],
+                (_, &Kind::Argument(number)) => argument(number),
+                (_, &Kind::Constant(index)) => &self.graph.constants[index],
+                _ => unreachable!("a computed output has a buffer"),
+            };
+            Ok(match self.program.type_of(atom).as_array() {
+                Some(ty) => {
+                    let layout = array.layout().reshape(&ty.shape).filter(|_| array.dtype() == ty.dtype);
+                    array
+                        .clone()
+                        .retyped(ty.dtype, layout.unwrap_or_else(|| Layout::contiguous(ty.shape.clone())))
+                        .into()
+                }
+                None => host.stack(array.bytes()?).into(),
+            })
+        };
+        self.graph.outputs.iter().zip(outputs).zip(self.program.outputs()).map(output).collect()
+    }
+
+    /// The routine that overwrites the arguments that nothing else holds, if there are any.
+    fn routine_for(&self, arguments: &[Option<Array>]) -> Result<Option<Arc<Emitted>>> {
+        let is_given_up = |(argument, &reusable): (&Option<Array>, &bool)| {
+            reusable && argument.as_ref().is_some_and(Array::is_reusable)
+        };
+        let marks: Marks = arguments.iter().zip(&self.reusable).map(is_given_up).collect();
+        if !marks.contains(&true) {
+            return Ok(None);
+        }
+        let mut routines = self.reusing.lock().unwrap_or_else(PoisonError::into_inner);
+        if routines.len() < MOST_ROUTINES && routines.iter().all(|(known, _)| *known != marks) {
+            routines
+                .push((marks.clone(), Arc::new(emit::emit(&self.graph, &self.live, &self.tasks, &marks)?)));
+        }
+        Ok(routines.iter().find(|(known, _)| *known == marks).map(|(_, routine)| routine.clone()))
     }
 }

@@ -262,6 +262,11 @@ impl Array {
         Self { layout, ..self }
     }
 
+    /// The same buffer, which a kernel has filled with elements of another type.
+    pub(crate) fn retyped(self, dtype: DType, layout: Layout) -> Self {
+        Self { dtype, layout, ..self }
+    }
+
     /// A row-major copy.
     ///
     /// # Errors

@@ -69,7 +69,20 @@ impl Map {
     ///
     /// # Errors
     /// If the operands do not match the formula or each other, or an output's elements overlap.
-    pub fn new(formula: &Formula, mut operands: Vec<Operand>) -> Result<Self> {
+    pub fn new(formula: &Formula, operands: Vec<Operand>) -> Result<Self> {
+        Self::plan(formula, operands, false)
+    }
+
+    /// [`Map::new`] for a kernel that will run many times. On x86 it spends some tens of microseconds on
+    /// machine code, which gives the same bits, unless `ABACA_MACHINE_CODE` is `off`.
+    ///
+    /// # Errors
+    /// As for `new`.
+    pub fn compiled(formula: &Formula, operands: Vec<Operand>) -> Result<Self> {
+        Self::plan(formula, operands, true)
+    }
+
+    fn plan(formula: &Formula, mut operands: Vec<Operand>, is_compiled: bool) -> Result<Self> {
         let inputs = formula.inputs.len();
         let wanted = formula.inputs.iter().chain(&formula.outputs).map(|&node| formula.types[node]);
         if formula.outputs.is_empty() || !operands.iter().map(|operand| operand.dtype).eq(wanted) {
@@ -83,18 +96,18 @@ impl Map {
         for input in operands[..inputs].iter_mut().filter(|input| *input.shape() != shape) {
             input.layout = input.layout.broadcast(&shape)?;
         }
-        let walk = (shape.count() > 0).then(|| Walk::new(formula, &operands));
+        let walk = (shape.count() > 0).then(|| Walk::new(formula, &operands, is_compiled));
         Ok(Self { operands, inputs, walk })
     }
 }
 
 impl Walk {
-    fn new(formula: &Formula, operands: &[Operand]) -> Self {
+    fn new(formula: &Formula, operands: &[Operand], is_compiled: bool) -> Self {
         let (leader, size) =
             (formula.inputs.len(), formula.types.iter().map(|t| t.size()).fold(1, usize::max));
         let mut tiling =
             Tiling::new(operands, leader, TILE_BYTES[usize::from(formula.nodes.len() > 24)] / size);
-        let schedule = Schedule::new(formula, &tiling);
+        let schedule = Schedule::new(formula, &tiling, is_compiled);
         let registers = schedule.locals.iter().filter(|local| matches!(local, Local::Register)).count();
         if registers == 0 && schedule.body.len() == 1 && tiling.rows.step == 1 && tiling.middle.is_empty() {
             tiling.columns.step = tiling.columns.axis.extent.min(STREAMED_TILE);
@@ -206,13 +219,15 @@ impl Walk {
             // SAFETY: the schedule writes only registers and outputs, and each value before it is read.
             unsafe {
                 match *instruction {
-                    Instruction::Call { function, result, operands } => {
+                    Instruction::Call { function, result, operands, .. } => {
                         function(&Tile {
                             result: at(result),
                             operands: operands.map(|slot| at(slot).cast_const()),
                             len,
                         });
                     }
+                    #[cfg(target_arch = "x86_64")]
+                    Instruction::Native(ref native) => native.run(slots.as_ptr(), len),
                     Instruction::Chain { dtype, ref links } => chain::run(dtype, links, slots.as_ptr(), len),
                     Instruction::Move { ref mover, unpack, strided, packed } => {
                         mover.run(unpack, at(strided), at(packed), rows, columns)

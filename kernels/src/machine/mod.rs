@@ -8,6 +8,7 @@
 //! | `mover` | packs an operand whose tile is not contiguous | `r0 = pack y` |
 //! | `schedule` | orders the work on a tile and gives out registers | `r1 = chain; out = exp r1` |
 //! | `chain` | runs cheap float arithmetic with the running value in vector registers | `load x, mul r0, add 1` |
+//! | `native` | turns chains and calls into machine code, on x86, if asked | one loop, with no `r1` |
 //! | `map` | walks the tiles, on threads | |
 
 mod assemble;
@@ -16,6 +17,8 @@ mod eager;
 mod formula;
 mod map;
 mod mover;
+#[cfg(target_arch = "x86_64")]
+mod native;
 mod schedule;
 #[cfg(test)]
 mod tests;

@@ -15,9 +15,8 @@ pub type Slot = u32;
 
 #[derive(Debug)]
 pub enum Instruction {
-    Call {
-        function: TileFn,
-        result: Slot,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only machine code asks what is called"))]
+    Call { op: Op, dtype: DType, function: TileFn, result: Slot,
         operands: [Slot; 3],
     },
     Chain {
@@ -36,6 +35,8 @@ pub enum Instruction {
         from: Slot,
         to: Slot,
     },
+    #[cfg(target_arch = "x86_64")]
+    Native(super::native::Native),
 }
 
 /// What a slot after the operands' points to.
@@ -69,7 +70,8 @@ struct Scheduler<'a> {
     formula: &'a Formula,
     tiling: &'a Tiling,
     homes: Vec<Home>,
-    free: Vec<Slot>,
+    /// Free registers, by element size. One that changed size could be overwritten ahead of its reader.
+    free: [Vec<Slot>; 9],
     /// The node in the open chain's running value.
     running: Option<usize>,
     clock: usize,
@@ -77,18 +79,22 @@ struct Scheduler<'a> {
 }
 
 impl Schedule {
-    pub fn new(formula: &Formula, tiling: &Tiling) -> Self {
+    pub fn new(formula: &Formula, tiling: &Tiling, is_compiled: bool) -> Self {
         let operands = formula.inputs.len() + formula.outputs.len();
         let mut scheduler = Scheduler {
             formula,
             tiling,
             homes: vec![Home::default(); formula.nodes.len()],
-            free: Vec::new(),
+            free: Default::default(),
             running: None,
             clock: 0,
             schedule: Self { moments: vec![0; operands], ..Self::default() },
         };
         scheduler.run();
+        if is_compiled {
+            #[cfg(target_arch = "x86_64")]
+            super::native::compile(&mut scheduler.schedule);
+        }
         scheduler.schedule
     }
 }
@@ -155,18 +161,10 @@ impl Scheduler<'_> {
         };
         let operands = [0, 1, 2].map(|i| self.tile(inputs[i.min(inputs.len() - 1)]));
         let dtype = self.formula.types[inputs[inputs.len() - 1]];
-        // A result may take an operand's register only if their elements are the same size.
-        let in_place =
-            inputs.iter().all(|&input| self.formula.types[input].size() == self.formula.types[node].size());
-        if in_place {
-            self.release(inputs);
-        }
+        self.release(inputs);
         let result = self.place(node);
-        if !in_place {
-            self.release(inputs);
-        }
         let function = tile::function(*op, dtype).expect("a formula applies operations to working types");
-        self.push(Instruction::Call { function, result, operands });
+        self.push(Instruction::Call { op: *op, dtype, function, result, operands });
         operands.into_iter().chain([result]).for_each(|slot| self.touch(slot));
     }
 
@@ -260,7 +258,7 @@ impl Scheduler<'_> {
             Some((slot, _)) => slot as Slot,
             None => {
                 self.homes[node].reusable = true;
-                self.free.pop().unwrap_or_else(|| self.local(Local::Register))
+                self.free[self.formula.types[node].size()].pop().unwrap_or_else(|| self.local(Local::Register))
             }
         };
         *self.homes[node].tile.insert(slot)
@@ -270,7 +268,7 @@ impl Scheduler<'_> {
         for &node in nodes {
             let home = &mut self.homes[node];
             home.uses -= 1;
-            self.free.extend(home.tile.filter(|_| home.uses == 0 && home.reusable));
+            self.free[self.formula.types[node].size()].extend(home.tile.filter(|_| home.uses == 0 && home.reusable));
         }
     }
 

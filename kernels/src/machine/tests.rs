@@ -76,7 +76,7 @@ fn formula(rng: &mut Rng) -> Formula {
     }
     terms.insert(0, formula.constant(element(rng, main)));
     for _ in 0..rng.usize(..24) {
-        let other = Convert(rng.choice(TYPES).unwrap());
+        let other = [Convert(rng.choice(TYPES).unwrap()), rng.choice(Op::PLAIN).copied().unwrap()][rng.usize(..2)];
         let op = rng
             .choice([
                 Add,
@@ -128,7 +128,7 @@ fn same(a: Scalar, b: Scalar) -> bool {
 fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
     let mut overwritten = 0;
     Backend::for_each(|backend| {
-        for seed in 0..400 {
+        for seed in 0..600 {
             let rng = &mut Rng::with_seed(seed + 1000 * backend as u64);
             let (formula, shape) = (formula(rng), shape(rng));
             let inputs = formula.inputs.len();
@@ -144,7 +144,7 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
             let mut buffers: Vec<_> = operands.iter().map(|operand| filled(rng, operand)).collect();
             let arguments: Vec<_> = (0..inputs).map(|i| read(&operands[i], &buffers[i])).collect();
 
-            let plan = Map::new(&formula, operands.clone()).unwrap();
+            let plan = [Map::new, Map::compiled][seed as usize % 2](&formula, operands.clone()).unwrap();
             let mut homes: Vec<_> = (0..operands.len()).collect();
             if plan.may_overwrite(0, 0) {
                 (homes[inputs], overwritten) = (0, overwritten + 1);
@@ -165,6 +165,39 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
         }
     });
     assert!(overwritten > 50, "{overwritten}");
+}
+
+/// Each operation beside so many live values that machine code has to spill some.
+#[test]
+fn compiled_maps_equal_interpreted_ones_under_register_pressure() {
+    Backend::for_each(|backend| {
+        for (&op, dtype) in Op::PLAIN.iter().flat_map(|op| [(op, DType::F32), (op, DType::F64)]) {
+            let (rng, mut formula) = (&mut Rng::with_seed(0), Formula::default());
+            let (x, y) = (formula.input(dtype), formula.input(dtype));
+            let mut terms = vec![x, y];
+            for i in 0..40 {
+                terms.push(formula.apply([Op::Add, Op::Sub, Op::Max][i % 3], &[terms[i], terms[i + 1]]).unwrap());
+            }
+            let masks: Vec<_> = (0..9).map(|i| formula.apply([Op::Lt, Op::Le, Op::Ne][i % 3], &[terms[i], y]).unwrap()).collect();
+            let Ok(result) = formula.apply(op, &[masks[0], x, y][3 - op.arity()..]) else { continue };
+            let mut sum = formula.apply(Op::Convert(dtype), &[result]).unwrap();
+            for (i, &term) in terms.iter().enumerate().rev() {
+                let picked = formula.apply(Op::Select, &[masks[i % 9], term, y]).unwrap();
+                sum = formula.apply(Op::Sub, &[picked, sum]).unwrap();
+            }
+            formula.output(sum).unwrap();
+
+            let vector = Operand::contiguous(dtype, Shape::new(&[157]).unwrap());
+            let inputs = [filled(rng, &vector), filled(rng, &vector)];
+            let [interpreted, compiled] = [Map::new, Map::compiled].map(|plan| {
+                let (plan, mut output) = (plan(&formula, vec![vector.clone(); 3]).unwrap(), filled(rng, &vector));
+                crate::launch(&plan, &inputs.each_ref().map(Buffer::bytes), &mut [output.bytes_mut()]).unwrap();
+                (read(&vector, &output), format!("{plan:?}").contains("Native"))
+            });
+            assert!(interpreted.0 == compiled.0, "{backend}: {op} on {dtype}");
+            assert!(op != Op::Exp || compiled.1 == (backend != Backend::Portable), "{backend}: {dtype}");
+        }
+    });
 }
 
 #[test]

@@ -13,7 +13,7 @@ use abaca_shape::Layout;
 use smallvec::SmallVec;
 
 pub use blocks::{Blocks, Grid, Place, Stage};
-pub use run::Host;
+pub use run::{Host, NoHost};
 
 use crate::{Kernel, Result};
 
@@ -29,6 +29,8 @@ pub enum Storage {
     Output(usize),
     /// The routine's own memory from this offset, a multiple of 8.
     Workspace(usize),
+    /// A thread's own memory in a [`Step::Parallel`], from this offset, a multiple of 8.
+    Private(usize),
     /// A part of another slot, which a loop moves along.
     Row,
 }
@@ -65,6 +67,18 @@ pub enum Step {
         /// After each trip the first slot of each pair holds what the second did, at no cost, and the
         /// second holds anything.
         swaps: Vec<[Slot; 2]>,
+        /// The steps of one trip.
+        body: Vec<Step>,
+    },
+    /// Runs trips that do not depend on each other, on threads. They write only their own rows and
+    /// private slots, and hold no host step or other parallel one.
+    Parallel {
+        /// How many.
+        trips: usize,
+        /// The rows that a trip reads, and those that it writes.
+        rows: [Vec<Row>; 2],
+        /// The slots whose storage is [`Storage::Private`].
+        private: Vec<Slot>,
         /// The steps of one trip.
         body: Vec<Step>,
     },

@@ -2,10 +2,10 @@
 
 use std::slice;
 
-use abaca_storage::Buffer;
+use abaca_storage::{Buffer, threads};
 use smallvec::SmallVec;
 
-use super::{Routine, Slot, Step, Storage, Trips};
+use super::{Routine, Row, Slot, Step, Storage, Trips};
 use crate::kernel::check_buffer;
 use crate::{Bases, Error};
 
@@ -47,10 +47,53 @@ impl Routine {
             Storage::Input(number) => inputs[number].as_ptr().cast_mut(),
             Storage::Output(number) => outputs[number],
             Storage::Workspace(offset) => workspace.wrapping_add(offset),
-            Storage::Row => std::ptr::null_mut(),
+            Storage::Private(_) | Storage::Row => std::ptr::null_mut(),
         };
         let mut starts: SmallVec<[_; 64]> = self.slots.iter().map(start).collect();
         Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host }.steps(&self.steps)
+    }
+}
+
+impl Routine {
+    fn fork(&self, starts: Bases<'_>, trips: usize, rows: &[Vec<Row>; 2], private: &[Slot], body: &[Step]) -> Result<(), Error> {
+        let range = |&slot: &Slot| match self.slots[slot] {
+            (Storage::Private(offset), bytes) => offset..offset.saturating_add(bytes),
+            _ => unreachable!("the slot was checked to be private"),
+        };
+        let bytes = private.iter().map(|slot| range(slot).end).max().unwrap_or(0);
+        // Trips may differ in length, so each thread gets several shares.
+        let shares = trips.min(16 * threads::available());
+        threads::try_run(shares, |share| {
+            let (mut starts, mut memory) = (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::new(bytes)?);
+            let memory = memory.bytes_mut().as_mut_ptr();
+            private.iter().for_each(|slot| starts[*slot] = memory.wrapping_add(range(slot).start));
+            let mut replay = Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host: &mut NoHost };
+            let [first, end] = [share, share + 1].map(|share| (trips as u128 * share as u128 / shares as u128) as usize);
+            (first..end).try_for_each(|trip| {
+                rows.iter().for_each(|rows| move_rows(replay.starts, rows, trip));
+                replay.steps(body)
+            })
+        })
+    }
+}
+
+/// The host of a routine that has no host step.
+#[derive(Clone, Copy, Debug)]
+pub struct NoHost;
+
+impl Host for NoHost {
+    type Error = Error;
+
+    fn call(&mut self, number: usize, _: &[&[u8]], _: &mut [&mut [u8]]) -> Result<(), Error> {
+        Err(Error::operands("routine", format_args!("step {number} needs a host")))
+    }
+}
+
+#[inline]
+fn move_rows(starts: &mut [*mut u8], rows: &[Row], trip: usize) {
+    for row in rows {
+        let offset = row.offsets.offset().wrapping_add_signed(trip as isize * row.offsets.strides()[0]);
+        starts[row.slot] = starts[row.of].wrapping_add(offset);
     }
 }
 
@@ -71,10 +114,13 @@ impl<H: Host> Replay<'_, H> {
                     }
                     let bases = &mut self.bases[..slots.len()];
                     bases.iter_mut().zip(slots).for_each(|(base, &slot)| *base = self.starts[slot]);
-                    // SAFETY: rules 1 to 5, and `run` checked the caller's buffers.
+                    // SAFETY: rules 1 to 6, and `run` checked the caller's buffers.
                     unsafe { kernel.run(Bases(bases)) }?;
                 }
                 Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
+                Step::Parallel { trips, rows, private, body } => {
+                    self.routine.fork(Bases(self.starts), *trips, rows, private, body)?;
+                }
                 Step::Branch(index, arms) => {
                     // SAFETY: rule 1.
                     let index = unsafe { self.starts[*index].cast::<i64>().read() };
@@ -91,15 +137,7 @@ impl<H: Host> Replay<'_, H> {
         loop {
             match trips {
                 Trips::Count(count, _) if trip == *count => break,
-                Trips::Count(_, rows) => {
-                    for row in rows {
-                        let offset = row
-                            .offsets
-                            .offset()
-                            .wrapping_add_signed(trip as isize * row.offsets.strides()[0]);
-                        self.starts[row.slot] = self.starts[row.of].wrapping_add(offset);
-                    }
-                }
+                Trips::Count(_, rows) => move_rows(self.starts, rows, trip),
                 // SAFETY: rule 1.
                 Trips::While(flag) if unsafe { self.starts[*flag].read() } == 0 => break,
                 Trips::While(_) => {}

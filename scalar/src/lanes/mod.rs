@@ -256,6 +256,12 @@ pub trait Lanes:
     /// magnitude under `2 * (BIAS - 2)`. A NaN in `self` is kept.
     #[inline(always)]
     fn scale(self, exponent: Self) -> Self {
+        self.scale_by_halves(exponent)
+    }
+
+    /// [`Lanes::scale`] without an instruction for it: the first of two steps is exact.
+    #[inline(always)]
+    fn scale_by_halves(self, exponent: Self) -> Self {
         let half = exponent.mul_add(Self::constant(0.5), Self::rounder()) - Self::rounder();
         self * half.exp2_integer() * (exponent - half).exp2_integer()
     }

@@ -26,42 +26,64 @@ macro_rules! of_lanes {
     };
 }
 
-/// The operations that have one form for both widths.
-pub fn find<S: Simd, T: Real>(op: Op) -> Option<TileFn> {
-    macro_rules! lanes {
-        ($($closure:tt)*) => {{
-            of_lanes!($($closure)*);
-            compiled::<S, Vectors<Function, T>>()
-        }};
-    }
+macro_rules! lane_code {
+    ($($op:ident |$x:ident $(, $y:ident)?| $body:expr;)*) => {
+        /// Applies `op` to vectors, if it has lane code for both widths. A unary one ignores `y`.
+        pub fn on_lanes<V: Lanes>(op: Op, x: V, y: V) -> Option<V> {
+            match op {
+                $(Op::$op => {
+                    let ($x, $($y,)? ..) = (x, y);
+                    Some($body)
+                })*
+                _ => None,
+            }
+        }
+
+        /// The operations that have one form for both widths.
+        pub fn find<S: Simd, T: Real>(op: Op) -> Option<TileFn> {
+            match op {
+                $(Op::$op => {
+                    of_lanes!(|$x $(, $y)?| $body);
+                    Some(compiled::<S, Vectors<Function, T>>())
+                })*
+                _ => comparison::<S, T>(op),
+            }
+        }
+    };
+}
+
+lane_code! {
+    Neg |x| -x;
+    Abs |x| x.abs();
+    Sign |x| round::sign(x);
+    Floor |x| round::floor(x);
+    Ceil |x| round::ceil(x);
+    Trunc |x| round::trunc(x);
+    RoundEven |x| x.round_even();
+    RoundAway |x| round::round_away(x);
+    Sqrt |x| x.sqrt();
+    Rsqrt |x| V::constant(1.0) / x.sqrt();
+    Exp |x| exp::exp(x);
+    Exp2 |x| exp::exp2(x);
+    Expm1 |x| exp::expm1(x);
+    Tanh |x| exp::tanh(x);
+    Sigmoid |x| exp::sigmoid(x);
+    Log |x| log::log(x);
+    Log1p |x| log::log1p(x);
+    Sin |x| trig::sin(x);
+    Cos |x| trig::cos(x);
+    Erf |x| erf::erf(x);
+    Add |x, y| x + y;
+    Sub |x, y| x - y;
+    Mul |x, y| x * y;
+    Div |x, y| x / y;
+    Min |x, y| x.minimum(y);
+    Max |x, y| x.maximum(y);
+    Pow |x, y| log::pow(x, y);
+}
+
+fn comparison<S: Simd, T: Real>(op: Op) -> Option<TileFn> {
     Some(match op {
-        Op::Neg => lanes!(|x| -x),
-        Op::Abs => lanes!(|x| x.abs()),
-        Op::Sign => lanes!(|x| round::sign(x)),
-        Op::Floor => lanes!(|x| round::floor(x)),
-        Op::Ceil => lanes!(|x| round::ceil(x)),
-        Op::Trunc => lanes!(|x| round::trunc(x)),
-        Op::RoundEven => lanes!(|x| x.round_even()),
-        Op::RoundAway => lanes!(|x| round::round_away(x)),
-        Op::Sqrt => lanes!(|x| x.sqrt()),
-        Op::Rsqrt => lanes!(|x| V::constant(1.0) / x.sqrt()),
-        Op::Exp => lanes!(|x| exp::exp(x)),
-        Op::Exp2 => lanes!(|x| exp::exp2(x)),
-        Op::Expm1 => lanes!(|x| exp::expm1(x)),
-        Op::Tanh => lanes!(|x| exp::tanh(x)),
-        Op::Sigmoid => lanes!(|x| exp::sigmoid(x)),
-        Op::Log => lanes!(|x| log::log(x)),
-        Op::Log1p => lanes!(|x| log::log1p(x)),
-        Op::Sin => lanes!(|x| trig::sin(x)),
-        Op::Cos => lanes!(|x| trig::cos(x)),
-        Op::Erf => lanes!(|x| erf::erf(x)),
-        Op::Add => lanes!(|x, y| x + y),
-        Op::Sub => lanes!(|x, y| x - y),
-        Op::Mul => lanes!(|x, y| x * y),
-        Op::Div => lanes!(|x, y| x / y),
-        Op::Min => lanes!(|x, y| x.minimum(y)),
-        Op::Max => lanes!(|x, y| x.maximum(y)),
-        Op::Pow => lanes!(|x, y| log::pow(x, y)),
         Op::Eq => elements!(S, <T: Real>, |x: T, y: T| -> bool { x == y }),
         Op::Ne => elements!(S, <T: Real>, |x: T, y: T| -> bool { x != y }),
         Op::Lt => elements!(S, <T: Real>, |x: T, y: T| -> bool { x < y }),

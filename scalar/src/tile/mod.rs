@@ -7,6 +7,8 @@ mod floats;
 mod integers;
 mod loops;
 
+pub use floats::on_lanes;
+
 use crate::lanes::{Job, Simd, Single, dispatch};
 use crate::{DType, Op, Scalar};
 

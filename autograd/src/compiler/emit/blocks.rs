@@ -1,0 +1,127 @@
+//! The kernel of a group of rows: each task planned for one block, with scratch for what passes between.
+
+use std::ops::Range;
+
+use abaca_kernels::Operand;
+use abaca_kernels::routine::{Blocks, Grid, Place, Stage};
+use abaca_shape::{Axes, Layout, Shape};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::arena::Arena;
+use super::kernel;
+use crate::Result;
+use crate::compiler::fuse::rows::Rows;
+use crate::compiler::fuse::{Task, Work, cuts};
+use crate::compiler::graph::{Graph, NodeId};
+
+pub fn blocks(graph: &Graph, group: &Task, grid: &Grid, tasks: &[Task], threaded: bool) -> Result<Blocks> {
+    let nodes: Vec<NodeId> =
+        group.inputs.iter().map(|view| view.node).chain(group.outputs.iter().copied()).collect();
+    let numbers: FxHashMap<NodeId, usize> = nodes.iter().copied().zip(0..).collect();
+    let last_reader: FxHashMap<NodeId, usize> = tasks
+        .iter()
+        .enumerate()
+        .flat_map(|(i, task)| task.inputs.iter().map(move |view| (view.node, i)))
+        .collect();
+    let (mut arena, mut scratch) = (Arena::default(), FxHashMap::<NodeId, Range<usize>>::default());
+    let (mut places, mut place_numbers, mut stages) =
+        (Vec::new(), FxHashMap::default(), [Vec::new(), Vec::new()]);
+
+    for (i, task) in tasks.iter().enumerate() {
+        let rows = match &task.work {
+            Work::Fused(_, shape) => {
+                let operands = task.inputs.iter().map(|view| (view.clone(), shape.rank())).collect();
+                Rows { extents: shape[..].into(), operands, fold: None }
+            }
+            _ => Rows::of(graph, &graph.nodes[task.members[0]]),
+        };
+        let row = |node: NodeId| graph.nodes[node].shape.count() / grid.shape.count();
+        for &node in task.outputs.iter().filter(|node| !numbers.contains_key(node)) {
+            scratch.insert(node, arena.take(row(node) * grid.step * graph.nodes[node].dtype.size()));
+        }
+        let mut place = |node: NodeId, strides: Axes| {
+            let place = scratch.get(&node).map_or_else(
+                || Place::Window(numbers[&node], strides),
+                |range| Place::Scratch(range.clone()),
+            );
+            *place_numbers.entry(place).or_insert_with_key(|place| {
+                places.push(place.clone());
+                places.len() - 1
+            })
+        };
+        let cut: Vec<_> =
+            rows.operands.iter().map(|(view, seen)| Cut::new(&view.layout, *seen, grid)).collect();
+        let mut used: SmallVec<[usize; 4]> =
+            rows.operands.iter().zip(&cut).map(|((view, _), cut)| place(view.node, cut.strides())).collect();
+        if rows.fold.is_none() {
+            used.extend(task.outputs.iter().map(|&node| place(node, grid.packed(row(node)))));
+        }
+        for (stages, size) in stages.iter_mut().zip(grid.sizes()).filter(|&(_, size)| size > 0) {
+            stages.push(if let Some(monoid) = rows.fold {
+                let per_row = rows.extents.iter().product::<usize>() / grid.shape.count();
+                Stage::Fold { monoid, place: used[0], per_row, operand: numbers[&task.outputs[0]] }
+            } else {
+                let inputs = task
+                    .inputs
+                    .iter()
+                    .zip(&cut)
+                    .map(|(view, cut)| Operand { dtype: graph.dtype(view), layout: cut.block(size) });
+                let part = |layout: &Layout| Cut::new(layout, rows.extents.len(), grid).block(size);
+                Stage::Launch(kernel::of_parts(graph, task, inputs.collect(), &part)?, used.clone())
+            });
+        }
+        for view in task.inputs.iter().filter(|view| last_reader[&view.node] == i) {
+            scratch.remove(&view.node).into_iter().for_each(|range| arena.give(range));
+        }
+    }
+    let operands = nodes
+        .iter()
+        .map(|&node| Operand::contiguous(graph.nodes[node].dtype, graph.nodes[node].shape.clone()));
+    Ok(Blocks::new(operands.collect(), group.inputs.len(), grid.clone(), places, stages, threaded)?)
+}
+
+/// A layout whose first axes are the grid's first.
+struct Cut {
+    layout: Layout,
+    /// How many of the grid's axes it has. It is the same all along the others.
+    shared: usize,
+    grid_rank: usize,
+}
+
+impl Cut {
+    /// `layout`, whose first `seen` axes number rows, split at the grid's cuts.
+    fn new(layout: &Layout, seen: usize, grid: &Grid) -> Self {
+        let (leading, trailing) = layout.shape().split_at(seen);
+        let grid_cuts = cuts::of(&grid.shape).filter(|&cut| cut <= leading.iter().product());
+        let mut extents = cuts::between(cuts::merged(cuts::of(leading).chain(grid_cuts.clone())).into_iter());
+        extents.extend_from_slice(trailing);
+        Self {
+            layout: cuts::split(layout, &extents),
+            shared: grid_cuts.count(),
+            grid_rank: grid.shape.rank(),
+        }
+    }
+
+    /// How far the first element moves with each axis of the grid.
+    fn strides(&self) -> Axes {
+        let mut strides: Axes = smallvec![0; self.grid_rank];
+        strides
+            .iter_mut()
+            .zip(&self.layout.strides()[..self.shared])
+            .for_each(|(to, &stride)| *to = stride as usize);
+        strides
+    }
+
+    /// The layout of the first block, if that has `rows` rows.
+    fn block(&self, rows: usize) -> Layout {
+        let first = self.shared.min(self.grid_rank - 1);
+        let mut extents = Axes::from(&self.layout.shape()[first..]);
+        if first < self.shared {
+            extents[0] = rows;
+        }
+        let part = Shape::new(&extents)
+            .and_then(|shape| Layout::new(shape, &self.layout.strides()[first..], self.layout.offset()));
+        part.expect("a block is part of a valid layout")
+    }
+}

@@ -1,0 +1,167 @@
+//! From tasks to a routine: a kernel for each task, and a place for each value.
+
+mod arena;
+mod blocks;
+mod control;
+mod kernel;
+mod memory;
+
+use abaca_kernels::Operand;
+use abaca_kernels::machine::{Formula, Map};
+use abaca_kernels::routine::{Routine, Slot, Step};
+use smallvec::{SmallVec, smallvec};
+
+pub use self::memory::{Given, Writable};
+use self::memory::{Memory, Owner, Wish};
+use super::fuse::{Task, Work};
+use super::graph::{Flow, Graph, Kind, NodeId, ScopeId, View};
+use super::live::Live;
+use crate::Result;
+
+/// A routine, and what its caller passes and gets.
+#[derive(Debug)]
+pub struct Emitted {
+    pub routine: Routine,
+    pub given: Vec<Given>,
+    pub writable: Vec<Writable>,
+    /// For each output of the graph, the writable buffer that holds it, unless it is given.
+    pub outputs: Vec<Option<usize>>,
+}
+
+struct Emitter<'a> {
+    graph: &'a Graph,
+    live: &'a Live,
+    /// Each scope's tasks.
+    tasks: &'a [Vec<Task>],
+    memory: Memory<'a>,
+}
+
+/// The routine that may overwrite the arguments that `given_up` marks.
+pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) -> Result<Emitted> {
+    let mut emitter = Emitter { graph, live, tasks, memory: Memory::new(graph, given_up) };
+    let wishes: Vec<_> = graph.outputs.iter().map(|&output| (output, Wish::Writable)).collect();
+    let steps = emitter.scope(0, &wishes)?;
+    let Memory { slots, given, writable, homes, .. } = emitter.memory;
+    let buffer = |&output: &NodeId| {
+        if let Owner::Writable(number) = homes[output].as_ref()?.owner { Some(number) } else { None }
+    };
+    let outputs = graph.outputs.iter().map(buffer).collect();
+    Ok(Emitted { routine: Routine::new(slots, steps)?, given, writable, outputs })
+}
+
+impl Emitter<'_> {
+    /// The steps of a scope, which leave each of its outputs where it is wished, if they can.
+    fn scope(&mut self, scope: ScopeId, outputs: &[(NodeId, Wish)]) -> Result<Vec<Step>> {
+        let (graph, tasks) = (self.graph, &self.tasks[scope]);
+        let own_reads = |task: &'_ Task| -> SmallVec<[NodeId; 4]> {
+            task.inputs
+                .iter()
+                .map(|view| view.node)
+                .filter(|&node| graph.nodes[node].scope == scope)
+                .collect()
+        };
+        tasks.iter().flat_map(own_reads).for_each(|node| self.memory.reads_left[node] += 1);
+        for &(output, wish) in outputs {
+            self.memory.reads_left[output] += 1;
+            for node in std::iter::successors(Some(output), |&node| self.updated(node)).collect::<Vec<_>>() {
+                self.memory.wishes[node] = wish;
+            }
+        }
+        for &(_, wish) in outputs {
+            if let Wish::Carry { parameter, .. } = wish
+                && self.memory.reads_left[parameter] == 0
+            {
+                self.memory.finish(parameter);
+            }
+        }
+
+        let mut steps = Vec::new();
+        for task in tasks {
+            let mut finished = own_reads(task);
+            finished.retain(|&mut node| {
+                self.memory.reads_left[node] -= 1;
+                self.memory.reads_left[node] == 0
+            });
+            match (&task.work, &graph.nodes[task.members[0]].kind) {
+                (Work::Single, Kind::Control(_)) => self.control(task, &finished, &mut steps)?,
+                _ => self.launch(task, &finished, &mut steps)?,
+            }
+            let unread: SmallVec<[_; 4]> =
+                task.outputs.iter().copied().filter(|&node| self.memory.reads_left[node] == 0).collect();
+            finished.into_iter().chain(unread).for_each(|node| self.memory.finish(node));
+        }
+        Ok(steps)
+    }
+
+    /// The first contents of a node that is then updated in place: a scatter's target or a loop's carry.
+    fn start(&self, node: NodeId) -> Option<&View> {
+        match self.graph.nodes[node].kind {
+            Kind::Scatter(..) => Some(&self.graph.nodes[node].operands[0]),
+            Kind::Result(control, number) => {
+                let control = self.graph.control(control);
+                matches!(control.flow, Flow::Loop { carries, .. } if number < carries)
+                    .then(|| &control.operands[number])
+            }
+            _ => None,
+        }
+    }
+
+    /// The node that becomes `node` by being updated in place, and has no other use.
+    fn updated(&self, node: NodeId) -> Option<NodeId> {
+        let start = self.start(node)?;
+        let is_local = self.graph.nodes[start.node].scope == self.graph.nodes[node].scope;
+        (is_local && self.graph.is_whole(start) && self.live.uses[start.node] == 1).then_some(start.node)
+    }
+
+    fn launch(&mut self, task: &Task, finished: &[NodeId], steps: &mut Vec<Step>) -> Result<()> {
+        let kernel = kernel::whole(self.graph, task)?;
+        let is_scatter = task.inputs.len() > kernel.inputs().len();
+        let inputs = &task.inputs[usize::from(is_scatter)..];
+        let mut slots: SmallVec<[Slot; 4]> = inputs.iter().map(|view| self.memory.slot(view.node)).collect();
+        for (number, &output) in task.outputs.iter().enumerate() {
+            slots.push(if is_scatter {
+                self.claim(output, task, finished, steps)?
+            } else {
+                let in_time = |old| {
+                    inputs
+                        .iter()
+                        .enumerate()
+                        .all(|(i, view)| view.node != old || kernel.may_overwrite(i, number))
+                };
+                self.memory.place(output, finished, in_time)
+            });
+        }
+        steps.push(Step::Launch(kernel, slots));
+        Ok(())
+    }
+
+    /// Places a node that is updated in place, with its first contents there.
+    fn claim(
+        &mut self,
+        node: NodeId,
+        task: &Task,
+        finished: &[NodeId],
+        steps: &mut Vec<Step>,
+    ) -> Result<Slot> {
+        let start = self.start(node).expect("the node is updated in place").clone();
+        let from = self.memory.slot(start.node);
+        let is_alone = self.graph.is_whole(&start)
+            && task.inputs.iter().filter(|view| view.node == start.node).count() == 1;
+        let slot = self.memory.place(node, finished, |old| old == start.node && is_alone);
+        if slot != from {
+            steps.push(self.copy(&start, from, slot)?);
+        }
+        Ok(slot)
+    }
+
+    fn copy(&self, view: &View, from: Slot, to: Slot) -> Result<Step> {
+        let (dtype, mut formula) = (self.graph.dtype(view), Formula::default());
+        let element = formula.input(dtype);
+        formula.output(element)?;
+        let operands = vec![
+            Operand { dtype, layout: view.layout.clone() },
+            Operand::contiguous(dtype, view.layout.shape().clone()),
+        ];
+        Ok(Step::Launch(Box::new(Map::new(&formula, operands)?), smallvec![from, to]))
+    }
+}

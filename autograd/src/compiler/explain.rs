@@ -1,0 +1,104 @@
+//! A plan as text: its kernels, what each reads and stores, and its memory.
+
+use std::fmt::{self, Formatter};
+
+use super::Plan;
+use super::emit::Writable;
+use super::fuse::{Task, Work};
+use super::graph::{Flow, Graph, Kind, NodeId};
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.list(f, &self.tasks[0], 0)?;
+        let (workspace, outputs) = self.memory();
+        write!(
+            f,
+            "peak memory: {} bytes ({workspace} of workspace and {outputs} of outputs)",
+            workspace.saturating_add(outputs)
+        )
+    }
+}
+
+impl Plan {
+    /// The bytes that a run takes for its own use, and for its outputs.
+    fn memory(&self) -> (usize, usize) {
+        let bytes = |writable: &Writable| {
+            if let Writable::New(node) = *writable { self.graph.nodes[node].bytes() } else { 0 }
+        };
+        (self.plain.routine.workspace(), self.plain.writable.iter().map(bytes).fold(0, usize::saturating_add))
+    }
+
+    /// The bytes that a run allocates, outputs included, if no argument is given up. A `while` loop's
+    /// tape and the kernels' scratch, which is the size of a cache, are extra.
+    pub fn peak_bytes(&self) -> usize {
+        let (workspace, outputs) = self.memory();
+        workspace.saturating_add(outputs)
+    }
+
+    fn list(&self, f: &mut Formatter<'_>, tasks: &[Task], depth: usize) -> fmt::Result {
+        let graph = &self.graph;
+        for task in tasks {
+            let stored = task.outputs.iter().filter(|&&node| self.live.needed[node]);
+            let typed = |&node: &NodeId| {
+                format!("{}:{}{}", name(graph, node), graph.nodes[node].dtype, graph.nodes[node].shape)
+            };
+            write!(
+                f,
+                "{:indent$}{} = ",
+                "",
+                stored.map(typed).collect::<Vec<_>>().join(" "),
+                indent = 2 * depth
+            )?;
+            let mut inputs: Vec<_> = task.inputs.iter().map(|view| name(graph, view.node)).collect();
+            inputs.dedup();
+            let inputs = inputs.join(" ");
+            let names = task.members.iter().map(|&member| operation(graph, member));
+            match &task.work {
+                Work::Fused(..) => writeln!(f, "map({}) {inputs}", names.collect::<Vec<_>>().join(" "))?,
+                Work::Single => writeln!(f, "{} {inputs}", names.collect::<String>())?,
+                Work::Blocks(grid, stages, _) => {
+                    writeln!(f, "blocks of {} rows in {}:", grid.step, grid.shape)?;
+                    self.list(f, stages, depth + 1)?;
+                }
+            }
+            if let (Work::Single, Kind::Control(_)) = (&task.work, &graph.nodes[task.members[0]].kind) {
+                for (scope, _) in &graph.control(task.members[0]).bodies {
+                    writeln!(f, "{:indent$}body:", "", indent = 2 * depth + 2)?;
+                    self.list(f, &self.tasks[*scope], depth + 2)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn name(graph: &Graph, node: NodeId) -> String {
+    match graph.nodes[node].kind {
+        Kind::Argument(number) => format!("arg{number}"),
+        Kind::Constant(index) => format!("const{index}"),
+        Kind::Literal(value) => value.to_string(),
+        Kind::Parameter(number) => format!("param{number}"),
+        _ => format!("t{node}"),
+    }
+}
+
+fn operation(graph: &Graph, node: NodeId) -> String {
+    match &graph.nodes[node].kind {
+        Kind::Map(op) => op.to_string(),
+        Kind::Reduce(abaca_kernels::Reduction::Fold(monoid), _) => format!("{monoid:?}").to_lowercase(),
+        Kind::Reduce(reduction, _) => format!("{reduction:?}").to_lowercase(),
+        Kind::Control(index) => match &graph.controls[*index].flow {
+            Flow::Loop { trips: Some(trips), .. } => format!("scan[{trips}]"),
+            Flow::Loop { .. } => "while".into(),
+            Flow::Branch => "branch".into(),
+            Flow::Host(primitive) => primitive.name().into(),
+        },
+        Kind::Cumulative(..) => "cumulative".into(),
+        Kind::Argsort(_) => "argsort".into(),
+        Kind::Dot { .. } => "dot".into(),
+        Kind::Gather(..) => "gather".into(),
+        Kind::Scatter(..) => "scatter".into(),
+        Kind::Assemble(_) => "assemble".into(),
+        _ => "copy".into(),
+    }
+}

@@ -1,0 +1,82 @@
+//! Fuses elementwise nodes that walk the same elements into single loops.
+
+use abaca_kernels::machine::{Formula, Term};
+use abaca_shape::Shape;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::cluster::{Item, cluster};
+use super::cuts::{self, Cuts};
+use super::{Task, Work, escaping};
+use crate::Result;
+use crate::compiler::graph::{Graph, Kind, NodeId, View};
+use crate::compiler::live::Live;
+
+/// A longer loop would have more values than the L1 cache holds.
+const MOST_NODES: usize = 200;
+/// Loops over this few elements cost mostly their start, so any two of one size gain by joining.
+const SHORT_LOOP: usize = 512;
+
+/// `tasks`, with the elementwise ones fused.
+pub fn fuse(graph: &Graph, live: &Live, tasks: Vec<Task>) -> Result<Vec<Task>> {
+    let makers: FxHashMap<NodeId, usize> = tasks
+        .iter()
+        .enumerate()
+        .flat_map(|(i, task)| task.outputs.iter().map(move |&node| (node, i)))
+        .collect();
+    let item = |task: &Task| {
+        let node = &graph.nodes[task.members[0]];
+        let (count, is_map) =
+            (node.shape.count(), matches!(task.work, Work::Single) && node.is_elementwise());
+        let cuts = if is_map { Cuts::new(&node.shape, [count].into_iter()) } else { None };
+        let read =
+            |view: &View| Some((*makers.get(&view.node)?, cuts.clone().filter(|_| graph.is_whole(view))));
+        let shared = task.inputs.iter().filter(|view| is_map && graph.is_whole(view)).map(|view| view.node);
+        let short = (is_map && count <= SHORT_LOOP).then_some(usize::MAX - count);
+        let reads = task.inputs.iter().filter_map(read).collect();
+        Item { reads, affinities: shared.chain(short).collect(), bytes: node.bytes(), can_wait: is_map, cuts }
+    };
+    let groups = cluster(tasks.iter().map(item).collect(), MOST_NODES);
+    let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
+    let task = |group: super::cluster::Group| {
+        let mut members = group.members.iter().filter_map(|&member| tasks[member].take());
+        match group.cuts {
+            Some(cuts) => fused(
+                graph,
+                live,
+                members.map(|task| task.members[0]).collect(),
+                Shape::new(&cuts.extents(cuts.rows()))?,
+            ),
+            None => Ok(members.next().expect("a group has a member")),
+        }
+    };
+    groups.into_iter().map(task).collect()
+}
+
+fn fused(graph: &Graph, live: &Live, members: Vec<NodeId>, shape: Shape) -> Result<Task> {
+    let (mut formula, mut inputs) = (Formula::default(), Vec::new());
+    let (mut terms, mut input_terms) = (FxHashMap::<NodeId, Term>::default(), FxHashMap::default());
+    for &member in &members {
+        let term = |view: &View| match (terms.get(&view.node), graph.literal(view)) {
+            (Some(&term), _) => term,
+            (_, Some(value)) => *terms.entry(view.node).or_insert(formula.constant(value)),
+            _ => {
+                let view = View { node: view.node, layout: cuts::split(&view.layout, &shape) };
+                *input_terms.entry(view).or_insert_with_key(|view| {
+                    inputs.push(view.clone());
+                    formula.input(graph.dtype(view))
+                })
+            }
+        };
+        let operands: SmallVec<[Term; 3]> = graph.nodes[member].operands.iter().map(term).collect();
+        let result = if let Kind::Map(op) = graph.nodes[member].kind {
+            formula.apply(op, &operands)?
+        } else {
+            operands[0]
+        };
+        terms.insert(member, result);
+    }
+    let outputs = escaping(graph, live, &members);
+    outputs.iter().try_for_each(|output| formula.output(terms[output]))?;
+    Ok(Task { work: Work::Fused(formula, shape), members, inputs, outputs })
+}

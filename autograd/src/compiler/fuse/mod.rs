@@ -1,0 +1,73 @@
+//! Fusion, at two levels.
+//!
+//! - `rows` groups nodes that can be computed a block of rows at a time. What only passes between them
+//!   is never stored whole.
+//! - `maps` groups elementwise nodes into fused loops, inside those groups and outside.
+
+mod cluster;
+pub mod cuts;
+mod maps;
+pub mod rows;
+
+use abaca_kernels::machine::Formula;
+use abaca_kernels::routine::Grid;
+use abaca_shape::Shape;
+use rustc_hash::FxHashMap;
+
+use super::graph::{Graph, NodeId, View};
+use super::live::Live;
+use crate::Result;
+
+/// What becomes one kernel, or one control.
+#[derive(Debug)]
+pub struct Task {
+    pub work: Work,
+    /// The nodes that it computes.
+    pub members: Vec<NodeId>,
+    /// What it reads, in the order of its kernel's inputs.
+    pub inputs: Vec<View>,
+    /// The nodes that it stores, in the order of its kernel's outputs.
+    pub outputs: Vec<NodeId>,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    /// Whatever its one member says.
+    Single,
+    /// A fused loop over this shape.
+    Fused(Formula, Shape),
+    /// Tasks that run block by block, and whether they do enough for threads.
+    Blocks(Grid, Vec<Task>, bool),
+}
+
+/// The tasks that compute `nodes`, which are one scope's, in order.
+pub fn tasks(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> {
+    maps::fuse(graph, live, rows::group(graph, live, nodes)?)
+}
+
+impl Task {
+    fn single(graph: &Graph, live: &Live, node: NodeId) -> Self {
+        let (inputs, outputs) = match graph.nodes[node].kind {
+            super::graph::Kind::Control(_) => (
+                live.reads(graph, node).map(|read| graph.whole(read)).collect(),
+                graph.control(node).results.clone(),
+            ),
+            _ => (graph.nodes[node].operands.to_vec(), vec![node]),
+        };
+        Self { work: Work::Single, members: vec![node], inputs, outputs }
+    }
+}
+
+/// The members that something else reads too.
+fn escaping(graph: &Graph, live: &Live, members: &[NodeId]) -> Vec<NodeId> {
+    let mut inner_uses = FxHashMap::<NodeId, usize>::default();
+    members
+        .iter()
+        .flat_map(|&member| &graph.nodes[member].operands)
+        .for_each(|view| *inner_uses.entry(view.node).or_default() += 1);
+    members
+        .iter()
+        .copied()
+        .filter(|member| live.uses[*member] > inner_uses.get(member).copied().unwrap_or(0))
+        .collect()
+}

@@ -1,0 +1,232 @@
+//! Groups the nodes whose rows depend only on the same rows of each other.
+
+use abaca_kernels::routine::Grid;
+use abaca_kernels::{Reduction, threads};
+use abaca_scalar::Monoid;
+use abaca_shape::{Axes, Layout, Shape};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::cluster::{Item, cluster};
+use super::cuts::{self, Cuts};
+use super::{Task, Work, escaping, maps};
+use crate::Result;
+use crate::compiler::graph::{Graph, Kind, Node, NodeId, View};
+use crate::compiler::live::Live;
+
+/// A block's largest array is about this size, so that all of them stay in the L2 cache.
+const BLOCK_BYTES: usize = 32 << 10;
+/// A row past this size is too large for a block.
+const LONGEST_ROW: usize = 1 << 17;
+/// A product reads all of its right operand for each block, so that must stay in the L2 cache too.
+const SHARED_BYTES: usize = 512 << 10;
+/// And it needs this many rows to reuse what it reads.
+const PRODUCT_ROWS: usize = 48;
+/// Work of fewer cycles than this is not worth threads.
+pub const THREADED_CYCLES: usize = 30_000;
+const MOST_NODES: usize = 2000;
+
+/// How a node is computed row by row.
+pub struct Rows {
+    /// The axes that can be cut into blocks: the node's first ones, or for a fold its fiber's.
+    pub extents: Axes,
+    /// Each operand, with the number of its first axes that are those.
+    pub operands: SmallVec<[(View, usize); 2]>,
+    /// What combines the rows, if the node reduces across them.
+    pub fold: Option<Monoid>,
+}
+
+impl Rows {
+    pub fn of(graph: &Graph, node: &Node) -> Self {
+        let rank = |i: usize| node.operands[i].layout.shape().rank();
+        let all = node.shape.rank();
+        let (lead, first, others) = match node.kind {
+            Kind::Reduce(reduction, fiber) => match Self::fold(graph, node, reduction, fiber) {
+                Some(fold) => return fold,
+                None => (all, all, 0),
+            },
+            Kind::Copy | Kind::Map(_) => (all, all, all),
+            Kind::Cumulative(_, after) | Kind::Argsort(after) => {
+                (all - after - 1, all - after - 1, all - after - 1)
+            }
+            Kind::Dot { inner, columns } => {
+                let batch = rank(1) - inner - columns;
+                let shared = node.operands[1].layout.shape()[batch..].iter().product::<usize>();
+                let lead = if shared.saturating_mul(node.dtype.size()) <= SHARED_BYTES {
+                    all - columns
+                } else {
+                    batch
+                };
+                (lead, lead, batch)
+            }
+            Kind::Gather(_, after) => match rank(0) - after - (node.operands.len() - 1) {
+                0 => (rank(1), 0, rank(1)),
+                axis => (axis, axis, 0),
+            },
+            Kind::Assemble(ref parts) => {
+                let lead = (0..all)
+                    .take_while(|&axis| parts.iter().all(|part| part.shape()[axis] == node.shape[axis]))
+                    .count();
+                (lead, lead, lead)
+            }
+            _ => (0, 0, 0),
+        };
+        let operand = |(i, view): (usize, &View)| (view.clone(), if i == 0 { first } else { others });
+        Self {
+            extents: node.shape[..lead].into(),
+            operands: node.operands.iter().enumerate().map(operand).collect(),
+            fold: None,
+        }
+    }
+
+    /// The reduction as a stream, if its operand is a whole node whose first axes are a long fiber.
+    fn fold(graph: &Graph, node: &Node, reduction: Reduction, fiber: usize) -> Option<Self> {
+        let (Reduction::Fold(monoid), kept) = (reduction, node.shape.rank()) else { return None };
+        let order: Axes = (kept..kept + fiber).chain(0..kept).collect();
+        let stream =
+            View { node: node.operands[0].node, layout: node.operands[0].layout.transpose(&order).ok()? };
+        let extents = Axes::from(&stream.layout.shape()[..fiber]);
+        let is_stream = graph.is_whole(&stream) && extents.iter().product::<usize>() >= 64;
+        is_stream.then(|| Self {
+            extents,
+            operands: [(stream, fiber)].into_iter().collect(),
+            fold: Some(monoid),
+        })
+    }
+
+    /// The cuts that give rows of a fit size, before any axis that an operand walks backward.
+    fn cuts(&self, node: &Node) -> Option<Cuts> {
+        let forward = |&axis: &usize| {
+            self.operands.iter().all(|(view, seen)| axis >= *seen || view.layout.strides()[axis] >= 0)
+        };
+        let axes = (0..self.extents.len()).take_while(forward).count();
+        let widest = match node.kind {
+            Kind::Reduce(..) => node.operands[0].layout.shape().count(),
+            _ => node.shape.count(),
+        };
+        Cuts::new(
+            &self.extents,
+            cuts::of(&self.extents[..axes]).filter(|&rows| rows > 1 && widest / rows <= LONGEST_ROW),
+        )
+    }
+}
+
+/// The cuts, within its first `seen` axes, at which each row of a view lies in that row of its node.
+fn local_cuts(layout: &Layout, seen: usize, node: &Node) -> Option<Cuts> {
+    let (count, shape) = (node.shape.count(), layout.shape());
+    let cuts = cuts::of(&shape[..seen]).enumerate();
+    let in_step = cuts.take_while(|&(axis, rows)| {
+        shape[axis] == 1 || (count.is_multiple_of(rows) && layout.strides()[axis] == (count / rows) as isize)
+    });
+    let fits = |&(axis, rows): &(usize, usize)| {
+        let reach =
+            (axis + 1..shape.rank()).map(|axis| (shape[axis] - 1) * layout.strides()[axis].max(0) as usize);
+        layout.offset() + reach.sum::<usize>() < count / rows
+    };
+    Cuts::new(&[], in_step.filter(fits).map(|(_, rows)| rows))
+}
+
+/// A task for each group that gains from blocks, and for each other node, in order.
+pub fn group(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> {
+    let single = |&node: &NodeId| Task::single(graph, live, node);
+    let total = nodes.iter().map(|&node| cycles(graph, &graph.nodes[node])).fold(0, usize::saturating_add);
+    if total < THREADED_CYCLES && nodes.iter().all(|&node| graph.nodes[node].bytes() <= BLOCK_BYTES) {
+        return Ok(nodes.iter().map(single).collect());
+    }
+    let places: FxHashMap<NodeId, usize> = nodes.iter().enumerate().map(|(i, &node)| (node, i)).collect();
+    let mut is_fold = Vec::with_capacity(nodes.len());
+    let item = |&id: &NodeId| {
+        let (node, mut item) = (&graph.nodes[id], Item::default());
+        let rows = Rows::of(graph, node);
+        is_fold.push(rows.fold.is_some());
+        item.cuts = rows.cuts(node);
+        for (i, read) in live.reads(graph, id).enumerate() {
+            let operand = rows.operands.get(i).filter(|_| item.cuts.is_some());
+            let local = operand.and_then(|(view, seen)| local_cuts(&view.layout, *seen, &graph.nodes[read]));
+            item.affinities.extend(local.is_some().then_some(read));
+            if let Some(&source) = places.get(&graph.maker(read)) {
+                item.reads.push((source, local.filter(|_| !is_fold[source])));
+            }
+        }
+        let can_wait = node.is_elementwise() || matches!(node.kind, Kind::Assemble(_) | Kind::Gather(..));
+        Item { bytes: node.bytes(), can_wait, ..item }
+    };
+    let mut tasks = Vec::new();
+    for group in cluster(nodes.iter().map(item).collect(), MOST_NODES) {
+        let members: Vec<NodeId> = group.members.iter().map(|&member| nodes[member]).collect();
+        let is_one_loop = members.len() == 1;
+        match group.cuts.filter(|_| !is_one_loop).and_then(|cuts| grid(graph, &members, &cuts)) {
+            Some((grid, threaded)) => tasks.push(blocks(graph, live, members, grid, threaded)?),
+            None => tasks.extend(members.iter().map(single)),
+        }
+    }
+    // A group that is a single fused loop needs no blocks.
+    let unwrapped = |task: Task| match &task.work {
+        Work::Blocks(_, stages, _) if stages.len() == 1 => task.members.iter().map(single).collect(),
+        _ => vec![task],
+    };
+    Ok(tasks.into_iter().flat_map(unwrapped).collect())
+}
+
+fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, threaded: bool) -> Result<Task> {
+    let stages =
+        maps::fuse(graph, live, members.iter().map(|&node| Task::single(graph, live, node)).collect())?;
+    let mut known: FxHashSet<NodeId> = members.iter().copied().collect();
+    let reads = stages.iter().flat_map(|stage| &stage.inputs).filter(|view| known.insert(view.node));
+    let (inputs, outputs) =
+        (reads.map(|view| graph.whole(view.node)).collect(), escaping(graph, live, &members));
+    Ok(Task { work: Work::Blocks(grid, stages, threaded), members, inputs, outputs })
+}
+
+/// How to deal a group's rows into blocks, and whether to use threads; `None` if one block would do.
+fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, bool)> {
+    let (rows, nodes) = (cuts.rows(), members.iter().map(|&member| &graph.nodes[member]));
+    let widest = nodes.clone().map(|node| match node.kind {
+        Kind::Reduce(..) => {
+            node.operands[0].layout.shape().count().saturating_mul(graph.dtype(&node.operands[0]).size())
+        }
+        _ => node.bytes(),
+    });
+    let mut per_block = BLOCK_BYTES / widest.max()?.div_ceil(rows);
+    for node in nodes.clone() {
+        if let Kind::Dot { columns, .. } = node.kind {
+            let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
+            per_block = per_block.max(PRODUCT_ROWS.div_ceil(own_rows / rows));
+        }
+    }
+    let threaded = nodes.map(|node| cycles(graph, node)).fold(0, usize::saturating_add) >= THREADED_CYCLES;
+    let threads = if threaded { threads::available() } else { 1 };
+    per_block = rows.div_ceil(rows.div_ceil(per_block.max(1)).next_multiple_of(threads));
+    if per_block >= rows {
+        return None;
+    }
+    let cut = *cuts.all.iter().find(|&&cut| cut > 1 && rows / cut <= per_block)?;
+    let shape = Shape::new(&cuts.extents(cut)).ok()?;
+    let last = shape[shape.rank() - 1];
+    let even = last.div_ceil(last.div_ceil(per_block / (rows / cut)));
+    // Whole vectors of rows suit the kernels that put rows in lanes.
+    let step = if even > 32 {
+        even.next_multiple_of(16).min(last)
+    } else if even > 8 && last > 4 * even {
+        16 * even.div_ceil(16)
+    } else {
+        even
+    };
+    Some((Grid { shape, step }, threaded))
+}
+
+/// A rough cost.
+pub fn cycles(graph: &Graph, node: &Node) -> usize {
+    let vectors = |bytes: usize| bytes / 64;
+    match node.kind {
+        Kind::Map(op) => vectors(node.bytes()).saturating_mul(abaca_kernels::machine::cycles(op, node.dtype)),
+        Kind::Reduce(..) => vectors(
+            node.operands[0].layout.shape().count().saturating_mul(graph.dtype(&node.operands[0]).size()),
+        ),
+        Kind::Dot { inner, .. } => {
+            let left = node.operands[0].layout.shape();
+            vectors(node.bytes()).saturating_mul(left[left.rank() - inner..].iter().product()) / 2
+        }
+        _ => vectors(node.bytes()) * 2,
+    }
+}

@@ -1,0 +1,192 @@
+//! Loops, branches and what is left to the host.
+
+use std::sync::Arc;
+
+use abaca_program::{Atom, Emit, List, Primitive, Program, Type};
+use abaca_scalar::{DType, Op};
+use abaca_shape::{Axes, Shape};
+use rustc_hash::FxHashSet;
+use smallvec::{SmallVec, smallvec};
+
+use super::Lowering;
+use super::order::select;
+use crate::Result;
+use crate::compiler::graph::{Control, Flow, Kind, NodeId, ScopeId, View};
+
+impl Lowering {
+    pub(super) fn host(
+        &mut self,
+        primitive: &Primitive,
+        operands: List<View>,
+        types: &[Type],
+    ) -> Result<List<View>> {
+        let operands = operands.into_iter().map(|view| self.dense(view)).collect::<Result<_>>()?;
+        Ok(self.control(Flow::Host(primitive.clone()), operands, Vec::new(), types))
+    }
+
+    pub(super) fn cond(
+        &mut self,
+        arms: &[Arc<Program>],
+        operands: &[View],
+        types: &[Type],
+    ) -> Result<List<View>> {
+        let (mut index, last) = (operands[0].clone(), arms.len() as i64 - 1);
+        if self.graph.dtype(&index) == DType::U64 {
+            index = self.map_with(Op::Min, &index, last)?;
+        }
+        let index = self.convert(&index, DType::I64)?;
+        match self.graph.literal(&index) {
+            Some(known) => {
+                Ok(arms[known.to::<i64>().clamp(0, last) as usize].eval(self, operands[1..].to_vec())?.into())
+            }
+            None => self.branch(index, arms, &operands[1..], types),
+        }
+    }
+
+    pub(super) fn branch(
+        &mut self,
+        index: View,
+        arms: &[Arc<Program>],
+        operands: &[View],
+        types: &[Type],
+    ) -> Result<List<View>> {
+        let (index, floor) = (self.dense(index)?, self.floor);
+        let mut bodies = Vec::new();
+        for arm in arms {
+            bodies.push(self.body(|lowering| {
+                lowering.floor = lowering.scope;
+                arm.eval(lowering, operands.to_vec())
+            })?);
+            self.floor = floor;
+        }
+        Ok(self.control(Flow::Branch, vec![index], bodies, types))
+    }
+
+    pub(super) fn repeat_while(
+        &mut self,
+        condition: &Program,
+        body: &Program,
+        constants: usize,
+        operands: &[View],
+    ) -> Result<List<View>> {
+        // The condition is one more carry, computed before the loop and at the end of each trip.
+        let mut carries = operands[constants..].to_vec();
+        carries.extend(condition.eval(self, operands.to_vec())?);
+        let types: Vec<_> = carries.iter().map(|carry| self.type_of(carry)).collect();
+        let count = carries.len();
+        let mut results = self.repeat(carries, count, (None, false), &types, |lowering, parameters| {
+            let arguments = |carries: &[View]| [&operands[..constants], carries].concat();
+            let mut next = body.eval(lowering, arguments(&parameters[..count - 1]))?;
+            next.extend(condition.eval(lowering, arguments(&next))?);
+            Ok(next)
+        })?;
+        results.pop();
+        Ok(results)
+    }
+
+    pub(super) fn scan(
+        &mut self,
+        body: &Program,
+        (length, reverse): (usize, bool),
+        (constants, carries): (usize, usize),
+        operands: &[View],
+        types: &[Type],
+    ) -> Result<List<View>> {
+        let (fixed, moving) = operands.split_at(constants);
+        if length == 0 {
+            let stacked = types[carries..].iter().map(|ty| self.zeros(ty)).collect::<Result<Vec<_>>>()?;
+            return Ok(moving[..carries].iter().cloned().chain(stacked).collect());
+        }
+        let mut moving = moving.to_vec();
+        for rows in &mut moving[carries..] {
+            let row: Axes = (1..rows.layout.shape().rank()).collect();
+            if !select(&rows.layout, &row)?.is_contiguous() {
+                *rows = self.dense(rows.clone())?;
+            }
+        }
+        // A carry that the body passes on as it is has its first value throughout.
+        let is_fixed = |i: usize| i < carries && body.outputs()[i] == Atom::Var(body.inputs()[constants + i]);
+        let pick = |views: &[View]| -> Vec<View> {
+            views
+                .iter()
+                .enumerate()
+                .map(|(i, view)| if is_fixed(i) { &operands[constants + i] } else { view }.clone())
+                .collect()
+        };
+        let results =
+            self.repeat(moving, carries, (Some(length), reverse), types, |lowering, parameters| {
+                body.eval(lowering, [fixed, &pick(parameters)].concat())
+            })?;
+        Ok(pick(&results).into())
+    }
+
+    fn repeat(
+        &mut self,
+        operands: Vec<View>,
+        carries: usize,
+        (trips, reverse): (Option<usize>, bool),
+        types: &[Type],
+        trip: impl FnOnce(&mut Self, &[View]) -> Result<Vec<View>>,
+    ) -> Result<List<View>> {
+        let mut parameters = Vec::new();
+        let body = self.body(|lowering| {
+            let parameter = |(i, operand): (usize, &View)| {
+                let ty = lowering.type_of(operand);
+                let ty = if i < carries { ty } else { ty.row().expect("a scan's rows have a first axis") };
+                lowering.given(Kind::Parameter(i), &ty)
+            };
+            let views: Vec<_> = operands.iter().enumerate().map(parameter).collect();
+            parameters = views.iter().map(|view| view.node).collect();
+            trip(lowering, &views)
+        })?;
+        Ok(self.control(Flow::Loop { parameters, carries, trips, reverse }, operands, vec![body], types))
+    }
+
+    /// Lowers a new scope, and gives each of its outputs a node of its own there.
+    fn body(&mut self, lower: impl FnOnce(&mut Self) -> Result<Vec<View>>) -> Result<(ScopeId, Vec<NodeId>)> {
+        self.graph.owners.push(0);
+        let (outer, inner) = (self.scope, self.graph.owners.len());
+        self.scope = inner;
+        let mut taken = FxHashSet::default();
+        let views = lower(self)?;
+        let own = |mut view: View| {
+            let node = &self.graph.nodes[view.node];
+            if self.graph.is_whole(&view) {
+                if node.scope == inner && !node.is_given() && taken.insert(view.node) {
+                    return view.node;
+                }
+                view = self.graph.whole(view.node);
+            }
+            let (dtype, shape) = (node.dtype, view.layout.shape().clone());
+            self.push(Kind::Copy, smallvec![view], dtype, shape)
+        };
+        let outputs = views.into_iter().map(own).collect();
+        self.scope = outer;
+        Ok((inner, outputs))
+    }
+
+    fn control(
+        &mut self,
+        flow: Flow,
+        operands: Vec<View>,
+        bodies: Vec<(ScopeId, Vec<NodeId>)>,
+        types: &[Type],
+    ) -> List<View> {
+        let node = self.push(
+            Kind::Control(self.graph.controls.len()),
+            SmallVec::new(),
+            DType::Bool,
+            Shape::scalar(),
+        );
+        bodies.iter().for_each(|(scope, _)| self.graph.owners[scope - 1] = node);
+        let views: List<_> =
+            types.iter().enumerate().map(|(i, ty)| self.given(Kind::Result(node, i), ty)).collect();
+        self.graph.controls.push(Control {
+            flow,
+            operands,
+            results: views.iter().map(|view| view.node).collect(),
+            bodies,
+        });
+        views
+    }
+}

@@ -1,0 +1,149 @@
+//! Maps: exact identities, constant folding, and no work along axes where nothing changes.
+
+use abaca_kernels::Source;
+use abaca_program::{ArrayType, Primitive};
+use abaca_scalar::{DType, Op, Scalar};
+use abaca_shape::Shape;
+use smallvec::{SmallVec, smallvec};
+
+use super::Lowering;
+use super::order::{extents, memory_order, select, stored_as};
+use crate::compiler::graph::{Kind, Node, NodeId, View};
+use crate::{Array, Result, eager};
+
+/// A folded constant may be this large, or as large as the largest constant that it comes from.
+const FOLDED_BYTES: usize = 1 << 18;
+
+impl Lowering {
+    pub(super) fn elementwise(&mut self, op: Op, operands: &[View], result: &ArrayType) -> Result<View> {
+        let shape = &result.shape;
+        let stretch = |view: &View| Ok(View { node: view.node, layout: view.layout.broadcast(shape)? });
+        let mut operands = operands.iter().map(stretch).collect::<Result<SmallVec<[View; 2]>>>()?;
+        let literals: SmallVec<[_; 3]> = operands.iter().map(|view| self.graph.literal(view)).collect();
+        if let Some(values) = literals.iter().copied().collect::<Option<SmallVec<[_; 3]>>>() {
+            return self.filled(op.apply(&values), shape);
+        }
+        if let Some(kept) = unchanged_operand(op, &literals, self.graph.dtype(&operands[0])) {
+            return Ok(operands.swap_remove(kept));
+        }
+        if let (Op::Div, [_, Some(divisor)]) = (op, &literals[..])
+            && let Some(factor) = exact_reciprocal(*divisor)
+        {
+            operands[1] = self.filled(factor, shape)?;
+            return self.elementwise(Op::Mul, &operands, result);
+        }
+
+        let varies =
+            |&axis: &usize| shape[axis] > 1 && operands.iter().any(|view| view.layout.strides()[axis] != 0);
+        let axes = memory_order(
+            operands.iter().map(|view| &view.layout),
+            (0..shape.rank()).filter(varies).collect(),
+        );
+        for view in &mut operands {
+            view.layout = select(&view.layout, &axes)?;
+        }
+        let (op, operands) = self.canonical(op, operands);
+        let node = self.node(Kind::Map(op), operands, result.dtype, extents(shape, &axes)?)?;
+        Ok(View { node, layout: stored_as(shape, &axes)? })
+    }
+
+    /// Folds a negation into a sum or difference, and orders the operands of what commutes.
+    fn canonical(&self, op: Op, mut operands: SmallVec<[View; 2]>) -> (Op, SmallVec<[View; 2]>) {
+        let negated = |view: &View| {
+            let node = &self.graph.nodes[view.node];
+            let is_negation = node.kind == Kind::Map(Op::Neg)
+                && node.shape == *view.layout.shape()
+                && self.graph.is_whole(view);
+            is_negation.then(|| node.operands[0].clone())
+        };
+        if matches!(op, Op::Add | Op::Sub)
+            && let Some(y) = negated(&operands[1])
+        {
+            operands[1] = y;
+            return self.canonical(if op == Op::Add { Op::Sub } else { Op::Add }, operands);
+        }
+        if op == Op::Add
+            && let Some(x) = negated(&operands[0])
+        {
+            return (Op::Sub, smallvec![operands[1].clone(), x]);
+        }
+        if matches!(op, Op::Add | Op::Mul | Op::Min | Op::Max | Op::And | Op::Or | Op::Xor | Op::Eq | Op::Ne)
+        {
+            operands.sort_by_key(|view| view.node);
+        }
+        (op, operands)
+    }
+
+    /// The constant that an elementwise node of constants comes to.
+    pub(super) fn folded(&mut self, node: &Node) -> Result<Option<NodeId>> {
+        let sources = node.operands.iter().map(|view| &self.graph.nodes[view.node]);
+        let is_known =
+            sources.clone().all(|source| matches!(source.kind, Kind::Literal(_) | Kind::Constant(_)));
+        let has_array = sources.clone().any(|source| matches!(source.kind, Kind::Constant(_)));
+        if !(node.is_elementwise() && is_known && has_array)
+            || node.bytes() > sources.map(Node::bytes).fold(FOLDED_BYTES, usize::max)
+        {
+            return Ok(None);
+        }
+        let words: SmallVec<[u64; 3]> =
+            node.operands.iter().map(|view| self.graph.literal(view).map_or(0, Scalar::word)).collect();
+        let sources: SmallVec<[_; 3]> = (node.operands.iter().zip(&words))
+            .map(|(view, word)| {
+                let bytes = match self.graph.nodes[view.node].kind {
+                    Kind::Constant(index) => self.graph.constant_bytes(index),
+                    _ => bytemuck::bytes_of(word),
+                };
+                Source::Array(self.graph.dtype(view), &view.layout, bytes)
+            })
+            .collect();
+        let mut array = Array::allocate(node.dtype, node.shape.clone())?;
+        match node.kind {
+            Kind::Map(op) => abaca_kernels::map(op, &sources, array.fresh())?,
+            _ => abaca_kernels::copy(sources[0], array.fresh())?,
+        }
+        drop(sources);
+        self.constant(array).map(Some)
+    }
+
+    /// `0, 1, …, len - 1`.
+    pub(super) fn counting(&mut self, dtype: DType, len: usize) -> Result<View> {
+        let shape = Shape::new(&[len])?;
+        let node = match self.counts.get(&len) {
+            Some(&node) => node,
+            None => {
+                let counting =
+                    eager::apply(&Primitive::Iota { dtype: DType::I64, len }, SmallVec::new())?.remove(0);
+                self.constant(counting.into_dense()?.into_array()?)?
+            }
+        };
+        self.counts.insert(len, node);
+        self.elementwise(Op::Convert(dtype), &[self.graph.whole(node)], &ArrayType { dtype, shape })
+    }
+}
+
+/// The operand that `op` returns as it is, whatever its value.
+fn unchanged_operand(op: Op, literals: &[Option<Scalar>], dtype: DType) -> Option<usize> {
+    let is = |i: usize, value: f64| literals[i] == Some(Scalar::from_f64(dtype, value));
+    let beside = |value: f64| (0..2).find(|&i| is(1 - i, value));
+    match op {
+        Op::Convert(to) => (to == dtype).then_some(0),
+        Op::Select => literals[0].map(|choice| 2 - usize::from(choice.to::<bool>())),
+        // `x + 0.0` is not `x` if that is `-0.0`.
+        Op::Add => beside(-0.0),
+        Op::Sub => is(1, 0.0).then_some(0),
+        Op::Mul => beside(1.0),
+        Op::Div => is(1, 1.0).then_some(0),
+        Op::Max => (0..2).find(|&i| literals[1 - i] == Some(Scalar::lowest(dtype))),
+        Op::And if dtype == DType::Bool => beside(1.0),
+        Op::Or => beside(0.0),
+        _ => None,
+    }
+}
+
+/// `1 / divisor` for a float that is a power of two, if that is one too.
+fn exact_reciprocal(divisor: Scalar) -> Option<Scalar> {
+    let (value, dtype) = (divisor.to::<f64>(), divisor.dtype());
+    let reciprocal = Scalar::from_f64(dtype, 1.0 / value);
+    (dtype.is_float() && value.to_bits() << 12 == 0 && reciprocal.to::<f64>() * value == 1.0)
+        .then_some(reciprocal)
+}

@@ -1,0 +1,193 @@
+//! From a program to a graph, with the simplifications that change no bit.
+//!
+//! Equal nodes are made once. A node goes in the outermost scope that has its operands, which hoists
+//! what a loop does not change, but never out of a branch's arm and never if it can fail.
+
+mod arrays;
+mod control;
+mod elementwise;
+mod order;
+
+use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
+use abaca_scalar::{DType, Scalar};
+use abaca_shape::{Bounds, Layout, Shape};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::graph::{Graph, Kind, Node, NodeId, ScopeId, View};
+use crate::{Array, Error, Result};
+
+#[derive(Default)]
+struct Lowering {
+    graph: Graph,
+    made: FxHashMap<Node, NodeId>,
+    /// The node of `0, 1, …` for each length.
+    counts: FxHashMap<usize, NodeId>,
+    scope: ScopeId,
+    /// The outermost scope that nodes may be hoisted to.
+    floor: ScopeId,
+}
+
+/// The graph of `program`, whose first inputs are the contiguous `constants`.
+pub fn graph(program: &Program, constants: Vec<Array>) -> Result<Graph> {
+    let fixed = constants.len();
+    let mut lowering = Lowering { graph: Graph { constants, ..Graph::default() }, ..Lowering::default() };
+    let kind = |i: usize| i.checked_sub(fixed).map_or(Kind::Constant(i), Kind::Argument);
+    let inputs =
+        program.input_types().iter().enumerate().map(|(i, ty)| lowering.given(kind(i), ty)).collect();
+    let outputs = program.eval(&mut lowering, inputs)?;
+    for output in outputs {
+        let dense = lowering.dense(output)?;
+        lowering.graph.outputs.push(dense.node);
+    }
+    Ok(lowering.graph)
+}
+
+impl Lowering {
+    /// Adds a node to the current scope, even if there is an equal one.
+    fn push(&mut self, kind: Kind, operands: SmallVec<[View; 2]>, dtype: DType, shape: Shape) -> NodeId {
+        self.graph.nodes.push(Node { kind, operands, dtype, shape, scope: self.scope });
+        self.graph.nodes.len() - 1
+    }
+
+    /// Adds a node that has no operands.
+    fn given(&mut self, kind: Kind, ty: &Type) -> View {
+        let ArrayType { dtype, shape } = ty.as_array().cloned().unwrap_or(ArrayType::scalar(DType::U64));
+        let node = self.push(kind, SmallVec::new(), dtype, shape);
+        if *ty == Type::Stack {
+            self.graph.stacks.insert(node);
+        }
+        self.graph.whole(node)
+    }
+
+    /// Finds or adds a node.
+    fn node(
+        &mut self,
+        kind: Kind,
+        operands: SmallVec<[View; 2]>,
+        dtype: DType,
+        shape: Shape,
+    ) -> Result<NodeId> {
+        let scope = match kind {
+            Kind::Literal(_) | Kind::Constant(_) => 0,
+            Kind::Gather(Bounds::Check, _) | Kind::Scatter(Bounds::Check, ..) => self.scope,
+            _ => operands.iter().map(|view| self.graph.nodes[view.node].scope).fold(self.floor, usize::max),
+        };
+        let node = Node { kind, operands, dtype, shape, scope };
+        if let Some(&old) = self.made.get(&node) {
+            return Ok(old);
+        }
+        let id = match self.folded(&node)? {
+            Some(constant) => constant,
+            None => {
+                self.graph.nodes.push(node.clone());
+                self.graph.nodes.len() - 1
+            }
+        };
+        self.made.insert(node, id);
+        Ok(id)
+    }
+
+    fn constant(&mut self, array: Array) -> Result<NodeId> {
+        let ArrayType { dtype, shape } = array.ty();
+        self.graph.constants.push(array);
+        self.node(Kind::Constant(self.graph.constants.len() - 1), SmallVec::new(), dtype, shape)
+    }
+
+    /// The same elements as all of some node, which is a copy if it must be.
+    fn dense(&mut self, view: View) -> Result<View> {
+        if self.graph.is_whole(&view) && self.graph.literal(&view).is_none() {
+            return Ok(view);
+        }
+        let (dtype, shape) = (self.graph.dtype(&view), view.layout.shape().clone());
+        let node = self.node(Kind::Copy, smallvec![view], dtype, shape.clone())?;
+        Ok(View { node, layout: Layout::contiguous(shape) })
+    }
+
+    fn filled(&mut self, value: Scalar, shape: &Shape) -> Result<View> {
+        let node = self.node(Kind::Literal(value), SmallVec::new(), value.dtype(), Shape::scalar())?;
+        Ok(View { node, layout: Layout::contiguous(Shape::scalar()).broadcast(shape)? })
+    }
+
+    /// Lowers a primitive that has one result, of type `result`.
+    fn array(&mut self, primitive: &Primitive, operands: &[View], result: &ArrayType) -> Result<View> {
+        let ArrayType { dtype, shape } = result;
+        if shape.count() == 0 {
+            return self.filled(Scalar::zero(*dtype), shape);
+        }
+        let layout = match primitive {
+            Primitive::Broadcast(_) => operands[0].layout.broadcast(shape)?,
+            Primitive::Transpose(axes) => operands[0].layout.transpose(axes)?,
+            Primitive::Slice(runs) => operands[0].layout.slice(runs)?,
+            &Primitive::Windows { axis, size, step, dilation } => {
+                operands[0].layout.windows(axis, size, step, dilation)?
+            }
+            Primitive::Reshape(_) => return self.reshaped(&operands[0], shape),
+            &Primitive::Map(op) => return self.elementwise(op, operands, result),
+            &Primitive::Iota { len, .. } => return self.counting(*dtype, len),
+            &Primitive::Concat(axis) => return self.joined(operands, axis, result),
+            Primitive::Pad(paddings) => return self.padded(&operands[0], &operands[1], paddings, result),
+            Primitive::Reduce { reduction, axes } => {
+                return self.reduced(*reduction, &operands[0], axes, result);
+            }
+            &Primitive::Dot { batch, inner } => {
+                return self.product(&operands[0], &operands[1], batch, inner, result);
+            }
+            Primitive::Conv(axes) => return lower::conv_as_dot(self, axes, &operands[0], &operands[1]),
+            _ => return self.indexed(primitive, operands, result),
+        };
+        Ok(View { node: operands[0].node, layout })
+    }
+
+    fn reshaped(&mut self, view: &View, shape: &Shape) -> Result<View> {
+        Ok(match view.layout.reshape(shape) {
+            Some(layout) => View { node: view.node, layout },
+            None => View { node: self.dense(view.clone())?.node, layout: Layout::contiguous(shape.clone()) },
+        })
+    }
+}
+
+impl Emit for Lowering {
+    type Value = View;
+    type Error = Error;
+
+    fn emit(&mut self, primitive: &Primitive, operands: List<View>) -> Result<List<View>> {
+        let types = primitive.infer(&operands.iter().map(|view| self.type_of(view)).collect::<List<_>>())?;
+        match primitive {
+            // An arm shares no node with its surroundings, so a recomputation stays one.
+            Primitive::Call { body, kind: CallKind::Checkpoint } => {
+                let first = self.literal(0i64.into())?;
+                self.branch(first, std::slice::from_ref(body), &operands, &types)
+            }
+            Primitive::Call { body, .. } => Ok(body.eval(self, operands.into_vec())?.into()),
+            Primitive::Cond(arms) => self.cond(arms, &operands, &types),
+            Primitive::While { condition, body, constants } => {
+                self.repeat_while(condition, body, *constants, &operands)
+            }
+            &Primitive::Scan { ref body, length, constants, carries, reverse } => {
+                self.scan(body, (length, reverse), (constants, carries), &operands, &types)
+            }
+            Primitive::StopGradient => Ok(operands),
+            Primitive::Foreign(_)
+            | Primitive::EmptyStack
+            | Primitive::Push
+            | Primitive::Pop(_)
+            | Primitive::AddStacks => self.host(primitive, operands, &types),
+            _ => {
+                let result = types[0].as_array().expect("the other primitives give one array");
+                Ok(smallvec![self.array(primitive, &operands, result)?])
+            }
+        }
+    }
+
+    fn literal(&mut self, value: Scalar) -> Result<View> {
+        self.filled(value, &Shape::scalar())
+    }
+
+    fn type_of(&self, view: &View) -> Type {
+        if self.graph.stacks.contains(&view.node) {
+            return Type::Stack;
+        }
+        ArrayType { dtype: self.graph.dtype(view), shape: view.layout.shape().clone() }.into()
+    }
+}

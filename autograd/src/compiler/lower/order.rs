@@ -1,0 +1,46 @@
+//! The order in which a new node stores its axes: that of its operands, so that they stream together.
+
+use std::cmp::Reverse;
+
+use abaca_shape::{Axes, Layout, Shape, Strides};
+
+use crate::Result;
+
+/// `axes` from the longest stride to the shortest, by the layout that has the most distinct elements.
+/// An axis along which that one does not move stays behind its neighbour.
+pub fn memory_order<'a>(layouts: impl DoubleEndedIterator<Item = &'a Layout>, mut axes: Axes) -> Axes {
+    let moves = |layout: &Layout, axis: usize| layout.shape()[axis] > 1 && layout.strides()[axis] != 0;
+    let distinct = |layout: &&Layout| {
+        axes.iter().filter(|&&axis| moves(layout, axis)).map(|&axis| layout.shape()[axis]).product::<usize>()
+    };
+    let Some(leader) = layouts.rev().max_by_key(distinct) else { return axes };
+    let (mut keys, mut key) = (Axes::from_elem(0, leader.shape().rank()), usize::MAX);
+    for &axis in &axes {
+        if moves(leader, axis) {
+            key = leader.strides()[axis].unsigned_abs();
+        }
+        keys[axis] = key;
+    }
+    axes.sort_by_key(|&axis| Reverse(keys[axis]));
+    axes
+}
+
+/// The layout that has just `axes`, in that order, at the first position of the others.
+pub fn select(layout: &Layout, axes: &[usize]) -> Result<Layout> {
+    let strides: Strides = axes.iter().map(|&axis| layout.strides()[axis]).collect();
+    Ok(Layout::new(extents(layout.shape(), axes)?, &strides, layout.offset())?)
+}
+
+pub fn extents(shape: &Shape, axes: &[usize]) -> Result<Shape> {
+    Ok(Shape::new(&axes.iter().map(|&axis| shape[axis]).collect::<Axes>())?)
+}
+
+/// The view of `shape` over a node that stores `axes` in that order, and repeats along the others.
+pub fn stored_as(shape: &Shape, axes: &[usize]) -> Result<Layout> {
+    let (mut strides, mut stride) = (Strides::from_elem(0, shape.rank()), 1);
+    for &axis in axes.iter().rev() {
+        strides[axis] = stride;
+        stride *= shape[axis] as isize;
+    }
+    Ok(Layout::new(shape.clone(), &strides, 0)?)
+}
