@@ -16,6 +16,8 @@ mod graph;
 mod host;
 mod live;
 mod lower;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
