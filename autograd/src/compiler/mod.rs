@@ -160,6 +160,7 @@ impl Plan {
                 (Some(buffer), _) => &buffers[buffer],
                 (_, &Kind::Argument(number)) => argument(number),
                 (_, &Kind::Constant(index)) => &self.graph.constants[index],
+                (_, &Kind::Literal(value)) => &Array::scalar(value),
                 _ => unreachable!("a computed output has a buffer"),
             };
             Ok(match self.program.type_of(atom).as_array() {

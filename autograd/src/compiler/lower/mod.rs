@@ -96,7 +96,7 @@ impl Lowering {
 
     /// The same elements as all of some node, which is a copy if it must be.
     fn dense(&mut self, view: View) -> Result<View> {
-        if self.graph.is_whole(&view) && self.graph.literal(&view).is_none() {
+        if self.graph.is_whole(&view) {
             return Ok(view);
         }
         let (dtype, shape) = (self.graph.dtype(&view), view.layout.shape().clone());
