@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use abaca_program::{Atom, Builder, CallKind, Emit, Padding, Primitive, Program, Reduction, Result, Type, value_and_grad};
+use abaca_program::{
+    Atom, Builder, CallKind, Emit, Padding, Primitive, Program, Reduction, Result, Type, value_and_grad,
+};
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Axes, Bounds, Run, Shape};
 use fastrand::Rng;
@@ -34,7 +36,11 @@ impl Walk<'_> {
 
     fn step(&mut self) -> Result<Atom> {
         let (b, rng) = (&mut *self.b, &mut *self.rng);
-        let x = if rng.u8(..6) == 0 { rng.choice(&self.seen).copied().unwrap() } else { self.seen[self.seen.len() - 1] };
+        let x = if rng.u8(..6) == 0 {
+            rng.choice(&self.seen).copied().unwrap()
+        } else {
+            self.seen[self.seen.len() - 1]
+        };
         let (shape, rank) = (b.shape(&x), b.shape(&x).rank());
         let fits = |y: &Atom| shape.broadcast(&b.shape(y)).is_ok_and(|both| both.count() < 200_000);
         let y = rng.choice(self.seen.iter().copied().filter(fits).collect::<Vec<_>>()).unwrap_or(x);
@@ -46,10 +52,15 @@ impl Walk<'_> {
             7 => b.map(Op::Lt, &[&x, &y]).and_then(|mask| b.masked(&mask, &x)),
             8..=11 => {
                 let axes: Axes = [axis..axis + 1, 0..axis + 1, axis..rank][rng.usize(..3)].clone().collect();
-                let reduced = b.reduce(Reduction::Fold(if rng.u8(..4) == 0 { Monoid::Max } else { Monoid::Sum }), &x, &axes)?;
+                let reduced = b.reduce(
+                    Reduction::Fold(if rng.u8(..4) == 0 { Monoid::Max } else { Monoid::Sum }),
+                    &x,
+                    &axes,
+                )?;
                 axes.iter().for_each(|&axis| extents[axis] = 1);
                 let kept = b.reshape(&reduced, &extents)?;
-                let scaled = b.map_with(Op::Div, &kept, (shape.count() / extents.iter().product::<usize>()) as f64)?;
+                let scaled =
+                    b.map_with(Op::Div, &kept, (shape.count() / extents.iter().product::<usize>()) as f64)?;
                 b.map(Op::Sub, &[&x, &scaled])
             }
             12 => {
@@ -61,13 +72,19 @@ impl Walk<'_> {
                 extents.swap(axis, rng.usize(..rank));
                 b.reshape(&x, &extents)
             }
-            14 => b.slice_axis(&x, axis, [Run { start: len - 1, len, step: -1 }, Run { start: 0, len: len.div_ceil(2), step: 2 }][rng.usize(..2)]),
+            14 => b.slice_axis(
+                &x,
+                axis,
+                [Run { start: len - 1, len, step: -1 }, Run { start: 0, len: len.div_ceil(2), step: 2 }]
+                    [rng.usize(..2)],
+            ),
             15 => {
                 let parts = [b.narrow(&x, axis, 1, len - 1)?, b.narrow(&x, axis, 0, 1)?];
                 b.concat(&parts, axis)
             }
             16 => {
-                let (part, zero) = (b.narrow(&x, axis, 0, len.div_ceil(3))?, Atom::Literal(Scalar::zero(b.dtype(&x))));
+                let (part, zero) =
+                    (b.narrow(&x, axis, 0, len.div_ceil(3))?, Atom::Literal(Scalar::zero(b.dtype(&x))));
                 let (mut paddings, interior) = (vec![Padding::default(); rank], rng.usize(..2));
                 let spare = len - (len.div_ceil(3) - 1) * (interior + 1) - 1;
                 paddings[axis] = Padding { low: spare / 2, high: spare - spare / 2, interior };
@@ -76,15 +93,23 @@ impl Walk<'_> {
             17 if shape[rank - 1] < 200 => {
                 let rows = b.iota(b.dtype(&x), shape[rank - 1], 0, 2)?;
                 let columns = b.transpose(&rows, &[1, 0])?;
-                let weights = b.map(Op::Sub, &[&rows, &columns]).and_then(|w| b.map_with(Op::Div, &w, 1e3))?;
+                let weights =
+                    b.map(Op::Sub, &[&rows, &columns]).and_then(|w| b.map_with(Op::Div, &w, 1e3))?;
                 b.one(Primitive::Dot { batch: 0, inner: 1 }, &[&x, &weights])
             }
-            17 => b.one(Primitive::Cumulative { monoid: Monoid::Sum, axis }, &[&x]).and_then(|x| b.map(Op::Tanh, &[&x])),
+            17 => b
+                .one(Primitive::Cumulative { monoid: Monoid::Sum, axis }, &[&x])
+                .and_then(|x| b.map(Op::Tanh, &[&x])),
             18 | 19 => {
                 let index = b.iota(DType::I32, len, 0, 1)?;
-                let index = b.map(Op::Mul, &[&index, &index]).and_then(|i| b.map_with(Op::Rem, &i, len as u64))?;
+                let index =
+                    b.map(Op::Mul, &[&index, &index]).and_then(|i| b.map_with(Op::Rem, &i, len as u64))?;
                 let gathered = b.gather(&x, axis, &[index], Bounds::Check)?;
-                if rng.bool() { Ok(gathered) } else { b.scatter(x, &gathered, axis, &[index], Bounds::Check, Some(Monoid::Sum)) }
+                if rng.bool() {
+                    Ok(gathered)
+                } else {
+                    b.scatter(x, &gathered, axis, &[index], Bounds::Check, Some(Monoid::Sum))
+                }
             }
             kind => self.control(kind, x, y),
         }
@@ -95,7 +120,10 @@ impl Walk<'_> {
         Builder::build(inputs, |b, inputs| {
             let mut walk = Walk { b, rng: self.rng, seen: inputs.to_vec(), depth: self.depth + 1 };
             walk.run(4)?;
-            Ok(like.iter().map(|&i| if walk.rng.u8(..4) == 0 { inputs[i] } else { walk.latest(&inputs[i]) }).collect())
+            Ok(like
+                .iter()
+                .map(|&i| if walk.rng.u8(..4) == 0 { inputs[i] } else { walk.latest(&inputs[i]) })
+                .collect())
         })
     }
 
@@ -104,7 +132,13 @@ impl Walk<'_> {
         let results = match kind {
             20 => {
                 let body = self.nested(&[other, whole.clone(), whole], &[2, 1])?;
-                let scan = Primitive::Scan { body, length: self.rng.usize(..4), constants: 1, carries: 2, reverse: false };
+                let scan = Primitive::Scan {
+                    body,
+                    length: self.rng.usize(..4),
+                    constants: 1,
+                    carries: 2,
+                    reverse: false,
+                };
                 self.b.apply(scan, &[y, x, self.latest(&x)])?
             }
             21 if self.b.shape(&x)[0] < 70 => {
@@ -112,12 +146,21 @@ impl Walk<'_> {
                 extents.insert(1, 1);
                 let (rows, first) = (self.b.reshape(&x, &extents)?, self.b.narrow(&x, 0, 0, 1)?);
                 let body = self.nested(&vec![self.b.type_of(&first); 2], &[0, 1][1 - carries..])?;
-                let scan = Primitive::Scan { body, length: extents[0], constants: 1 - carries, carries, reverse: self.rng.bool() };
+                let scan = Primitive::Scan {
+                    body,
+                    length: extents[0],
+                    constants: 1 - carries,
+                    carries,
+                    reverse: self.rng.bool(),
+                };
                 let stacked = self.b.apply(scan, &[first, rows])?[carries];
                 return self.b.reshape(&stacked, &self.b.shape(&x));
             }
             22 => {
-                let arms = [self.nested(&[other.clone(), whole.clone()], &[1])?, self.nested(&[other, whole], &[1])?];
+                let arms = [
+                    self.nested(&[other.clone(), whole.clone()], &[1])?,
+                    self.nested(&[other, whole], &[1])?,
+                ];
                 let total = self.b.sum(&x, &(0..self.b.shape(&x).rank()).collect::<Axes>())?;
                 let choice = self.b.map_with(Op::Lt, &total, 0.0)?;
                 self.b.apply(Primitive::Cond(arms.into()), &[choice, y, x])?
@@ -133,7 +176,9 @@ impl Walk<'_> {
 
 fn program(rng: &mut Rng) -> Result<Arc<Program>> {
     let shape = loop {
-        let extents: Axes = (0..rng.usize(1..5)).map(|_| rng.choice([1, 2, 3, 5, 16, 17, 40, 64, 130, 1001]).unwrap()).collect();
+        let extents: Axes = (0..rng.usize(1..5))
+            .map(|_| rng.choice([1, 2, 3, 5, 16, 17, 40, 64, 130, 1001]).unwrap())
+            .collect();
         if let 2..60_000 = extents.iter().product::<usize>() {
             break extents;
         }
@@ -141,13 +186,18 @@ fn program(rng: &mut Rng) -> Result<Arc<Program>> {
     let stretched: Axes = shape.iter().map(|&extent| if rng.bool() { 1 } else { extent }).collect();
     let dtype = rng.choice([DType::F32, DType::F32, DType::F64, DType::BF16]).unwrap();
     let is_gradient = rng.bool();
-    let program = Builder::build(&[Type::array(dtype, &stretched)?, Type::array(dtype, &shape)?], |b, inputs| {
-        let mut walk = Walk { b, rng, seen: inputs.to_vec(), depth: 0 };
-        walk.run(12)?;
-        let (last, middle) = (walk.seen[13], walk.seen[7]);
-        let square = b.map(Op::Mul, &[&last, &last])?;
-        Ok(if is_gradient { vec![b.sum(&square, &(0..shape.len()).collect::<Axes>())?] } else { vec![last, middle] })
-    })?;
+    let program =
+        Builder::build(&[Type::array(dtype, &stretched)?, Type::array(dtype, &shape)?], |b, inputs| {
+            let mut walk = Walk { b, rng, seen: inputs.to_vec(), depth: 0 };
+            walk.run(12)?;
+            let (last, middle) = (walk.seen[13], walk.seen[7]);
+            let square = b.map(Op::Mul, &[&last, &last])?;
+            Ok(if is_gradient {
+                vec![b.sum(&square, &(0..shape.len()).collect::<Axes>())?]
+            } else {
+                vec![last, middle]
+            })
+        })?;
     if is_gradient { value_and_grad(&program, &[0, 1]) } else { Ok(program) }
 }
 
@@ -155,8 +205,12 @@ fn arguments(program: &Program, seed: u64) -> Vec<Value> {
     let rng = &mut Rng::with_seed(seed);
     let draw = |ty: &Type| {
         let ty = ty.as_array().unwrap();
-        let wide = Array::from_vec((0..ty.shape.count()).map(|_| rng.f64() - 0.5).collect(), ty.shape.clone()).unwrap();
-        eager::apply(&Primitive::Map(Op::Convert(ty.dtype)), [wide.into()].into_iter().collect()).unwrap().remove(0)
+        let wide =
+            Array::from_vec((0..ty.shape.count()).map(|_| rng.f64() - 0.5).collect(), ty.shape.clone())
+                .unwrap();
+        eager::apply(&Primitive::Map(Op::Convert(ty.dtype)), [wide.into()].into_iter().collect())
+            .unwrap()
+            .remove(0)
     };
     program.input_types().iter().map(draw).collect()
 }
@@ -164,7 +218,13 @@ fn arguments(program: &Program, seed: u64) -> Vec<Value> {
 fn bits(values: Vec<Value>) -> Vec<(Shape, Vec<u8>)> {
     let bits = |value: Value| {
         let cast = Primitive::Map(Op::Bitcast(value.as_array().unwrap().dtype().unsigned()));
-        let array = eager::apply(&cast, [value].into_iter().collect()).unwrap().remove(0).into_dense().unwrap().into_array().unwrap();
+        let array = eager::apply(&cast, [value].into_iter().collect())
+            .unwrap()
+            .remove(0)
+            .into_dense()
+            .unwrap()
+            .into_array()
+            .unwrap();
         (array.shape().clone(), array.contiguous_bytes().unwrap().unwrap().to_vec())
     };
     values.into_iter().map(bits).collect()
@@ -179,7 +239,10 @@ fn agree(seeds: std::ops::Range<u64>) {
         let want = bits(eager::run(&program, kept.clone()).unwrap());
         assert!(bits(plan.run(kept.clone()).unwrap()) == want, "seed {seed}:\n{program}\n{plan}");
         assert!(bits(kept) == bits(arguments(&program, seed)), "seed {seed} changed its arguments");
-        assert!(bits(plan.run(arguments(&program, seed)).unwrap()) == want, "seed {seed}, given up:\n{program}\n{plan}");
+        assert!(
+            bits(plan.run(arguments(&program, seed)).unwrap()) == want,
+            "seed {seed}, given up:\n{program}\n{plan}"
+        );
         blocked += u64::from(plan.to_string().contains("blocks"));
     }
     assert!(blocked > (seeds.end - seeds.start) / 8, "only {blocked} programs used blocks");

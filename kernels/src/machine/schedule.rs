@@ -15,8 +15,15 @@ pub type Slot = u32;
 
 #[derive(Debug)]
 pub enum Instruction {
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only machine code asks what is called"))]
-    Call { op: Op, dtype: DType, function: TileFn, result: Slot,
+    #[cfg_attr(
+        not(target_arch = "x86_64"),
+        expect(dead_code, reason = "only machine code asks what is called")
+    )]
+    Call {
+        op: Op,
+        dtype: DType,
+        function: TileFn,
+        result: Slot,
         operands: [Slot; 3],
     },
     Chain {
@@ -258,7 +265,9 @@ impl Scheduler<'_> {
             Some((slot, _)) => slot as Slot,
             None => {
                 self.homes[node].reusable = true;
-                self.free[self.formula.types[node].size()].pop().unwrap_or_else(|| self.local(Local::Register))
+                self.free[self.formula.types[node].size()]
+                    .pop()
+                    .unwrap_or_else(|| self.local(Local::Register))
             }
         };
         *self.homes[node].tile.insert(slot)
@@ -268,7 +277,8 @@ impl Scheduler<'_> {
         for &node in nodes {
             let home = &mut self.homes[node];
             home.uses -= 1;
-            self.free[self.formula.types[node].size()].extend(home.tile.filter(|_| home.uses == 0 && home.reusable));
+            self.free[self.formula.types[node].size()]
+                .extend(home.tile.filter(|_| home.uses == 0 && home.reusable));
         }
     }
 

@@ -76,7 +76,8 @@ fn formula(rng: &mut Rng) -> Formula {
     }
     terms.insert(0, formula.constant(element(rng, main)));
     for _ in 0..rng.usize(..24) {
-        let other = [Convert(rng.choice(TYPES).unwrap()), rng.choice(Op::PLAIN).copied().unwrap()][rng.usize(..2)];
+        let other =
+            [Convert(rng.choice(TYPES).unwrap()), rng.choice(Op::PLAIN).copied().unwrap()][rng.usize(..2)];
         let op = rng
             .choice([
                 Add,
@@ -176,9 +177,13 @@ fn compiled_maps_equal_interpreted_ones_under_register_pressure() {
             let (x, y) = (formula.input(dtype), formula.input(dtype));
             let mut terms = vec![x, y];
             for i in 0..40 {
-                terms.push(formula.apply([Op::Add, Op::Sub, Op::Max][i % 3], &[terms[i], terms[i + 1]]).unwrap());
+                terms.push(
+                    formula.apply([Op::Add, Op::Sub, Op::Max][i % 3], &[terms[i], terms[i + 1]]).unwrap(),
+                );
             }
-            let masks: Vec<_> = (0..9).map(|i| formula.apply([Op::Lt, Op::Le, Op::Ne][i % 3], &[terms[i], y]).unwrap()).collect();
+            let masks: Vec<_> = (0..9)
+                .map(|i| formula.apply([Op::Lt, Op::Le, Op::Ne][i % 3], &[terms[i], y]).unwrap())
+                .collect();
             let Ok(result) = formula.apply(op, &[masks[0], x, y][3 - op.arity()..]) else { continue };
             let mut sum = formula.apply(Op::Convert(dtype), &[result]).unwrap();
             for (i, &term) in terms.iter().enumerate().rev() {
@@ -190,8 +195,10 @@ fn compiled_maps_equal_interpreted_ones_under_register_pressure() {
             let vector = Operand::contiguous(dtype, Shape::new(&[157]).unwrap());
             let inputs = [filled(rng, &vector), filled(rng, &vector)];
             let [interpreted, compiled] = [Map::new, Map::compiled].map(|plan| {
-                let (plan, mut output) = (plan(&formula, vec![vector.clone(); 3]).unwrap(), filled(rng, &vector));
-                crate::launch(&plan, &inputs.each_ref().map(Buffer::bytes), &mut [output.bytes_mut()]).unwrap();
+                let (plan, mut output) =
+                    (plan(&formula, vec![vector.clone(); 3]).unwrap(), filled(rng, &vector));
+                crate::launch(&plan, &inputs.each_ref().map(Buffer::bytes), &mut [output.bytes_mut()])
+                    .unwrap();
                 (read(&vector, &output), format!("{plan:?}").contains("Native"))
             });
             assert!(interpreted.0 == compiled.0, "{backend}: {op} on {dtype}");

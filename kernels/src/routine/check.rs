@@ -69,7 +69,14 @@ pub(super) fn routine(slots: &[(Storage, usize)], steps: &[Step]) -> Result<(Nee
             Storage::Row => {}
         }
     }
-    let mut checker = Checker { slots, bound: vec![None; slots.len()], swapped: Vec::new(), parallel: None, depth: 0, needs };
+    let mut checker = Checker {
+        slots,
+        bound: vec![None; slots.len()],
+        swapped: Vec::new(),
+        parallel: None,
+        depth: 0,
+        needs,
+    };
     checker.steps(steps)?;
     Ok((checker.needs, workspace))
 }
@@ -141,7 +148,13 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn fork(&mut self, trips: usize, rows: &'a [Vec<Row>; 2], private: &[Slot], body: &'a [Step]) -> Result<()> {
+    fn fork(
+        &mut self,
+        trips: usize,
+        rows: &'a [Vec<Row>; 2],
+        private: &[Slot],
+        body: &'a [Step],
+    ) -> Result<()> {
         require(self.parallel.is_none(), "parallel steps nest")?;
         let is_private = |&slot: &Slot| matches!(self.slots.get(slot), Some((Storage::Private(_), _)));
         require(private.iter().all(is_private), "a slot is not private")?;
@@ -159,11 +172,13 @@ impl<'a> Checker<'a> {
 
     /// Checks rule 2, and brings a row into scope.
     fn bind(&mut self, row: &Row, trips: usize) -> Result<()> {
-        let unbound = matches!(self.slots.get(row.slot), Some((Storage::Row, _))) && self.bound[row.slot].is_none();
+        let unbound =
+            matches!(self.slots.get(row.slot), Some((Storage::Row, _))) && self.bound[row.slot].is_none();
         require(unbound && **row.offsets.shape() == [trips], "a row is malformed")?;
         let reach = row.offsets.span().end.saturating_sub(1).saturating_add(self.slots[row.slot].1);
         self.access(row.of, reach, 1, false)?;
-        let align = 1 << (row.offsets.offset() | row.offsets.strides()[0].unsigned_abs() | 8).trailing_zeros();
+        let align =
+            1 << (row.offsets.offset() | row.offsets.strides()[0].unsigned_abs() | 8).trailing_zeros();
         self.bound[row.slot] = Some((row.of, self.depth, align));
         Ok(())
     }
@@ -202,11 +217,17 @@ impl<'a> Checker<'a> {
             require(self.slots[swapped].1.is_multiple_of(align), "a swapped slot is not aligned")?;
         }
         let root = self.lineage(slot).last().unwrap_or(slot);
-        let is_private = self.parallel.as_ref().is_some_and(|(_, private)| private.binary_search(&root).is_ok());
-        if let Some((written, _)) = self.parallel && !is_private {
+        let is_private =
+            self.parallel.as_ref().is_some_and(|(_, private)| private.binary_search(&root).is_ok());
+        if let Some((written, _)) = self.parallel
+            && !is_private
+        {
             let is_own = |row: &Row| self.lineage(slot).any(|slot| slot == row.slot);
             let is_shared = written.iter().any(|row| self.overlap(slot, row.slot) && !is_own(row));
-            require(!is_shared && (!writes || written.iter().any(is_own)), "parallel trips share what they write")?;
+            require(
+                !is_shared && (!writes || written.iter().any(is_own)),
+                "parallel trips share what they write",
+            )?;
         }
         let need = match self.slots[root].0 {
             Storage::Private(_) => return require(is_private, "a private slot is used outside its step"),

@@ -55,7 +55,14 @@ impl Routine {
 }
 
 impl Routine {
-    fn fork(&self, starts: Bases<'_>, trips: usize, rows: &[Vec<Row>; 2], private: &[Slot], body: &[Step]) -> Result<(), Error> {
+    fn fork(
+        &self,
+        starts: Bases<'_>,
+        trips: usize,
+        rows: &[Vec<Row>; 2],
+        private: &[Slot],
+        body: &[Step],
+    ) -> Result<(), Error> {
         let range = |&slot: &Slot| match self.slots[slot] {
             (Storage::Private(offset), bytes) => offset..offset.saturating_add(bytes),
             _ => unreachable!("the slot was checked to be private"),
@@ -64,11 +71,14 @@ impl Routine {
         // Trips may differ in length, so each thread gets several shares.
         let shares = trips.min(16 * threads::available());
         threads::try_run(shares, |share| {
-            let (mut starts, mut memory) = (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::new(bytes)?);
+            let (mut starts, mut memory) =
+                (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::new(bytes)?);
             let memory = memory.bytes_mut().as_mut_ptr();
             private.iter().for_each(|slot| starts[*slot] = memory.wrapping_add(range(slot).start));
-            let mut replay = Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host: &mut NoHost };
-            let [first, end] = [share, share + 1].map(|share| (trips as u128 * share as u128 / shares as u128) as usize);
+            let mut replay =
+                Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host: &mut NoHost };
+            let [first, end] =
+                [share, share + 1].map(|share| (trips as u128 * share as u128 / shares as u128) as usize);
             (first..end).try_for_each(|trip| {
                 rows.iter().for_each(|rows| move_rows(replay.starts, rows, trip));
                 replay.steps(body)

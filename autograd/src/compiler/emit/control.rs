@@ -62,7 +62,10 @@ impl Emitter<'_> {
                 Flow::Branch => 1,
                 Flow::Loop { trips, .. } => trips.unwrap_or(LIKELY_TRIPS),
             };
-            control.bodies.iter().try_fold(0, |most, (scope, _)| Some(self.cycles(*scope)?.saturating_mul(trips).max(most)))
+            control
+                .bodies
+                .iter()
+                .try_fold(0, |most, (scope, _)| Some(self.cycles(*scope)?.saturating_mul(trips).max(most)))
         };
         self.live.scopes[scope].iter().try_fold(0usize, |total, node| Some(total.saturating_add(cost(node)?)))
     }
@@ -114,7 +117,8 @@ impl Emitter<'_> {
             }
         }
         let stacked = wishes.len();
-        for (&parameter, view) in parameters.iter().zip(&control.operands).skip(*carries).filter(|&(&p, _)| live.needed[p])
+        for (&parameter, view) in
+            parameters.iter().zip(&control.operands).skip(*carries).filter(|&(&p, _)| live.needed[p])
         {
             let (of, size) = (self.memory.slot(view.node), graph.dtype(view).size());
             let (start, stride) =
@@ -130,12 +134,19 @@ impl Emitter<'_> {
         }
 
         let is_carried = wishes.iter().any(|(_, wish)| matches!(wish, Wish::Carry { .. }));
-        if let Some(trips @ 2..) = *trips && !is_carried && !self.memory.is_parallel()
+        if let Some(trips @ 2..) = *trips
+            && !is_carried
+            && !self.memory.is_parallel()
             && self.cycles(*scope).is_some_and(|cycles| cycles.saturating_mul(trips) >= THREADED_CYCLES)
         {
             self.memory.fork();
             let body = self.scope(*scope, &wishes)?;
-            return Ok(Step::Parallel { trips, rows: [rows.split_off(stacked), rows], private: self.memory.join(), body });
+            return Ok(Step::Parallel {
+                trips,
+                rows: [rows.split_off(stacked), rows],
+                private: self.memory.join(),
+                body,
+            });
         }
 
         let (mut body, mut swaps) = (self.scope(*scope, &wishes)?, Vec::new());

@@ -13,26 +13,43 @@ pub fn whole(graph: &Graph, task: &Task) -> Result<Box<dyn Kernel>> {
     if let Work::Blocks(grid, stages, threaded) = &task.work {
         return Ok(Box::new(super::blocks::blocks(graph, task, grid, stages, *threaded)?));
     }
-    let inputs = task.inputs.iter().map(|view| Operand { dtype: graph.dtype(view), layout: view.layout.clone() });
+    let inputs =
+        task.inputs.iter().map(|view| Operand { dtype: graph.dtype(view), layout: view.layout.clone() });
     of_parts(graph, task, inputs.collect(), &Layout::clone)
 }
 
 /// The kernel of a task that is no group. `part` takes the layout of an output to that of its part.
-pub fn of_parts(graph: &Graph, task: &Task, mut inputs: Vec<Operand>, part: &dyn Fn(&Layout) -> Layout) -> Result<Box<dyn Kernel>> {
+pub fn of_parts(
+    graph: &Graph,
+    task: &Task,
+    mut inputs: Vec<Operand>,
+    part: &dyn Fn(&Layout) -> Layout,
+) -> Result<Box<dyn Kernel>> {
     if let Work::Fused(formula, shape) = &task.work {
         let layout = part(&Layout::contiguous(shape.clone()));
-        inputs.extend(task.outputs.iter().map(|&node| Operand { dtype: graph.nodes[node].dtype, layout: layout.clone() }));
+        inputs.extend(
+            task.outputs
+                .iter()
+                .map(|&node| Operand { dtype: graph.nodes[node].dtype, layout: layout.clone() }),
+        );
         return Ok(Box::new(Map::compiled(formula, inputs)?));
     }
     let node = &graph.nodes[task.members[0]];
     let output = Operand { dtype: node.dtype, layout: part(&Layout::contiguous(node.shape.clone())) };
     let rank = inputs[0].shape().rank();
     Ok(match node.kind {
-        Kind::Assemble(ref parts) => Box::new(Assemble::new(inputs.into_iter().zip(parts.iter().map(part)).collect(), output)?),
-        Kind::Reduce(reduction, fiber) => {
-            Box::new(Reduce::new(reduction, inputs.remove(0), &(rank - fiber..rank).collect::<Axes>(), output)?)
+        Kind::Assemble(ref parts) => {
+            Box::new(Assemble::new(inputs.into_iter().zip(parts.iter().map(part)).collect(), output)?)
         }
-        Kind::Cumulative(monoid, after) => Box::new(Cumulative::new(monoid, inputs.remove(0), rank - after - 1, output)?),
+        Kind::Reduce(reduction, fiber) => Box::new(Reduce::new(
+            reduction,
+            inputs.remove(0),
+            &(rank - fiber..rank).collect::<Axes>(),
+            output,
+        )?),
+        Kind::Cumulative(monoid, after) => {
+            Box::new(Cumulative::new(monoid, inputs.remove(0), rank - after - 1, output)?)
+        }
         Kind::Argsort(after) => Box::new(Argsort::new(&inputs, rank - after - 1, output)?),
         Kind::Dot { inner, columns } => {
             let batch = inputs[1].shape().rank() - inner - columns;

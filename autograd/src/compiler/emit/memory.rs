@@ -83,7 +83,8 @@ impl<'a> Memory<'a> {
             homes: vec![None; count],
             wishes: vec![Wish::Anywhere; count],
             reads_left: vec![0; count],
-            arena: Arena::default(), outside: None,
+            arena: Arena::default(),
+            outside: None,
             vacant: Vec::new(),
         };
         for (id, node) in graph.nodes.iter().enumerate() {

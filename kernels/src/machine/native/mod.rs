@@ -18,7 +18,8 @@ use memmap2::{Mmap, MmapMut};
 use super::chain::Action;
 use super::schedule::{Instruction, Schedule, Slot};
 
-static ALLOWED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("ABACA_MACHINE_CODE").is_none_or(|value| value != "off"));
+static ALLOWED: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("ABACA_MACHINE_CODE").is_none_or(|value| value != "off"));
 
 /// A loop over a tile.
 #[derive(Debug)]
@@ -29,7 +30,8 @@ pub struct Native {
 
 impl Native {
     fn new(instructions: &[Instruction], dtype: DType, is_read_later: &dyn Fn(Slot) -> bool) -> Option<Self> {
-        let target = x86::Target { avx512: Backend::active() == Backend::Avx512, double: dtype == DType::F64 };
+        let target =
+            x86::Target { avx512: Backend::active() == Backend::Avx512, double: dtype == DType::F64 };
         let (bytes, pool) = registers::compile(&trace::trace(instructions, target, is_read_later)?, target)?;
         let mut code = MmapMut::map_anon(bytes.len()).ok()?;
         code.copy_from_slice(&bytes);
@@ -51,8 +53,12 @@ fn lane_type(instruction: &Instruction) -> Option<DType> {
     match *instruction {
         Instruction::Chain { dtype, .. } => Some(dtype),
         Instruction::Call { op: Op::And | Op::Or | Op::Not, dtype: DType::Bool, .. } => Some(DType::Bool),
-        Instruction::Call { op: Op::Convert(to @ (DType::F32 | DType::F64)), dtype: DType::Bool, .. } => Some(to),
-        Instruction::Call { op, dtype: dtype @ (DType::F32 | DType::F64), .. } => trace::takes(op, dtype).then_some(dtype),
+        Instruction::Call { op: Op::Convert(to @ (DType::F32 | DType::F64)), dtype: DType::Bool, .. } => {
+            Some(to)
+        }
+        Instruction::Call { op, dtype: dtype @ (DType::F32 | DType::F64), .. } => {
+            trace::takes(op, dtype).then_some(dtype)
+        }
         _ => None,
     }
 }
@@ -60,10 +66,14 @@ fn lane_type(instruction: &Instruction) -> Option<DType> {
 /// The slots that an instruction uses, in order, and whether it writes each.
 fn accesses(instruction: &Instruction) -> Vec<(Slot, bool)> {
     match *instruction {
-        Instruction::Call { result, operands, .. } => operands.map(|slot| (slot, false)).into_iter().chain([(result, true)]).collect(),
-        Instruction::Chain { ref links, .. } => {
-            links.iter().filter(|link| link.action.has_slot()).map(|link| (link.slot, link.action == Action::Store)).collect()
+        Instruction::Call { result, operands, .. } => {
+            operands.map(|slot| (slot, false)).into_iter().chain([(result, true)]).collect()
         }
+        Instruction::Chain { ref links, .. } => links
+            .iter()
+            .filter(|link| link.action.has_slot())
+            .map(|link| (link.slot, link.action == Action::Store))
+            .collect(),
         Instruction::Move { unpack, packed, .. } => vec![(packed, !unpack)],
         Instruction::Fill { to, .. } => vec![(to, true)],
         Instruction::Native(_) => unreachable!("a schedule is compiled once"),
@@ -73,7 +83,9 @@ fn accesses(instruction: &Instruction) -> Vec<(Slot, bool)> {
 /// The longest runs of instructions that have one float type.
 fn runs(body: &[Instruction]) -> Vec<(Range<usize>, DType)> {
     let mut runs = Vec::<(Range<usize>, DType)>::new();
-    for (i, dtype) in body.iter().enumerate().filter_map(|(i, instruction)| Some((i, lane_type(instruction)?))) {
+    for (i, dtype) in
+        body.iter().enumerate().filter_map(|(i, instruction)| Some((i, lane_type(instruction)?)))
+    {
         match runs.last_mut() {
             Some((run, open)) if run.end == i && (*open == dtype || dtype == DType::Bool) => run.end += 1,
             _ if dtype == DType::Bool => {}
@@ -98,7 +110,8 @@ pub fn compile(schedule: &mut Schedule) {
             continue;
         }
         let next_access = |slot: Slot| accesses[run.end..].iter().flatten().find(|access| access.0 == slot);
-        let is_read_later = |slot: Slot| (slot as usize) < operands || next_access(slot).is_some_and(|&(_, writes)| !writes);
+        let is_read_later =
+            |slot: Slot| (slot as usize) < operands || next_access(slot).is_some_and(|&(_, writes)| !writes);
         if let Some(native) = Native::new(&schedule.body[run.clone()], dtype, &is_read_later) {
             schedule.body.splice(run, [Instruction::Native(native)]);
         }

@@ -20,7 +20,8 @@ pub fn compile(steps: &[Step], target: Target) -> Option<(Vec<u8>, Vec<u64>)> {
         order.push(value);
         live[class(*step, target) as usize] -= usize::from(is_needed[value]);
         for operand in step.operands().filter(|&operand| !is_constant(steps[operand])) {
-            live[class(steps[operand], target) as usize] += usize::from(!std::mem::replace(&mut is_needed[operand], true));
+            live[class(steps[operand], target) as usize] +=
+                usize::from(!std::mem::replace(&mut is_needed[operand], true));
         }
         most_live = [0, 1].map(|class| most_live[class].max(live[class]));
         if !target.avx512 && matches!(step, Step::Load(_, true) | Step::Store(_, true, _)) {
@@ -29,12 +30,19 @@ pub fn compile(steps: &[Step], target: Target) -> Option<(Vec<u8>, Vec<u64>)> {
     }
     order.reverse();
     // A few spills cost less than idle pipelines.
-    let copies = (target.registers(Class::Vector).len() * 5 / 4 / most_live[0]).clamp(1, UNROLL).min(8 / most_live[1]).max(1);
+    let copies = (target.registers(Class::Vector).len() * 5 / 4 / most_live[0])
+        .clamp(1, UNROLL)
+        .min(8 / most_live[1])
+        .max(1);
     let copies = if copies == 3 { 2 } else { copies };
 
     let mut assembler = Assembler::new(target);
-    for (copies, is_partial) in [(copies, false), (1, false), (1, true)].into_iter().skip(usize::from(copies == 1)) {
-        assembler.repeat(copies, is_partial, |assembler| Allocator::new(steps, &order, copies, target).run(assembler))?;
+    for (copies, is_partial) in
+        [(copies, false), (1, false), (1, true)].into_iter().skip(usize::from(copies == 1))
+    {
+        assembler.repeat(copies, is_partial, |assembler| {
+            Allocator::new(steps, &order, copies, target).run(assembler)
+        })?;
     }
     Some(assembler.finish())
 }
@@ -44,7 +52,11 @@ fn is_constant(step: Step) -> bool {
 }
 
 fn class(step: Step, target: Target) -> Class {
-    if target.avx512 && matches!(step, Step::Compare(..) | Step::Masks(..) | Step::Not(_)) { Class::Mask } else { Class::Vector }
+    if target.avx512 && matches!(step, Step::Compare(..) | Step::Masks(..) | Step::Not(_)) {
+        Class::Mask
+    } else {
+        Class::Vector
+    }
 }
 
 /// A value in one of the copies: `value * UNROLL + copy`. All copies share a constant.
@@ -74,11 +86,25 @@ struct Allocator<'a> {
 impl<'a> Allocator<'a> {
     fn new(steps: &'a [Step], order: &[Value], copies: usize, target: Target) -> Self {
         let places = vec![Place { register: None, spill: None, next_use: NEVER }; steps.len() * UNROLL];
-        let program = order.iter().flat_map(|value| (0..copies).map(move |copy| (value * UNROLL + copy, [NEVER; 3]))).collect();
-        let mut this = Self { steps, target, program, places, holders: [[None; 32]; 2], free_spills: Vec::new(), spills: 0 };
+        let program = order
+            .iter()
+            .flat_map(|value| (0..copies).map(move |copy| (value * UNROLL + copy, [NEVER; 3])))
+            .collect();
+        let mut this = Self {
+            steps,
+            target,
+            program,
+            places,
+            holders: [[None; 32]; 2],
+            free_spills: Vec::new(),
+            spills: 0,
+        };
         for time in (0..this.program.len()).rev() {
             let operands = this.operands(this.program[time].0);
-            operands.clone().enumerate().for_each(|(i, operand)| this.program[time].1[i] = this.places[operand].next_use);
+            operands
+                .clone()
+                .enumerate()
+                .for_each(|(i, operand)| this.program[time].1[i] = this.places[operand].next_use);
             operands.for_each(|operand| this.places[operand].next_use = time);
         }
         this
@@ -86,7 +112,9 @@ impl<'a> Allocator<'a> {
 
     fn operands(&self, instance: Instance) -> impl Iterator<Item = Instance> + Clone + use<'a> {
         let steps = self.steps;
-        steps[instance / UNROLL].operands().map(move |value| value * UNROLL + if is_constant(steps[value]) { 0 } else { instance % UNROLL })
+        steps[instance / UNROLL]
+            .operands()
+            .map(move |value| value * UNROLL + if is_constant(steps[value]) { 0 } else { instance % UNROLL })
     }
 
     fn class(&self, instance: Instance) -> Class {
@@ -110,7 +138,8 @@ impl<'a> Allocator<'a> {
                     freed = freed.or((class == self.class(instance)).then_some(register));
                 }
             }
-            let result = if matches!(step, Step::Store(..)) { 0 } else { self.take(instance, freed, assembler)? };
+            let result =
+                if matches!(step, Step::Store(..)) { 0 } else { self.take(instance, freed, assembler)? };
             operands.zip(next_uses).for_each(|(operand, next_use)| self.places[operand].next_use = next_use);
             assembler.step(step, result, sources, instance % UNROLL);
         }
@@ -132,10 +161,17 @@ impl<'a> Allocator<'a> {
         Some(register)
     }
 
-    fn take(&mut self, instance: Instance, freed: Option<Register>, assembler: &mut Assembler) -> Option<Register> {
+    fn take(
+        &mut self,
+        instance: Instance,
+        freed: Option<Register>,
+        assembler: &mut Assembler,
+    ) -> Option<Register> {
         let class = self.class(instance);
         let holders = &self.holders[class as usize];
-        let next_use = |&register: &Register| holders[usize::from(register)].map_or(NEVER, |holder| self.places[holder].next_use);
+        let next_use = |&register: &Register| {
+            holders[usize::from(register)].map_or(NEVER, |holder| self.places[holder].next_use)
+        };
         let register = freed.or_else(|| self.target.registers(class).max_by_key(next_use))?;
         if let Some(evicted) = self.holders[class as usize][usize::from(register)].replace(instance) {
             let place = &mut self.places[evicted];

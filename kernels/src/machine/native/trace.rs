@@ -39,7 +39,9 @@ impl Step {
     pub fn operands(self) -> impl Iterator<Item = Value> + Clone {
         let (values, count) = match self {
             Self::Constant(_) | Self::Uniform(_) | Self::Load(..) => ([0; 3], 0),
-            Self::Store(.., a) | Self::Sqrt(a) | Self::Round(a) | Self::Shift(a, ..) | Self::Not(a) => ([a; 3], 1),
+            Self::Store(.., a) | Self::Sqrt(a) | Self::Round(a) | Self::Shift(a, ..) | Self::Not(a) => {
+                ([a; 3], 1)
+            }
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Masks(_, a, b) => ([a, b, b], 2),
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => ([a, b, c], 3),
         };
@@ -95,7 +97,9 @@ impl<T: Real> Symbol<T> {
         let known = TAPE.with_borrow(|tape| (tape.steps[self.0], tape.steps[other.0]));
         match (binary, known) {
             (Binary::Xor, (Step::Constant(a), Step::Constant(b))) => Self::from_word(a ^ b),
-            (Binary::Add, (Step::Constant(a), Step::Constant(b))) => Self::splat(T::from_word(a) + T::from_word(b)),
+            (Binary::Add, (Step::Constant(a), Step::Constant(b))) => {
+                Self::splat(T::from_word(a) + T::from_word(b))
+            }
             _ => Self::of(Step::Binary(binary, self.0, other.0)),
         }
     }
@@ -174,17 +178,29 @@ pub fn takes(op: Op, dtype: DType) -> bool {
         let x = Symbol::<T>::of(Step::Uniform(0));
         tile::on_lanes(op, x, x).is_some() & !TAPE.take().failed
     }
-    op.is_comparison() || op == Op::Select || if dtype == DType::F64 { probe::<f64>(op) } else { probe::<f32>(op) }
+    op.is_comparison()
+        || op == Op::Select
+        || if dtype == DType::F64 { probe::<f64>(op) } else { probe::<f32>(op) }
 }
 
 /// The steps of some instructions. They store only to the slots that are read later.
-pub fn trace(instructions: &[Instruction], target: Target, is_read_later: &dyn Fn(Slot) -> bool) -> Option<Vec<Step>> {
+pub fn trace(
+    instructions: &[Instruction],
+    target: Target,
+    is_read_later: &dyn Fn(Slot) -> bool,
+) -> Option<Vec<Step>> {
     TAPE.set(Tape { avx512: target.avx512, ..Tape::default() });
-    let done = if target.double { Slots::<f64>::default().run(instructions) } else { Slots::<f32>::default().run(instructions) };
+    let done = if target.double {
+        Slots::<f64>::default().run(instructions)
+    } else {
+        Slots::<f32>::default().run(instructions)
+    };
     let Tape { mut steps, failed, .. } = TAPE.take();
     let mut stored = std::collections::HashSet::new();
     for step in steps.iter_mut().rev() {
-        if let Step::Store(slot, ..) = *step && !(stored.insert(slot) && is_read_later(slot)) {
+        if let Step::Store(slot, ..) = *step
+            && !(stored.insert(slot) && is_read_later(slot))
+        {
             // Nothing reads a store's number, so it can become a step that is dropped as unused.
             *step = Step::Constant(0);
         }
@@ -223,14 +239,22 @@ impl<T: Real> Slots<T> {
     fn run(&mut self, instructions: &[Instruction]) -> Option<()> {
         for instruction in instructions {
             match *instruction {
-                Instruction::Call { op, dtype, result, operands, .. } => self.call(op, dtype, result, operands)?,
+                Instruction::Call { op, dtype, result, operands, .. } => {
+                    self.call(op, dtype, result, operands)?
+                }
                 Instruction::Chain { ref links, .. } => {
                     let mut running = Symbol::constant(0.0);
                     for link in links {
                         if link.action == Action::Store {
                             self.set_vector(link.slot, running);
                         }
-                        let read = |uniform| if uniform { Symbol::of(Step::Uniform(link.slot)) } else { self.vector(link.slot) };
+                        let read = |uniform| {
+                            if uniform {
+                                Symbol::of(Step::Uniform(link.slot))
+                            } else {
+                                self.vector(link.slot)
+                            }
+                        };
                         running = link.action.apply(running, read);
                     }
                 }
@@ -252,7 +276,9 @@ impl<T: Real> Slots<T> {
             _ => {
                 let vector = match op {
                     Op::Select => Symbol::select(self.mask(a), self.vector(b), self.vector(c)),
-                    Op::Convert(_) if dtype == DType::Bool => Symbol::select(self.mask(a), Lanes::constant(1.0), Lanes::constant(0.0)),
+                    Op::Convert(_) if dtype == DType::Bool => {
+                        Symbol::select(self.mask(a), Lanes::constant(1.0), Lanes::constant(0.0))
+                    }
                     _ => tile::on_lanes(op, self.vector(a), self.vector(b))?,
                 };
                 self.set_vector(result, vector);

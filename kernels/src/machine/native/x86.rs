@@ -119,7 +119,13 @@ impl Assembler {
         let mut code = vec![0x55, 0x48, 0x89, 0xe5, 0x48, 0x81, 0xec]; // push rbp; mov rbp, rsp; sub rsp, …
         code.extend((SPILLS as u32 * 64).to_le_bytes());
         code.extend([0x48, 0x83, 0xe4, 0xc0, 0x31, 0xc9]); // and rsp, -64; xor ecx, ecx
-        Self { target, code, pool: bytemuck::cast::<_, [u64; 8]>(masks).into(), slot_in_rax: None, is_partial: false }
+        Self {
+            target,
+            code,
+            pool: bytemuck::cast::<_, [u64; 8]>(masks).into(),
+            slot_in_rax: None,
+            is_partial: false,
+        }
     }
 
     pub fn finish(mut self) -> (Vec<u8>, Vec<u64>) {
@@ -128,7 +134,12 @@ impl Assembler {
     }
 
     /// Runs `body` while `copies` whole vectors are left, or, if `is_partial`, once on what is left.
-    pub fn repeat(&mut self, copies: usize, is_partial: bool, body: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
+    pub fn repeat(
+        &mut self,
+        copies: usize,
+        is_partial: bool,
+        body: impl FnOnce(&mut Self) -> Option<()>,
+    ) -> Option<()> {
         (self.slot_in_rax, self.is_partial) = (None, is_partial);
         let start = self.code.len();
         if is_partial {
@@ -143,7 +154,13 @@ impl Assembler {
         if is_partial && self.target.avx512 {
             self.vex(Opcode(1, 0, 0x90), false, false, PARTIAL[1], 0, Operand::Memory(RDX, R8, 2, 32));
         } else if is_partial {
-            self.vector(self.floats(0x10), PARTIAL[0], 0, Operand::Memory(RDX, R8, self.target.element_bytes(), 32), 0);
+            self.vector(
+                self.floats(0x10),
+                PARTIAL[0],
+                0,
+                Operand::Memory(RDX, R8, self.target.element_bytes(), 32),
+                0,
+            );
         }
         body(self)?;
         if !is_partial {
@@ -165,7 +182,14 @@ impl Assembler {
             Step::Load(slot, bytes) => self.access(slot, bytes, false, result, copy),
             Step::Store(slot, bytes, _) => self.access(slot, bytes, true, a, copy),
             Step::Masks(binary, ..) if avx512 => {
-                self.vex(Opcode(1, 0, if binary == Binary::And { 0x41 } else { 0x45 }), false, true, result, a, R(b));
+                self.vex(
+                    Opcode(1, 0, if binary == Binary::And { 0x41 } else { 0x45 }),
+                    false,
+                    true,
+                    result,
+                    a,
+                    R(b),
+                );
             }
             Step::Not(_) => self.vex(Opcode(1, 0, 0x44), false, false, result, 0, R(a)),
             Step::Binary(binary, ..) | Step::Masks(binary, ..) => {
@@ -182,13 +206,22 @@ impl Assembler {
                     self.vector(self.floats(0x28), result, 0, R(a), 0);
                 }
                 // `vfmadd231` overwrites the addend, and `vfmadd213` a factor.
-                let (opcode, x, y) = if result == c { (0xb8, a, b) } else { (0xa8, if result == b { a } else { b }, c) };
-                if avx512 { self.evex(Opcode(2, 1, opcode), double, result, x, R(y), 0) } else { self.vex(Opcode(2, 1, opcode), double, true, result, x, R(y)) }
+                let (opcode, x, y) =
+                    if result == c { (0xb8, a, b) } else { (0xa8, if result == b { a } else { b }, c) };
+                if avx512 {
+                    self.evex(Opcode(2, 1, opcode), double, result, x, R(y), 0)
+                } else {
+                    self.vex(Opcode(2, 1, opcode), double, true, result, x, R(y))
+                }
             }
             Step::Sqrt(_) => self.vector(self.floats(0x51), result, 0, R(a), 0),
             Step::Round(_) => self.with_byte(Opcode(3, 1, by_width(0x08, 0x09)), result, 0, a, 0x08),
-            Step::Shift(_, count, left) => self.with_byte(Opcode(1, 1, by_width(0x72, 0x73)), if left { 6 } else { 2 }, result, a, count),
-            Step::Compare(comparison, ..) => self.with_byte(self.floats(0xc2), result, a, b, comparison as u8),
+            Step::Shift(_, count, left) => {
+                self.with_byte(Opcode(1, 1, by_width(0x72, 0x73)), if left { 6 } else { 2 }, result, a, count)
+            }
+            Step::Compare(comparison, ..) => {
+                self.with_byte(self.floats(0xc2), result, a, b, comparison as u8)
+            }
             Step::Select(..) if avx512 => self.vector(Opcode(2, 1, 0x65), result, c, R(b), a),
             Step::Select(..) => self.with_byte(Opcode(3, 1, by_width(0x4a, 0x4b)), result, c, b, a << 4),
         }
@@ -199,7 +232,8 @@ impl Assembler {
         /// Clears the lanes that a mask leaves out.
         const ZEROING: u8 = 0x80;
         self.address(slot);
-        let (size, double) = (if bytes { 1 } else { self.target.element_bytes() }, u8::from(self.target.double));
+        let (size, double) =
+            (if bytes { 1 } else { self.target.element_bytes() }, u8::from(self.target.double));
         let memory = Operand::Memory(RAX, RCX, size, copy * self.target.lanes() * size);
         let mask = if self.is_partial { PARTIAL[1] | if stores { 0 } else { ZEROING } } else { 0 };
         if bytes {
@@ -259,18 +293,44 @@ impl Assembler {
 
     /// An instruction on whole vectors. Only AVX-512 takes the mask.
     fn vector(&mut self, opcode: Opcode, reg: Register, second: Register, last: Operand, mask: u8) {
-        if self.target.avx512 { self.evex(opcode, self.target.double, reg, second, last, mask) } else { self.vex(opcode, false, true, reg, second, last) }
+        if self.target.avx512 {
+            self.evex(opcode, self.target.double, reg, second, last, mask)
+        } else {
+            self.vex(opcode, false, true, reg, second, last)
+        }
     }
 
-    fn vex(&mut self, Opcode(map, prefix, opcode): Opcode, w: bool, long: bool, reg: Register, second: Register, last: Operand) {
+    fn vex(
+        &mut self,
+        Opcode(map, prefix, opcode): Opcode,
+        w: bool,
+        long: bool,
+        reg: Register,
+        second: Register,
+        last: Operand,
+    ) {
         let tail = u8::from(w) << 7 | (!second & 15) << 3 | u8::from(long) << 2 | prefix;
         self.code.extend([0xc4, high_bits(reg, last) | map, tail, opcode]);
         self.operands(reg, last);
     }
 
-    fn evex(&mut self, Opcode(map, prefix, opcode): Opcode, w: bool, reg: Register, second: Register, last: Operand, mask: u8) {
+    fn evex(
+        &mut self,
+        Opcode(map, prefix, opcode): Opcode,
+        w: bool,
+        reg: Register,
+        second: Register,
+        last: Operand,
+        mask: u8,
+    ) {
         let middle = u8::from(w) << 7 | (!second & 15) << 3 | 4 | prefix;
-        self.code.extend([0x62, high_bits(reg, last) | (!reg & 16) | map, middle, 0x40 | (!second & 16) >> 1 | mask, opcode]);
+        self.code.extend([
+            0x62,
+            high_bits(reg, last) | (!reg & 16) | map,
+            middle,
+            0x40 | (!second & 16) >> 1 | mask,
+            opcode,
+        ]);
         self.operands(reg, last);
     }
 
@@ -278,7 +338,8 @@ impl Assembler {
         match last {
             Operand::Register(register) => self.code.push(0xc0 | (reg & 7) << 3 | register & 7),
             Operand::Memory(base, index, scale, displacement) => {
-                self.code.extend([0x84 | (reg & 7) << 3, (scale.ilog2() as u8) << 6 | (index & 7) << 3 | base]);
+                self.code
+                    .extend([0x84 | (reg & 7) << 3, (scale.ilog2() as u8) << 6 | (index & 7) << 3 | base]);
                 self.word(displacement);
             }
         }
