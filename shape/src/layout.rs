@@ -26,7 +26,7 @@ impl Layout {
     /// If there is not one stride for each axis, or an element's offset is negative or too large.
     pub fn new(shape: Shape, strides: &[isize], offset: usize) -> Result<Self> {
         let layout = Self { shape, strides: Strides::from_slice(strides), offset };
-        if strides.len() == layout.shape.rank() && layout.checked_span().is_some() {
+        if strides.len() == layout.shape.rank() && layout.check_offsets().is_some() {
             return Ok(layout);
         }
         Err(Error::Strides { extents: layout.shape.to_vec(), strides: strides.to_vec(), offset })
@@ -63,7 +63,16 @@ impl Layout {
     /// The least range of offsets that holds every element: `0..0` if there is none.
     #[inline]
     pub fn span(&self) -> Range<usize> {
-        self.checked_span().expect("a layout's offsets are in range")
+        let (mut low, mut high) = (self.offset, self.offset);
+        // This wraps only if an extent further on is 0.
+        for (&extent, &stride) in self.shape.iter().zip(&self.strides) {
+            if extent == 0 {
+                return 0..0;
+            }
+            let reach = stride.wrapping_mul(extent as isize - 1);
+            (low, high) = (low.wrapping_add_signed(reach.min(0)), high.wrapping_add_signed(reach.max(0)));
+        }
+        low..high + 1
     }
 
     /// Whether the elements lie side by side in row-major order, from any offset.
@@ -107,18 +116,18 @@ impl Layout {
         self.loops().offsets(0).map(move |[offset]| first.wrapping_add_signed(offset))
     }
 
-    #[inline]
-    fn checked_span(&self) -> Option<Range<usize>> {
+    /// `Some` if every element's offset is in `0..isize::MAX`.
+    fn check_offsets(&self) -> Option<()> {
         if self.shape.contains(&0) {
-            return Some(0..0);
+            return Some(());
         }
         let first = isize::try_from(self.offset).ok()?;
         let (mut low, mut high) = (first, first);
         for (&extent, &stride) in self.shape.iter().zip(&self.strides) {
-            let end = if stride < 0 { &mut low } else { &mut high };
-            *end = end.checked_add(stride.checked_mul(extent as isize - 1)?)?;
+            let reach = stride.checked_mul(extent as isize - 1)?;
+            (low, high) = (low.checked_add(reach.min(0))?, high.checked_add(reach.max(0))?);
         }
-        Some(usize::try_from(low).ok()?..high.checked_add(1)? as usize)
+        (low >= 0 && high < isize::MAX).then_some(())
     }
 }
 

@@ -4,11 +4,15 @@
 //! so it can have any layout, overlapping windows included.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use abaca_scalar::Monoid;
 use abaca_scalar::lanes::{Job, Lanes, Real, Simd, prefetch};
 
 use crate::leaf::{LINE, Leaf, Number, Step};
+
+/// How far the tallest tile can reach past the last row.
+pub(super) const SPARE_ROWS: usize = 7;
 
 /// What is done with a finished chain.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,9 +34,11 @@ pub(super) struct Block<'a> {
     pub lhs: *const u8,
     pub rhs: *const u8,
     pub out: *mut u8,
+    pub height: usize,
     /// Each row's offset in the left operand, and in the output, where its columns are contiguous.
+    /// [`SPARE_ROWS`] copies of the last follow, so that a short tile just writes that row again.
     pub rows: [&'a [isize]; 2],
-    /// Each inner position's offset in the left and right operands.
+    /// Each inner position's offset in the left and right operands. The second table may be longer.
     pub inner: [&'a [isize]; 2],
     pub columns: usize,
     pub panel: usize,
@@ -40,30 +46,25 @@ pub(super) struct Block<'a> {
     /// Whether chains start from `paused` rather than from zero.
     pub resume: bool,
     pub end: End,
-    /// Unfinished chains, in rows of whole lines that are `paused_stride` apart.
+    /// Unfinished chains, in rows of whole lines that are `paused_stride` apart, spare rows too.
     pub paused: *mut u8,
     pub paused_stride: isize,
 }
 
-impl Block<'_> {
-    /// The block from `column` on, whose right operand is `rhs_offset` further.
-    #[inline(always)]
-    pub fn skip<T>(self, column: usize, rhs_offset: isize) -> Self {
-        let size = size_of::<T>() as isize;
-        Self {
-            rhs: self.rhs.step(1, rhs_offset),
-            out: self.out.step(column, size),
-            paused: self.paused.step(column, size),
-            ..self
-        }
-    }
+/// The same `width` columns in each of `panels` panels, starting with `column` at `rhs`.
+#[derive(Clone, Copy)]
+struct Band {
+    rhs: *const u8,
+    column: usize,
+    width: usize,
+    panels: usize,
 }
 
-/// A pass down the rows, with tiles of one size. It takes `block.columns` columns from each panel.
+/// A pass down some rows of a band, with tiles of one size.
 struct Pass<'a, T, const ROWS: usize, const VECTORS: usize> {
     block: &'a Block<'a>,
-    rows: std::ops::Range<usize>,
-    panels: usize,
+    band: &'a Band,
+    rows: Range<usize>,
     element: PhantomData<T>,
 }
 
@@ -72,69 +73,56 @@ impl<T: Real, const ROWS: usize, const VECTORS: usize> Job for Pass<'_, T, ROWS,
 
     #[inline(always)]
     fn run<S: Simd>(self) {
-        let Self { block, rows, panels, .. } = self;
-        let (lefts, outputs) = (&block.rows[0][..rows.end], &block.rows[1][..rows.end]);
-        let mut first = rows.start;
+        let Self { block, band, rows, .. } = self;
+        let (mut first, mut panel) = (rows.start, 0);
+        // One flat loop, so that nothing is computed ahead for the panels and spilled.
         while first < rows.end {
-            // A short tile repeats its last row, which only writes the same values twice.
-            let numbers: [usize; ROWS] = std::array::from_fn(|row| (first + row).min(rows.end - 1));
-            let mut lhs = [block.lhs; ROWS];
-            // SAFETY: the numbers are below `rows.end`. Only `sweep` makes a pass, under its caller's promise.
-            unsafe {
-                unrolled!(row < ROWS, { lhs[row] = block.lhs.step(1, *lefts.get_unchecked(numbers[row])) });
-                for panel in 0..panels {
-                    tile::<T::Vector<S>, ROWS, VECTORS>(
-                        block,
-                        lhs,
-                        outputs.get_unchecked(first..),
-                        first,
-                        panel,
-                    );
-                }
+            // SAFETY: only `sweep` makes a pass, under its caller's promise.
+            unsafe { tile::<T::Vector<S>, ROWS, VECTORS>(block, band, first, panel) };
+            panel += 1;
+            if panel == band.panels {
+                (first, panel) = (first + ROWS, 0);
             }
-            first += ROWS;
         }
     }
 }
 
-/// Does one tile, given the output offsets of the pass's rows from the tile's `first`.
-///
 /// # Safety
-/// As for [`Block`]; there is such a row, and the panel has `block.columns` columns, which reach into
-/// the last vector.
+/// As for [`Block`]; row `first` and the band's panel exist, and its width reaches into the last vector.
 #[inline(always)]
 unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     block: &Block<'_>,
-    lhs: [*const u8; ROWS],
-    outputs: &[isize],
+    band: &Band,
     first: usize,
     panel: usize,
 ) {
-    let (column, last_row) = (panel * block.panel, outputs.len() - 1);
-    let rhs = block.rhs.step(panel, block.panel_stride);
-    let out = block.out.cast::<V::Elem>().wrapping_add(column);
+    let (column, rhs) = (band.column + panel * block.panel, band.rhs.step(panel, block.panel_stride));
     let paused = |row: usize| {
-        block
-            .paused
-            .step(first + row.min(last_row), block.paused_stride)
-            .cast::<V::Elem>()
-            .wrapping_add(column)
+        block.paused.step(first + row, block.paused_stride).cast::<V::Elem>().wrapping_add(column)
     };
-    let mut sums = [[V::constant(0.0); VECTORS]; ROWS];
-    // SAFETY: the caller's promise.
+    let (mut sums, mut lhs) = ([[V::constant(0.0); VECTORS]; ROWS], [block.lhs; ROWS]);
+    // SAFETY: the caller's promise; a tile reaches no further than the spare rows.
     unsafe {
+        let out = |row: usize| {
+            block
+                .out
+                .step(1, *block.rows[1].get_unchecked(first + row))
+                .cast::<V::Elem>()
+                .wrapping_add(column)
+        };
         if block.resume {
             unrolled!(row < ROWS, {
                 unrolled!(v < VECTORS, { sums[row][v] = V::load(paused(row).add(v * V::LANES)) })
             });
         } else if block.inner[0].len() >= 64 {
             // The chains take long enough for the output to arrive from any cache.
-            for &offset in outputs.iter().take(ROWS) {
+            for row in 0..ROWS {
                 for line in (0..VECTORS * size_of::<V>()).step_by(LINE) {
-                    prefetch(out.step(1, offset).wrapping_byte_add(line));
+                    prefetch(out(row).wrapping_byte_add(line));
                 }
             }
         }
+        unrolled!(row < ROWS, { lhs[row] = block.lhs.step(1, *block.rows[0].get_unchecked(first + row)) });
         for (&left, &right) in block.inner[0].iter().zip(block.inner[1]) {
             let mut columns = [V::constant(0.0); VECTORS];
             unrolled!(v < VECTORS, {
@@ -145,11 +133,11 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                 unrolled!(v < VECTORS, { sums[row][v] = factor.mul_add(columns[v], sums[row][v]) });
             });
         }
-        let (mut rows, last) = ([out; ROWS], block.columns - (VECTORS - 1) * V::LANES);
+        let (mut rows, last) = ([std::ptr::null_mut(); ROWS], band.width - (VECTORS - 1) * V::LANES);
         if block.end == End::Pause {
             unrolled!(row < ROWS, { rows[row] = paused(row) });
         } else {
-            unrolled!(row < ROWS, { rows[row] = out.step(1, *outputs.get_unchecked(row.min(last_row))) });
+            unrolled!(row < ROWS, { rows[row] = out(row) });
         }
         if last == V::LANES {
             write::<V, ROWS, VECTORS, true>(sums, rows, block.end == End::Add, last);
@@ -191,14 +179,14 @@ unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, const FULL: b
     }
 }
 
-/// Does `block.columns` columns in each of `panels` panels, with the widest tiles that fit.
+/// Does a band with the widest tiles that fit.
 ///
 /// # Safety
-/// As for [`Block`].
+/// As for [`Block`], which has the band.
 #[inline(always)]
-unsafe fn sweep<S: Simd, T: Real>(mut block: Block<'_>, panels: usize) {
-    let (lanes, count, roomy) = (<T::Vector<S>>::LANES, block.rows[0].len(), S::REGISTERS >= 32);
-    let mut left = block.columns;
+unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
+    let (lanes, count, roomy) = (<T::Vector<S>>::LANES, block.height, S::REGISTERS >= 32);
+    let mut left = band.width;
     while left > 0 {
         let vectors = match left.div_ceil(lanes) {
             8.. if count == 1 => 8,
@@ -207,7 +195,7 @@ unsafe fn sweep<S: Simd, T: Real>(mut block: Block<'_>, panels: usize) {
             2.. => 2,
             _ => 1,
         };
-        block.columns = left.min(vectors * lanes);
+        band.width = left.min(vectors * lanes);
         // Tiles of the first height take all that they can fill, and the lowest that fits takes the rest.
         macro_rules! passes {
             ($vectors:literal: $tall:literal $($low:literal)*) => {{
@@ -222,7 +210,7 @@ unsafe fn sweep<S: Simd, T: Real>(mut block: Block<'_>, panels: usize) {
             (@run $rows:literal $vectors:literal, $range:expr) => {
                 let rows = $range;
                 if !rows.is_empty() {
-                    S::enter(Pass::<T, $rows, $vectors> { block: &block, rows, panels, element: PhantomData });
+                    S::enter(Pass::<T, $rows, $vectors> { block, band: &band, rows, element: PhantomData });
                 }
             };
         }
@@ -235,8 +223,9 @@ unsafe fn sweep<S: Simd, T: Real>(mut block: Block<'_>, panels: usize) {
             2 => passes!(2: 6 2 4),
             _ => passes!(1: 8 2),
         }
-        left -= block.columns;
-        block = block.skip::<T>(block.columns, (block.columns * size_of::<T>()) as isize);
+        left -= band.width;
+        (band.rhs, band.column) =
+            (band.rhs.step(band.width, size_of::<T>() as isize), band.column + band.width);
     }
 }
 
@@ -244,17 +233,15 @@ unsafe fn sweep<S: Simd, T: Real>(mut block: Block<'_>, panels: usize) {
 impl<T: Real> Leaf<[T; 1]> for Block<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        let whole = self.columns >> self.panel.ilog2();
-        let rest = self.skip::<T>(whole * self.panel, self.panel_stride.wrapping_mul(whole as isize));
-        let parts = [
-            (Self { columns: self.panel, ..*self }, whole),
-            (Self { columns: self.columns - whole * self.panel, ..rest }, 1),
-        ];
-        for (block, panels) in parts {
-            if panels > 0 {
-                // SAFETY: the caller's promise.
-                unsafe { sweep::<S, T>(block, panels) };
-            }
+        let mut column = 0;
+        // First all the whole panels, and then what is left.
+        while column < self.columns {
+            let (left, shift) = (self.columns - column, self.panel.ilog2());
+            let (rhs, width) = (self.rhs.step(column >> shift, self.panel_stride), left.min(self.panel));
+            let panels = (left >> shift).max(1);
+            // SAFETY: the caller's promise.
+            unsafe { sweep::<S, T>(self, Band { rhs, column, width, panels }) };
+            column += width * panels;
         }
     }
 }
@@ -264,7 +251,7 @@ impl<T: Number> Leaf<(T,)> for Block<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let panel = LINE / size_of::<T>();
-        for (&left, &output) in self.rows[0].iter().zip(self.rows[1]) {
+        for (&left, &output) in self.rows[0].iter().zip(self.rows[1]).take(self.height) {
             for first in (0..self.columns).step_by(panel) {
                 let (lhs, rhs) = (self.lhs.step(1, left), self.rhs.step(first / panel, self.panel_stride));
                 let mut sums = [T::default(); 16];

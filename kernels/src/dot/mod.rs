@@ -16,7 +16,9 @@ macro_rules! unrolled {
 
 mod micro;
 mod plan;
+mod small;
 mod split;
+mod table;
 mod task;
 mod transposing;
 

@@ -6,7 +6,8 @@ use abaca_shape::{Loop, Loops};
 
 use super::BLOCK;
 use super::micro::Block;
-use super::transposing::{self, Transposing};
+use super::small::Small;
+use super::transposing;
 use crate::Operand;
 use crate::leaf::{LINE, Mover, byte_loops, enter, origin};
 
@@ -59,6 +60,7 @@ pub(super) struct Product {
     pub stages_output: bool,
     /// About how many cycles it all takes on one core.
     pub cycles: usize,
+    pub small: Option<Small>,
 }
 
 /// # Safety
@@ -69,13 +71,6 @@ where
 {
     // SAFETY: the caller's promise.
     unsafe { enter::<F, _>(block) }
-}
-
-/// # Safety
-/// As for [`Transposing`], whose elements are `f32` or `f64` as `dtype` says.
-pub(super) unsafe fn transposing(dtype: DType, leaf: &Transposing<'_>) {
-    // SAFETY: the caller's promise.
-    unsafe { if dtype == DType::F32 { enter::<f32, _>(leaf) } else { enter::<f64, _>(leaf) } }
 }
 
 impl Product {
@@ -108,10 +103,12 @@ impl Product {
             packs_left: false,
             stages_output: false,
             cycles: 0,
+            small: None,
         };
         product.orient(dtype.size());
         product.regroup();
         product.choose_feed(Mover::keeps_bits(dtype, working));
+        product.small = Small::new(&product);
         product
     }
 
@@ -208,7 +205,7 @@ impl Product {
                 || columns <= self.panel && right_step % LINE as isize == 0 && rows <= 4 * FEW_ROWS
             {
                 Feed::InPlace
-            } else if rows <= FEW_ROWS && float {
+            } else if rows <= FEW_ROWS && float && columns >= 4 * self.panel {
                 Feed::Streamed
             } else {
                 Feed::Packed

@@ -1,5 +1,7 @@
 //! Divides a product among threads.
 
+use std::ops::Range;
+
 use abaca_storage::Buffer;
 
 use super::BLOCK;
@@ -26,7 +28,7 @@ impl Product {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn matrices(&self, bases: Bases<'_>, item: usize) -> Matrices {
         let (offsets, left) = (self.batch.at(item), usize::from(self.swapped));
         let at = |base: usize, operand: usize| {
@@ -43,7 +45,21 @@ impl Product {
 
     /// # Safety
     /// As for `run`; no other thread does these items.
-    unsafe fn run_batch(&self, bases: Bases<'_>, mut items: std::ops::Range<usize>) -> Result<()> {
+    #[inline]
+    unsafe fn run_batch(&self, bases: Bases<'_>, items: Range<usize>) -> Result<()> {
+        if let Some(small) = &self.small {
+            // SAFETY: the caller's promise.
+            items.for_each(|item| unsafe { small.multiply(self, self.matrices(bases, item)) });
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.run_blocked(bases, items) }
+    }
+
+    /// # Safety
+    /// As for `run_batch`.
+    #[inline(never)]
+    unsafe fn run_blocked(&self, bases: Bases<'_>, mut items: Range<usize>) -> Result<()> {
         let whole = self.whole();
         Worker::with(self, |worker| {
             // SAFETY: the caller's promise.

@@ -7,9 +7,9 @@ use abaca_shape::Loops;
 use abaca_storage::Buffer;
 
 use super::BLOCK;
-use super::micro::{Block, End};
-use super::plan::{Feed, Product, transposing};
-use super::transposing::Transposing;
+use super::micro::{Block, End, SPARE_ROWS};
+use super::plan::{Feed, Product};
+use super::table::{Spacing, Table};
 use crate::Result;
 use crate::leaf::{LINE, Plane, Step, for_runs};
 
@@ -37,51 +37,6 @@ pub(super) struct Part {
     pub rows: Range<usize>,
     pub columns: Range<usize>,
     pub blocks: Range<usize>,
-}
-
-/// Offsets for a leaf, which remember what they are of so that a batch need not compute them again.
-struct Table<'a> {
-    offsets: &'a mut [MaybeUninit<isize>],
-    len: usize,
-    /// Whether they are packed, and then their stride, or else their first index.
-    key: (bool, isize),
-}
-
-impl<'a> Table<'a> {
-    #[inline(always)]
-    fn new(offsets: &'a mut [MaybeUninit<isize>]) -> Self {
-        Self { offsets, len: 0, key: (false, 0) }
-    }
-
-    /// Offsets that are `packed` apart, or else those in an operand. One table serves one operand's loops.
-    #[inline(always)]
-    fn get(
-        &mut self,
-        loops: &Loops<2>,
-        operand: usize,
-        range: &Range<usize>,
-        packed: Option<isize>,
-    ) -> &[isize] {
-        let key = (packed.is_some(), packed.unwrap_or(range.start as isize));
-        if self.key != key || self.len < range.len() {
-            (self.key, self.len) = (key, range.len());
-            let mut rest = &mut self.offsets[..range.len()];
-            let mut write = |mut offset: isize, len: usize, stride: isize| {
-                for entry in rest.split_off_mut(..len).unwrap_or_default() {
-                    entry.write(offset);
-                    offset = offset.wrapping_add(stride);
-                }
-            };
-            match packed {
-                Some(stride) => write(0, range.len(), stride),
-                None => for_runs(loops, range.clone(), |at, len| {
-                    write(at[operand], len, loops.inner().strides[operand])
-                }),
-            }
-        }
-        // SAFETY: the first `self.len` entries were written.
-        unsafe { self.offsets[..range.len()].assume_init_ref() }
-    }
 }
 
 /// Memory that grows to what is asked of it, and then forgets what it held.
@@ -120,11 +75,11 @@ impl Worker<'_> {
     pub fn with<R>(plan: &Product, work: impl FnOnce(&mut Worker<'_>) -> R) -> R {
         work(&mut Worker {
             plan,
-            lhs_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP]),
-            out_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP]),
-            lhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK]),
-            rhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK]),
-            packed_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK]),
+            lhs_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP + SPARE_ROWS]),
+            out_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP + SPARE_ROWS]),
+            lhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK + SPARE_ROWS]),
+            rhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK + SPARE_ROWS]),
+            packed_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK + SPARE_ROWS]),
             left: Scratch::default(),
             right: Scratch::default(),
             packed: (std::ptr::null(), 0..0, 0..0),
@@ -184,28 +139,20 @@ impl Worker<'_> {
         staged: Option<isize>,
     ) -> Result<()> {
         let (plan, size) = (self.plan, self.plan.working.size());
-        let (columns, column_stride) = (part.columns.len(), plan.columns.inner().strides[0]);
-        let in_place = rhs.step(part.columns.start, column_stride);
+        let columns = part.columns.len();
+        let in_place = rhs.step(part.columns.start, plan.columns.inner().strides[0]);
+        let (left_rows, left_inner) = (Spacing::Operand(&plan.rows, 0), Spacing::Operand(&plan.inner, 0));
+        let out_rows = staged.map_or(Spacing::Operand(&plan.rows, 1), Spacing::Packed);
         if plan.feed == Feed::Transposed {
-            let rows = [
-                self.lhs_rows.get(&plan.rows, 0, &part.rows, None),
-                self.out_rows.get(&plan.rows, 1, &part.rows, staged),
-            ];
-            let (inner, lhs_inner_stride) = (plan.extents[1], plan.inner.inner().strides[0]);
-            // SAFETY: the caller's promise; the plan found one inner loop, which is contiguous on the right.
+            let (left, right) =
+                (self.lhs_rows.get(left_rows, &part.rows), self.out_rows.get(out_rows, &part.rows));
+            let matrices = Matrices { lhs: lhs.step(1, left.0), rhs: in_place, out: out.step(1, right.0) };
+            // SAFETY: the caller's promise.
             unsafe {
-                transposing(
-                    plan.working,
-                    &Transposing {
-                        lhs,
-                        rhs: in_place,
-                        out,
-                        rows,
-                        inner,
-                        lhs_inner_stride,
-                        columns,
-                        column_stride,
-                    },
+                plan.multiply_transposed(
+                    matrices,
+                    [left.1, right.1].map(|rows| &rows[..part.rows.len()]),
+                    columns,
                 )
             };
             return Ok(());
@@ -223,8 +170,11 @@ impl Worker<'_> {
         let packed_columns = part.columns.start + direct..part.columns.end;
         let packed_stride = (packed_columns.len().min(plan.panel) * size).next_multiple_of(LINE) as isize;
         let paused_stride = (columns * size).next_multiple_of(LINE);
-        let paused =
-            if plan.feed == Feed::Streamed { self.paused.get(paused_stride * part.rows.len())? } else { out };
+        let paused = if plan.feed == Feed::Streamed {
+            self.paused.get(paused_stride * (part.rows.len() + SPARE_ROWS))?
+        } else {
+            out
+        };
 
         for number in part.blocks.clone() {
             let inner = number * BLOCK..plan.extents[1].min((number + 1) * BLOCK);
@@ -233,18 +183,21 @@ impl Worker<'_> {
             unsafe {
                 let panels = self.pack_right(rhs, &inner, &packed_columns, packed_stride)?;
                 for rows in chunks(part.rows.clone(), STRIP) {
-                    let (lhs, strides) =
-                        if plan.packs_left { self.pack_left(lhs, &rows, &inner)? } else { (lhs, [None; 2]) };
-                    let lhs_inner = self.lhs_inner.get(&plan.inner, 0, &inner, strides[1]);
+                    let (lhs, [left_rows, left_inner]) = if plan.packs_left {
+                        self.pack_left(lhs, &rows, &inner)?
+                    } else {
+                        (lhs, [left_rows, left_inner])
+                    };
+                    let (left_rows, out_rows) =
+                        (self.lhs_rows.get(left_rows, &rows), self.out_rows.get(out_rows, &rows));
+                    let left_inner = self.lhs_inner.get(left_inner, &inner);
                     let mut block = Block {
-                        lhs,
+                        lhs: lhs.step(1, left_rows.0).step(1, left_inner.0),
                         rhs: in_place,
-                        out: out.step(rows.start - part.rows.start, staged.unwrap_or(0)),
-                        rows: [
-                            self.lhs_rows.get(&plan.rows, 0, &rows, strides[0]),
-                            self.out_rows.get(&plan.rows, 1, &rows, staged),
-                        ],
-                        inner: [lhs_inner; 2],
+                        out: out.step(1, out_rows.0).step(rows.start - part.rows.start, staged.unwrap_or(0)),
+                        height: rows.len(),
+                        rows: [left_rows.1, out_rows.1],
+                        inner: [&left_inner.1[..inner.len()]; 2],
                         columns: direct,
                         panel: plan.panel,
                         panel_stride: (plan.panel * size) as isize,
@@ -254,7 +207,8 @@ impl Worker<'_> {
                         paused_stride: paused_stride as isize,
                     };
                     if direct > 0 {
-                        block.inner[1] = self.rhs_inner.get(&plan.inner, 1, &inner, None);
+                        let (shift, offsets) = self.rhs_inner.get(Spacing::Operand(&plan.inner, 1), &inner);
+                        (block.rhs, block.inner[1]) = (in_place.step(1, shift), offsets);
                         if plan.feed == Feed::Streamed {
                             stream(plan, block)
                         } else {
@@ -262,7 +216,7 @@ impl Worker<'_> {
                         }
                     }
                     if direct < columns {
-                        block.inner[1] = self.packed_inner.get(&plan.inner, 1, &inner, Some(packed_stride));
+                        block.inner[1] = self.packed_inner.get(Spacing::Packed(packed_stride), &inner).1;
                         (block.rhs, block.panel_stride) = (panels, packed_stride * inner.len() as isize);
                         (block.out, block.columns) =
                             (block.out.step(direct, size as isize), columns - direct);
@@ -316,7 +270,7 @@ impl Worker<'_> {
         Ok(to)
     }
 
-    /// Copies a strip of the left operand, and gives its start and its strides along rows and positions.
+    /// Copies a strip of the left operand, and gives its start and how its rows and positions lie.
     ///
     /// # Safety
     /// The ranges are the plan's, in the matrix at `lhs`, and at most a strip and a block.
@@ -326,7 +280,7 @@ impl Worker<'_> {
         lhs: *const u8,
         rows: &Range<usize>,
         inner: &Range<usize>,
-    ) -> Result<(*const u8, [Option<isize>; 2])> {
+    ) -> Result<(*const u8, [Spacing<'static>; 2])> {
         let (plan, size) = (self.plan, self.plan.working.size());
         let keeps_rows = plan.inner.inner().strides[0].unsigned_abs()
             <= plan.rows.inner().strides[0].unsigned_abs()
@@ -337,7 +291,7 @@ impl Worker<'_> {
         let sides = [(&plan.rows, 0, rows.clone()), (&plan.inner, 0, inner.clone())];
         // SAFETY: the caller's promise; the scratch has room for the strip.
         for_planes(lhs.cast_mut(), sides, to, strides, |plane| unsafe { plan.reader.run(plane) });
-        Ok((to, strides.map(Some)))
+        Ok((to, strides.map(Spacing::Packed)))
     }
 }
 
@@ -346,7 +300,7 @@ impl Worker<'_> {
 /// # Safety
 /// As for [`Block`], which has room for its paused chains and at least one position.
 unsafe fn stream(plan: &Product, block: Block<'_>) {
-    let (len, streams) = (block.inner[0].len(), if block.rows[0].len() > 2 { 2 * STREAMS } else { STREAMS });
+    let (len, streams) = (block.inner[0].len(), if block.height > 2 { 2 * STREAMS } else { STREAMS });
     for part in chunks(0..len, streams) {
         let (resume, end) = (part.start > 0, if part.end == len { block.end } else { End::Pause });
         // SAFETY: the caller's promise.

@@ -5,10 +5,14 @@
 
 use std::marker::PhantomData;
 
+use abaca_scalar::DType;
 use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Real, Simd, prefetch};
+use abaca_shape::Loop;
 
 use super::BLOCK;
-use crate::leaf::{Leaf, Step};
+use super::plan::Product;
+use super::task::Matrices;
+use crate::leaf::{Leaf, Step, enter};
 
 /// The most rows that it takes.
 pub(super) const MAX_ROWS: usize = 8;
@@ -18,16 +22,16 @@ const AHEAD: usize = 192;
 
 /// Multiplies over the whole inner axis. There are at least [`MAX_LANES`] columns.
 #[derive(Clone, Copy)]
-pub(super) struct Transposing<'a> {
-    pub lhs: *const u8,
-    pub rhs: *const u8,
-    pub out: *mut u8,
+struct Transposing<'a> {
+    lhs: *const u8,
+    rhs: *const u8,
+    out: *mut u8,
     /// Each row's offset in the left operand, and in the output, where its columns are contiguous.
-    pub rows: [&'a [isize]; 2],
-    pub inner: usize,
-    pub lhs_inner_stride: isize,
-    pub columns: usize,
-    pub column_stride: isize,
+    rows: [&'a [isize]; 2],
+    inner: usize,
+    lhs_inner_stride: isize,
+    columns: usize,
+    column_stride: isize,
 }
 
 /// Does up to `ROWS` rows, with `VECTORS` tiles in turn so that their chains overlap.
@@ -170,5 +174,25 @@ impl<T: Real> Leaf<T> for Transposing<'_> {
                 _ => S::enter(Pass::<T, 4, 1>(part, PhantomData)),
             }
         }
+    }
+}
+
+impl Product {
+    /// Multiplies some rows by `columns` columns, from the matrices' first.
+    ///
+    /// # Safety
+    /// The plan's feed is transposed, and the rest is as [`Transposing`] requires.
+    #[inline]
+    pub unsafe fn multiply_transposed(
+        &self,
+        Matrices { lhs, rhs, out }: Matrices,
+        rows: [&[isize]; 2],
+        columns: usize,
+    ) {
+        let (Loop { extent: inner, strides: [lhs_inner_stride, _] }, column_stride) =
+            (self.inner.inner(), self.columns.inner().strides[0]);
+        let leaf = Transposing { lhs, rhs, out, rows, inner, lhs_inner_stride, columns, column_stride };
+        // SAFETY: the caller's promise; that feed has one inner loop, which is contiguous on the right.
+        unsafe { if self.working == DType::F32 { enter::<f32, _>(&leaf) } else { enter::<f64, _>(&leaf) } }
     }
 }

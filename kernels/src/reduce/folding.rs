@@ -66,7 +66,7 @@ pub(super) struct Folding {
     /// The most cells in a tile.
     tile: usize,
     /// Bytes of working elements in all.
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl Folding {

@@ -5,7 +5,7 @@ use abaca_scalar::{DType, Monoid};
 use super::STRIPES;
 use super::fibers::Fibers;
 use super::fold::Fold;
-use super::tree::{InOrder, SplicedTree, Tree};
+use super::tree::{SplicedTree, Tree, balanced, in_order};
 use crate::leaf::{Family, enter, with_family};
 
 /// The leaves of one monoid on one type.
@@ -38,8 +38,8 @@ impl Leaves {
             Self {
                 size: size_of::<<F as Family>::Elem>(),
                 ordered,
-                tree: enter::<F, Tree>,
-                in_order: if ordered { enter::<InOrder<F>, Tree> } else { enter::<F, Tree> },
+                tree: balanced::<F>,
+                in_order: if ordered { in_order::<F> } else { balanced::<F> },
                 spliced: Some(enter::<F, SplicedTree>),
                 fold: fold::<F>,
                 fibers: enter::<F, Fibers>,
@@ -47,8 +47,8 @@ impl Leaves {
         }, &Self {
             size: size_of::<<F as Family>::Elem>(),
             ordered: false,
-            tree: enter::<InOrder<F>, Tree>,
-            in_order: enter::<InOrder<F>, Tree>,
+            tree: in_order::<F>,
+            in_order: in_order::<F>,
             spliced: None,
             fold: fold::<F>,
             fibers: enter::<F, Fibers>,

@@ -14,7 +14,7 @@ use super::STRIPES;
 use super::fibers::Fibers;
 use super::fold::Fold;
 use super::folding::{Columns, Folding, Regime};
-use super::stripes::{STREAMS, Stripes};
+use super::stripes::{FAR_BYTES, STREAMS, Stripes};
 use super::tree::{MAX_ROWS, MAX_SPLICES, Slot, Splice, SplicedTree, Tree};
 use super::walk::Tile;
 use crate::Result;
@@ -134,6 +134,7 @@ impl Folding {
                         groups,
                         group_stride: stride,
                         slot,
+                        ahead: false,
                     });
                 }
             }
@@ -175,6 +176,7 @@ impl Folding {
                         groups: 1,
                         group_stride: 0,
                         slot,
+                        ahead: self.bytes > 2 * FAR_BYTES,
                     });
                 }
             }
@@ -205,6 +207,7 @@ impl Folding {
                                 groups: 1,
                                 group_stride: 0,
                                 slot,
+                                ahead: false,
                             });
                         }
                         Ok(())
@@ -297,6 +300,7 @@ impl Folding {
                     groups: cells,
                     group_stride,
                     slot,
+                    ahead: false,
                 })
             }
         })

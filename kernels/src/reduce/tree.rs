@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use abaca_scalar::lanes::{Lanes, Real, Simd, prefetch};
 
 use super::STRIPES;
-use crate::leaf::{Family, Float, Floats, Leaf, Number, Operator, Pack, Step};
+use crate::leaf::{Family, Float, Floats, LINE, Leaf, Number, Operator, Pack, Step, enter};
 
 /// The most rows that [`column`] takes.
 pub(super) const MAX_ROWS: usize = 1 << 16;
@@ -146,18 +146,17 @@ pub(super) struct Tree {
     pub groups: usize,
     pub group_stride: isize,
     pub slot: Slot,
+    /// Whether to prefetch as many rows again, which follow these.
+    pub ahead: bool,
 }
 
 impl Tree {
     /// The tree of one row, which only joins the slot's carries.
     #[inline]
     pub fn row(from: *const u8, width: usize, slot: Slot) -> Self {
-        Self { from, rows: 1, stride: 0, width, groups: 1, group_stride: 0, slot }
+        Self { from, rows: 1, stride: 0, width, groups: 1, group_stride: 0, slot, ahead: false }
     }
 }
-
-/// Marks the [`Tree`] that goes through its rows in order, after its slot's one carry if it has one.
-pub(super) struct InOrder<F>(F);
 
 /// How [`Tree`] does one vector. `ROWS` is the number of rows, or [`ANY`] or [`CHAIN`].
 struct Way<const ROWS: usize>;
@@ -190,14 +189,26 @@ impl<const ROWS: usize> Way<ROWS> {
     /// As for [`Tree`].
     #[inline(always)]
     unsafe fn run<P: Pack>(tree: &Tree) {
-        let &Tree { from, rows, stride, width, groups, group_stride, slot } = tree;
+        let &Tree { from, rows, stride, width, groups, group_stride, slot, ahead } = tree;
         let (whole, len) = (width / P::LANES, width % P::LANES);
         for group in 0..groups {
             let (from, slot) =
                 (from.step(group, group_stride), slot.shifted(group * width, size_of::<P::Elem>() as isize));
             // SAFETY: the vectors and the last lanes make up `width`.
             unsafe {
+                let (mut next, mut fetched) = (from.step(rows, stride), 0);
                 for i in 0..whole {
+                    if ahead && (ROWS == 8 || ROWS == ANY) {
+                        // In address order, unlike the loads, so that the hardware sees one stream too.
+                        let bytes = if ROWS == 8 { 8 } else { rows } * P::BYTES as usize;
+                        for line in 0..bytes / LINE {
+                            prefetch(next.wrapping_add(fetched + line * LINE));
+                        }
+                        fetched += bytes;
+                        if fetched >= width * size_of::<P::Elem>() && stride != whole as isize * P::BYTES {
+                            (next, fetched) = (next.step(1, stride), 0);
+                        }
+                    }
                     let first = from.step(i, P::BYTES);
                     Self::vector::<P, true>(Spaced { first, stride, len }, rows, slot.shifted(i, P::BYTES));
                 }
@@ -214,26 +225,38 @@ impl<const ROWS: usize> Way<ROWS> {
     }
 }
 
-impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for Tree {
+impl<F: Family, const ROWS: usize> Leaf<(F, Way<ROWS>)> for Tree {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         // SAFETY: the caller's promise.
-        unsafe {
-            match self.rows {
-                1 => Way::<1>::run::<Floats<T::Vector<S>, O>>(self),
-                8 => Way::<8>::run::<Floats<T::Vector<S>, O>>(self),
-                _ => Way::<ANY>::run::<Floats<T::Vector<S>, O>>(self),
-            }
+        unsafe { Way::<ROWS>::run::<F::Pack<S>>(self) }
+    }
+}
+
+/// The leaf for any tree. Each way is a function of its own, so that none pays for another's set-up.
+///
+/// # Safety
+/// As for [`Tree`].
+pub(super) unsafe fn balanced<F: Family>(tree: &Tree) {
+    // SAFETY: the caller's promise, and each way's number of rows.
+    unsafe {
+        match tree.rows {
+            1 => enter::<(F, Way<1>), _>(tree),
+            2 => enter::<(F, Way<2>), _>(tree),
+            4 => enter::<(F, Way<4>), _>(tree),
+            8 => enter::<(F, Way<8>), _>(tree),
+            _ => enter::<(F, Way<ANY>), _>(tree),
         }
     }
 }
 
-impl<F: Family> Leaf<InOrder<F>> for Tree {
-    #[inline(always)]
-    unsafe fn run<S: Simd>(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { Way::<CHAIN>::run::<F::Pack<S>>(self) }
-    }
+/// The leaf that goes through the rows in order, after the slot's one carry if it has one.
+///
+/// # Safety
+/// As for [`Tree`].
+pub(super) unsafe fn in_order<F: Family>(tree: &Tree) {
+    // SAFETY: the caller's promise.
+    unsafe { enter::<(F, Way<CHAIN>), _>(tree) }
 }
 
 /// A row of 16 elements that may straddle two runs: element `j` is `j` elements on from `low` if it is
