@@ -61,3 +61,20 @@ macro_rules! ensure {
 }
 
 pub(crate) use ensure;
+
+/// For operators, which cannot return an error.
+pub(crate) trait OrPanic<T> {
+    /// The value, or a panic with the error's message at the caller's line.
+    fn or_panic(self) -> T;
+}
+
+impl<T> OrPanic<T> for Result<T> {
+    #[inline]
+    #[track_caller]
+    fn or_panic(self) -> T {
+        match self {
+            Ok(value) => value,
+            Err(error) => panic!("{error}"),
+        }
+    }
+}

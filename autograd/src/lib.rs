@@ -1,16 +1,35 @@
 //! Tensors with automatic differentiation.
 #![forbid(unsafe_code)]
 
+// Lets the derive macro name this crate from within it.
+extern crate self as abaca_autograd;
+
 mod cache;
 pub mod compiler;
 mod error;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub mod files;
 mod jaxpr;
+pub mod parameters;
+mod random;
 pub mod runtime;
+mod tensor;
 mod trace;
+pub mod transform;
 
+pub use abaca_derive::Parameters;
+pub use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
+pub use abaca_shape::{Index, s};
 pub use error::{Error, Result};
 pub use jaxpr::{Jaxpr, ReadError};
+pub use parameters::Parameters;
+pub use random::Rng;
 pub use runtime::{Array, Stack, Value, eager, reference};
+pub use tensor::{
+    At, Bits, Boundary, Extents, Float, Indices, Integer, Number, Operand, Sliding, Summable, Tensor,
+};
 pub use trace::{AnyTensor, Gradients, Recorded, Recorder, Tensors};
+pub use transform::{
+    Either, Function, Maybe, check_gradient, checkpoint, compile, cond, custom_jvp, custom_vjp, fori_loop,
+    grad, hessian, hvp, jacobian, jvp, scan, scan_reverse, switch, value_and_grad, vjp, vmap, while_loop,
+};

@@ -92,6 +92,13 @@ impl Array {
         Self::new(T::DTYPE, Layout::contiguous(shape), Buffer::from_vec(elements))
     }
 
+    /// Copies the bytes of elements in row-major order.
+    pub(crate) fn from_bytes(dtype: DType, bytes: &[u8], shape: Shape) -> Result<Self> {
+        let count = bytes.len() / dtype.size();
+        ensure!(count == shape.count(), "from_slice", "{count} elements do not fill shape {shape}");
+        Self::new(dtype, Layout::contiguous(shape), Buffer::from_slice(bytes)?)
+    }
+
     /// The array of rank 0 with this element.
     #[inline]
     pub fn scalar(value: Scalar) -> Self {
@@ -241,6 +248,15 @@ impl Array {
         }
     }
 
+    /// A buffer of just the elements, in row-major order. It is this array's own if that can be.
+    pub(crate) fn into_buffer(self) -> Result<Buffer> {
+        let array = self.into_contiguous()?;
+        let array = if array.is_reusable() { array.try_into_buffer() } else { Err(array) };
+        array
+            .map(|(_, buffer)| buffer)
+            .or_else(|array| Ok(Buffer::from_slice(array.contiguous_bytes()?.unwrap_or_default())?))
+    }
+
     /// Another view of the same buffer.
     ///
     /// # Errors
@@ -265,6 +281,21 @@ impl Array {
     /// The same buffer, which a kernel has filled with elements of another type.
     pub(crate) fn retyped(self, dtype: DType, layout: Layout) -> Self {
         Self { dtype, layout, ..self }
+    }
+
+    /// Another [`view`](Self::view), beside this one.
+    #[inline]
+    pub(crate) fn sharing(&self, layout: Layout) -> Self {
+        Self { dtype: self.dtype, layout, storage: self.storage.clone() }
+    }
+
+    /// Lets go of a tree that has been made dense, so that the dense copy can be updated in place.
+    pub(crate) fn settle(&mut self) {
+        if let Storage::Paged(paged) = &self.storage
+            && let Some(dense) = paged.dense.get()
+        {
+            self.storage = Storage::Dense(dense.clone());
+        }
     }
 
     /// A row-major copy.

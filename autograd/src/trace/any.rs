@@ -1,6 +1,5 @@
 //! A tensor whose element type is known at run time.
 
-use std::fmt;
 use std::sync::Arc;
 
 use abaca_program::{Emit, Primitive, Type};
@@ -11,7 +10,7 @@ use smallvec::SmallVec;
 use super::node::{Node, Track};
 use super::record::{self, Symbol};
 use super::{Level, Tensors};
-use crate::{Array, Error, Result, Value};
+use crate::{Array, Error, Result, Stack, Value};
 
 /// A tensor of any element type: what a [`Tensor`](crate::Tensor) wraps, and what files, jaxprs and
 /// lists of parameters hold.
@@ -133,6 +132,20 @@ impl AnyTensor {
         Tensors.one(Primitive::StopGradient, &[self])
     }
 
+    /// The same tensor, on the same tapes, with its elements side by side in row-major order.
+    pub(crate) fn into_contiguous(self) -> Result<Self> {
+        Ok(match self.base {
+            Base::Data(value) => Self { base: Base::Data(value.into_dense()?), ..self },
+            _ => self,
+        })
+    }
+
+    /// Moves the tensor out, and leaves one that stands for nothing.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Self {
+        std::mem::replace(self, Value::Stack(Stack::default()).into())
+    }
+
     /// A leaf of the tape at `level`, which must be above this tensor's.
     pub(crate) fn tracked_at(mut self, level: Level) -> Self {
         if self.is_differentiable() {
@@ -183,11 +196,5 @@ impl From<Array> for AnyTensor {
     #[inline]
     fn from(array: Array) -> Self {
         Value::Array(array).into()
-    }
-}
-
-impl fmt::Debug for AnyTensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.ty(), if self.is_tracked() { " (tracked)" } else { "" })
     }
 }

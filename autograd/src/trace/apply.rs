@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use abaca_program::derivative::{Split, reads};
+use abaca_program::derivative::{Reads, Split, reads};
 use abaca_program::{Builder, Emit, List, Primitive, Type};
 use abaca_scalar::{Op, Scalar};
 
@@ -14,6 +14,7 @@ use super::node::{Node, Track};
 use super::{AnyTensor, Level, record};
 use crate::cache::{Cache, remembered};
 use crate::compiler::Plan;
+use crate::error::ensure;
 use crate::{Array, Error, Result, Value, eager};
 
 /// How many loops, branches and calls each thread keeps plans and derivatives for.
@@ -50,6 +51,23 @@ impl Emit for Tensors {
             Some(recording) => recording.apply(primitive, operands),
             None => run(primitive, operands),
         }
+    }
+
+    fn one(&mut self, primitive: Primitive, operands: &[&AnyTensor]) -> Result<AnyTensor> {
+        if let Some(level) = direct_level(operands.iter().copied()) {
+            let arrays: List<_> = operands.iter().filter_map(|operand| operand.array().ok()).collect();
+            if let Some(result) = eager::borrowing(&primitive, &arrays) {
+                let mut result = AnyTensor::from(result?);
+                if level != Level::default() {
+                    let (node, reads) = node(level, primitive, operands.iter().copied());
+                    attach(node, std::slice::from_mut(&mut result), |_| reads.result);
+                }
+                return Ok(result);
+            }
+        }
+        let mut results = self.emit(&primitive, operands.iter().map(|&operand| operand.clone()).collect())?;
+        ensure!(results.len() == 1, primitive.name(), "it has {} results, not one", results.len());
+        Ok(results.swap_remove(0))
     }
 
     fn literal(&mut self, value: Scalar) -> Result<AnyTensor> {
@@ -105,18 +123,17 @@ struct Taping {
 }
 
 fn tape(level: Level, primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
-    let varied: List<_> = operands.iter().map(|operand| operand.track_at(level).is_some()).collect();
     let outer = |operands: List<AnyTensor>| operands.into_iter().map(|operand| operand.below(level));
     if *primitive == Primitive::StopGradient {
         return Tensors.emit(primitive, outer(operands).collect());
     }
     if !primitive.is_nested() {
-        let reads = reads(primitive, [varied[0], varied.get(1) == Some(&true)]);
-        let node = Node::new(level, primitive.clone(), operands.iter(), |position| reads.operand(position));
+        let (node, reads) = node(level, primitive.clone(), operands.iter());
         let mut results = Tensors.emit(primitive, outer(operands).collect())?;
         attach(node, &mut results, |_| reads.result);
         return Ok(results);
     }
+    let varied: List<_> = operands.iter().map(|operand| operand.track_at(level).is_some()).collect();
     let key = (primitive.clone(), operands.iter().map(AnyTensor::ty).collect(), varied);
     let taping = remembered(&SPLITS, key, |(_, types, varied)| {
         let split = Split::new(primitive, types, varied)?;
@@ -128,6 +145,37 @@ fn tape(level: Level, primitive: &Primitive, operands: List<AnyTensor>) -> Resul
     attach(node, &mut results, |position| taping.reads[position]);
     results.truncate(taping.split.results());
     Ok(results.into())
+}
+
+/// The node of a primitive that holds no program, and what its derivative reads.
+#[inline]
+fn node<'a>(
+    level: Level,
+    primitive: Primitive,
+    operands: impl Iterator<Item = &'a AnyTensor> + Clone,
+) -> (Node, Reads) {
+    let mut varied = operands.clone().map(|operand| operand.track_at(level).is_some());
+    let reads = reads(&primitive, std::array::from_fn(|_| varied.next() == Some(true)));
+    (Node::new(level, primitive, operands, |position| reads.operand(position)), reads)
+}
+
+/// The one level that operands have, if they are arrays with elements on at most one tape and nothing is
+/// being recorded. This is the common case, which goes straight to a kernel and clones no operand.
+#[inline]
+fn direct_level<'a>(operands: impl Iterator<Item = &'a AnyTensor>) -> Option<Level> {
+    let mut level = Level::default();
+    for operand in operands {
+        match (&operand.base, &operand.tracks[..]) {
+            (Base::Data(Value::Array(_)), []) => {}
+            (Base::Data(Value::Array(_)), [track])
+                if level == Level::default() || level == track.node.level =>
+            {
+                level = track.node.level
+            }
+            _ => return None,
+        }
+    }
+    (!record::is_recording()).then_some(level)
 }
 
 /// Gives a node the results that its derivative reads, and gives it to those that have a derivative.
@@ -146,31 +194,18 @@ fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> 
 }
 
 /// An elementwise operation on operands that broadcast as NumPy's do.
-///
-/// This is the common case, so it goes straight to the kernel when it can, and clones no operand.
+#[inline]
 pub(crate) fn map<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
-    let level = operands.iter().map(|operand| operand.level()).max().unwrap_or_default();
-    let rank = operands.iter().map(|operand| operand.shape().rank()).max().unwrap_or(0);
-    let is_direct = |x: &Cow<'_, AnyTensor>| {
-        let is_aligned = level == Level::default() || x.shape().is_empty() || x.shape().rank() == rank;
-        matches!(x.base, Base::Data(Value::Array(_)))
-            && x.tracks.iter().all(|track| track.node.level == level)
-            && is_aligned
-    };
-    if record::is_recording() || !operands.iter().all(is_direct) {
-        return map_aligned(op, operands.into_iter().map(Cow::into_owned).collect(), rank);
-    }
-    if level == Level::default() {
+    let level = direct_level(operands.iter().map(|operand| &**operand));
+    if level == Some(Level::default()) {
         return eager::map(op, &mut operands.map(data)).map(AnyTensor::from);
     }
-    let primitive = Primitive::Map(op);
-    let reads = reads(
-        &primitive,
-        [0, 1].map(|position| operands.get(position).is_some_and(|operand| operand.is_tracked())),
-    );
-    let node = Node::new(level, primitive, operands.iter().map(|operand| &**operand), |position| {
-        reads.operand(position)
-    });
+    let ranks = operands.each_ref().map(|operand| operand.shape().rank());
+    let rank = ranks.into_iter().max().unwrap_or(0);
+    let Some(level) = level.filter(|_| ranks.iter().all(|&own| own == 0 || own == rank)) else {
+        return map_aligned(op, operands.into_iter().map(Cow::into_owned).collect(), rank);
+    };
+    let (node, reads) = node(level, Primitive::Map(op), operands.iter().map(|operand| &**operand));
     let mut result = AnyTensor::from(eager::map(op, &mut operands.map(data))?);
     attach(node, std::slice::from_mut(&mut result), |_| reads.result);
     Ok(result)

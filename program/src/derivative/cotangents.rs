@@ -7,7 +7,7 @@ use abaca_shape::{Axes, Bounds, Run};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::arrays::sum;
-use crate::lower::{SignedPadding, flip, index_dtype, pad};
+use crate::lower::{SignedPadding, flip, pad, slice_indices};
 use crate::{Atom, Builder, Emit, Result, Var};
 
 /// A slice is scattered into the running sum, not padded to full size, if it is at most this share of
@@ -145,19 +145,11 @@ impl Cotangents {
     }
 
     fn place(&mut self, var: Var, runs: &[Run], cotangent: Atom) -> Result<()> {
-        let (shape, cut) = (self.builder.shape(&var.into()), self.cut_axes(var, runs));
+        let shape = self.builder.shape(&var.into());
         let b = &mut self.builder;
         if is_sparse(b.shape(&cotangent).count(), shape.count()) {
-            let span = cut[0]..cut[cut.len() - 1] + 1;
-            let mut indices = Vec::new();
-            for (along, &Run { start, len, step }) in runs[span.clone()].iter().enumerate() {
-                let mut index = b.iota(index_dtype(shape.count()), len, along, span.len())?;
-                if len > 1 && step != 1 {
-                    index = b.map_with(Op::Mul, &index, step as i64)?;
-                }
-                indices.push(b.map_with(Op::Add, &index, start as u64)?);
-            }
-            return self.add_at(var, span.start, &indices, Bounds::Clamp, cotangent);
+            let (axis, indices) = slice_indices(b, &shape, runs)?;
+            return self.add_at(var, axis, &indices, Bounds::Clamp, cotangent);
         }
         let padding = |(run, &extent): (&Run, &usize)| {
             let step = if run.len > 1 { run.step.unsigned_abs() } else { 1 };

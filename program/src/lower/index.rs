@@ -1,7 +1,7 @@
 //! Index arrays.
 
 use abaca_scalar::{DType, Op, Scalar};
-use abaca_shape::Bounds;
+use abaca_shape::{Bounds, Run};
 
 use crate::error::ensure;
 use crate::{Emit, Emitted};
@@ -99,4 +99,26 @@ pub fn take_along_axis<E: Emit>(
 ) -> Emitted<E> {
     let indices = along_axis(e, &e.shape(x), index, axis)?;
     e.gather(x, 0, &indices, bounds)
+}
+
+/// The first axis that `runs` cut of an array of this shape, and indices from it that reach what a slice
+/// by them would. There are no indices if they cut nothing.
+pub fn slice_indices<E: Emit>(
+    e: &mut E,
+    extents: &[usize],
+    runs: &[Run],
+) -> Result<(usize, Vec<E::Value>), E::Error> {
+    let is_cut = |(run, &extent): (&Run, &usize)| *run != Run::all(extent);
+    let end = runs.iter().zip(extents).rposition(is_cut).map_or(0, |last| last + 1);
+    let first = runs.iter().zip(extents).position(is_cut).unwrap_or(0);
+    let mut indices = Vec::new();
+    for axis in first..end {
+        let Run { start, len, step } = runs[axis];
+        let mut index = e.iota(index_dtype(extents[axis]), len, axis - first, end - first)?;
+        if len > 1 && step != 1 {
+            index = e.map_with(Op::Mul, &index, step as i64)?;
+        }
+        indices.push(if start == 0 { index } else { e.map_with(Op::Add, &index, start as u64)? });
+    }
+    Ok((first, indices))
 }

@@ -15,7 +15,7 @@ mod window;
 pub(crate) use conv::patches;
 pub use conv::{conv, conv_as_dot, conv_grouped};
 pub use dot::{DotAxes, dot_general};
-pub use index::{along_axis, cell_positions, index_dtype, take_along_axis};
+pub use index::{along_axis, cell_positions, index_dtype, slice_indices, take_along_axis};
 pub(crate) use index::{clamped, widened};
 pub use layout::{
     SignedPadding, broadcast_in_dim, expand_dims, flip, move_axis, pad, split, stack, sum_to_shape, tile,

@@ -10,10 +10,10 @@ mod planned;
 use std::borrow::Cow;
 
 use abaca_program::{List, Primitive, Program, lower};
+use abaca_shape::Layout;
 
 pub(crate) use self::map::map;
 pub(crate) use self::paged::{makes_trees, touched_rows};
-pub(crate) use self::planned::compute as run_kernel;
 use super::control::Executor;
 use super::{Array, Value};
 use crate::Result;
@@ -39,29 +39,54 @@ fn compute(primitive: &Primitive, mut operands: List<Array>) -> Result<Array> {
     if let Some(result) = paged::compute(primitive, &mut operands)? {
         return Ok(result);
     }
-    let layout = match (primitive, &operands[..]) {
-        (Broadcast(shape), [x]) => x.layout().broadcast(shape)?,
-        (Transpose(axes), [x]) => x.layout().transpose(axes)?,
-        (Slice(runs), [x]) => x.layout().slice(runs)?,
-        (&Windows { axis, size, step, dilation }, [x]) => x.layout().windows(axis, size, step, dilation)?,
-        (Reshape(shape), [_]) => return moves::reshape(operands.remove(0), shape),
-        (&Map(op), _) => return map(op, &mut operands.into_iter().map(Cow::Owned).collect::<List<_>>()),
-        (&Iota { dtype, len }, _) => return moves::iota(dtype, len),
-        (&Concat(axis), _) => return moves::concat(&operands, axis),
-        (Pad(paddings), [x, fill]) => return moves::pad(x, fill, paddings),
+    if let Some(layout) = operands.first().and_then(|x| viewed(primitive, x.layout())) {
+        return Ok(operands.swap_remove(0).view(layout?));
+    }
+    match (primitive, &operands[..]) {
+        (Reshape(shape), [x]) => moves::reshape(x, shape),
+        (&Map(op), _) => map(op, &mut operands.into_iter().map(Cow::Owned).collect::<List<_>>()),
+        (&Iota { dtype, len }, _) => moves::iota(dtype, len),
+        (&Concat(axis), _) => moves::concat(&operands, axis),
+        (Pad(paddings), [x, fill]) => moves::pad(x, fill, paddings),
         (Conv(axes), [x, kernel]) => {
-            return lower::conv_as_dot(
-                &mut Executor(compute),
-                axes,
-                &x.clone().into(),
-                &kernel.clone().into(),
-            )?
-            .into_array();
+            lower::conv_as_dot(&mut Executor(compute), axes, &x.clone().into(), &kernel.clone().into())?
+                .into_array()
         }
         (Scatter { .. }, _) => {
-            return planned::scatter(primitive, operands.remove(0), &operands.iter().collect::<List<_>>());
+            planned::scatter(primitive, operands.remove(0), &operands.iter().collect::<List<_>>())
         }
-        _ => return planned::compute(primitive, &operands.iter().collect::<List<_>>()),
-    };
-    Ok(operands.remove(0).view(layout))
+        _ => planned::compute(primitive, &operands.iter().collect::<List<_>>()),
+    }
+}
+
+/// The layout of the result, if it is a view.
+#[inline]
+fn viewed(primitive: &Primitive, layout: &Layout) -> Option<abaca_shape::Result<Layout>> {
+    match *primitive {
+        Primitive::Broadcast(ref shape)
+            if layout.shape().is_empty() || layout.shape().rank() == shape.rank() =>
+        {
+            Some(layout.broadcast(shape))
+        }
+        Primitive::Transpose(ref axes) => Some(layout.transpose(axes)),
+        Primitive::Slice(ref runs) => Some(layout.slice(runs)),
+        Primitive::Windows { axis, size, step, dilation } => Some(layout.windows(axis, size, step, dilation)),
+        Primitive::Reshape(ref shape) => layout.reshape(shape).map(Ok),
+        _ => None,
+    }
+}
+
+/// The result of a view or of a planned kernel, which need not own their operands and check them
+/// themselves. For anything else, a view that does not fit included, [`apply`] has the answer.
+#[inline]
+pub(crate) fn borrowing(primitive: &Primitive, operands: &[&Array]) -> Option<Result<Array>> {
+    use Primitive::*;
+    match (primitive, operands) {
+        (_, [x, ..]) if x.tree().is_some() => None,
+        (Reduce { .. } | Cumulative { .. } | Argsort(_) | Dot { .. } | Gather { .. }, _) => {
+            Some(planned::compute(primitive, operands))
+        }
+        (_, [x]) => Some(Ok(x.sharing(viewed(primitive, x.layout())?.ok()?))),
+        _ => None,
+    }
 }

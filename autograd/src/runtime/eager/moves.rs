@@ -10,9 +10,9 @@ use crate::{Array, Result};
 
 type Runs = SmallVec<[Run; 6]>;
 
-pub(super) fn reshape(x: Array, shape: &Shape) -> Result<Array> {
+pub(super) fn reshape(x: &Array, shape: &Shape) -> Result<Array> {
     Ok(match x.layout().reshape(shape) {
-        Some(layout) => x.view(layout),
+        Some(layout) => x.sharing(layout),
         None => x.copied()?.view(Layout::contiguous(shape.clone())),
     })
 }

@@ -85,6 +85,7 @@ fn whole_tree(x: &Array) -> Option<&Tree> {
 #[inline]
 pub(super) fn compute(primitive: &Primitive, operands: &mut List<Array>) -> Result<Option<Array>> {
     if let &Primitive::Scatter { axis, bounds, combine } = primitive {
+        operands[0].settle();
         let on_rows = Primitive::Scatter { axis: 0, bounds: Bounds::Drop, combine };
         return scatter(&on_rows, operands, axis, bounds);
     }
@@ -141,7 +142,7 @@ fn scatter(
         .iter()
         .map(|row| row.and_then(|row| touched.binary_search(&row).ok()).map_or(-1, |slot| slot as i64))
         .collect();
-    let updates = super::moves::reshape(updates.clone(), &Shape::new(&[slots.len(), rows.len])?)?;
+    let updates = super::moves::reshape(updates, &Shape::new(&[slots.len(), rows.len])?)?;
     let (shape, slots) = (x.shape().clone(), Array::from_vec(slots, Shape::new(&[picked.len()])?)?);
     let written =
         planned::scatter(on_rows, rows.read(&tree, touched.iter().copied().map(Some))?, &[&updates, &slots])?;
@@ -169,11 +170,7 @@ pub(crate) fn touched_rows(x: &Array) -> Result<Vec<usize>> {
     let (len, size) = (x.shape().iter().skip(1).product::<usize>(), x.dtype().size());
     let tree = match x.as_tree()? {
         Some(tree) => tree,
-        None => Tree::borrow(
-            x.dtype(),
-            abaca_storage::Buffer::from_slice(x.copied()?.bytes()?)?.into(),
-            0..x.shape().count(),
-        )?,
+        None => Tree::borrow(x.dtype(), x.clone().into_buffer()?.into(), 0..x.shape().count())?,
     };
     let is_zero = |element: &[u8]| {
         element

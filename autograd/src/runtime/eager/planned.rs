@@ -25,7 +25,7 @@ thread_local! {
 
 /// Reduces, scans, sorts, multiplies or gathers into a new array. It checks the operands' types.
 #[inline]
-pub(crate) fn compute(primitive: &Primitive, operands: &[&Array]) -> Result<Array> {
+pub(super) fn compute(primitive: &Primitive, operands: &[&Array]) -> Result<Array> {
     let planned = planned(primitive, operands)?;
     let output = &planned.kernel.outputs()[0];
     let mut result = Array::allocate_packed(output.dtype, output.layout.clone())?;

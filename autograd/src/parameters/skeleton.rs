@@ -1,0 +1,95 @@
+//! All that there is to a value but the elements of its tensors.
+
+use std::any::Any;
+use std::hash::{Hash, Hasher};
+
+use super::{Parameters, Part, Place, listed};
+use crate::{Error, Result};
+
+/// A value that holds no tensor. A function is recorded again when one changes.
+pub trait Constant: Any + Send + Sync {
+    /// Whether `other` has this type and is equal.
+    fn equals(&self, other: &dyn Any) -> bool;
+
+    /// A clone.
+    fn boxed(&self) -> Box<dyn Constant>;
+}
+
+impl<T: Any + Send + Sync + Clone + PartialEq> Constant for T {
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref() == Some(self)
+    }
+
+    fn boxed(&self) -> Box<dyn Constant> {
+        Box::new(self.clone())
+    }
+}
+
+/// What a recording can depend on: types, shapes, lengths, variants and constants.
+pub(crate) struct Skeleton {
+    words: Vec<u64>,
+    constants: Vec<Box<dyn Constant>>,
+}
+
+impl Skeleton {
+    /// With `freezing`, it also tells which tensors are trainable.
+    pub fn of(value: &impl Parameters, freezing: bool) -> Self {
+        let mut skeleton = Self { words: Vec::with_capacity(64), constants: Vec::new() };
+        value.visit(Place::ROOT, &mut |place, part| skeleton.add(place, part, freezing));
+        skeleton
+    }
+
+    fn add(&mut self, place: Place<'_>, part: Part<'_>, freezing: bool) {
+        match part {
+            Part::Tensor(tensor) => {
+                self.words.push(
+                    (tensor.shape().rank() as u64) << 16
+                        | (tensor.dtype() as u64) << 1
+                        | u64::from(freezing && place.trains(tensor)),
+                );
+                self.words.extend(tensor.shape().iter().map(|&extent| extent as u64));
+            }
+            Part::Word(word) => self.words.push(word),
+            Part::Constant(constant) => self.constants.push(constant.boxed()),
+        }
+    }
+}
+
+impl PartialEq for Skeleton {
+    fn eq(&self, other: &Self) -> bool {
+        let mut constants = self.constants.iter().zip(&other.constants);
+        self.words == other.words
+            && self.constants.len() == other.constants.len()
+            && constants.all(|(ours, theirs)| (**ours).equals(&**theirs))
+    }
+}
+
+impl Eq for Skeleton {}
+
+impl Hash for Skeleton {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.words.hash(state);
+    }
+}
+
+/// Checks that two values differ only in the elements of their tensors.
+pub(crate) fn check_alike<P: Parameters>(operation: &str, what: &str, first: &P, second: &P) -> Result<()> {
+    if Skeleton::of(first, false) == Skeleton::of(second, false) {
+        return Ok(());
+    }
+    let [first, second] =
+        [first, second].map(|value| listed(value, |_, tensor| Some(tensor.ty().to_string())).join(", "));
+    Err(if first == second {
+        Error::invalid(
+            operation,
+            format_args!(
+                "{what} differ in something that is no tensor; keep what varies in a tensor or an `Either`"
+            ),
+        )
+    } else {
+        Error::invalid(
+            operation,
+            format_args!("{what} must have the same types, but are ({first}) and ({second})"),
+        )
+    })
+}

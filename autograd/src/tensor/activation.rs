@@ -1,0 +1,130 @@
+//! Activations. Each is one fused pass, with the right derivative at its kinks and in its tails.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use super::fused::{Formula, formula, fused};
+use super::{Float, Operand, Tensor};
+use crate::error::OrPanic;
+use crate::{AnyTensor, Error, Result};
+
+#[derive(Clone, Copy)]
+enum Activation {
+    Relu,
+    LeakyRelu(f64),
+    Elu(f64),
+    Silu,
+    Gelu,
+    GeluTanh,
+    Softplus,
+    LogSigmoid,
+}
+
+fn softplus<T: Float>(x: &Tensor<T>) -> Result<Tensor<T>> {
+    Ok(x.maximum(0.0)? + (-x.abs()).exp().log1p())
+}
+
+fn activate(activation: Activation, x: &AnyTensor) -> Result<AnyTensor> {
+    let call = |name, parameter: f64, body: Formula<'_>, tangent: Option<Formula<'_>>| {
+        fused(name, &[parameter.to_bits()], &[x], body, tangent)
+    };
+    match activation {
+        // The rule reads the result, which the next layer tapes anyway.
+        Activation::Relu => call(
+            "relu",
+            0.0,
+            formula!(|x| x.maximum(0.0)?),
+            Some(formula!(|_, y, t| y.greater(0.0)?.select(t, 0.0)?)),
+        ),
+        Activation::LeakyRelu(slope) => {
+            call("leaky_relu", slope, formula!(|x| x.greater(0.0)?.select(x, x * slope)?), None)
+        }
+        Activation::Elu(alpha) => {
+            // The side that is not picked must not overflow, or its derivative would be NaN.
+            let body = formula!(|x| {
+                let is_positive = x.greater(0.0)?;
+                is_positive.select(x, is_positive.select(0.0, x)?.expm1() * alpha)?
+            });
+            call("elu", alpha, body, None)
+        }
+        Activation::Silu => call("silu", 0.0, formula!(|x| x * x.sigmoid()), None),
+        Activation::Gelu => {
+            call("gelu", 0.0, formula!(|x| x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0)), None)
+        }
+        Activation::GeluTanh => {
+            const SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+            call(
+                "gelu_tanh",
+                0.0,
+                formula!(|x| x * 0.5 * ((x * (x * x * (0.044715 * SCALE) + SCALE)).tanh() + 1.0)),
+                None,
+            )
+        }
+        Activation::Softplus => {
+            call("softplus", 0.0, formula!(|x| softplus(x)?), Some(formula!(|x, _, t| t * x.sigmoid())))
+        }
+        Activation::LogSigmoid => call(
+            "log_sigmoid",
+            0.0,
+            formula!(|x| -softplus(&-x)?),
+            Some(formula!(|x, _, t| t * (-x).sigmoid())),
+        ),
+    }
+}
+
+macro_rules! activations {
+    ($($(#[$doc:meta])+ $name:ident($($parameter:ident)?) $activation:ident;)*) => {
+        impl<T: Float> Tensor<T> {$(
+            $(#[$doc])+
+            #[track_caller]
+            pub fn $name(&self $(, $parameter: f64)?) -> Self {
+                Self::wrap(activate(Activation::$activation $(($parameter))?, &self.any).or_panic())
+            }
+        )*}
+    };
+}
+
+activations! {
+    /// `max(x, 0)`. Its derivative at 0 is 0.
+    relu() Relu;
+    /// `x` if it is positive, and otherwise `slope * x`.
+    leaky_relu(slope) LeakyRelu;
+    /// `x` if it is positive, and otherwise `alpha * (exp(x) - 1)`.
+    elu(alpha) Elu;
+    /// `x * sigmoid(x)`.
+    silu() Silu;
+    /// `x` times the normal distribution's share below it.
+    gelu() Gelu;
+    /// The approximation of [`gelu`](Self::gelu) by `tanh`, which GPT-2 and JAX use.
+    gelu_tanh() GeluTanh;
+    /// `log(1 + exp(x))`, without overflow.
+    softplus() Softplus;
+    /// `log(sigmoid(x))`, without overflow.
+    log_sigmoid() LogSigmoid;
+}
+
+impl<T: Float> Tensor<T> {
+    /// `log(exp(self) + exp(other))`, without overflow.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast.
+    pub fn logaddexp(&self, other: impl Operand<T>) -> Result<Self> {
+        logaddexp(&self.any, &other.operand(T::DTYPE)).map(Self::wrap)
+    }
+}
+
+/// `x - y`, with 0 for equal infinities.
+fn gap<T: Float>(x: &Tensor<T>, y: &Tensor<T>) -> Result<Tensor<T>> {
+    (x.equal(y)? & x.is_infinite()).select(0.0, x - y)
+}
+
+fn logaddexp(x: &AnyTensor, y: &AnyTensor) -> Result<AnyTensor> {
+    x.shape().broadcast(y.shape()).map_err(|error| Error::invalid("logaddexp", error))?;
+    let tangent = formula!(|x, y, _, tx, ty| tx * gap(x, y)?.sigmoid() + ty * gap(y, x)?.sigmoid());
+    fused(
+        "logaddexp",
+        &[],
+        &[x, y],
+        formula!(|x, y| x.maximum(y)? + (-gap(x, y)?.abs()).exp().log1p()),
+        Some(tangent),
+    )
+}

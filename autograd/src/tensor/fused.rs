@@ -1,0 +1,83 @@
+//! Functions of several equations that even eager code runs as one fused plan.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use abaca_program::{CallKind, CustomRule, Emit, List, Mode, Primitive, Type};
+use abaca_scalar::DType;
+
+use crate::cache::{Cache, remembered};
+use crate::{AnyTensor, Recorder, Result, Tensors};
+
+const REMEMBERED: usize = 256;
+
+type Key = (&'static str, List<u64>, List<Type>);
+
+thread_local! {
+    static CALLS: RefCell<Cache<Key, Primitive>> = RefCell::new(Cache::new(REMEMBERED));
+}
+
+/// From a list of tensors to one.
+pub(super) type Formula<'a> = &'a dyn Fn(&[AnyTensor]) -> Result<AnyTensor>;
+
+/// Calls a function of floats, which is recorded once for each name, parameters and types.
+///
+/// `body` takes the operands. `tangent`, if there is one, takes them, the result and their tangents. Both
+/// see `f32` in place of a half, so a result is rounded once.
+pub(super) fn fused(
+    name: &'static str,
+    parameters: &[u64],
+    operands: &[&AnyTensor],
+    body: Formula<'_>,
+    tangent: Option<Formula<'_>>,
+) -> Result<AnyTensor> {
+    let key = (name, parameters.into(), operands.iter().map(|operand| operand.ty()).collect());
+    let call = remembered(&CALLS, key, |(_, _, types)| {
+        let (mut recorder, mut result) = (Recorder::default(), Vec::new());
+        recorder.record(types, |operands| widened(body, &operands).inspect(|y| result.push(y[0].ty())))?;
+        if let Some(tangent) = tangent {
+            recorder
+                .record(&[types, &result[..], types].concat(), |arguments| widened(tangent, &arguments))?;
+        }
+        let mut programs = recorder.finish()?.programs;
+        let body = programs.remove(0);
+        let rule = programs.pop().map(|program| CustomRule {
+            name: name.into(),
+            mode: Mode::Forward,
+            program,
+            constants: 0,
+        });
+        Ok(Primitive::Call {
+            body,
+            kind: rule.map_or(CallKind::Plain, |rule| CallKind::Custom(Arc::new(rule))),
+        })
+    })?;
+    Tensors.one(call, operands)
+}
+
+fn widened(formula: Formula<'_>, arguments: &[AnyTensor]) -> Result<Vec<AnyTensor>> {
+    let dtype = arguments[0].dtype();
+    let working = if dtype.is_half() { DType::F32 } else { dtype };
+    let arguments = arguments.iter().map(|argument| argument.convert(working)).collect::<Result<Vec<_>>>()?;
+    Ok(vec![formula(&arguments)?.convert(dtype)?])
+}
+
+/// A [`Formula`] written once with typed tensors, for whichever of `f32` and `f64` it is given.
+macro_rules! formula {
+    (|$($x:pat_param),+| $body:expr) => {
+        &|arguments: &[$crate::AnyTensor]| {
+            if arguments[0].dtype() == abaca_scalar::DType::F64 {
+                $crate::tensor::fused::formula!(@typed f64, arguments, $($x),+ => $body)
+            } else {
+                $crate::tensor::fused::formula!(@typed f32, arguments, $($x),+ => $body)
+            }
+        }
+    };
+    (@typed $t:ty, $arguments:ident, $($x:pat_param),+ => $body:expr) => {{
+        let [$($x),+] = &std::array::from_fn(|position| $crate::Tensor::<$t>::wrap($arguments[position].clone()));
+        let result: $crate::Tensor<$t> = $body;
+        Ok(result.any)
+    }};
+}
+
+pub(super) use formula;

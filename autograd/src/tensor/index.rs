@@ -1,0 +1,291 @@
+//! Reads and writes at indices.
+
+use std::borrow::Cow;
+
+use abaca_program::lower::{self, cell_positions};
+use abaca_program::{Emit, List};
+use abaca_scalar::{DType, Element, Monoid, Op};
+use abaca_shape::{Axes, Bounds, Index, Selection, Shape};
+
+use super::layout::{broadcast_to, selection};
+use super::operators::select;
+use super::{Integer, Number, Operand, Tensor};
+use crate::error::ensure;
+use crate::{AnyTensor, Error, Result, Tensors};
+
+/// Positions along neighbouring axes: an integer, a tensor of integers, a tuple of those, or an [`At`].
+///
+/// Several tensors broadcast together, and their shape takes the place of the axes that they index.
+pub trait Indices {
+    /// The same positions, with the default options.
+    fn at(self) -> At;
+}
+
+/// [`Indices`] with options: `rows.at().axis(1).clamp()`.
+///
+/// By default they start at the first axis, a negative one counts from the end, and one that is still out
+/// of range is an error that gives the index and the extent.
+#[derive(Clone, Debug)]
+pub struct At {
+    indices: List<AnyTensor>,
+    axis: isize,
+    bounds: Bounds,
+}
+
+impl At {
+    fn new(indices: impl IntoIterator<Item = AnyTensor>) -> Self {
+        Self { indices: indices.into_iter().collect(), axis: 0, bounds: Bounds::Check }
+    }
+
+    /// Indexes the axes from this one.
+    pub fn axis(self, axis: isize) -> Self {
+        Self { axis, ..self }
+    }
+
+    /// Moves an index outside `0..extent` to the nearest position.
+    pub fn clamp(self) -> Self {
+        Self { bounds: Bounds::Clamp, ..self }
+    }
+
+    /// Reads zero for an index outside `0..extent`, and drops a write there.
+    pub fn drop(self) -> Self {
+        Self { bounds: Bounds::Drop, ..self }
+    }
+
+    /// The first axis, and the indices at one rank.
+    fn resolve(mut self, operation: &str, x: &AnyTensor) -> Result<(usize, List<AnyTensor>)> {
+        let axis = x.axis(operation, self.axis)?;
+        ensure!(
+            axis + self.indices.len() <= x.shape().rank(),
+            operation,
+            "{} indices from axis {axis} do not fit shape {}",
+            self.indices.len(),
+            x.shape()
+        );
+        let rank = self.indices.iter().map(|index| index.shape().rank()).max().unwrap_or(0);
+        for index in self.indices.iter_mut().filter(|index| !index.shape().is_empty()) {
+            *index =
+                lower::expand_dims(&mut Tensors, index, &(0..rank - index.shape().rank()).collect::<Axes>())?;
+        }
+        Ok((axis, self.indices))
+    }
+
+    fn read(self, x: &AnyTensor) -> Result<AnyTensor> {
+        let (bounds, (axis, indices)) = (self.bounds, self.resolve("get", x)?);
+        Tensors.gather(x, axis, &indices, bounds)
+    }
+
+    fn read_or(self, x: &AnyTensor, fill: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
+        let (axis, indices) = self.resolve("get", x)?;
+        let picked = Tensors.gather(x, axis, &indices, Bounds::Drop)?;
+        let is_outside = cell_positions(&mut Tensors, &indices, &x.shape()[axis..], Bounds::Drop)?
+            .into_zip(Op::Lt, 0.0)?;
+        let (rank, after) = (is_outside.shape().rank(), x.shape().rank() - axis - indices.len());
+        select(
+            &lower::expand_dims(&mut Tensors, &is_outside, &(rank..rank + after).collect::<Axes>())?,
+            fill,
+            Cow::Owned(picked),
+        )
+    }
+
+    fn write(self, x: AnyTensor, updates: &AnyTensor, combine: Option<Monoid>) -> Result<AnyTensor> {
+        let (bounds, (axis, indices)) = (self.bounds, self.resolve("scatter", &x)?);
+        let picks = indices
+            .iter()
+            .try_fold(Shape::scalar(), |shape, index| shape.broadcast(index.shape()))
+            .map_err(|error| Error::invalid("scatter", error))?;
+        let updates = broadcast_to(
+            updates,
+            &[&x.shape()[..axis], &picks, &x.shape()[axis + indices.len()..]].concat(),
+        )?;
+        Tensors.scatter(x, &updates, axis, &indices, bounds, combine)
+    }
+}
+
+impl Indices for At {
+    fn at(self) -> At {
+        self
+    }
+}
+
+macro_rules! indices {
+    ($([$($generics:tt)*] $t:ty: |$x:pat_param| $indices:expr;)*) => {$(
+        impl<$($generics)*> Indices for $t {
+            fn at(self) -> At {
+                let $x = self;
+                At::new($indices)
+            }
+        }
+    )*};
+}
+
+indices! {
+    [] i32: |i| [AnyTensor::scalar(i)];
+    [] i64: |i| [AnyTensor::scalar(i)];
+    [] isize: |i| [AnyTensor::scalar(i as i64)];
+    [] usize: |i| [AnyTensor::scalar(i as u64)];
+    [I: Integer] Tensor<I>: |i| [i.any];
+    [I: Integer] &Tensor<I>: |i| [i.any.clone()];
+    [I: Integer] &[Tensor<I>]: |list| list.iter().map(|i| i.any.clone());
+    [A: Indices, B: Indices] (A, B): |(a, b)| [a.at(), b.at()].into_iter().flat_map(|at| at.indices);
+    [A: Indices, B: Indices, C: Indices] (A, B, C): |(a, b, c)| ((a, b), c).at().indices;
+    [A: Indices, B: Indices, C: Indices, D: Indices] (A, B, C, D): |(a, b, c, d)| ((a, b), (c, d)).at().indices;
+}
+
+macro_rules! writes {
+    ($($(#[$doc:meta])+ $kind:ident: $name:ident $combine:expr;)*) => {$(
+        impl<T: $kind> Tensor<T> {
+            $(#[$doc])+
+            ///
+            /// It works in place if nothing else holds this tensor. A few writes to a large one that is
+            /// shared copy only the pages that they touch.
+            ///
+            /// # Errors
+            /// If an index is out of range, or `updates` do not broadcast to what [`get`](Self::get) gives.
+            pub fn $name(self, indices: impl Indices, updates: impl Operand<T>) -> Result<Self> {
+                indices.at().write(self.any, &updates.operand(T::DTYPE), $combine).map(Self::wrap)
+            }
+        }
+    )*};
+}
+
+writes! {
+    /// The tensor with `updates` at some indices. Of several at one index the last wins.
+    Element: set None;
+    /// The tensor with `updates` added at some indices. Those at one index are all added.
+    Number: scatter_add Some(Monoid::Sum);
+    /// The tensor with `updates` multiplied in at some indices.
+    Number: scatter_mul Some(Monoid::Product);
+    /// The tensor with the least of each element and its `updates`.
+    Element: scatter_min Some(Monoid::Min);
+    /// The tensor with the greatest of each element and its `updates`.
+    Element: scatter_max Some(Monoid::Max);
+}
+
+impl<T: Element> Tensor<T> {
+    /// The elements at some indices: `x.get(3)`, `table.get(&tokens)`, `x.get((&rows, &columns))`.
+    ///
+    /// # Errors
+    /// If an index is out of range.
+    pub fn get(&self, indices: impl Indices) -> Result<Self> {
+        indices.at().read(&self.any).map(Self::wrap)
+    }
+
+    /// [`get`](Self::get), with `fill` for an index outside `0..extent`.
+    ///
+    /// # Errors
+    /// If the indices do not fit the shape.
+    pub fn get_or(&self, indices: impl Indices, fill: impl Operand<T>) -> Result<Self> {
+        indices.at().read_or(&self.any, fill.operand(T::DTYPE)).map(Self::wrap)
+    }
+
+    /// [`get`](Self::get) along one axis.
+    ///
+    /// # Errors
+    /// If an index is out of range.
+    pub fn take(&self, indices: impl Indices, axis: isize) -> Result<Self> {
+        self.get(indices.at().axis(axis))
+    }
+
+    /// From each line along an axis, the elements that the same line of `indices` names.
+    ///
+    /// # Errors
+    /// If the shapes differ along another axis, or an index is out of range.
+    pub fn take_along_axis<I: Integer>(&self, indices: &Tensor<I>, axis: isize) -> Result<Self> {
+        self.get(along_axis(&self.any, &indices.any, axis)?)
+    }
+
+    /// The tensor with `updates` where [`take_along_axis`](Self::take_along_axis) reads.
+    ///
+    /// # Errors
+    /// As for `take_along_axis` and [`set`](Self::set).
+    pub fn put_along_axis<I: Integer>(
+        self,
+        indices: &Tensor<I>,
+        updates: impl Operand<T>,
+        axis: isize,
+    ) -> Result<Self> {
+        let indices = along_axis(&self.any, &indices.any, axis)?;
+        self.set(indices, updates)
+    }
+
+    /// The tensor with `updates` where [`slice`](Self::slice) reads.
+    ///
+    /// # Errors
+    /// As for `slice`, or if `updates` do not broadcast to the slice.
+    pub fn set_slice(self, items: impl AsRef<[Index]>, updates: impl Operand<T>) -> Result<Self> {
+        set_slice(self.any, items.as_ref(), &updates.operand(T::DTYPE)).map(Self::wrap)
+    }
+
+    /// `len` positions along an axis from `start`, which is one index and is clamped so that they fit.
+    ///
+    /// # Errors
+    /// If the axis is shorter than `len`.
+    pub fn dynamic_slice(&self, start: impl Indices, len: usize, axis: isize) -> Result<Self> {
+        let (axis, mut sizes) = (self.any.axis("dynamic_slice", axis)?, Axes::from_slice(self.shape()));
+        sizes[axis] = len;
+        lower::dynamic_slice(&mut Tensors, &self.any, &starts(start.at(), axis, self.rank())?, &sizes)
+            .map(Self::wrap)
+    }
+
+    /// The tensor with `update` written along an axis from `start`, which is one index and is clamped so
+    /// that it fits. It works in place as [`set`](Self::set) does.
+    ///
+    /// # Errors
+    /// If `update` has another rank, or is larger.
+    pub fn dynamic_update_slice(self, update: &Self, start: impl Indices, axis: isize) -> Result<Self> {
+        let starts = starts(start.at(), self.any.axis("dynamic_update_slice", axis)?, self.rank())?;
+        lower::dynamic_update_slice(&mut Tensors, self.any, &update.any, &starts).map(Self::wrap)
+    }
+}
+
+impl<T: Number> Tensor<T> {
+    /// Adds each row into the one of `count` segments that its id names.
+    ///
+    /// # Errors
+    /// If there is not one id for each row, or one is out of range.
+    pub fn segment_sum<I: Integer>(&self, ids: &Tensor<I>, count: usize) -> Result<Self> {
+        ensure!(
+            self.shape().starts_with(ids.shape()),
+            "segment_sum",
+            "ids of shape {:?} do not fit shape {:?}",
+            ids.shape(),
+            self.shape()
+        );
+        Self::try_full([&[count], &self.shape()[ids.rank()..]].concat(), T::default())?.scatter_add(ids, self)
+    }
+}
+
+impl<I: Integer> Tensor<I> {
+    /// A new last axis of `classes` positions, with 1 at each element's value and 0 elsewhere.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn one_hot<T: Element>(&self, classes: usize) -> Result<Tensor<T>> {
+        let labels = self.expand_dims(-1)?.any.convert(DType::I64)?;
+        labels.into_zip(Op::Eq, Tensor::<i64>::arange(classes)?.any)?.convert(T::DTYPE).map(Tensor::wrap)
+    }
+}
+
+fn along_axis(x: &AnyTensor, indices: &AnyTensor, axis: isize) -> Result<At> {
+    lower::along_axis(&mut Tensors, x.shape(), indices, x.axis("take_along_axis", axis)?).map(At::new)
+}
+
+fn starts(mut start: At, axis: usize, rank: usize) -> Result<Vec<AnyTensor>> {
+    ensure!(start.indices.len() == 1, "dynamic_slice", "there must be one start");
+    let mut starts = vec![AnyTensor::scalar(0); rank];
+    starts[axis] = start.indices.remove(0);
+    Ok(starts)
+}
+
+fn set_slice(x: AnyTensor, items: &[Index], updates: &AnyTensor) -> Result<AnyTensor> {
+    let Selection { runs, shape } = selection(&x, items)?;
+    let updates = Tensors
+        .reshape(&broadcast_to(updates, &shape)?, &runs.iter().map(|run| run.len).collect::<Axes>())?;
+    let (axis, indices) = lower::slice_indices(&mut Tensors, x.shape(), &runs)?;
+    if indices.is_empty() {
+        Ok(updates)
+    } else {
+        Tensors.scatter(x, &updates, axis, &indices, Bounds::Clamp, None)
+    }
+}

@@ -1,0 +1,332 @@
+//! Views, and operations that only move elements.
+
+use std::borrow::Borrow;
+
+use abaca_program::Emit;
+use abaca_program::lower::{self, SignedPadding};
+use abaca_scalar::{Element, Op};
+use abaca_shape::{Axes, Bounds, Index, Selection};
+use smallvec::SmallVec;
+
+use super::{Operand, Tensor};
+use crate::error::{OrPanic, ensure};
+use crate::{AnyTensor, Error, Result, Tensors};
+
+/// A new shape: a list of `usize`s, or of signed integers of which one may be -1, for what is left.
+pub trait Extents {
+    /// Each extent, or `None` for -1. Any other negative number is too large.
+    #[doc(hidden)]
+    fn extents(&self) -> SmallVec<[Option<usize>; 4]>;
+}
+
+macro_rules! extents {
+    ($($t:ty),*) => {$(
+        extents!(@each $t: [const N: usize] [$t; N], [const N: usize] &[$t; N], [] &[$t], [] Vec<$t>, [] &Vec<$t>);
+    )*};
+    (@each $t:ty: $([$($generics:tt)*] $list:ty),*) => {$(
+        impl<$($generics)*> Extents for $list {
+            fn extents(&self) -> SmallVec<[Option<usize>; 4]> {
+                self.iter().map(|&extent| (extent as i128 != -1).then_some(extent as usize)).collect()
+            }
+        }
+    )*};
+}
+
+extents!(usize, isize, i32);
+
+/// What [`Tensor::pad_with`] reads beyond an edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Boundary {
+    /// The edge's element.
+    Edge,
+    /// The mirror image, without the edge's element again.
+    Reflect,
+    /// The other end.
+    Wrap,
+}
+
+impl<T: Element> Tensor<T> {
+    /// The same elements in row-major order, in another shape.
+    ///
+    /// # Errors
+    /// If it has another number of elements.
+    pub fn reshape(&self, shape: impl Extents) -> Result<Self> {
+        reshape(&self.any, &shape.extents()).map(Self::wrap)
+    }
+
+    /// The elements along one axis, in row-major order.
+    #[track_caller]
+    pub fn flatten(&self) -> Self {
+        self.reshape([self.size()]).or_panic()
+    }
+
+    /// The view whose axis `i` is this tensor's axis `axes[i]`.
+    ///
+    /// # Errors
+    /// If `axes` does not name each axis once.
+    pub fn transpose(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
+        Tensors.transpose(&self.any, &self.any.axes("transpose", axes.as_ref())?).map(Self::wrap)
+    }
+
+    /// The view with the axes in reverse order: a matrix's transpose.
+    #[track_caller]
+    pub fn t(&self) -> Self {
+        Self::wrap(Tensors.transpose(&self.any, &(0..self.rank()).rev().collect::<Axes>()).or_panic())
+    }
+
+    /// The view with two axes exchanged.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn swapaxes(&self, first: isize, second: isize) -> Result<Self> {
+        let mut order: Axes = (0..self.rank()).collect();
+        order.swap(self.any.axis("swapaxes", first)?, self.any.axis("swapaxes", second)?);
+        Tensors.transpose(&self.any, &order).map(Self::wrap)
+    }
+
+    /// The view with one axis moved, and the others in their order.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn moveaxis(&self, from: isize, to: isize) -> Result<Self> {
+        lower::move_axis(
+            &mut Tensors,
+            &self.any,
+            self.any.axis("moveaxis", from)?,
+            self.any.axis("moveaxis", to)?,
+        )
+        .map(Self::wrap)
+    }
+
+    /// The view with an axis of extent 1, at this position of the result.
+    ///
+    /// # Errors
+    /// If the result has no such axis.
+    pub fn expand_dims(&self, axis: isize) -> Result<Self> {
+        lower::expand_dims(&mut Tensors, &self.any, &[new_axis("expand_dims", &self.any, axis)?])
+            .map(Self::wrap)
+    }
+
+    /// The view without an axis of extent 1.
+    ///
+    /// # Errors
+    /// If there is no such axis, or its extent is not 1.
+    pub fn squeeze(&self, axis: isize) -> Result<Self> {
+        let mut extents = Axes::from_slice(self.shape());
+        ensure!(
+            extents.remove(self.any.axis("squeeze", axis)?) == 1,
+            "squeeze",
+            "axis {axis} of shape {:?} is not of extent 1",
+            self.shape()
+        );
+        self.reshape(&extents[..])
+    }
+
+    /// The view stretched to a shape.
+    ///
+    /// # Errors
+    /// If it does not broadcast to it.
+    pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
+        broadcast_to(&self.any, shape.as_ref()).map(Self::wrap)
+    }
+
+    /// The view that NumPy's basic slicing gives: `x.slice(s![1.., ..;2, NewAxis])`. See [`s!`](crate::s).
+    ///
+    /// # Errors
+    /// If there are more items than axes, or a position is out of range.
+    pub fn slice(&self, items: impl AsRef<[Index]>) -> Result<Self> {
+        let Selection { runs, shape } = selection(&self.any, items.as_ref())?;
+        Tensors.reshape(&Tensors.slice(&self.any, &runs)?, &shape).map(Self::wrap)
+    }
+
+    /// The view of `len` positions along an axis, from `start`.
+    ///
+    /// # Errors
+    /// If they are not all there.
+    pub fn narrow(&self, axis: isize, start: usize, len: usize) -> Result<Self> {
+        Tensors.narrow(&self.any, self.any.axis("narrow", axis)?, start, len).map(Self::wrap)
+    }
+
+    /// The view with some axes reversed.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn flip(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
+        lower::flip(&mut Tensors, &self.any, &self.any.axes("flip", axes.as_ref())?).map(Self::wrap)
+    }
+
+    /// Moves the elements `shift` places along an axis. Those that fall off one end come in at the other.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn roll(&self, shift: isize, axis: isize) -> Result<Self> {
+        let extent = self.shape()[self.any.axis("roll", axis)?];
+        match shift.checked_rem_euclid(extent as isize).unwrap_or(0) as usize {
+            0 => Ok(Self::wrap(self.any.clone())),
+            moved => Self::concatenate(
+                &[self.narrow(axis, extent - moved, moved)?, self.narrow(axis, 0, extent - moved)?],
+                axis,
+            ),
+        }
+    }
+
+    /// Repeats the whole tensor a number of times along each axis.
+    ///
+    /// # Errors
+    /// If there is not one count for each axis.
+    pub fn tile(&self, counts: impl AsRef<[usize]>) -> Result<Self> {
+        lower::tile(&mut Tensors, &self.any, counts.as_ref()).map(Self::wrap)
+    }
+
+    /// Repeats each position along an axis `count` times in a row.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn repeat(&self, count: usize, axis: isize) -> Result<Self> {
+        let (axis, mut extents) = (self.any.axis("repeat", axis)?, Axes::from_slice(self.shape()));
+        extents.insert(axis + 1, count);
+        let copies = self.expand_dims(axis as isize + 1)?.broadcast_to(&extents)?;
+        extents[axis] *= extents.remove(axis + 1);
+        copies.reshape(&extents[..])
+    }
+
+    /// Adds `(before, after)` copies of `value` along each axis.
+    ///
+    /// # Errors
+    /// If there is not one pair for each axis, or `value` is not a scalar.
+    pub fn pad(&self, widths: impl AsRef<[(usize, usize)]>, value: impl Operand<T>) -> Result<Self> {
+        let signed = |width: usize| width.min(isize::MAX as usize) as isize;
+        let paddings: Vec<_> = widths
+            .as_ref()
+            .iter()
+            .map(|&(low, high)| SignedPadding { low: signed(low), high: signed(high), interior: 0 })
+            .collect();
+        lower::pad(&mut Tensors, &self.any, Some(&value.operand(T::DTYPE)), &paddings).map(Self::wrap)
+    }
+
+    /// Adds `(before, after)` of the tensor's own elements along each axis.
+    ///
+    /// # Errors
+    /// If there is not one pair for each axis, or an empty axis is padded.
+    pub fn pad_with(&self, widths: impl AsRef<[(usize, usize)]>, boundary: Boundary) -> Result<Self> {
+        pad_with(self.any.clone(), widths.as_ref(), boundary).map(Self::wrap)
+    }
+
+    /// Joins tensors along an axis.
+    ///
+    /// # Errors
+    /// If there is none, or they differ along another axis.
+    pub fn concatenate(parts: &[impl Borrow<Self>], axis: isize) -> Result<Self> {
+        let parts: Vec<_> = parts.iter().map(|part| part.borrow().any.clone()).collect();
+        ensure!(!parts.is_empty(), "concatenate", "there is nothing to join");
+        Tensors.concat(&parts, parts[0].axis("concatenate", axis)?).map(Self::wrap)
+    }
+
+    /// Joins tensors of one shape along a new axis.
+    ///
+    /// # Errors
+    /// If there is none, or their shapes differ.
+    pub fn stack(parts: &[impl Borrow<Self>], axis: isize) -> Result<Self> {
+        let parts: Vec<_> = parts.iter().map(|part| part.borrow().any.clone()).collect();
+        let axis = parts.first().map_or(Ok(0), |first| new_axis("stack", first, axis))?;
+        lower::stack(&mut Tensors, &parts, axis).map(Self::wrap)
+    }
+
+    /// Views of consecutive parts of an axis, with these lengths.
+    ///
+    /// # Errors
+    /// If they do not add up to its extent.
+    pub fn split(&self, lengths: impl AsRef<[usize]>, axis: isize) -> Result<Vec<Self>> {
+        Ok(lower::split(&mut Tensors, &self.any, self.any.axis("split", axis)?, lengths.as_ref())?
+            .into_iter()
+            .map(Self::wrap)
+            .collect())
+    }
+
+    /// Views of `N` equal parts of an axis: `let [q, k, v] = x.chunks(-1)?`.
+    ///
+    /// # Errors
+    /// If `N` does not divide its extent.
+    pub fn chunks<const N: usize>(&self, axis: isize) -> Result<[Self; N]> {
+        let parts = self.split([self.extent(axis)? / N.max(1); N], axis)?;
+        parts.try_into().map_err(|_| Error::invalid("chunks", "there must be a part"))
+    }
+
+    /// A view of each position along an axis, without that axis.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn unstack(&self, axis: isize) -> Result<Vec<Self>> {
+        (0..self.extent(axis)?).map(|position| self.narrow(axis, position, 1)?.squeeze(axis)).collect()
+    }
+}
+
+fn reshape(x: &AnyTensor, wanted: &[Option<usize>]) -> Result<AnyTensor> {
+    let (count, known) = (
+        x.shape().count(),
+        wanted.iter().flatten().try_fold(1usize, |count, &extent| count.checked_mul(extent)),
+    );
+    let rest = match (wanted.iter().filter(|extent| extent.is_none()).count(), known) {
+        (0, Some(known)) if known == count => 1,
+        (1, Some(known)) if known > 0 && count % known == 0 => count / known,
+        _ => {
+            let wanted: Vec<_> =
+                wanted.iter().map(|extent| extent.map_or(-1, |extent| extent as isize)).collect();
+            return Err(Error::invalid(
+                "reshape",
+                format_args!("the elements of shape {} do not fill shape {wanted:?}", x.shape()),
+            ));
+        }
+    };
+    Tensors.reshape(x, &wanted.iter().map(|extent| extent.unwrap_or(rest)).collect::<Axes>())
+}
+
+/// The position of an axis that is being added.
+fn new_axis(operation: &str, x: &AnyTensor, axis: isize) -> Result<usize> {
+    let rank = x.shape().rank() as isize + 1;
+    ensure!(
+        (-rank..rank).contains(&axis),
+        operation,
+        "there is no place {axis} for a new axis in shape {}",
+        x.shape()
+    );
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+pub(super) fn selection(x: &AnyTensor, items: &[Index]) -> Result<Selection> {
+    Selection::new(x.shape(), items).map_err(|error| Error::invalid("slice", error))
+}
+
+pub(super) fn broadcast_to(x: &AnyTensor, extents: &[usize]) -> Result<AnyTensor> {
+    let added = extents.len().checked_sub(x.shape().rank());
+    let added = added.ok_or_else(|| {
+        Error::invalid("broadcast", format_args!("shape {} has more axes than {extents:?}", x.shape()))
+    })?;
+    lower::broadcast_in_dim(&mut Tensors, x, extents, &(added..extents.len()).collect::<Axes>())
+}
+
+fn pad_with(mut x: AnyTensor, widths: &[(usize, usize)], boundary: Boundary) -> Result<AnyTensor> {
+    ensure!(
+        widths.len() == x.shape().rank(),
+        "pad",
+        "{} paddings do not fit shape {}",
+        widths.len(),
+        x.shape()
+    );
+    for (axis, &(low, high)) in widths.iter().enumerate().filter(|(_, width)| **width != (0, 0)) {
+        let extent = x.shape()[axis];
+        ensure!(extent > 0, "pad", "axis {axis} of shape {} has no element to repeat", x.shape());
+        let positions =
+            Tensor::<i64>::arange(extent.saturating_add(low).saturating_add(high))?.try_sub(low as i64)?;
+        let last = extent as i64 - 1;
+        let sources = match boundary {
+            Boundary::Edge => positions.any,
+            Boundary::Wrap => positions.remainder(last + 1)?.any,
+            Boundary::Reflect => {
+                positions.try_add(last)?.remainder((2 * last).max(1))?.try_sub(last)?.any.into_map(Op::Abs)?
+            }
+        };
+        x = Tensors.gather(&x, axis, &[sources], Bounds::Clamp)?;
+    }
+    Ok(x)
+}

@@ -1,0 +1,257 @@
+//! The typed tensor. Its methods are thin: the work is done on [`AnyTensor`]s.
+
+mod activation;
+mod create;
+mod display;
+mod einsum;
+mod element;
+mod elementwise;
+mod fused;
+mod index;
+mod layout;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+mod normalise;
+mod operators;
+mod product;
+mod reduce;
+mod window;
+
+use std::marker::PhantomData;
+
+use abaca_scalar::{DType, Element};
+
+pub(crate) use self::create::band;
+pub use self::element::{Bits, Float, Integer, Number, Summable};
+pub use self::index::{At, Indices};
+pub use self::layout::{Boundary, Extents};
+pub use self::operators::Operand;
+pub use self::window::Sliding;
+use crate::error::{OrPanic, ensure};
+use crate::{AnyTensor, Error, Gradients, Result};
+
+/// An array of `T`s with any number of axes.
+///
+/// A tensor is an immutable value. A clone or a view copies no element, and an operation that is given a
+/// tensor by value reuses its memory if nothing else holds it. Broadcasting, negative axes and slicing
+/// are NumPy's.
+///
+/// A method that can fail on shapes or indices returns a [`Result`], whose error names the operation and
+/// the shapes. An operator panics with the same message, and has a twin such as
+/// [`try_add`](Self::try_add). A method that can only run out of memory, such as [`exp`](Self::exp),
+/// panics then; its twin is [`AnyTensor::map`].
+///
+/// ```
+/// use abaca_autograd::Tensor;
+///
+/// let x = Tensor::from([[1.0f32, 2.0], [3.0, 4.0]]);
+/// let w = Tensor::from([0.5, -0.5]).tracked();
+/// let loss = (x.matmul(&w)? + 1.0).square().mean_all();
+/// assert_eq!(loss.backward()?.wrt(&w)?.to_vec()?, [2.0, 3.0]);
+/// # Ok::<(), abaca_autograd::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor<T> {
+    pub(crate) any: AnyTensor,
+    /// Belongs to this place in a struct of parameters; no operation passes it on.
+    pub(crate) is_frozen: bool,
+    element: PhantomData<T>,
+}
+
+impl<T: Element> Tensor<T> {
+    /// A tensor that is known to have elements of type `T`.
+    #[inline]
+    pub(crate) fn wrap(any: AnyTensor) -> Self {
+        debug_assert_eq!(any.dtype(), T::DTYPE);
+        Self { any, is_frozen: false, element: PhantomData }
+    }
+
+    /// The same tensor, with its element type known only at run time.
+    #[inline]
+    pub fn as_any(&self) -> &AnyTensor {
+        &self.any
+    }
+
+    /// The same tensor, with its element type known only at run time.
+    #[inline]
+    pub fn into_any(self) -> AnyTensor {
+        self.any
+    }
+
+    /// The type of each element.
+    pub fn dtype(&self) -> DType {
+        T::DTYPE
+    }
+
+    /// The extent of each axis.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.any.shape()
+    }
+
+    /// The extents, to bind by a pattern: `let [batch, width] = x.dims()?`.
+    ///
+    /// # Errors
+    /// If there are not `N` axes.
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        self.shape().try_into().map_err(|_| {
+            Error::invalid("dims", format_args!("shape {:?} does not have {N} axes", self.shape()))
+        })
+    }
+
+    /// The extent of one axis.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn extent(&self, axis: isize) -> Result<usize> {
+        Ok(self.shape()[self.any.axis("extent", axis)?])
+    }
+
+    /// The number of axes.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> usize {
+        self.any.shape().count()
+    }
+
+    /// The one element.
+    ///
+    /// # Errors
+    /// If there is not exactly one, or a function is being recorded.
+    pub fn item(&self) -> Result<T> {
+        Ok(self.any.array()?.item()?.to())
+    }
+
+    /// The elements in row-major order.
+    ///
+    /// # Errors
+    /// If a function is being recorded, or memory runs out.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.clone().into_vec()
+    }
+
+    /// The elements in row-major order. A vector that became this tensor comes back with no copy.
+    ///
+    /// # Errors
+    /// As for [`to_vec`](Self::to_vec).
+    pub fn into_vec(self) -> Result<Vec<T>> {
+        Ok(self.any.into_value()?.into_array()?.into_buffer()?.into_vec()?)
+    }
+
+    /// The elements, if they lie side by side in row-major order. See [`contiguous`](Self::contiguous).
+    pub fn as_slice(&self) -> Option<&[T]> {
+        bytemuck::checked::try_cast_slice(self.any.array().ok()?.contiguous_bytes().ok()??).ok()
+    }
+
+    /// The same tensor with its elements side by side in row-major order, copied only if they are not.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn contiguous(&self) -> Result<Self> {
+        self.any.clone().into_contiguous().map(Self::wrap)
+    }
+
+    /// The elements in another type, converted as Rust's `as` does. Anything but zero is `true`.
+    #[track_caller]
+    pub fn astype<U: Element>(&self) -> Tensor<U> {
+        Tensor::wrap(self.any.convert(U::DTYPE).or_panic())
+    }
+
+    /// The same value as a new variable, with no history. [`backward`](Self::backward) finds its gradient.
+    pub fn tracked(self) -> Self {
+        Self { any: self.any.tracked(), ..self }
+    }
+
+    /// Whether it depends on a tracked tensor, or on the argument of an enclosing derivative.
+    pub fn is_tracked(&self) -> bool {
+        self.any.is_tracked()
+    }
+
+    /// The same value, with no derivative and no history.
+    #[track_caller]
+    pub fn stop_gradient(&self) -> Self {
+        Self::wrap(self.any.stop_gradient().or_panic())
+    }
+
+    /// The gradients of this scalar with respect to the tracked tensors that it depends on.
+    ///
+    /// They are not tracked themselves. For a derivative of a derivative, put [`grad`](crate::grad) inside.
+    ///
+    /// # Errors
+    /// If it is not one float, depends on no tracked tensor, or depends on one through something that has
+    /// no derivative.
+    pub fn backward(&self) -> Result<Gradients> {
+        self.any.backward()
+    }
+
+    /// Whether it is a tree of pages, as the gradient of a few lookups in a large table is. It stays so
+    /// under indexed reads and writes, additions of such trees, and sums.
+    pub fn is_sparse(&self) -> bool {
+        self.any.array().is_ok_and(|array| array.tree().is_some())
+    }
+
+    /// The positions along the first axis that hold anything but zeros. For a sparse gradient this costs
+    /// what the lookups touched.
+    ///
+    /// # Errors
+    /// If it has no axis, or a function is being recorded.
+    pub fn touched_rows(&self) -> Result<Vec<usize>> {
+        self.any.axis("touched_rows", 0)?;
+        crate::eager::touched_rows(self.any.array()?)
+    }
+}
+
+impl AnyTensor {
+    /// The same tensor, with its element type in its Rust type.
+    ///
+    /// # Errors
+    /// If its elements are not `T`s.
+    pub fn typed<T: Element>(self) -> Result<Tensor<T>> {
+        ensure!(
+            self.ty().as_array().is_some_and(|ty| ty.dtype == T::DTYPE),
+            "typed",
+            "expected elements of type {}, got {}",
+            T::DTYPE,
+            self.ty()
+        );
+        Ok(Tensor::wrap(self))
+    }
+
+    /// The axis that `axis` names, counting from the end if it is negative.
+    #[inline]
+    pub(crate) fn axis(&self, operation: &str, axis: isize) -> Result<usize> {
+        self.shape().axis(axis).map_err(|error| Error::invalid(operation, error))
+    }
+
+    /// [`axis`](Self::axis) for each of some distinct axes.
+    #[inline]
+    pub(crate) fn axes(&self, operation: &str, axes: &[isize]) -> Result<abaca_shape::Axes> {
+        self.shape().axes(axes).map_err(|error| Error::invalid(operation, error))
+    }
+}
+
+impl<T: Element> From<Tensor<T>> for AnyTensor {
+    fn from(tensor: Tensor<T>) -> Self {
+        tensor.any
+    }
+}
+
+impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {
+    type Error = Error;
+
+    fn try_from(tensor: AnyTensor) -> Result<Self> {
+        tensor.typed()
+    }
+}
+
+/// Tensors are equal when their shapes and elements are. One that is being recorded equals none.
+impl<T: Element> PartialEq for Tensor<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.shape() == other.shape()
+            && self.to_vec().is_ok_and(|ours| other.to_vec().is_ok_and(|theirs| ours == theirs))
+    }
+}

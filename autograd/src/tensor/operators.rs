@@ -1,0 +1,229 @@
+//! Rust's operators, with tensors or numbers on either side.
+
+use std::borrow::Cow;
+use std::ops;
+
+use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
+
+use super::{Bits, Float, Integer, Number, Tensor};
+use crate::error::OrPanic;
+use crate::trace::map;
+use crate::{AnyTensor, Result};
+
+/// What can stand beside a tensor of `T`s: another, a reference to one, or a number.
+///
+/// A float tensor takes an `f32` or an `f64`, rounded to its own type; any other takes its own type.
+pub trait Operand<T> {
+    /// The operand as a tensor, with a number in the type `dtype`.
+    #[doc(hidden)]
+    fn operand<'a>(self, dtype: DType) -> Cow<'a, AnyTensor>
+    where
+        Self: 'a;
+}
+
+macro_rules! operands {
+    ($([$($generics:tt)*] $t:ty as $element:ty: |$x:ident, $dtype:pat_param| $operand:expr;)*) => {$(
+        impl<$($generics)*> Operand<$element> for $t {
+            #[inline]
+            fn operand<'a>(self, $dtype: DType) -> Cow<'a, AnyTensor>
+            where
+                Self: 'a,
+            {
+                let $x = self;
+                $operand
+            }
+        }
+    )*};
+    ($($t:ty),*) => { operands! { $([] $t as $t: |x, _| Cow::Owned(AnyTensor::scalar(x));)* } };
+}
+
+operands!(bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16);
+operands! {
+    [T: Element] Tensor<T> as T: |x, _| Cow::Owned(x.any);
+    [T: Element] &Tensor<T> as T: |x, _| Cow::Borrowed(&x.any);
+    [T: Float] f32 as T: |x, dtype| number(x.into(), dtype);
+    [T: Float] f64 as T: |x, dtype| number(x, dtype);
+    [] AnyTensor as AnyTensor: |x, _| Cow::Owned(x);
+    [] &AnyTensor as AnyTensor: |x, _| Cow::Borrowed(x);
+    [] f64 as AnyTensor: |x, dtype| number(x, dtype);
+}
+
+#[inline]
+fn number<'a>(value: f64, dtype: DType) -> Cow<'a, AnyTensor> {
+    Cow::Owned(AnyTensor::scalar(if dtype == DType::F32 {
+        (value as f32).into()
+    } else {
+        Scalar::from_f64(dtype, value)
+    }))
+}
+
+// These two are not generic, so each operator is compiled once.
+pub(super) fn unary(op: Op, x: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
+    map(op, [x])
+}
+
+pub(super) fn binary(op: Op, x: Cow<'_, AnyTensor>, y: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
+    map(op, [x, y])
+}
+
+pub(super) fn select(
+    condition: &AnyTensor,
+    yes: Cow<'_, AnyTensor>,
+    no: Cow<'_, AnyTensor>,
+) -> Result<AnyTensor> {
+    map(Op::Select, [Cow::Borrowed(condition), yes, no])
+}
+
+impl AnyTensor {
+    /// Applies an operation to each element.
+    ///
+    /// # Errors
+    /// If it does not take one operand of this type, or memory runs out.
+    pub fn map(&self, op: Op) -> Result<Self> {
+        unary(op, Cow::Borrowed(self))
+    }
+
+    /// [`map`](Self::map), reusing this tensor's memory if nothing else holds it.
+    ///
+    /// # Errors
+    /// As for `map`.
+    pub fn into_map(self, op: Op) -> Result<Self> {
+        unary(op, Cow::Owned(self))
+    }
+
+    /// Applies an operation to each pair of elements, with broadcasting. A number takes this tensor's type.
+    ///
+    /// # Errors
+    /// If the types or shapes do not fit, or memory runs out.
+    #[inline]
+    pub fn zip(&self, op: Op, other: impl Operand<Self>) -> Result<Self> {
+        binary(op, Cow::Borrowed(self), other.operand(self.dtype()))
+    }
+
+    /// [`zip`](Self::zip), reusing this tensor's memory if nothing else holds it.
+    ///
+    /// # Errors
+    /// As for `zip`.
+    #[inline]
+    pub fn into_zip(self, op: Op, other: impl Operand<Self>) -> Result<Self> {
+        let other = other.operand(self.dtype());
+        binary(op, Cow::Owned(self), other)
+    }
+}
+
+/// `x op y` for operands of one element type.
+#[inline]
+pub(super) fn zip<T: Element, R: Element>(
+    op: Op,
+    x: impl Operand<T>,
+    y: impl Operand<T>,
+) -> Result<Tensor<R>> {
+    binary(op, x.operand(T::DTYPE), y.operand(T::DTYPE)).map(Tensor::wrap)
+}
+
+const fn shift_right(dtype: DType) -> Op {
+    if dtype.is_signed() { Op::ShiftRightArithmetic } else { Op::ShiftRightLogical }
+}
+
+macro_rules! binary_operators {
+    ($($(#[$doc:meta])* $kind:ident: $trait:ident $method:ident $assign_trait:ident $assign:ident $twin:ident $op:expr;)*) => {$(
+        impl<T: $kind> Tensor<T> {
+            $(#[$doc])*
+            ///
+            /// # Errors
+            /// If the shapes do not broadcast, or memory runs out. The operator panics then.
+            #[inline]
+            pub fn $twin(&self, other: impl Operand<T>) -> Result<Self> {
+                zip($op, self, other)
+            }
+        }
+
+        impl<T: $kind, R: Operand<T>> ops::$assign_trait<R> for Tensor<T> {
+            #[track_caller]
+            fn $assign(&mut self, other: R) {
+                let this = std::mem::replace(&mut self.any, AnyTensor::scalar(T::default()));
+                self.any = binary($op, Cow::Owned(this), other.operand(T::DTYPE)).or_panic();
+            }
+        }
+
+        binary_operators!(@for $kind $trait $method $op, Tensor<T>, &Tensor<T>);
+    )*};
+    (@for $kind:ident $trait:ident $method:ident $op:expr, $($left:ty),*) => {$(
+        impl<T: $kind, R: Operand<T>> ops::$trait<R> for $left {
+            type Output = Tensor<T>;
+
+            #[inline]
+            #[track_caller]
+            fn $method(self, other: R) -> Tensor<T> {
+                zip($op, self, other).or_panic()
+            }
+        }
+    )*};
+}
+
+binary_operators! {
+    /// `self + other`.
+    Number: Add add AddAssign add_assign try_add Op::Add;
+    /// `self - other`.
+    Number: Sub sub SubAssign sub_assign try_sub Op::Sub;
+    /// `self * other`.
+    Number: Mul mul MulAssign mul_assign try_mul Op::Mul;
+    /// `self / other`. Integers round toward zero, as Rust's do, and `x / 0` has every bit set.
+    Number: Div div DivAssign div_assign try_div Op::Div;
+    /// `self % other`, with the sign of `self`, as Rust's has.
+    Number: Rem rem RemAssign rem_assign try_rem Op::Rem;
+    /// `self & other`.
+    Bits: BitAnd bitand BitAndAssign bitand_assign try_and Op::And;
+    /// `self | other`.
+    Bits: BitOr bitor BitOrAssign bitor_assign try_or Op::Or;
+    /// `self ^ other`.
+    Bits: BitXor bitxor BitXorAssign bitxor_assign try_xor Op::Xor;
+    /// `self << other`. From the type's width up the result is 0.
+    Integer: Shl shl ShlAssign shl_assign try_shl Op::ShiftLeft;
+    /// `self >> other`, which keeps a signed integer's sign.
+    Integer: Shr shr ShrAssign shr_assign try_shr shift_right(T::DTYPE);
+}
+
+macro_rules! unary_operators {
+    ($($kind:ident: $trait:ident $method:ident for $($operand:ty),+;)*) => {$($(
+        impl<T: $kind> ops::$trait for $operand {
+            type Output = Tensor<T>;
+
+            #[track_caller]
+            fn $method(self) -> Tensor<T> {
+                Tensor::wrap(unary(Op::$trait, self.operand(T::DTYPE)).or_panic())
+            }
+        }
+    )+)*};
+}
+
+unary_operators! {
+    Number: Neg neg for Tensor<T>, &Tensor<T>;
+    Bits: Not not for Tensor<T>, &Tensor<T>;
+}
+
+/// Each element type has one type of number on its left, so that a literal there needs no suffix.
+macro_rules! numbers_on_the_left {
+    ($($number:ty: $($t:ty),+;)*) => {$($(
+        numbers_on_the_left!(@each $number, $t, Add add, Sub sub, Mul mul, Div div, Rem rem);
+    )+)*};
+    (@each $number:ty, $t:ty, $($trait:ident $method:ident),*) => {$(
+        numbers_on_the_left!(@one $number, $t, $trait $method, Tensor<$t>, &Tensor<$t>);
+    )*};
+    (@one $number:ty, $t:ty, $trait:ident $method:ident, $($right:ty),*) => {$(
+        impl ops::$trait<$right> for $number {
+            type Output = Tensor<$t>;
+
+            #[inline]
+            #[track_caller]
+            fn $method(self, other: $right) -> Tensor<$t> {
+                zip::<$t, $t>(Op::$trait, self, other).or_panic()
+            }
+        }
+    )*};
+}
+
+numbers_on_the_left! {
+    f32: f16, bf16, f32; f64: f64;
+    i8: i8; i16: i16; i32: i32; i64: i64; u8: u8; u16: u16; u32: u32; u64: u64;
+}

@@ -1,0 +1,238 @@
+//! Reductions, cumulative operations and sorting.
+
+use abaca_program::{Emit, Primitive, Reduction, lower};
+use abaca_scalar::{DType, Element, Monoid, Op};
+use abaca_shape::Axes;
+
+use super::normalise::{logsumexp, variance};
+use super::{Float, Number, Summable, Tensor};
+use crate::error::{OrPanic, ensure};
+use crate::{AnyTensor, Result, Tensors};
+
+/// Reduces over increasing axes, and drops them.
+type Reducer<'a> = &'a dyn Fn(&AnyTensor, &[usize]) -> Result<AnyTensor>;
+
+fn over(
+    operation: &str,
+    x: &AnyTensor,
+    axes: &[isize],
+    keep: bool,
+    reduce: Reducer<'_>,
+) -> Result<AnyTensor> {
+    let mut axes = x.axes(operation, axes)?;
+    axes.sort_unstable();
+    let reduced = reduce(x, &axes)?;
+    if keep { lower::expand_dims(&mut Tensors, &reduced, &axes) } else { Ok(reduced) }
+}
+
+fn every_axis(x: &AnyTensor) -> Axes {
+    (0..x.shape().rank()).collect()
+}
+
+pub(super) fn fiber_len(x: &AnyTensor, axes: &[usize]) -> usize {
+    axes.iter().map(|&axis| x.shape()[axis]).product()
+}
+
+fn total_dtype(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.is_float() => dtype,
+        _ if dtype.is_signed() || dtype == DType::Bool => DType::I64,
+        _ => DType::U64,
+    }
+}
+
+fn fold(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
+    let dtype =
+        if matches!(monoid, Monoid::Sum | Monoid::Product) { total_dtype(x.dtype()) } else { x.dtype() };
+    if dtype == x.dtype() {
+        Tensors.reduce(Reduction::Fold(monoid), x, axes)
+    } else {
+        fold(monoid, &x.convert(dtype)?, axes)
+    }
+}
+
+fn extreme(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
+    ensure!(fiber_len(x, axes) > 0, monoid.op().name(), "axes {axes:?} of shape {} are empty", x.shape());
+    fold(monoid, x, axes)
+}
+
+fn mean(x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
+    if x.dtype().is_half() {
+        return mean(&x.convert(DType::F32)?, axes)?.convert(x.dtype());
+    }
+    Tensors.sum(x, axes)?.into_zip(Op::Div, fiber_len(x, axes) as f64)
+}
+
+macro_rules! reductions {
+    ($($(#[$doc:meta])+ $kind:ident: $name:ident $keeping:ident -> $result:ty = $reduce:expr;)*) => {$(
+        impl<T: $kind> Tensor<T> {
+            $(#[$doc])+
+            ///
+            /// # Errors
+            /// If there is no such axis, or one is named twice.
+            pub fn $name(&self, axes: impl AsRef<[isize]>) -> Result<Tensor<$result>> {
+                over(stringify!($name), &self.any, axes.as_ref(), false, &$reduce).map(Tensor::wrap)
+            }
+
+            #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with the axes kept at extent 1.")]
+            ///
+            /// # Errors
+            /// The same.
+            pub fn $keeping(&self, axes: impl AsRef<[isize]>) -> Result<Tensor<$result>> {
+                over(stringify!($name), &self.any, axes.as_ref(), true, &$reduce).map(Tensor::wrap)
+            }
+        }
+    )*};
+}
+
+reductions! {
+    /// The sums over some axes, each added as a balanced tree.
+    Summable: sum sum_keepdims -> T::Total = |x, axes| fold(Monoid::Sum, x, axes);
+    /// The products over some axes.
+    Summable: prod prod_keepdims -> T::Total = |x, axes| fold(Monoid::Product, x, axes);
+    /// The least elements over some axes, which must not be empty. NaN wins, and ties share the gradient.
+    Element: min min_keepdims -> T = |x, axes| extreme(Monoid::Min, x, axes);
+    /// The greatest elements over some axes, which must not be empty. NaN wins, and ties share the gradient.
+    Element: max max_keepdims -> T = |x, axes| extreme(Monoid::Max, x, axes);
+    /// The means over some axes.
+    Float: mean mean_keepdims -> T = mean;
+    /// The mean squared distances from the means over some axes.
+    Float: var var_keepdims -> T = |x, axes| variance(x, axes, 0, false);
+    /// The square roots of [`var`](Self::var).
+    Float: std std_keepdims -> T = |x, axes| variance(x, axes, 0, true);
+    /// `log(sum(exp(x)))` over some axes, without overflow.
+    Float: logsumexp logsumexp_keepdims -> T = logsumexp;
+    /// The Euclidean lengths over some axes.
+    Float: norm norm_keepdims -> T = super::normalise::norm;
+}
+
+impl<T: Summable> Tensor<T> {
+    /// The sum of all elements.
+    #[track_caller]
+    pub fn sum_all(&self) -> Tensor<T::Total> {
+        Tensor::wrap(fold(Monoid::Sum, &self.any, &every_axis(&self.any)).or_panic())
+    }
+
+    /// The product of all elements.
+    #[track_caller]
+    pub fn prod_all(&self) -> Tensor<T::Total> {
+        Tensor::wrap(fold(Monoid::Product, &self.any, &every_axis(&self.any)).or_panic())
+    }
+}
+
+impl<T: Float> Tensor<T> {
+    /// The mean of all elements.
+    #[track_caller]
+    pub fn mean_all(&self) -> Self {
+        Self::wrap(mean(&self.any, &every_axis(&self.any)).or_panic())
+    }
+
+    /// [`var`](Self::var), dividing by `ddof` fewer than the number of elements.
+    ///
+    /// # Errors
+    /// If there is no such axis, or one is named twice.
+    pub fn var_ddof(&self, axes: impl AsRef<[isize]>, ddof: usize) -> Result<Self> {
+        over("var", &self.any, axes.as_ref(), false, &|x, axes| variance(x, axes, ddof, false))
+            .map(Self::wrap)
+    }
+}
+
+impl Tensor<bool> {
+    /// Whether all elements hold, over some axes.
+    ///
+    /// # Errors
+    /// If there is no such axis, or one is named twice.
+    pub fn all(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
+        over("all", &self.any, axes.as_ref(), false, &|x, axes| fold(Monoid::Min, x, axes)).map(Self::wrap)
+    }
+
+    /// Whether any element holds, over some axes.
+    ///
+    /// # Errors
+    /// If there is no such axis, or one is named twice.
+    pub fn any(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
+        over("any", &self.any, axes.as_ref(), false, &|x, axes| fold(Monoid::Max, x, axes)).map(Self::wrap)
+    }
+
+    /// Whether every element holds.
+    ///
+    /// # Errors
+    /// If a function is being recorded.
+    pub fn all_true(&self) -> Result<bool> {
+        self.flatten().all([0])?.item()
+    }
+}
+
+fn cumulative(operation: &str, monoid: Monoid, x: &AnyTensor, axis: isize) -> Result<AnyTensor> {
+    let dtype =
+        if matches!(monoid, Monoid::Sum | Monoid::Product) { total_dtype(x.dtype()) } else { x.dtype() };
+    Tensors.one(Primitive::Cumulative { monoid, axis: x.axis(operation, axis)? }, &[&x.convert(dtype)?])
+}
+
+macro_rules! along_an_axis {
+    ($($(#[$doc:meta])+ $kind:ident: $name:ident -> $result:ty = |$x:ident, $axis:ident| $body:expr;)*) => {$(
+        impl<T: $kind> Tensor<T> {
+            $(#[$doc])+
+            ///
+            /// # Errors
+            /// If there is no such axis.
+            pub fn $name(&self, $axis: isize) -> Result<Tensor<$result>> {
+                let $x = &self.any;
+                $body.map(Tensor::wrap)
+            }
+        }
+    )*};
+}
+
+along_an_axis! {
+    /// The running sums along an axis. A prefix's bits do not depend on what follows it.
+    Summable: cumsum -> T::Total = |x, axis| cumulative("cumsum", Monoid::Sum, x, axis);
+    /// The running products along an axis.
+    Summable: cumprod -> T::Total = |x, axis| cumulative("cumprod", Monoid::Product, x, axis);
+    /// The running minima along an axis.
+    Element: cummin -> T = |x, axis| cumulative("cummin", Monoid::Min, x, axis);
+    /// The running maxima along an axis.
+    Element: cummax -> T = |x, axis| cumulative("cummax", Monoid::Max, x, axis);
+    /// The position of the first least element along an axis, which must not be empty. NaN wins.
+    Element: argmin -> i64 = |x, axis| Tensors.reduce(Reduction::ArgMin, x, &[x.axis("argmin", axis)?]);
+    /// The position of the first greatest element along an axis, which must not be empty. NaN wins.
+    Element: argmax -> i64 = |x, axis| Tensors.reduce(Reduction::ArgMax, x, &[x.axis("argmax", axis)?]);
+    /// The positions that sort along an axis. Equal elements keep their order, and NaN is last.
+    Element: argsort -> i64 = |x, axis| Tensors.one(Primitive::Argsort(x.axis("argsort", axis)?), &[x]);
+    /// The elements sorted along an axis, as by [`argsort`](Self::argsort).
+    Element: sort -> T = |x, axis| lower::sort(&mut Tensors, std::slice::from_ref(x), 1, x.axis("sort", axis)?).map(|mut sorted| sorted.remove(0));
+    /// The differences between neighbours along an axis.
+    Number: diff -> T = |x, axis| differences(x, x.axis("diff", axis)?);
+}
+
+fn differences(x: &AnyTensor, axis: usize) -> Result<AnyTensor> {
+    let len = x.shape()[axis].saturating_sub(1);
+    Tensors.narrow(x, axis, 1, len)?.into_zip(Op::Sub, Tensors.narrow(x, axis, 0, len)?)
+}
+
+impl<T: Element> Tensor<T> {
+    /// The least of all elements.
+    ///
+    /// # Errors
+    /// If there is none.
+    pub fn min_all(&self) -> Result<Self> {
+        extreme(Monoid::Min, &self.any, &every_axis(&self.any)).map(Self::wrap)
+    }
+
+    /// The greatest of all elements.
+    ///
+    /// # Errors
+    /// If there is none.
+    pub fn max_all(&self) -> Result<Self> {
+        extreme(Monoid::Max, &self.any, &every_axis(&self.any)).map(Self::wrap)
+    }
+
+    /// The `k` greatest elements along an axis, greatest first, and their positions.
+    ///
+    /// # Errors
+    /// If there is no such axis, or it is shorter than `k`.
+    pub fn top_k(&self, k: usize, axis: isize) -> Result<(Self, Tensor<i64>)> {
+        let (values, positions) = lower::top_k(&mut Tensors, &self.any, k, self.any.axis("top_k", axis)?)?;
+        Ok((Self::wrap(values), Tensor::wrap(positions)))
+    }
+}

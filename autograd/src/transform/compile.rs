@@ -1,0 +1,145 @@
+//! Records a function once and replays it.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::{Arguments, Function, Traced, Transformed, trace};
+use crate::cache::Cache;
+use crate::compiler::Plan;
+use crate::error::ensure;
+use crate::parameters::{Skeleton, hollow, listed, refilled};
+use crate::trace::is_recording;
+use crate::{AnyTensor, Result, Value};
+
+/// How many kinds of arguments a compiled function keeps plans for, unless it is told otherwise.
+const CAPACITY: usize = 64;
+
+/// The transformation of [`compile`], with its plans. `R` is what the function returns.
+pub struct Compile<R> {
+    plans: Mutex<Cache<Skeleton, Arc<(Replay, R)>>>,
+    misses: AtomicUsize,
+}
+
+impl<R> fmt::Debug for Compile<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Compile")
+    }
+}
+
+/// The function that gives the bits that `function` does, from a fused plan.
+///
+/// The first call records `function` from the types of its arguments. Later calls replay that, until a
+/// shape, a length or an argument that is no tensor changes. So whatever changes from step to step
+/// belongs in a tensor among the arguments. An argument that is passed by value gives its memory to the
+/// results. Threads can share one compiled function.
+///
+/// Inside another transformation, or on tracked arguments, `function` is simply called: the outermost
+/// `compile` plans it all.
+///
+/// ```
+/// use abaca_autograd::{Tensor, compile};
+///
+/// let step = compile(|x: &Tensor<f32>, rate: &Tensor<f32>| Ok(x - rate * x));
+/// let mut x = Tensor::from([8.0, 16.0]);
+/// for _ in 0..3 {
+///     x = step.call(x, Tensor::scalar(0.5))?;
+/// }
+/// assert_eq!((x.to_vec()?, step.misses()), (vec![1.0, 2.0], 1));
+/// # Ok::<(), abaca_autograd::Error>(())
+/// ```
+///
+/// A call fails if `function` reads the elements of a tensor that it computes, or captures a tracked one.
+pub fn compile<F: Function<Args>, Args>(function: F) -> Transformed<Compile<F::Output>, F, Args> {
+    Transformed::new(
+        Compile { plans: Mutex::new(Cache::new(CAPACITY)), misses: AtomicUsize::new(0) },
+        function,
+    )
+}
+
+impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args> {
+    /// Keeps plans for this many kinds of arguments, dropping the one that was used longest ago.
+    pub fn with_capacity(mut self, capacity: usize) -> Self {
+        self.how.plans = Mutex::new(Cache::new(capacity));
+        self
+    }
+
+    /// How many calls have had to record the function.
+    pub fn misses(&self) -> usize {
+        self.how.misses.load(Ordering::Relaxed)
+    }
+
+    /// The plan for a tuple of arguments, as text.
+    ///
+    /// # Errors
+    /// As for a call.
+    pub fn explain(&self, arguments: &Args) -> Result<String> {
+        Ok(self.planned(arguments)?.0.plan.to_string())
+    }
+
+    fn plans(&self) -> MutexGuard<'_, Cache<Skeleton, Arc<(Replay, F::Output)>>> {
+        self.how.plans.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn planned(&self, arguments: &Args) -> Result<Arc<(Replay, F::Output)>> {
+        let key = Skeleton::of(arguments, true);
+        if let Some(planned) = self.plans().get(&key) {
+            return Ok(planned);
+        }
+        // The lock is free meanwhile, so the function may call itself, panic, or wait for other threads.
+        self.how.misses.fetch_add(1, Ordering::Relaxed);
+        let Traced { program, captured, mut result } =
+            trace(arguments, |arguments| self.function.consume(arguments))?;
+        hollow(&mut result);
+        let planned = Arc::new((Replay::new(&program, captured)?, result));
+        self.plans().insert(key, planned.clone());
+        Ok(planned)
+    }
+}
+
+impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<F::Output>, F, Args> {
+    type Output = F::Output;
+
+    fn apply(&self, arguments: &Args) -> Result<F::Output> {
+        self.consume(arguments.clone())
+    }
+
+    fn consume(&self, mut arguments: Args) -> Result<F::Output> {
+        if is_recording() || !listed(&arguments, |_, tensor| (!tensor.is_plain()).then_some(())).is_empty() {
+            return self.function.consume(arguments);
+        }
+        let (replay, result) = &*self.planned(&arguments)?;
+        Ok(refilled(result.clone(), replay.run(hollow(&mut arguments))?.into_iter().map(AnyTensor::from)))
+    }
+}
+
+struct Replay {
+    plan: Plan,
+    captured: Vec<Value>,
+}
+
+impl Replay {
+    fn new(program: &Arc<abaca_program::Program>, captured: Vec<AnyTensor>) -> Result<Self> {
+        for tensor in &captured {
+            ensure!(
+                !tensor.is_tracked(),
+                "compile",
+                "the function captures a tracked {}; pass it as an argument",
+                tensor.ty()
+            );
+        }
+        Ok(Self {
+            captured: captured.into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?,
+            plan: Plan::new(program)?,
+        })
+    }
+
+    fn run(&self, arguments: Vec<AnyTensor>) -> Result<Vec<Value>> {
+        let mut values = Vec::with_capacity(self.captured.len() + arguments.len());
+        values.extend_from_slice(&self.captured);
+        for argument in arguments {
+            values.push(argument.into_value()?);
+        }
+        self.plan.run(values)
+    }
+}
