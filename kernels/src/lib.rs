@@ -1,4 +1,4 @@
-//! Fast, reproducible array kernels.
+#![doc = include_str!("../README.md")]
 
 mod argsort;
 mod cumulative;

@@ -120,6 +120,8 @@ impl Product {
         // In quarters of a cycle: multiplying, packing the lanes' operand, and writing the output.
         let cost = |broadcast: &Loops<2>, lanes: &Loops<2>, inner_stride: isize| {
             let (rows, columns, step) = (broadcast.count(), lanes.count(), lanes.inner());
+            // Enough columns to decide, and too few to overflow.
+            let columns = columns.min(usize::MAX >> 8);
             let vectors = columns.div_ceil(1 << lanes_log);
             let moving = |stride: isize, other: isize| match size as isize {
                 size if stride == size || columns == 1 => 4 * vectors.max(columns / step.extent),
@@ -199,7 +201,7 @@ impl Product {
         let near = right_step.unsigned_abs() <= NEAR_BYTES && right_step % LINE as isize == 0;
         let along_inner =
             native && float && self.inner.len() == 1 && right_step == size as isize && inner >= 8;
-        self.feed = if adjacent(0) && columns * size >= LINE {
+        self.feed = if adjacent(0) && columns >= LINE / size {
             if resident && rows <= 4 * FEW_ROWS
                 || near
                 || columns <= self.panel && right_step % LINE as isize == 0 && rows <= 4 * FEW_ROWS
@@ -225,6 +227,7 @@ impl Product {
             && left_step % 2048 == 0
             && along_rows.strides[0] == size as isize
             && along_rows.extent >= 32;
-        self.packs_left = !native || clashing && self.feed != Feed::Streamed && inner >= BLOCK / 2;
+        self.packs_left = !native
+            || clashing && self.feed == Feed::Packed && columns >= 4 * self.panel && inner >= BLOCK / 2;
     }
 }

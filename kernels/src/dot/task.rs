@@ -96,6 +96,7 @@ impl Worker<'_> {
     pub unsafe fn multiply(&mut self, matrices: Matrices, part: &Part) -> Result<()> {
         let (plan, size) = (self.plan, self.plan.working.size());
         let most = match plan.feed {
+            Feed::Streamed if plan.extents[0] > 2 => STREAM_BYTES / 2,
             Feed::Streamed => STREAM_BYTES,
             _ if plan.extents[1] >= BLOCK => RIGHT_BYTES / BLOCK,
             _ => (RIGHT_BYTES >> plan.extents[1].next_power_of_two().ilog2()).min(4096),

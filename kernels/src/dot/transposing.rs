@@ -18,7 +18,7 @@ use crate::leaf::{Leaf, Step, enter};
 pub(super) const MAX_ROWS: usize = 8;
 
 /// How many bytes ahead each column is prefetched.
-const AHEAD: usize = 192;
+const AHEAD: usize = 128;
 
 /// Multiplies over the whole inner axis. There are at least [`MAX_LANES`] columns.
 #[derive(Clone, Copy)]

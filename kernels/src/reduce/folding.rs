@@ -16,10 +16,10 @@ use crate::{Result, threads};
 
 /// The bytes of input that are worth a thread.
 pub(super) const THREAD_BYTES: usize = 192 << 10;
-/// The most bytes of neighbouring cells that are read as one row.
+/// The bytes of neighbouring cells that are read as one row, and whose results fit a stage.
 const ROW_BYTES: usize = 4096;
 /// Rows narrower than this waste the prefetchers, so threads do not split them further.
-const NARROW_BYTES: usize = 1024;
+const NARROW_BYTES: usize = 2048;
 /// The longest contiguous fiber that is reduced in one call of a leaf.
 const WHOLE_FIBER: usize = 2048;
 
@@ -66,7 +66,7 @@ pub(super) struct Folding {
     /// The most cells in a tile.
     tile: usize,
     /// Bytes of working elements in all.
-    pub bytes: usize,
+    bytes: usize,
 }
 
 impl Folding {
@@ -104,18 +104,21 @@ impl Folding {
             (Regime::ShortAcross(width), true, if writes_directly { usize::MAX } else { row })
         } else if walk.lies_across() {
             // Narrow rows in short runs would cost a call each, so they are collected first.
-            let dense = run.strides[0] == (cell.extent * size) as isize && run.extent * cell.extent >= 256;
+            let dense =
+                run.strides[0] == cell.extent.wrapping_mul(size) as isize && run.extent * cell.extent >= 256;
             let direct =
                 cells_adjacent && (cell.extent >= 64 || run.extent >= 128 || dense || walk.fiber.len() == 1);
             let (spaced, row_bytes) = (direct && walk.fiber.len() == 1, cell.extent.saturating_mul(size));
             let few_rows = len <= STREAMS * STRIPES || len.saturating_mul(row_bytes) <= 2 * STAGE_BYTES;
             let columns = if spaced && few_rows && row_bytes <= STAGE_BYTES / STRIPES {
                 Columns::Compact
-            } else if spaced && row_bytes >= NARROW_BYTES && working.is_float() {
+            } else if spaced && row_bytes > NARROW_BYTES && working.is_float() {
                 Columns::Wide
             } else {
                 Columns::Streamed
             };
+            // One stripe at a time needs little memory, so its rows can be longer.
+            let row = if columns == Columns::Wide && writes_directly { 4 * row } else { row };
             (Regime::Across(columns), direct, if direct { row } else { 4 * staged_row })
         } else if run_adjacent && walk.fiber.len() <= 1 && len <= WHOLE_FIBER {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })

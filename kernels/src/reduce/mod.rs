@@ -181,7 +181,7 @@ pub(crate) unsafe fn add_rows_in_order(
     width: usize,
 ) {
     let (from, slot) = (first.step(1, stride), Slot { to: first, carries: 1, stride: 0 });
-    let tree = Tree { from, rows: more, stride, width, groups: 1, group_stride: 0, slot, ahead: false };
+    let tree = Tree { from, rows: more, stride, width, groups: 1, group_stride: 0, slot };
     // SAFETY: the caller's promise.
     unsafe { (Leaves::of(Monoid::Sum, dtype).in_order)(&tree) }
 }

@@ -19,9 +19,6 @@ const BLOCK_BYTES: usize = 4096;
 /// How many wide rows are read side by side: as many streams as prefetchers follow well.
 pub(super) const STREAMS: usize = 8;
 
-/// This much input is unlikely to be in an L2 cache, so it is worth prefetching.
-pub(super) const FAR_BYTES: usize = 1 << 20;
-
 #[derive(Debug)]
 pub(super) struct Stripes {
     leaves: &'static Leaves,
@@ -138,22 +135,10 @@ impl Stripes {
             let taken = if self.filled == 0 && len >= width {
                 let (rows, stride) =
                     (if width == STRIPES { len / STRIPES } else { len / width }, self.row_bytes() as isize);
-                let ahead = len * size >= FAR_BYTES;
                 self.take_rows(rows, Self::block_rows(width * size, stride), |done, rows, slot| {
                     let from = from.step(done, stride);
                     // SAFETY: the rows are within `len`, and the slot is as wide as they are.
-                    unsafe {
-                        tree(&Tree {
-                            from,
-                            rows,
-                            stride,
-                            width,
-                            groups: 1,
-                            group_stride: 0,
-                            slot,
-                            ahead: ahead && rows <= 64,
-                        })
-                    }
+                    unsafe { tree(&Tree { from, rows, stride, width, groups: 1, group_stride: 0, slot }) }
                 })?;
                 rows * width
             } else {
@@ -203,7 +188,6 @@ impl Stripes {
                                 groups: STRIPES,
                                 group_stride: stride,
                                 slot,
-                                ahead: false,
                             });
                         },
                     )?;

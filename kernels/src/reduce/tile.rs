@@ -14,7 +14,7 @@ use super::STRIPES;
 use super::fibers::Fibers;
 use super::fold::Fold;
 use super::folding::{Columns, Folding, Regime};
-use super::stripes::{FAR_BYTES, STREAMS, Stripes};
+use super::stripes::{STREAMS, Stripes};
 use super::tree::{MAX_ROWS, MAX_SPLICES, Slot, Splice, SplicedTree, Tree};
 use super::walk::Tile;
 use crate::Result;
@@ -134,7 +134,6 @@ impl Folding {
                         groups,
                         group_stride: stride,
                         slot,
-                        ahead: false,
                     });
                 }
             }
@@ -176,7 +175,6 @@ impl Folding {
                         groups: 1,
                         group_stride: 0,
                         slot,
-                        ahead: self.bytes > 2 * FAR_BYTES,
                     });
                 }
             }
@@ -207,7 +205,6 @@ impl Folding {
                                 groups: 1,
                                 group_stride: 0,
                                 slot,
-                                ahead: false,
                             });
                         }
                         Ok(())
@@ -300,7 +297,6 @@ impl Folding {
                     groups: cells,
                     group_stride,
                     slot,
-                    ahead: false,
                 })
             }
         })
@@ -342,8 +338,8 @@ impl Folding {
     ) -> Result<()> {
         let leaf = self.leaves.spliced.expect("the plan found a leaf");
         let (size, cell_stride) = (self.leaves.size as isize, self.walk.cells.inner().strides[0]);
-        // A block reads from about eight long runs, or more short ones, each of which is a stream across the cells.
-        let most = (self.walk.fiber.inner().extent / 2).clamp(32, MAX_SPLICES);
+        // A block reads from about four long runs, or more short ones, each of which is a stream across the cells.
+        let most = (self.walk.fiber.inner().extent / 4).clamp(16, MAX_SPLICES);
         let mut table = [MaybeUninit::<Splice>::uninit(); MAX_SPLICES];
         let mut offsets = self.walk.fiber.offsets(positions.start);
         let (mut at, mut left) = (0, 0);

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use abaca_scalar::lanes::{Lanes, Real, Simd, prefetch};
 
 use super::STRIPES;
-use crate::leaf::{Family, Float, Floats, LINE, Leaf, Number, Operator, Pack, Step, enter};
+use crate::leaf::{Family, Float, Floats, Leaf, Number, Operator, Pack, Step, enter};
 
 /// The most rows that [`column`] takes.
 pub(super) const MAX_ROWS: usize = 1 << 16;
@@ -146,15 +146,13 @@ pub(super) struct Tree {
     pub groups: usize,
     pub group_stride: isize,
     pub slot: Slot,
-    /// Whether to prefetch as many rows again, which follow these.
-    pub ahead: bool,
 }
 
 impl Tree {
     /// The tree of one row, which only joins the slot's carries.
     #[inline]
     pub fn row(from: *const u8, width: usize, slot: Slot) -> Self {
-        Self { from, rows: 1, stride: 0, width, groups: 1, group_stride: 0, slot, ahead: false }
+        Self { from, rows: 1, stride: 0, width, groups: 1, group_stride: 0, slot }
     }
 }
 
@@ -189,26 +187,14 @@ impl<const ROWS: usize> Way<ROWS> {
     /// As for [`Tree`].
     #[inline(always)]
     unsafe fn run<P: Pack>(tree: &Tree) {
-        let &Tree { from, rows, stride, width, groups, group_stride, slot, ahead } = tree;
+        let &Tree { from, rows, stride, width, groups, group_stride, slot } = tree;
         let (whole, len) = (width / P::LANES, width % P::LANES);
         for group in 0..groups {
             let (from, slot) =
                 (from.step(group, group_stride), slot.shifted(group * width, size_of::<P::Elem>() as isize));
             // SAFETY: the vectors and the last lanes make up `width`.
             unsafe {
-                let (mut next, mut fetched) = (from.step(rows, stride), 0);
                 for i in 0..whole {
-                    if ahead && (ROWS == 8 || ROWS == ANY) {
-                        // In address order, unlike the loads, so that the hardware sees one stream too.
-                        let bytes = if ROWS == 8 { 8 } else { rows } * P::BYTES as usize;
-                        for line in 0..bytes / LINE {
-                            prefetch(next.wrapping_add(fetched + line * LINE));
-                        }
-                        fetched += bytes;
-                        if fetched >= width * size_of::<P::Elem>() && stride != whole as isize * P::BYTES {
-                            (next, fetched) = (next.step(1, stride), 0);
-                        }
-                    }
                     let first = from.step(i, P::BYTES);
                     Self::vector::<P, true>(Spaced { first, stride, len }, rows, slot.shifted(i, P::BYTES));
                 }

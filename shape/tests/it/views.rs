@@ -15,13 +15,13 @@ fn loops_visit_every_offset_in_order_from_any_start() {
         let absolute = |[at]: [isize; 1]| layout.offset().strict_add_signed(at);
         assert!((0..loops.count()).map(|i| absolute(loops.at(i))).eq(expected.iter().copied()));
 
-        let (start, most) = (rng.usize(..=expected.len()), rng.usize(1..6));
+        let (start, most) = (rng.usize(..expected.len() + 2), rng.usize(1..6));
         let (mut rest, mut found) = (loops.offsets(start), Vec::new());
         while let Some(([first], len)) = rest.next_run(most) {
             assert!((1..=most).contains(&len));
             found.extend((0..len as isize).map(|i| absolute([first + i * loops.inner().strides[0]])));
         }
-        assert_eq!(found, expected[start..]);
+        assert_eq!(found, expected[start.min(expected.len())..]);
     });
 }
 

@@ -16,6 +16,7 @@ fn a_tree_is_as_shallow_as_it_can_be() {
         let least = (0..).find(|depth| geometry.page_len() << depth >= geometry.len()).unwrap();
         assert_eq!((geometry.depth(), geometry.capacity()), (least, geometry.page_len() << least));
     }
+    assert_eq!([0, 1].map(|len| Geometry::new(len, 4).unwrap().is_empty()), [true, false]);
     assert_eq!([(5, 0), (5, 3), (usize::MAX, 1)].map(|(len, page)| Geometry::new(len, page)), [None; 3]);
 }
 
