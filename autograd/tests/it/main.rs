@@ -1,0 +1,15 @@
+//! Tests through the public API.
+
+mod control;
+mod derivatives;
+mod edge_cases;
+#[cfg(all(feature = "npy", feature = "safetensors"))]
+mod files;
+mod generated;
+mod memory;
+mod oracle;
+mod parameters;
+mod random;
+mod sparse;
+mod tensor;
+mod transforms;
