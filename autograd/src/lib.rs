@@ -1,4 +1,4 @@
-//! Tensors with automatic differentiation.
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 // Lets the derive macro name this crate from within it.

@@ -1,5 +1,4 @@
-//! `#[derive(Parameters)]`. Use it through `abaca-autograd`, where the trait and its attributes are
-//! documented.
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod field;

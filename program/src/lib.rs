@@ -1,4 +1,4 @@
-//! Abaca's typed IR and its transformations.
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 mod builder;

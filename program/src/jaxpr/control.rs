@@ -1,9 +1,13 @@
 //! JAX's calls, branches and loops.
 
+use abaca_scalar::{Monoid, Op};
+use abaca_shape::Axes;
+
 use super::custom;
 use super::reader::{Bind, Lowered};
 use crate::error::ensure;
-use crate::{Atom, Builder, CallKind, Primitive};
+use crate::lower::expand_dims;
+use crate::{Atom, Builder, CallKind, Emit, Error, Primitive, Reduction, Result, Type};
 
 /// A called jaxpr of up to this many equations is inlined. A larger one stays shared, so that a
 /// program's size stays in proportion to its text.
@@ -45,24 +49,40 @@ impl Bind<'_> {
                 carries: self.get("num_carry")?.number()?,
                 reverse: self.get("reverse")?.flag()?,
             },
-            "while" => {
-                // JAX gives the condition and the body their own constants; here both take them all.
-                let first: usize = self.get("cond_nconsts")?.number()?;
-                let constants =
-                    self.split(first.saturating_add(self.get("body_nconsts")?.number()?))?.0.len();
-                let types = b.types_of(self.operands)?;
-                let (condition, body) = (self.program("cond_jaxpr")?, self.program("body_jaxpr")?);
-                let condition = Builder::build(&types, |b, all| {
-                    b.inline(condition, &[&all[..first], &all[constants..]].concat())
-                })?;
-                Primitive::While {
-                    condition,
-                    body: Builder::build(&types, |b, all| b.inline(body, &all[first..]))?,
-                    constants,
-                }
-            }
+            "while" => self.while_loop(b)?,
             _ => return Ok(None),
         };
         Ok(Some(b.apply(primitive, self.operands)?.to_vec()))
+    }
+
+    /// JAX gives the condition and the body their own constants; here both take them all. Under `jax.vmap`
+    /// the condition is an array: the loop goes on while any of it holds, and the other rows stand still.
+    fn while_loop(&self, b: &Builder) -> Result<Primitive> {
+        let first: usize = self.get("cond_nconsts")?.number()?;
+        let constants = self.split(first.saturating_add(self.get("body_nconsts")?.number()?))?.0.len();
+        let (types, test, step) = (b.types_of(self.operands)?, self.program("cond_jaxpr")?, self.program("body_jaxpr")?);
+        let [Type::Array(flags)] = &test.output_types()[..] else { return Err(Error::invalid(self.name, "the condition must be one array")) };
+        let live = |b: &mut Builder, all: &[Atom]| Ok::<_, Error>(b.inline(test, &[&all[..first], &all[constants..]].concat())?[0]);
+        let condition = Builder::build(&types, |b, all| {
+            let live = live(b, all)?;
+            Ok(vec![b.reduce(Reduction::Fold(Monoid::Max), &live, &(0..flags.shape.rank()).collect::<Axes>())?])
+        })?;
+        let body = Builder::build(&types, |b, all| {
+            if flags.shape.is_empty() {
+                return b.inline(step, &all[first..]);
+            }
+            let live = live(b, all)?;
+            let pick = |b: &mut Builder, yes: &Atom, no: &Atom| {
+                let live = expand_dims(b, &live, &(flags.shape.rank()..b.shape(no).rank()).collect::<Axes>())?;
+                b.map(Op::Select, &[&live, yes, no])
+            };
+            let mut guarded = all[first..constants].to_vec();
+            for carry in &all[constants..] {
+                let stopped = b.one(Primitive::StopGradient, &[carry])?;
+                guarded.push(pick(b, carry, &stopped)?);
+            }
+            b.inline(step, &guarded)?.iter().zip(&all[constants..]).map(|(next, carry)| pick(b, next, carry)).collect()
+        })?;
+        Ok(Primitive::While { condition, body, constants })
     }
 }
