@@ -46,7 +46,8 @@ fn overhead() -> Result<()> {
     let plain = F::from([[1.0, 2.0], [3.0, 4.0]]);
     println!("nanoseconds for an operation on [2, 2], with dropping its result: plain, on a tape");
     for (name, operation) in operations {
-        let [plain, taped] = [plain.clone(), plain.clone().tracked()].map(|x| time(51, || (0..CALLS).for_each(|_| drop(black_box(operation(black_box(&x), &x))))));
+        let [plain, taped] = [plain.clone(), plain.clone().tracked()]
+            .map(|x| time(51, || (0..CALLS).for_each(|_| drop(black_box(operation(black_box(&x), &x))))));
         println!("  {name:8} {:5.0} {:5.0}", plain * 1e9 / CALLS as f64, taped * 1e9 / CALLS as f64);
     }
     Ok(())
@@ -67,9 +68,12 @@ fn length() -> Result<()> {
 }
 
 fn checkpoints() -> Result<()> {
-    let (x, stretch) = (F::ones([4096]).contiguous()?, checkpoint(|y: &F| fori_loop(100, y.clone(), |_, y| Ok(step(y)))));
-    let whole = peak(|| grad(|x: &F| Ok(fori_loop(10_000, x.clone(), |_, y| Ok(step(y)))?.sum_all())).call(&x))?;
-    let cut = peak(|| grad(|x: &F| Ok(fori_loop(100, x.clone(), |_, y| stretch.call(y))?.sum_all())).call(&x))?;
+    let (x, stretch) =
+        (F::ones([4096]).contiguous()?, checkpoint(|y: &F| fori_loop(100, y.clone(), |_, y| Ok(step(y)))));
+    let whole =
+        peak(|| grad(|x: &F| Ok(fori_loop(10_000, x.clone(), |_, y| Ok(step(y)))?.sum_all())).call(&x))?;
+    let cut =
+        peak(|| grad(|x: &F| Ok(fori_loop(100, x.clone(), |_, y| stretch.call(y))?.sum_all())).call(&x))?;
     println!("peak MB for the gradient of 10,000 steps on [4096]: {whole:.1}, and {cut:.1} with checkpoints");
     Ok(())
 }
@@ -78,7 +82,8 @@ fn history() -> Result<()> {
     println!("a taped loop of updates, each to a tensor that is still shared, forward and backward");
     for (len, updates) in [(1_000_000, 10_000), (10_000_000, 1_000), (10_000_000, 10_000usize)] {
         let update = |x: F, i: usize| x.clone().set(i * 7919 % len, x.get(i * 104_729 % len)?.sin());
-        let (x, gradient) = (F::arange(len)?, grad(|x: &F| Ok((0..updates).try_fold(x.clone(), update)?.sum_all())));
+        let (x, gradient) =
+            (F::arange(len)?, grad(|x: &F| Ok((0..updates).try_fold(x.clone(), update)?.sum_all())));
         let (memory, seconds) = (peak(|| gradient.call(&x))?, time(3, || gradient.call(&x)));
         println!("  {len:8} elements, {updates:5} updates: {:5.1} ms, {memory:5.1} MB", seconds * 1e3);
     }
@@ -86,8 +91,14 @@ fn history() -> Result<()> {
 }
 
 fn leaks() -> Result<()> {
-    let resident = || std::fs::read_to_string("/proc/self/status").ok()?.lines().find_map(|line| Some(line.strip_prefix("VmRSS:")?.trim().to_owned()));
-    let descend = |w: &F| Ok(w - 0.01 * grad(|w: &F| Ok(w.matmul(w)?.tanh().softmax(1)?.square().mean_all())).call(w)?);
+    let resident = || {
+        std::fs::read_to_string("/proc/self/status")
+            .ok()?
+            .lines()
+            .find_map(|line| Some(line.strip_prefix("VmRSS:")?.trim().to_owned()))
+    };
+    let descend =
+        |w: &F| Ok(w - 0.01 * grad(|w: &F| Ok(w.matmul(w)?.tanh().softmax(1)?.square().mean_all())).call(w)?);
     let (compiled, mut w) = (compile(descend), F::eye(4)?);
     for steps in [1_000, 100_000] {
         w = (0..steps).try_fold(w, |w, _| compiled.call(descend(&w)?))?;
@@ -98,6 +109,12 @@ fn leaks() -> Result<()> {
 
 fn main() -> Result<()> {
     let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let sections: [(&str, Section); 5] = [("overhead", overhead), ("leaks", leaks), ("length", length), ("checkpoints", checkpoints), ("history", history)];
+    let sections: [(&str, Section); 5] = [
+        ("overhead", overhead),
+        ("leaks", leaks),
+        ("length", length),
+        ("checkpoints", checkpoints),
+        ("history", history),
+    ];
     sections.into_iter().filter(|(name, _)| name.contains(&filter)).try_for_each(|(_, section)| section())
 }

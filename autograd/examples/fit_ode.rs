@@ -42,7 +42,8 @@ fn attempt(rates: &T, solver: Solver, until: &T) -> Result<Solver> {
 fn populations(rates: &T) -> Result<T> {
     let start = Solver { time: T::scalar(0.0), y: T::from([6.0, 2.0]), step: T::scalar(0.1) };
     let advance = |solver: Solver, until: T| {
-        let solver = while_loop(solver, |solver| solver.time.less(&until), |solver| attempt(rates, solver, &until))?;
+        let solver =
+            while_loop(solver, |solver| solver.time.less(&until), |solver| attempt(rates, solver, &until))?;
         Ok((solver.clone(), solver.y))
     };
     Ok(scan(start, &T::linspace(1.0, 8.0, 8)?, advance)?.1.flatten())

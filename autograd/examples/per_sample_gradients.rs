@@ -29,7 +29,8 @@ fn find_mislabelled() -> Result<(Vec<i64>, Vec<i64>)> {
 
     // The model is shared, and the samples are the rows.
     let rows = [None, Some(0), Some(0)];
-    let mean_gradient = compile(grad(|model: &Model| Ok(vmap(loss).in_axes(rows).call(model, &x, &labels)?.mean_all())));
+    let mean_gradient =
+        compile(grad(|model: &Model| Ok(vmap(loss).in_axes(rows).call(model, &x, &labels)?.mean_all())));
     let mut model = Model { weight: Tensor::zeros([FEATURES]), bias: Tensor::zeros([]) };
     for _ in 0..100 {
         let step = mean_gradient.call(&model)?.scaled(-0.5)?;

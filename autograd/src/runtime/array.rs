@@ -1,6 +1,7 @@
 //! An array whose element type is known at run time.
 
-use std::sync::{Arc, OnceLock};
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use abaca_kernels::{Operand, Source, Target, copy};
 use abaca_program::ArrayType;
@@ -15,8 +16,30 @@ use crate::error::ensure;
 #[derive(Clone, Debug)]
 pub struct Array {
     dtype: DType,
-    layout: Layout,
+    layout: SharedLayout,
     storage: Storage,
+}
+
+/// A layout that is cheap to move and to clone, which is most of what an operation on a small array does.
+/// A result often shares its operand's. A scalar's needs no allocation.
+#[derive(Clone, Debug)]
+pub(crate) struct SharedLayout(Option<Arc<Layout>>);
+
+impl From<Layout> for SharedLayout {
+    #[inline]
+    fn from(layout: Layout) -> Self {
+        Self((layout.offset() != 0 || layout.shape().rank() != 0).then(|| Arc::new(layout)))
+    }
+}
+
+impl Deref for SharedLayout {
+    type Target = Layout;
+
+    #[inline]
+    fn deref(&self) -> &Layout {
+        static SCALAR: LazyLock<Layout> = LazyLock::new(|| Layout::contiguous(Shape::scalar()));
+        self.0.as_deref().unwrap_or_else(|| &SCALAR)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -53,8 +76,7 @@ impl Array {
     /// # Errors
     /// If the layout reaches past the buffer's end.
     pub fn new(dtype: DType, layout: Layout, buffer: impl Into<Arc<Buffer>>) -> Result<Self> {
-        Self { dtype, layout: Layout::contiguous(Shape::scalar()), storage: Storage::Dense(buffer.into()) }
-            .with_layout(layout)
+        Self { dtype, layout: SharedLayout(None), storage: Storage::Dense(buffer.into()) }.with_layout(layout)
     }
 
     /// A row-major array whose elements are unspecified until [`bytes_mut`](Self::bytes_mut) writes them.
@@ -63,12 +85,12 @@ impl Array {
     /// If there is not that much memory.
     #[inline]
     pub fn allocate(dtype: DType, shape: Shape) -> Result<Self> {
-        Self::allocate_packed(dtype, Layout::contiguous(shape))
+        Self::allocate_packed(dtype, Layout::contiguous(shape).into())
     }
 
     /// As `allocate`, for a layout that fills its buffer from offset 0.
     #[inline]
-    pub(crate) fn allocate_packed(dtype: DType, layout: Layout) -> Result<Self> {
+    pub(crate) fn allocate_packed(dtype: DType, layout: SharedLayout) -> Result<Self> {
         let bytes = layout.shape().count().saturating_mul(dtype.size());
         let storage = if bytes <= size_of::<u64>() {
             Storage::Word(0)
@@ -102,11 +124,7 @@ impl Array {
     /// The array of rank 0 with this element.
     #[inline]
     pub fn scalar(value: Scalar) -> Self {
-        Self {
-            dtype: value.dtype(),
-            layout: Layout::contiguous(Shape::scalar()),
-            storage: Storage::Word(value.word()),
-        }
+        Self { dtype: value.dtype(), layout: SharedLayout(None), storage: Storage::Word(value.word()) }
     }
 
     /// An array whose elements are all `value`, in no memory.
@@ -131,7 +149,7 @@ impl Array {
             tree.len()
         );
         let (dtype, paged) = (tree.dtype(), Paged { tree, dense: OnceLock::new() });
-        Ok(Self { dtype, layout: Layout::contiguous(shape), storage: Storage::Paged(paged.into()) })
+        Ok(Self { dtype, layout: Layout::contiguous(shape).into(), storage: Storage::Paged(paged.into()) })
     }
 
     /// The tree that the layout indexes, if the array is stored as one.
@@ -172,6 +190,12 @@ impl Array {
         &self.layout
     }
 
+    /// The layout, for a result to share.
+    #[inline]
+    pub(crate) fn shared_layout(&self) -> SharedLayout {
+        self.layout.clone()
+    }
+
     /// The element type and shape.
     #[inline]
     pub fn ty(&self) -> ArrayType {
@@ -181,7 +205,7 @@ impl Array {
     /// How a kernel is told about this array.
     #[inline]
     pub fn operand(&self) -> Operand {
-        Operand { dtype: self.dtype, layout: self.layout.clone() }
+        Operand { dtype: self.dtype, layout: self.layout().clone() }
     }
 
     /// The whole buffer that the layout indexes.
@@ -233,15 +257,17 @@ impl Array {
     #[inline]
     pub(crate) fn is_reusable(&self) -> bool {
         let Storage::Dense(buffer) = &self.storage else { return false };
-        Arc::strong_count(buffer) == 1 && self.ty().bytes() == buffer.len() && self.layout.has_no_overlap()
+        Arc::strong_count(buffer) == 1
+            && self.shape().count().saturating_mul(self.dtype.size()) == buffer.len()
+            && self.layout.has_no_overlap()
     }
 
     /// Takes the buffer, if nothing else holds it. Otherwise gives the array back.
-    #[allow(clippy::result_large_err, clippy::missing_errors_doc, reason = "the error is the array itself")]
+    #[allow(clippy::missing_errors_doc, reason = "the error is the array itself")]
     pub fn try_into_buffer(self) -> Result<(Layout, Buffer), Self> {
         match self.storage {
             Storage::Dense(buffer) => match Arc::try_unwrap(buffer) {
-                Ok(buffer) => Ok((self.layout, buffer)),
+                Ok(buffer) => Ok(((*self.layout).clone(), buffer)),
                 Err(buffer) => Err(Self { storage: Storage::Dense(buffer), ..self }),
             },
             _ => Err(self),
@@ -275,18 +301,18 @@ impl Array {
     /// A view whose layout was made from this array's.
     #[inline]
     pub(crate) fn view(self, layout: Layout) -> Self {
-        Self { layout, ..self }
+        Self { layout: layout.into(), ..self }
     }
 
     /// The same buffer, which a kernel has filled with elements of another type.
     pub(crate) fn retyped(self, dtype: DType, layout: Layout) -> Self {
-        Self { dtype, layout, ..self }
+        Self { dtype, layout: layout.into(), ..self }
     }
 
     /// Another [`view`](Self::view), beside this one.
     #[inline]
     pub(crate) fn sharing(&self, layout: Layout) -> Self {
-        Self { dtype: self.dtype, layout, storage: self.storage.clone() }
+        Self { dtype: self.dtype, layout: layout.into(), storage: self.storage.clone() }
     }
 
     /// Lets go of a tree that has been made dense, so that the dense copy can be updated in place.

@@ -10,6 +10,7 @@ mod stack;
 use abaca_program::Type;
 
 pub use array::Array;
+use array::SharedLayout;
 pub(crate) use control::taken;
 pub use foreign::foreign;
 pub use stack::Stack;

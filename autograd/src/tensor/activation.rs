@@ -5,7 +5,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use super::fused::{Formula, formula, fused};
 use super::{Float, Operand, Tensor};
 use crate::error::OrPanic;
-use crate::{AnyTensor, Error, Result};
+use crate::trace::is_recording;
+use crate::{AnyTensor, Error, Op, Result};
 
 #[derive(Clone, Copy)]
 enum Activation {
@@ -28,6 +29,8 @@ fn activate(activation: Activation, x: &AnyTensor) -> Result<AnyTensor> {
         fused(name, &[parameter.to_bits()], &[x], body, tangent)
     };
     match activation {
+        // With no derivative to steer, one map is already one pass.
+        Activation::Relu if x.is_plain() && !is_recording() => x.zip(Op::Max, 0.0),
         // The rule reads the result, which the next layer tapes anyway.
         Activation::Relu => call(
             "relu",

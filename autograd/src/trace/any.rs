@@ -26,7 +26,7 @@ pub(super) enum Base {
     Data(Value),
     /// A number written in a function that is being recorded. It goes into the program's text.
     Literal(Array),
-    Symbol(Symbol),
+    Symbol(Arc<Symbol>),
 }
 
 impl AnyTensor {
@@ -47,7 +47,7 @@ impl AnyTensor {
     fn array_type(&self) -> Option<(DType, &Shape)> {
         match &self.base {
             Base::Data(Value::Array(array)) | Base::Literal(array) => Some((array.dtype(), array.shape())),
-            Base::Symbol(Symbol { ty: Type::Array(ty), .. }) => Some((ty.dtype, &ty.shape)),
+            Base::Symbol(symbol) => symbol.ty.as_array().map(|ty| (ty.dtype, &ty.shape)),
             _ => None,
         }
     }

@@ -89,7 +89,7 @@ impl Emit for Tensors {
 
 thread_local! {
     static PLANS: RefCell<Cache<Primitive, Rc<Plan>>> = RefCell::new(Cache::new(REMEMBERED));
-    static SPLITS: RefCell<Cache<(Primitive, List<Type>, List<bool>), Rc<Taping>>> = RefCell::new(Cache::new(REMEMBERED));
+    static SPLITS: RefCell<Cache<Taped, Rc<Taping>>> = RefCell::new(Cache::new(REMEMBERED));
 }
 
 fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
@@ -115,6 +115,9 @@ fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTenso
     })?;
     Ok(plan.run(operands.into_vec())?.into_iter().map(AnyTensor::from).collect())
 }
+
+/// A primitive, its operands' types, and which of them are on the tape.
+type Taped = (Primitive, List<Type>, List<bool>);
 
 /// How an equation that holds programs is taped.
 struct Taping {
@@ -198,7 +201,7 @@ fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> 
 pub(crate) fn map<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
     let level = direct_level(operands.iter().map(|operand| &**operand));
     if level == Some(Level::default()) {
-        return eager::map(op, &mut operands.map(data)).map(AnyTensor::from);
+        return eager::map(op, &mut data(operands)).map(AnyTensor::from);
     }
     let ranks = operands.each_ref().map(|operand| operand.shape().rank());
     let rank = ranks.into_iter().max().unwrap_or(0);
@@ -206,18 +209,24 @@ pub(crate) fn map<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> 
         return map_aligned(op, operands.into_iter().map(Cow::into_owned).collect(), rank);
     };
     let (node, reads) = node(level, Primitive::Map(op), operands.iter().map(|operand| &**operand));
-    let mut result = AnyTensor::from(eager::map(op, &mut operands.map(data))?);
+    let mut result = AnyTensor::from(eager::map(op, &mut data(operands))?);
     attach(node, std::slice::from_mut(&mut result), |_| reads.result);
     Ok(result)
 }
 
-#[inline]
-fn data(tensor: Cow<'_, AnyTensor>) -> Cow<'_, Array> {
-    match tensor {
-        Cow::Borrowed(AnyTensor { base: Base::Data(Value::Array(array)), .. }) => Cow::Borrowed(array),
-        Cow::Owned(AnyTensor { base: Base::Data(Value::Array(array)), .. }) => Cow::Owned(array),
-        _ => unreachable!("the caller checked that the operands are data"),
-    }
+#[inline(always)]
+fn data<const N: usize>(tensors: [Cow<'_, AnyTensor>; N]) -> [Cow<'_, Array>; N] {
+    let mut tensors = tensors.into_iter();
+    std::array::from_fn(
+        #[inline(always)]
+        |_| match tensors.next() {
+            Some(Cow::Borrowed(AnyTensor { base: Base::Data(Value::Array(array)), .. })) => {
+                Cow::Borrowed(array)
+            }
+            Some(Cow::Owned(AnyTensor { base: Base::Data(Value::Array(array)), .. })) => Cow::Owned(array),
+            _ => unreachable!("the caller checked that the operands are data"),
+        },
+    )
 }
 
 fn map_aligned(op: Op, mut operands: List<AnyTensor>, rank: usize) -> Result<AnyTensor> {

@@ -74,7 +74,10 @@ impl Node {
         if self.kept.is_empty() {
             self.kept.reserve_exact(2);
         }
-        let tracks = value.tracks.iter().filter(|track| track.node.level < self.level).cloned().collect();
+        let mut tracks = SmallVec::new();
+        for track in value.tracks.iter().take_while(|track| track.node.level < self.level) {
+            tracks.push(track.clone());
+        }
         self.kept.push((position, AnyTensor { base: value.base.clone(), tracks }));
     }
 

@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::any::Base;
 use super::{AnyTensor, Level};
+use crate::error::ensure;
 use crate::{Error, Result, Value};
 
 /// A variable of a program that is being recorded.
-#[derive(Clone)]
 pub(super) struct Symbol {
     pub recording: Arc<Recording>,
     var: Var,
@@ -114,11 +114,11 @@ impl Recording {
 
     fn tensor(self: &Arc<Self>, builder: &Builder, atom: Atom) -> AnyTensor {
         match atom {
-            Atom::Var(var) => AnyTensor::new(Base::Symbol(Symbol {
+            Atom::Var(var) => AnyTensor::new(Base::Symbol(Arc::new(Symbol {
                 recording: self.clone(),
                 var,
                 ty: builder.type_of(&atom),
-            })),
+            }))),
             Atom::Literal(value) => AnyTensor::scalar(value),
         }
     }
@@ -174,6 +174,8 @@ pub struct Recorder {
     captures: Captures,
     /// Each function's builder and outputs, with how many arguments and captured tensors it has so far.
     functions: Vec<(Builder, Vec<Atom>, usize, usize)>,
+    /// Whether a function has failed, and the captured tensors have gone with it.
+    is_spoilt: bool,
 }
 
 /// What a [`Recorder`] has recorded.
@@ -206,6 +208,7 @@ impl Recorder {
         types: &[Type],
         function: &mut dyn FnMut(Vec<AnyTensor>) -> Result<Vec<AnyTensor>>,
     ) -> Result<()> {
+        let was_spoilt = std::mem::replace(&mut self.is_spoilt, true);
         let entered = Entered::new(Arc::new(Recording { level: Level::open(), open: Mutex::new(None) }))?;
         let (recording, mut builder, captures) =
             (&entered.0, Builder::new(), std::mem::take(&mut self.captures));
@@ -218,15 +221,16 @@ impl Recorder {
         let outputs =
             outputs.into_iter().map(|output| open.atom(recording.level, output)).collect::<Result<_>>()?;
         self.functions.push((open.builder, outputs, types.len(), open.inputs.len()));
-        self.captures = open.captures;
+        (self.captures, self.is_spoilt) = (open.captures, was_spoilt);
         Ok(())
     }
 
     /// The programs, in the order in which they were recorded.
     ///
     /// # Errors
-    /// If one is past the limits on size and depth.
+    /// If one failed, or is past the limits on size and depth.
     pub fn finish(self) -> Result<Recorded> {
+        ensure!(!self.is_spoilt, "record", "a function failed while it was being recorded");
         let (captured, mut programs) = (self.captures.tensors, Vec::new());
         for (mut builder, outputs, arguments, known) in self.functions {
             for tensor in &captured[known..] {

@@ -15,9 +15,12 @@ use crate::{AnyTensor, Result, Value};
 /// How many kinds of arguments a compiled function keeps plans for, unless it is told otherwise.
 const CAPACITY: usize = 64;
 
+/// For each kind of arguments, a plan and the pattern of its results.
+type Plans<R> = Cache<Skeleton, Arc<(Replay, R)>>;
+
 /// The transformation of [`compile`], with its plans. `R` is what the function returns.
 pub struct Compile<R> {
-    plans: Mutex<Cache<Skeleton, Arc<(Replay, R)>>>,
+    plans: Mutex<Plans<R>>,
     misses: AtomicUsize,
 }
 
@@ -77,7 +80,7 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
         Ok(self.planned(arguments)?.0.plan.to_string())
     }
 
-    fn plans(&self) -> MutexGuard<'_, Cache<Skeleton, Arc<(Replay, F::Output)>>> {
+    fn plans(&self) -> MutexGuard<'_, Plans<F::Output>> {
         self.how.plans.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

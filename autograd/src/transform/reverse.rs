@@ -75,10 +75,10 @@ pub struct Pullback<P, R> {
     result: R,
 }
 
-fn taped<F: Function<Args>, Args: Arguments>(
-    function: &F,
+fn taped<Args: Arguments, R: Parameters>(
+    function: &impl Function<Args, Output = R>,
     arguments: &Args,
-) -> Result<(F::Output, Pullback<Args::First, F::Output>)> {
+) -> Result<(R, Pullback<Args::First, R>)> {
     let (level, mut arguments) = (Level::open(), arguments.clone());
     each_trainable(arguments.first_mut(), |tensor| *tensor = tensor.take().tracked_at(level));
     let result = function.apply(&arguments)?;

@@ -1,6 +1,9 @@
 //! Branches, loops, calls and sums.
 
-use abaca_autograd::{Either, Maybe, Result, Tensor, check_gradient, checkpoint, cond, fori_loop, grad, hessian, jacobian, scan, scan_reverse, switch, vjp, vmap, while_loop};
+use abaca_autograd::{
+    Either, Maybe, Result, Tensor, check_gradient, checkpoint, cond, fori_loop, grad, hessian, jacobian,
+    scan, scan_reverse, switch, vjp, vmap, while_loop,
+};
 
 use crate::oracle::{T, assert_fails, assert_near, bits, check, check_at, noise};
 
@@ -11,10 +14,16 @@ fn grow(x: &T, rate: &T, limit: f64) -> Result<T> {
 #[test]
 fn branches() {
     for sign in [1.0, -1.0] {
-        check_at(&[&[3], &[3]], |x| cond(&(x[0].sum_all() * sign).greater(0.0)?, || Ok(x[0].sin() * &x[1]), || Ok(x[1].exp().tanh())));
+        check_at(&[&[3], &[3]], |x| {
+            cond(&(x[0].sum_all() * sign).greater(0.0)?, || Ok(x[0].sin() * &x[1]), || Ok(x[1].exp().tanh()))
+        });
     }
     for index in [-4, 1, 2, 9] {
-        check_at(&[&[3], &[3]], |x| switch(&Tensor::scalar(index), 3, |arm| Ok([x[0].sin().sin(), x[1].clone(), T::ones([3])][arm].clone())));
+        check_at(&[&[3], &[3]], |x| {
+            switch(&Tensor::scalar(index), 3, |arm| {
+                Ok([x[0].sin().sin(), x[1].clone(), T::ones([3])][arm].clone())
+            })
+        });
     }
 }
 
@@ -22,14 +31,23 @@ fn branches() {
 fn scans() {
     let step = |w: &T, h: T, x: T| Ok(((w.matmul(&h)? + x).tanh(), h.square().sum_all()));
     check_at(&[&[2, 2], &[2], &[4, 2]], |x| Ok(scan(x[1].clone(), &x[2], |h, row| step(&x[0], h, row))?.0));
-    check_at(&[&[2, 2], &[2], &[4, 2]], |x| Ok(scan_reverse(x[1].clone(), &x[2], |h, row| step(&x[0].sin(), h, row))?.1));
+    check_at(&[&[2, 2], &[2], &[4, 2]], |x| {
+        Ok(scan_reverse(x[1].clone(), &x[2], |h, row| step(&x[0].sin(), h, row))?.1)
+    });
     check_at(&[&[2], &[0, 2]], |x| Ok(scan(x[0].clone(), &x[1], |h, row| Ok((h.sin() * row, ())))?.0));
-    check_at(&[&[5]], |x| fori_loop(4, x[0].clone(), |i, v| v.clone().set(&i + 1, v.get(&i)?.sin() * v.get(&i + 1)?)));
+    check_at(&[&[5]], |x| {
+        fori_loop(4, x[0].clone(), |i, v| v.clone().set(&i + 1, v.get(&i)?.sin() * v.get(&i + 1)?))
+    });
 }
 
 #[test]
 fn carries_that_rotate_stay_fixed_or_start_constant() {
-    check_at(&[&[2], &[2]], |x| Ok(fori_loop(5, (x[0].clone(), T::ones([2]), T::ones([2]), x[1].clone()), |_, (a, b, c, d)| Ok((c.sin() * &d, a, b, d)))?.1));
+    check_at(&[&[2], &[2]], |x| {
+        Ok(fori_loop(5, (x[0].clone(), T::ones([2]), T::ones([2]), x[1].clone()), |_, (a, b, c, d)| {
+            Ok((c.sin() * &d, a, b, d))
+        })?
+        .1)
+    });
 }
 
 #[test]
@@ -47,12 +65,19 @@ fn a_loop_has_a_third_derivative() -> Result<()> {
 #[test]
 fn constructs_nest_in_each_other() {
     check_at(&[&[2], &[3, 2]], |x| {
-        let step = |h: T, row: T| cond(&row.sum_all().greater(0.0)?, || Ok(grow(&h, &row, 5.0)?.sin()), || Ok(&h * &x[0]));
+        let step = |h: T, row: T| {
+            cond(&row.sum_all().greater(0.0)?, || Ok(grow(&h, &row, 5.0)?.sin()), || Ok(&h * &x[0]))
+        };
         Ok(scan(x[0].clone(), &x[1], |h, row| Ok((step(h, row)?, ())))?.0)
     });
     check_at(&[&[2]], |x| {
         let inner = checkpoint(|y: &T| fori_loop(2, y.clone(), |_, z| Ok(grow(&z, &x[0], 4.0)?.sin() + y)));
-        Ok(while_loop((Tensor::scalar(0), x[0].clone()), |(n, _)| n.less(2), |(n, y)| Ok((n + 1, inner.call(y)?)))?.1)
+        Ok(while_loop(
+            (Tensor::scalar(0), x[0].clone()),
+            |(n, _)| n.less(2),
+            |(n, y)| Ok((n + 1, inner.call(y)?)),
+        )?
+        .1)
     });
 }
 
@@ -61,8 +86,14 @@ fn deep_nests_keep_their_tapes_in_frames() {
     fn nest(depth: usize, x: &T, weight: &T) -> Result<T> {
         match depth {
             0 => Ok((x * weight).sin()),
-            _ if depth % 3 == 0 => fori_loop(1 + depth % 2, x.cos(), |_, y| Ok(nest(depth - 1, &y, weight)?.tanh())),
-            _ => cond(&x.sum_all().less(100.0)?, || Ok(nest(depth - 1, &x.sin(), weight)?.exp()), || Ok(x.clone())),
+            _ if depth.is_multiple_of(3) => {
+                fori_loop(1 + depth % 2, x.cos(), |_, y| Ok(nest(depth - 1, &y, weight)?.tanh()))
+            }
+            _ => cond(
+                &x.sum_all().less(100.0)?,
+                || Ok(nest(depth - 1, &x.sin(), weight)?.exp()),
+                || Ok(x.clone()),
+            ),
         }
     }
     check_at(&[&[2], &[2]], |x| nest(7, &x[0], &x[1]));
@@ -94,9 +125,14 @@ fn rows_take_their_own_arms_and_trip_counts() -> Result<()> {
 fn an_arm_that_a_row_does_not_take_leaks_no_nan() -> Result<()> {
     let (x, scale, table) = (T::from([4.0, -4.0, 9.0]), T::scalar(1.0), T::from([1.0, 1.0]));
     // A scalar is guarded, and so is a read of a table; a product with one needs a row to stand in.
-    let weights: [fn(&T, &T) -> Result<T>; 3] = [|scale, _| Ok(scale.clone()), |_, table| table.get(1), |_, table| Ok(table.dot(table)? * 0.5)];
+    let weights: [fn(&T, &T) -> Result<T>; 3] =
+        [|scale, _| Ok(scale.clone()), |_, table| table.get(1), |_, table| Ok(table.dot(table)? * 0.5)];
     for (weight, expected) in weights.into_iter().zip([[2.5, 0.0, 0.0], [0.0, 0.0, 2.5], [0.0, 2.5, 2.5]]) {
-        let total = |(x, scale, table): &(T, T, T)| Ok(vmap(|x: &T| cond(&x.greater(0.0)?, || Ok((x * weight(scale, table)?).sqrt()), || Ok(-x))).call(x)?.sum_all());
+        let total = |(x, scale, table): &(T, T, T)| {
+            Ok(vmap(|x: &T| cond(&x.greater(0.0)?, || Ok((x * weight(scale, table)?).sqrt()), || Ok(-x)))
+                .call(x)?
+                .sum_all())
+        };
         let (dx, dscale, dtable) = grad(total).call((x.clone(), scale.clone(), table.clone()))?;
         assert_near(&dx, [0.25, -1.0, 1.0 / 6.0]);
         assert_near(&T::concatenate(&[dscale.flatten(), dtable], 0)?, expected);
@@ -125,8 +161,12 @@ fn only_the_arm_of_a_sum_that_ran_contributes() -> Result<()> {
     };
     assert_near(&vmap(grad(through)).call(T::from([-2.0, 0.0, 2.0]))?, [-2.0, 2.0, 1.5]);
     let first_positive = |xs: &T| {
-        let step = |found: Maybe<T>, x: T| found.case(|()| Maybe::when(&x.greater(0.0)?, || Ok(x.sqrt())), |_| Ok(found.clone()));
-        scan(Maybe::left((), &T::scalar(0.0)), xs, |found, x| Ok((step(found, x)?, ())))?.0.unwrap_or(T::scalar(0.0))
+        let step = |found: Maybe<T>, x: T| {
+            found.case(|()| Maybe::when(&x.greater(0.0)?, || Ok(x.sqrt())), |_| Ok(found.clone()))
+        };
+        scan(Maybe::left((), &T::scalar(0.0)), xs, |found, x| Ok((step(found, x)?, ())))?
+            .0
+            .unwrap_or(T::scalar(0.0))
     };
     assert_near(&jacobian(first_positive).call(T::from([-1.0, 4.0, 9.0]))?, [0.0, 0.25, 0.0]);
     Ok(())

@@ -1,7 +1,10 @@
 //! Faults that users have met in other array libraries.
 
 use abaca_autograd::runtime::foreign;
-use abaca_autograd::{Indices, Parameters, Result, Rng, Sliding, Tensor, Tensors, bf16, compile, cond, f16, grad, hessian, s, scan, value_and_grad};
+use abaca_autograd::{
+    Indices, Parameters, Result, Rng, Sliding, Tensor, Tensors, bf16, compile, cond, f16, grad, hessian, s,
+    scan, value_and_grad,
+};
 use abaca_program::{ArrayType, Emit};
 
 use crate::oracle::{T, assert_fails, assert_near, bits, noise};
@@ -54,13 +57,33 @@ fn a_view_gives_the_bits_of_its_copy() -> Result<()> {
     for side in [5, 150] {
         let whole = noise(1, &[2 * side, 2 * side]).astype::<f32>();
         let corner = whole.slice(s![1..=side, 2..side + 2])?;
-        for view in [corner.t(), corner.flip([0, 1])?, whole.slice(s![..;2, 1..;2])?, corner.slice(s![3])?.broadcast_to([side, side])?, corner] {
+        for view in [
+            corner.t(),
+            corner.flip([0, 1])?,
+            whole.slice(s![..;2, 1..;2])?,
+            corner.slice(s![3])?.broadcast_to([side, side])?,
+            corner,
+        ] {
             let results = |x: &F| -> Result<_> {
                 let rows = Tensor::from([3, 0, 3]);
                 let image = x.reshape([1, 1, side, side])?;
-                let moved = [x.get(&rows)?, x.clone().scatter_add(&rows, x.get(1)?)?, x.pad([(1, 0), (0, 2)], 7.0)?, x.sort(0)?, x.cumsum(0)?];
-                let windowed = [image.conv(&image.slice(s![.., .., ..3, ..3])?, &Sliding::new())?, x.max_pool([2, 2], &Sliding::new())?];
-                Ok(bits(&([x.exp() * x, x.sum([0])?, x.sum_all(), x.matmul(x)?, x.softmax(1)?], moved, windowed, x.argmax(1)?)))
+                let moved = [
+                    x.get(&rows)?,
+                    x.clone().scatter_add(&rows, x.get(1)?)?,
+                    x.pad([(1, 0), (0, 2)], 7.0)?,
+                    x.sort(0)?,
+                    x.cumsum(0)?,
+                ];
+                let windowed = [
+                    image.conv(&image.slice(s![.., .., ..3, ..3])?, &Sliding::new())?,
+                    x.max_pool([2, 2], &Sliding::new())?,
+                ];
+                Ok(bits(&(
+                    [x.exp() * x, x.sum([0])?, x.sum_all(), x.matmul(x)?, x.softmax(1)?],
+                    moved,
+                    windowed,
+                    x.argmax(1)?,
+                )))
             };
             assert_eq!(results(&view)?, results(&F::from_vec(view.to_vec()?, view.shape())?)?);
         }
@@ -87,9 +110,15 @@ fn a_gradient_is_never_missing_in_silence() -> Result<()> {
 fn zeros_in_products() -> Result<()> {
     let (product, running) = (|x: &T| Ok(x.prod_all()), |x: &T| Ok(x.cumprod(0)?.sum_all()));
     assert_near(&grad(product).call(T::from([5.0, 0.0, 2.0]))?, [0.0, 10.0, 0.0]);
-    assert_near(&hessian(product).call(T::from([5.0, 0.0, 2.0]))?, [[0.0, 2.0, 0.0], [2.0, 0.0, 5.0], [0.0, 5.0, 0.0]]);
+    assert_near(
+        &hessian(product).call(T::from([5.0, 0.0, 2.0]))?,
+        [[0.0, 2.0, 0.0], [2.0, 0.0, 5.0], [0.0, 5.0, 0.0]],
+    );
     assert_near(&grad(running).call(T::from([3.0, 0.0, 2.0]))?, [1.0, 9.0, 0.0]);
-    assert_near(&hessian(running).call(T::from([3.0, 0.0, 2.0]))?, [[0.0, 3.0, 0.0], [3.0, 0.0, 3.0], [0.0, 3.0, 0.0]]);
+    assert_near(
+        &hessian(running).call(T::from([3.0, 0.0, 2.0]))?,
+        [[0.0, 3.0, 0.0], [3.0, 0.0, 3.0], [0.0, 3.0, 0.0]],
+    );
     Ok(())
 }
 
@@ -97,14 +126,18 @@ fn zeros_in_products() -> Result<()> {
 fn the_untaken_side_adds_nothing() -> Result<()> {
     assert_eq!(grad(|x: &F| Ok(x.silu())).call(F::scalar(0.0))?.item()?, 0.5);
     assert_eq!(grad(|x: &F| Ok(x.elu(1.0))).call(F::scalar(100.0))?.item()?, 1.0);
-    assert_eq!(grad(|x: &F| cond(&x.greater(0.0)?, || Ok(x.sqrt()), || Ok(-x))).call(F::scalar(-4.0))?.item()?, -1.0);
+    assert_eq!(
+        grad(|x: &F| cond(&x.greater(0.0)?, || Ok(x.sqrt()), || Ok(-x))).call(F::scalar(-4.0))?.item()?,
+        -1.0
+    );
     Ok(())
 }
 
 #[test]
 fn scatters() -> Result<()> {
     assert_eq!(F::zeros([2]).scatter_add(Tensor::from([1, 1, 1, 0]), 1.0)?.to_vec()?, [1.0, 3.0]);
-    let written = |updates: &T| Ok(T::zeros([3]).set(Tensor::from([1, 1, 9, 0]).at().drop(), updates)?.sum_all());
+    let written =
+        |updates: &T| Ok(T::zeros([3]).set(Tensor::from([1, 1, 9, 0]).at().drop(), updates)?.sum_all());
     let (total, gradient) = value_and_grad(written).call(T::from([1.0, 2.0, 4.0, 8.0]))?;
     assert_near(&total, [10.0]);
     assert_near(&gradient, [0.0, 1.0, 0.0, 1.0]);
@@ -134,10 +167,12 @@ fn a_scan_keeps_its_operands_in_order() -> Result<()> {
     let matrices = Tensor::from([[[1, 1], [0, 1]], [[1, 0], [1, 1]], [[2, 0], [0, 1]]]);
     let (product, ()) = scan(Tensor::eye(2)?, &matrices, |product, next| Ok((product.matmul(&next)?, ())))?;
     assert_eq!(product, Tensor::from([[4, 1], [2, 1]]));
-    let mut multiply = |_: &mut Tensors, p: Vec<abaca_autograd::AnyTensor>, q: Vec<abaca_autograd::AnyTensor>| {
-        Ok(vec![p[0].clone().typed::<i32>()?.matmul(&q[0].clone().typed()?)?.into_any()])
-    };
-    let prefixes = abaca_program::lower::associative_scan(&mut Tensors, &matrices.tensors(), 0, &mut multiply)?;
+    let mut multiply =
+        |_: &mut Tensors, p: Vec<abaca_autograd::AnyTensor>, q: Vec<abaca_autograd::AnyTensor>| {
+            Ok(vec![p[0].clone().typed::<i32>()?.matmul(&q[0].clone().typed()?)?.into_any()])
+        };
+    let prefixes =
+        abaca_program::lower::associative_scan(&mut Tensors, &matrices.tensors(), 0, &mut multiply)?;
     assert_eq!(prefixes[0].clone().typed()?.get(2)?, product);
     Ok(())
 }
@@ -173,7 +208,11 @@ fn the_order_of_recording_changes_no_bit() -> Result<()> {
 
     let loss = |w: &F, in_parallel: &bool| {
         let term = |i: u8| (w * f32::from(i)).sin().sum_all();
-        let terms: Vec<_> = if *in_parallel { (0..200).into_par_iter().map(term).collect() } else { (0..200).map(term).collect() };
+        let terms: Vec<_> = if *in_parallel {
+            (0..200).into_par_iter().map(term).collect()
+        } else {
+            (0..200).map(term).collect()
+        };
         Ok(terms.iter().fold(F::scalar(0.0), |sum, term| sum + term))
     };
     let w = noise(1, &[9]).astype::<f32>();
@@ -198,15 +237,25 @@ fn adam_with_dropout(state: &Training, x: &F) -> Result<Training> {
     let kept = rng.bernoulli(0.5, x.shape())?.select(x * 2.0, 0.0)?;
     let gradient = grad(|w: &F| Ok(kept.matmul(w)?.tanh().square().mean_all())).call(&state.weights)?;
     let steps = &state.steps + 1.0;
-    let moments = [&state.moments[0] * 0.9 + &gradient * 0.1, &state.moments[1] * 0.999 + gradient.square() * 0.001];
+    let moments =
+        [&state.moments[0] * 0.9 + &gradient * 0.1, &state.moments[1] * 0.999 + gradient.square() * 0.001];
     let corrected = |moment: &F, decay: f32| F::scalar(decay).pow(&steps).map(|power| moment / (1.0 - power));
-    let weights = &state.weights - 0.01 * corrected(&moments[0], 0.9)? / (corrected(&moments[1], 0.999)?.sqrt() + 1e-8);
+    let weights =
+        &state.weights - 0.01 * corrected(&moments[0], 0.9)? / (corrected(&moments[1], 0.999)?.sqrt() + 1e-8);
     Ok(Training { weights, moments, steps, rng })
 }
 
 fn training() -> (Training, F) {
     let [weights, x] = [[6, 3], [4, 6]].map(|shape| noise(1, &shape).astype());
-    (Training { moments: [weights.zeros_like(), weights.zeros_like()], weights, steps: F::scalar(0.0), rng: Rng::new(3) }, x)
+    (
+        Training {
+            moments: [weights.zeros_like(), weights.zeros_like()],
+            weights,
+            steps: F::scalar(0.0),
+            rng: Rng::new(3),
+        },
+        x,
+    )
 }
 
 #[test]

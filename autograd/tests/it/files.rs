@@ -12,11 +12,17 @@ fn samples(with_bf16: bool) -> Result<Vec<(String, AnyTensor)>> {
     let view = (noise(1, &[3, 2]).abs() * 9.0).t();
     let dtypes = DType::ALL.into_iter().filter(|&dtype| with_bf16 || dtype != DType::BF16);
     let typed = dtypes.map(|dtype| Ok((dtype.to_string(), view.as_any().convert(dtype)?)));
-    typed.chain([("scalar".to_owned(), AnyTensor::scalar(2i16)), ("empty".to_owned(), noise(1, &[0, 3]).into())].map(Ok)).collect()
+    typed
+        .chain(
+            [("scalar".to_owned(), AnyTensor::scalar(2i16)), ("empty".to_owned(), noise(1, &[0, 3]).into())]
+                .map(Ok),
+        )
+        .collect()
 }
 
 fn npy_bytes(header: &str, data: &[u8]) -> Vec<u8> {
-    [b"\x93NUMPY\x01\x00", &(header.len() as u16 + 1).to_le_bytes()[..], header.as_bytes(), b"\n", data].concat()
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16 + 1).to_le_bytes()[..], header.as_bytes(), b"\n", data]
+        .concat()
 }
 
 #[test]
@@ -29,31 +35,48 @@ fn every_type_round_trips() -> Result<()> {
     }
     npy::write(&path, &samples[3].1)?;
     assert_eq!(bits(&npy::read(&path)?), bits(&samples[3].1));
-    let contents = safetensors::Contents { tensors: self::samples(true)?.into_iter().collect(), metadata: [("version".into(), "1".into())].into() };
+    let contents = safetensors::Contents {
+        tensors: self::samples(true)?.into_iter().collect(),
+        metadata: [("version".into(), "1".into())].into(),
+    };
     safetensors::write(&path, &contents)?;
     let read = safetensors::read(&path)?;
     assert_eq!((bits(&read.tensors), &read.metadata), (bits(&contents.tensors), &contents.metadata));
     assert!(read.tensors.keys().eq(contents.tensors.keys()));
-    assert_eq!(::safetensors::SafeTensors::deserialize(&fs::read(&path).unwrap()).unwrap().len(), contents.tensors.len());
+    assert_eq!(
+        ::safetensors::SafeTensors::deserialize(&fs::read(&path).unwrap()).unwrap().len(),
+        contents.tensors.len()
+    );
     Ok(())
 }
 
 #[test]
 fn big_endian_and_fortran_order() -> Result<()> {
-    let bytes = npy_bytes("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }", &[0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 1, 0]);
+    let bytes = npy_bytes(
+        "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }",
+        &[0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 1, 0],
+    );
     assert_eq!(npy::from_bytes(&bytes)?.typed()?, Tensor::from([[1i16, 3, 5], [2, 4, 256]]));
     Ok(())
 }
 
 #[test]
 fn a_bad_file_is_an_error_that_names_it() -> Result<()> {
-    let header = |descr: &str, shape: &str| npy::from_bytes(&npy_bytes(&format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}"), &[0; 4]));
+    let header = |descr: &str, shape: &str| {
+        npy::from_bytes(&npy_bytes(
+            &format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}"),
+            &[0; 4],
+        ))
+    };
     assert_fails(header("'<f4'", "(1000000000000,)"), &["cut short"]);
     assert_fails(header("'<f4'", "(4294967296, 4294967296)"), &["header"]);
     assert_fails(header("'<c8'", "()"), &["c8"]);
     assert_fails(header(&"[".repeat(2000), "()"), &["header"]);
     assert_fails(npz::read("no-such.npz"), &["no-such.npz"]);
-    let whole = safetensors::to_bytes(&safetensors::Contents { tensors: samples(true)?.into_iter().collect(), ..Default::default() })?;
+    let whole = safetensors::to_bytes(&safetensors::Contents {
+        tensors: samples(true)?.into_iter().collect(),
+        ..Default::default()
+    })?;
     assert!((0..whole.len()).step_by(37).all(|len| safetensors::from_bytes(&whole[..len]).is_err()));
     Ok(())
 }
@@ -61,7 +84,8 @@ fn a_bad_file_is_an_error_that_names_it() -> Result<()> {
 #[test]
 fn an_archive_is_checked_for_size_and_damage() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
-    let (path, ones) = (folder.path().join("ones.npz"), [("x".to_owned(), Tensor::<u8>::ones([100_000]).into())]);
+    let (path, ones) =
+        (folder.path().join("ones.npz"), [("x".to_owned(), Tensor::<u8>::ones([100_000]).into())]);
     npz::write_compressed(&path, &ones)?;
     assert_fails(npz::read_within(&path, 50_000), &["ones.npz", "limit is 50000"]);
     npz::write(&path, &ones)?;

@@ -13,7 +13,9 @@ fn program(seed: u64, depth: usize, inputs: &[T]) -> Result<T> {
     for _ in 0..rng.usize(2..5) {
         let (x, y) = (&seen[seen.len() - 1], &seen[rng.usize(..seen.len())]);
         let (axis, inner_seed) = (rng.isize(0..2), rng.u64(..));
-        let inner = |offset: u64, z: &T| program(inner_seed ^ offset, depth - 1, &[&seen[..], std::slice::from_ref(z)].concat());
+        let inner = |offset: u64, z: &T| {
+            program(inner_seed ^ offset, depth - 1, &[&seen[..], std::slice::from_ref(z)].concat())
+        };
         let next = match rng.usize(..if depth == 0 { 10 } else { 17 }) {
             0 => x.tanh() + y.sin(),
             1 => x.sin() * y,
@@ -30,7 +32,8 @@ fn program(seed: u64, depth: usize, inputs: &[T]) -> Result<T> {
             12 => fori_loop(2, x.clone(), |i, z| Ok(inner(0, &z)?.tanh() + z.get(i)?.sin()))?,
             13 => scan(x.clone(), y, |z, row| Ok((inner(0, &(&z + row))?.sin(), z.sum([axis])?.sin())))?.1,
             14 => {
-                let step = |(time, z): (T, T)| Ok((time + z.mean_all().cos() * 0.3 + 0.4, inner(0, &z)?.sin()));
+                let step =
+                    |(time, z): (T, T)| Ok((time + z.mean_all().cos() * 0.3 + 0.4, inner(0, &z)?.sin()));
                 while_loop((T::scalar(0.0), x.clone()), |(time, _)| time.less(1.1), step)?.1
             }
             15 => checkpoint(|z: &T| inner(0, z)).call(x)?,

@@ -3,7 +3,10 @@
 use std::fmt::Debug;
 
 use abaca_autograd::compiler::Plan;
-use abaca_autograd::{AnyTensor, Parameters, Recorder, Result, Rng, Tensor, Value, check_gradient, compile, eager, reference, value_and_grad, vmap};
+use abaca_autograd::{
+    AnyTensor, Parameters, Recorder, Result, Rng, Tensor, Value, check_gradient, compile, eager, reference,
+    value_and_grad, vmap,
+};
 
 pub type T = Tensor<f64>;
 
@@ -14,14 +17,20 @@ pub fn noise(seed: u64, shape: &[usize]) -> T {
 
 /// Each tensor's type and bits, with one NaN for all.
 pub fn bits(value: &impl Parameters) -> Vec<(String, Vec<u64>)> {
-    let words = |tensor: &AnyTensor| tensor.convert(abaca_autograd::DType::F64)?.typed::<f64>()?.bitcast::<u64>()?.to_vec();
+    let words = |tensor: &AnyTensor| {
+        tensor.convert(abaca_autograd::DType::F64)?.typed::<f64>()?.bitcast::<u64>()?.to_vec()
+    };
     value.tensors().iter().map(|tensor| (tensor.ty().to_string(), words(tensor).unwrap())).collect()
 }
 
 #[track_caller]
 pub fn assert_near(found: &T, expected: impl Into<T>) {
     let expected = expected.into();
-    assert!(found.size() == expected.size() && found.flatten().allclose(&expected.flatten(), 1e-12, 1e-12).unwrap(), "{found} is not {expected}");
+    assert!(
+        found.size() == expected.size()
+            && found.flatten().allclose(&expected.flatten(), 1e-12, 1e-12).unwrap(),
+        "{found} is not {expected}"
+    );
 }
 
 #[track_caller]
@@ -48,15 +57,25 @@ pub fn same_bits(function: &dyn Fn(&Vec<T>) -> Result<T>, xs: &Vec<T>) -> Result
     let wrt: Vec<_> = (recorded.captured.len()..).take(xs.len()).collect();
     let program = abaca_program::value_and_grad(&recorded.programs[0], &wrt)?;
     program.check()?;
-    let arguments = recorded.captured.into_iter().chain(xs.tensors()).map(AnyTensor::into_value).collect::<Result<Vec<_>>>()?;
+    let arguments = recorded
+        .captured
+        .into_iter()
+        .chain(xs.tensors())
+        .map(AnyTensor::into_value)
+        .collect::<Result<Vec<_>>>()?;
     let tensors = |values: Vec<Value>| values.into_iter().map(AnyTensor::from).collect::<Vec<_>>();
     assert_eq!(bits(&tensors(reference::run(&program, arguments.clone())?)), bits(&taped), "reference");
     assert_eq!(bits(&tensors(eager::run(&program, arguments.clone())?)), bits(&taped), "eager");
     assert_eq!(bits(&tensors(Plan::new(&program)?.run(arguments)?)), bits(&taped), "planned");
 
     let others: Vec<_> = xs.iter().map(|x| x * 0.9375).collect();
-    let pairs = xs.iter().zip(&others).map(|(x, other)| T::stack(&[other, x], 0)).collect::<Result<Vec<_>>>()?;
-    assert_eq!(bits(&vmap(function).call(&pairs)?.unstack(0)?), bits(&[function(&others)?, function(xs)?]), "batched");
+    let pairs =
+        xs.iter().zip(&others).map(|(x, other)| T::stack(&[other, x], 0)).collect::<Result<Vec<_>>>()?;
+    assert_eq!(
+        bits(&vmap(function).call(&pairs)?.unstack(0)?),
+        bits(&[function(&others)?, function(xs)?]),
+        "batched"
+    );
     let (values, gradients) = vmap(value_and_grad(loss)).call(&pairs)?;
     let rows = [values].iter().chain(&gradients).map(|rows| rows.get(1)).collect::<Result<Vec<_>>>()?;
     assert_eq!(bits(&rows), bits(&taped), "batched gradient");

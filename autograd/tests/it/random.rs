@@ -22,7 +22,10 @@ fn the_first_word_is_the_published_one_for_a_zero_key_and_counter() -> Result<()
 #[test]
 fn a_stream_does_not_depend_on_how_it_is_cut() -> Result<()> {
     let mut rng = Rng::new(5);
-    assert_eq!(Tensor::concatenate(&[rng.bits([3])?, rng.bits([2, 2])?.flatten()], 0)?, Rng::new(5).bits([7])?);
+    assert_eq!(
+        Tensor::concatenate(&[rng.bits([3])?, rng.bits([2, 2])?.flatten()], 0)?,
+        Rng::new(5).bits([7])?
+    );
     Ok(())
 }
 
@@ -30,7 +33,9 @@ fn a_stream_does_not_depend_on_how_it_is_cut() -> Result<()> {
 fn distributions_have_their_moments() -> Result<()> {
     let mut rng = Rng::new(1);
     for x in [rng.normal::<f64>([DRAWS])?, rng.normal::<f32>([DRAWS])?.astype()] {
-        [(1, 0.0), (2, 1.0), (4, 3.0)].into_iter().for_each(|(power, moment)| assert_mean(&x.powi(power).unwrap(), moment));
+        [(1, 0.0), (2, 1.0), (4, 3.0)]
+            .into_iter()
+            .for_each(|(power, moment)| assert_mean(&x.powi(power).unwrap(), moment));
     }
     assert_mean(&rng.uniform::<f32>([DRAWS])?.astype::<f64>().square(), 1.0 / 3.0);
     assert!(rng.uniform::<bf16>([DRAWS])?.less(1.0)?.all_true()?);

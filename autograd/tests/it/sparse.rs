@@ -12,7 +12,10 @@ fn every_version_of_an_updated_tensor_stays_readable() -> Result<()> {
     }
     assert!(versions[1..].iter().all(T::is_sparse));
     for step in [0usize, 77, 199] {
-        assert_eq!([versions[step].get(step * 5003)?.item()?, versions[step + 1].get(step * 5003)?.item()?], [step as f64 * 5003.0, -1.0]);
+        assert_eq!(
+            [versions[step].get(step * 5003)?.item()?, versions[step + 1].get(step * 5003)?.item()?],
+            [step as f64 * 5003.0, -1.0]
+        );
     }
     Ok(())
 }
@@ -53,10 +56,19 @@ fn the_gradient_of_a_few_lookups_stays_sparse() -> Result<()> {
 fn a_tree_gives_the_bits_of_its_dense_copy() -> Result<()> {
     let (rows, base) = (Tensor::from([5, 700, 5, -1]), noise(1, &[2000, 40]).astype::<f32>());
     let tree = base.clone().scatter_add(&rows, noise(2, &[4, 40]).astype::<f32>())?;
-    let dense = Tensor::from_vec(base.to_vec()?, base.shape())?.scatter_add(&rows, noise(2, &[4, 40]).astype::<f32>())?;
+    let dense = Tensor::from_vec(base.to_vec()?, base.shape())?
+        .scatter_add(&rows, noise(2, &[4, 40]).astype::<f32>())?;
     assert!(tree.is_sparse() && !dense.is_sparse());
     let results = |x: &Tensor<f32>| -> Result<_> {
-        let paged = [x.get(rows.clone().at().drop())?, x.get((&rows, 3))?, x.slice(s![9..2;-2, 1..])?, x.sum([0])?, x.max([1])?, x + x, x.clone().scatter_max(&rows, 0.5)?];
+        let paged = [
+            x.get(rows.clone().at().drop())?,
+            x.get((&rows, 3))?,
+            x.slice(s![9..2;-2, 1..])?,
+            x.sum([0])?,
+            x.max([1])?,
+            x + x,
+            x.clone().scatter_max(&rows, 0.5)?,
+        ];
         Ok(bits(&(paged, x.t().sin(), x.clone().set(3, 1.0)?)))
     };
     assert_fails(tree.get(2000), &["index 2000"]);

@@ -51,7 +51,10 @@ fn errors_name_the_operation_and_the_shapes() {
     assert_fails(I::einsum("ij->k", &[grid()]), &["einsum", "letters"]);
     assert_fails(grid().into_any().typed::<f32>(), &["f32", "i32"]);
     assert_fails(grid().as_any().zip(abaca_autograd::Op::Add, T::ones([]).as_any()), &["add", "i32", "f64"]);
-    assert_fails(I::ones([1, 2, 4]).conv(&I::ones([1, 3, 2]), &Sliding::new()), &["conv", "[1, 2, 4]", "[1, 3, 2]"]);
+    assert_fails(
+        I::ones([1, 2, 4]).conv(&I::ones([1, 3, 2]), &Sliding::new()),
+        &["conv", "[1, 2, 4]", "[1, 3, 2]"],
+    );
     assert_fails(grid().max_pool([2], &Sliding::new().stride([0])), &["max_pool"]);
 }
 
@@ -82,7 +85,10 @@ fn rearrangements() -> Result<()> {
     assert_eq!(padded(Boundary::Edge)?, [1, 1, 1, 1, 2, 3, 3, 3]);
     assert_eq!(padded(Boundary::Reflect)?, [2, 3, 2, 1, 2, 3, 2, 1]);
     assert_eq!(padded(Boundary::Wrap)?, [1, 2, 3, 1, 2, 3, 1, 2]);
-    assert_eq!((grid().tril(0)?, grid().triu(1)?), (I::from([[0, 0, 0], [3, 4, 0]]), I::from([[0, 1, 2], [0, 0, 5]])));
+    assert_eq!(
+        (grid().tril(0)?, grid().triu(1)?),
+        (I::from([[0, 0, 0], [3, 4, 0]]), I::from([[0, 1, 2], [0, 0, 5]]))
+    );
     assert_eq!(grid().diagonal()?.diag()?, I::from([[0, 0], [0, 4]]));
     Ok(())
 }
@@ -114,8 +120,14 @@ fn reductions_and_orders() -> Result<()> {
 #[test]
 fn python_division() -> Result<()> {
     let (x, y) = (I::from([7, -7, 7, -7, 6]), I::from([2, 2, -2, -2, -2]));
-    assert_eq!((x.floor_divide(&y)?.to_vec()?, x.remainder(&y)?.to_vec()?), (vec![3, -4, -4, 3, -3], vec![1, 1, -1, -1, 0]));
-    assert_eq!(T::from([1.0, -7.5, 1.0]).floor_divide(T::from([0.1, 2.0, 0.0]))?.to_vec()?, [9.0, -4.0, f64::INFINITY]);
+    assert_eq!(
+        (x.floor_divide(&y)?.to_vec()?, x.remainder(&y)?.to_vec()?),
+        (vec![3, -4, -4, 3, -3], vec![1, 1, -1, -1, 0])
+    );
+    assert_eq!(
+        T::from([1.0, -7.5, 1.0]).floor_divide(T::from([0.1, 2.0, 0.0]))?.to_vec()?,
+        [9.0, -4.0, f64::INFINITY]
+    );
     Ok(())
 }
 
@@ -138,9 +150,13 @@ fn convolutions_and_pools() -> Result<()> {
     assert_eq!(kernel.conv_transpose(&x, &Sliding::new().stride([2]))?.to_vec()?, [1, 2, 13, 24, 35, 40, 50]);
     assert_eq!((-&x).max_pool([2], &Sliding::new().padding([1]))?.to_vec()?, [-1, -2, -4]);
     // The transpose satisfies <conv(x), y> = <x, conv_transpose(y)>.
-    let (x, kernel, sliding) = (noise(1, &[2, 4, 7]), noise(2, &[6, 2, 3]), Sliding::new().groups(2).stride([2]).padding([1]));
+    let (x, kernel, sliding) =
+        (noise(1, &[2, 4, 7]), noise(2, &[6, 2, 3]), Sliding::new().groups(2).stride([2]).padding([1]));
     let y = noise(3, &[2, 6, 4]);
-    assert_near(&(x.conv(&kernel, &sliding)? * &y).sum_all(), (y.conv_transpose(&kernel, &sliding)? * x).sum_all());
+    assert_near(
+        &(x.conv(&kernel, &sliding)? * &y).sum_all(),
+        (y.conv_transpose(&kernel, &sliding)? * x).sum_all(),
+    );
     Ok(())
 }
 
@@ -152,7 +168,10 @@ fn printing_is_numpys() -> Result<()> {
     assert_eq!(format!("{:.2}", T::from([[1.0 / 3.0]])), "[[0.33]]");
     assert_eq!(I::arange(4)?.reshape([2, 1, 2])?.to_string(), "[[[0 1]]\n\n [[2 3]]]");
     assert_eq!(I::arange(2000)?.to_string(), "[   0    1    2 ... 1997 1998 1999]");
-    assert_eq!(I::ones([1 << 20, 1 << 20]).to_string().lines().collect::<Vec<_>>()[2..4], [" [1 1 1 ... 1 1 1]", " ..."]);
+    assert_eq!(
+        I::ones([1 << 20, 1 << 20]).to_string().lines().collect::<Vec<_>>()[2..4],
+        [" [1 1 1 ... 1 1 1]", " ..."]
+    );
     assert_eq!(I::arange(30)?.to_string().lines().nth(1), Some(" 24 25 26 27 28 29]"));
     assert_eq!(format!("{:?}", T::scalar(2.0).tracked()), "f64[] (tracked) 2.0");
     Ok(())

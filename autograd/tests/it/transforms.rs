@@ -2,7 +2,10 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use abaca_autograd::{Jaxpr, Parameters, Result, Tensor, check_gradient, checkpoint, compile, custom_jvp, custom_vjp, grad, hessian, hvp, jacobian, jvp, value_and_grad, vmap};
+use abaca_autograd::{
+    Jaxpr, Parameters, Result, Tensor, check_gradient, checkpoint, compile, custom_jvp, custom_vjp, grad,
+    hessian, hvp, jacobian, jvp, value_and_grad, vmap,
+};
 
 use crate::oracle::{T, assert_fails, assert_near, bits, check_at, noise};
 
@@ -11,7 +14,12 @@ fn nested_derivatives_do_not_confuse_their_variables() -> Result<()> {
     let one = T::scalar(1.0);
     let reverse = |x: &T| Ok(x * grad(|y: &T| Ok(x + y)).call(x)?);
     let forward = |x: &T| Ok(x * jvp(|y| Ok(x + y), x, &one)?.1);
-    for slope in [grad(reverse).call(&one)?, grad(forward).call(&one)?, jvp(reverse, &one, &one)?.1, jvp(forward, &one, &one)?.1] {
+    for slope in [
+        grad(reverse).call(&one)?,
+        grad(forward).call(&one)?,
+        jvp(reverse, &one, &one)?.1,
+        jvp(forward, &one, &one)?.1,
+    ] {
         assert_near(&slope, [1.0]);
     }
     assert_near(&grad(grad(grad(grad(|x: &T| x.powi(5))))).call(T::scalar(2.0))?, [240.0]);
@@ -65,7 +73,8 @@ fn vmap_takes_rows_from_any_axis_and_nests() -> Result<()> {
 #[test]
 fn vmap_batches_either_operand_alone() -> Result<()> {
     let rows = Tensor::from([[2, 0], [1, 1]]);
-    let functions: [fn(&T, &T, &Tensor<i32>) -> Result<T>; 6] = [
+    type Indexed = fn(&T, &T, &Tensor<i32>) -> Result<T>;
+    let functions: [Indexed; 6] = [
         |x, y, _| T::einsum("bij,bkj->bik", &[x, y]),
         |x, y, _| x.conv(y, &abaca_autograd::Sliding::new().same()),
         |x, y, _| x.pad([(1, 0), (0, 0), (0, 2)], y.sum_all()),
@@ -74,11 +83,24 @@ fn vmap_batches_either_operand_alone() -> Result<()> {
         |x, y, i| x.clone().set(abaca_autograd::Indices::at(i).axis(2), y.narrow(2, 0, 2)?),
     ];
     let (x, y) = (noise(1, &[2, 2, 3, 3]), noise(2, &[2, 2, 3, 3]));
-    for (function, batched) in functions.into_iter().flat_map(|function| (1..8).map(move |bits| (function, [1, 2, 4].map(|bit| bits & bit != 0)))) {
+    for (function, batched) in functions
+        .into_iter()
+        .flat_map(|function| (1..8).map(move |bits| (function, [1, 2, 4].map(|bit| bits & bit != 0))))
+    {
         let pick = |position: usize, row: usize| if batched[position] { row } else { 0 };
-        let alone = (0..2).map(|row| function(&x.get(pick(0, row))?, &y.get(pick(1, row))?, &rows.get(pick(2, row))?)).collect::<Result<Vec<_>>>()?;
-        let arguments = (if batched[0] { x.clone() } else { x.get(0)? }, if batched[1] { y.clone() } else { y.get(0)? }, if batched[2] { rows.clone() } else { rows.get(0)? });
-        let together = vmap(function).in_axes(batched.map(|batched| batched.then_some(0))).call(arguments.0, arguments.1, arguments.2)?;
+        let alone = (0..2)
+            .map(|row| function(&x.get(pick(0, row))?, &y.get(pick(1, row))?, &rows.get(pick(2, row))?))
+            .collect::<Result<Vec<_>>>()?;
+        let arguments = (
+            if batched[0] { x.clone() } else { x.get(0)? },
+            if batched[1] { y.clone() } else { y.get(0)? },
+            if batched[2] { rows.clone() } else { rows.get(0)? },
+        );
+        let together = vmap(function).in_axes(batched.map(|batched| batched.then_some(0))).call(
+            arguments.0,
+            arguments.1,
+            arguments.2,
+        )?;
         assert_eq!(bits(&together.unstack(0)?), bits(&alone), "{batched:?}");
     }
     Ok(())
@@ -86,9 +108,17 @@ fn vmap_batches_either_operand_alone() -> Result<()> {
 
 #[test]
 fn custom_rules_serve_both_modes_at_any_order() {
-    let forward = custom_jvp(|(x, y): &(T, T)| Ok(x.exp() * y), |(x, _), result, (tx, ty)| Ok(result * tx + x.exp() * ty));
-    let reverse = custom_vjp(|(x, y): &(T, T)| Ok(x.exp() * y), |(x, _), result, cotangent| Ok((cotangent * result, cotangent * x.exp())));
-    check_at(&[&[3], &[3]], |x| Ok(forward(&(x[0].clone(), x[1].clone()))? * reverse(&(x[1].clone(), T::ones([3])))?));
+    let forward = custom_jvp(
+        |(x, y): &(T, T)| Ok(x.exp() * y),
+        |(x, _), result, (tx, ty)| Ok(result * tx + x.exp() * ty),
+    );
+    let reverse = custom_vjp(
+        |(x, y): &(T, T)| Ok(x.exp() * y),
+        |(x, _), result, cotangent| Ok((cotangent * result, cotangent * x.exp())),
+    );
+    check_at(&[&[3], &[3]], |x| {
+        Ok(forward(&(x[0].clone(), x[1].clone()))? * reverse(&(x[1].clone(), T::ones([3])))?)
+    });
     check_at(&[&[3]], |x| checkpoint(|y: &T| reverse(&(y.sin(), x[0].clone()))).call(&x[0]));
 }
 
@@ -98,7 +128,10 @@ fn a_custom_rule_is_used_and_covers_only_its_argument() -> Result<()> {
     assert_near(&vmap(grad(|x: &T| Ok(clipped(x)?.square()))).call(T::from([0.25, 3.0]))?, [0.5, 1.0]);
     let captures = |w: &T| custom_jvp(|x: &T| Ok(x * w), |_, _, tangent| Ok(tangent * w))(&T::scalar(1.0));
     assert_fails(grad(captures).call(T::scalar(2.0)), &["captures"]);
-    assert_fails(custom_vjp(|x: &T| Ok(x.sum_all()), |_, _, cotangent| Ok(cotangent.clone()))(&T::ones([2])), &["rule", "f64[2]"]);
+    assert_fails(
+        custom_vjp(|x: &T| Ok(x.sum_all()), |_, _, cotangent| Ok(cotangent.clone()))(&T::ones([2])),
+        &["rule", "f64[2]"],
+    );
     Ok(())
 }
 
@@ -142,7 +175,10 @@ fn threads_share_a_compiled_function_and_survive_its_panic() -> Result<()> {
     std::thread::scope(|scope| {
         for value in [1.0, 2.0, 3.0] {
             let double = &double;
-            scope.spawn(move || (0..20).for_each(|_| assert_near(&double.call(T::full([2], value)).unwrap(), [2.0 * value; 2])));
+            scope.spawn(move || {
+                (0..20)
+                    .for_each(|_| assert_near(&double.call(T::full([2], value)).unwrap(), [2.0 * value; 2]))
+            });
         }
     });
     Ok(())

@@ -31,9 +31,12 @@ struct Pair(Atom, Option<Atom>);
 /// values, then their tangents.
 type Groups<'a> = &'a [&'a [bool]];
 
+/// A program, with the groups of its inputs and of its outputs.
+type Signature = (Arc<Program>, [Vec<Marks>; 2]);
+
 struct Forward {
     flow: Flow,
-    done: FxHashMap<(Arc<Program>, [Vec<Marks>; 2]), Arc<Program>>,
+    done: FxHashMap<Signature, Arc<Program>>,
 }
 
 impl Forward {

@@ -60,12 +60,21 @@ impl Bind<'_> {
     fn while_loop(&self, b: &Builder) -> Result<Primitive> {
         let first: usize = self.get("cond_nconsts")?.number()?;
         let constants = self.split(first.saturating_add(self.get("body_nconsts")?.number()?))?.0.len();
-        let (types, test, step) = (b.types_of(self.operands)?, self.program("cond_jaxpr")?, self.program("body_jaxpr")?);
-        let [Type::Array(flags)] = &test.output_types()[..] else { return Err(Error::invalid(self.name, "the condition must be one array")) };
-        let live = |b: &mut Builder, all: &[Atom]| Ok::<_, Error>(b.inline(test, &[&all[..first], &all[constants..]].concat())?[0]);
+        let (types, test, step) =
+            (b.types_of(self.operands)?, self.program("cond_jaxpr")?, self.program("body_jaxpr")?);
+        let [Type::Array(flags)] = &test.output_types()[..] else {
+            return Err(Error::invalid(self.name, "the condition must be one array"));
+        };
+        let live = |b: &mut Builder, all: &[Atom]| {
+            Ok::<_, Error>(b.inline(test, &[&all[..first], &all[constants..]].concat())?[0])
+        };
         let condition = Builder::build(&types, |b, all| {
             let live = live(b, all)?;
-            Ok(vec![b.reduce(Reduction::Fold(Monoid::Max), &live, &(0..flags.shape.rank()).collect::<Axes>())?])
+            Ok(vec![b.reduce(
+                Reduction::Fold(Monoid::Max),
+                &live,
+                &(0..flags.shape.rank()).collect::<Axes>(),
+            )?])
         })?;
         let body = Builder::build(&types, |b, all| {
             if flags.shape.is_empty() {
@@ -73,7 +82,8 @@ impl Bind<'_> {
             }
             let live = live(b, all)?;
             let pick = |b: &mut Builder, yes: &Atom, no: &Atom| {
-                let live = expand_dims(b, &live, &(flags.shape.rank()..b.shape(no).rank()).collect::<Axes>())?;
+                let live =
+                    expand_dims(b, &live, &(flags.shape.rank()..b.shape(no).rank()).collect::<Axes>())?;
                 b.map(Op::Select, &[&live, yes, no])
             };
             let mut guarded = all[first..constants].to_vec();
@@ -81,7 +91,11 @@ impl Bind<'_> {
                 let stopped = b.one(Primitive::StopGradient, &[carry])?;
                 guarded.push(pick(b, carry, &stopped)?);
             }
-            b.inline(step, &guarded)?.iter().zip(&all[constants..]).map(|(next, carry)| pick(b, next, carry)).collect()
+            b.inline(step, &guarded)?
+                .iter()
+                .zip(&all[constants..])
+                .map(|(next, carry)| pick(b, next, carry))
+                .collect()
         })?;
         Ok(Primitive::While { condition, body, constants })
     }

@@ -20,7 +20,11 @@ fn the_sample_is_well_typed_and_differentiable() {
 
 #[test]
 fn line_endings_marks_and_blank_lines_change_nothing() {
-    for text in [SAMPLE.replace('\n', "\r\n"), format!("\u{feff}{SAMPLE}"), format!("\n\n{}\n", SAMPLE.replace('\n', "\n \r\n\n"))] {
+    for text in [
+        SAMPLE.replace('\n', "\r\n"),
+        format!("\u{feff}{SAMPLE}"),
+        format!("\n\n{}\n", SAMPLE.replace('\n', "\n \r\n\n")),
+    ] {
         assert_eq!(read(&text).unwrap().program, read(SAMPLE).unwrap().program);
     }
 }
@@ -35,7 +39,12 @@ fn a_variable_may_have_a_keywords_or_a_literals_name() {
     let:f32[] = add inf in
   in (let, inf:f32[]) }";
     let printed = read(text).unwrap().program.to_string();
-    assert!(["min(v0, inf:f32)", "max(v1, NaN:f32)", "add(v2, v0)", "return (v3, inf:f32)"].iter().all(|part| printed.contains(part)), "{printed}");
+    assert!(
+        ["min(v0, inf:f32)", "max(v1, NaN:f32)", "add(v2, v0)", "return (v3, inf:f32)"]
+            .iter()
+            .all(|part| printed.contains(part)),
+        "{printed}"
+    );
 }
 
 #[test]
@@ -55,15 +64,27 @@ fn an_error_has_its_line_and_column() {
 #[test]
 fn a_lost_value_is_never_guessed() {
     assert_refused("{ lambda ; a:f32[2]. let b:f32[2] = add a [...]:f32[2] in (b,) }", (1, 43), "lost");
-    assert_refused("{ lambda ; . let b:f32[2] = jit[jaxpr={ lambda c:f32[2]; . let in (c,) }] in (b,) }", (1, 48), "lost");
+    assert_refused(
+        "{ lambda ; . let b:f32[2] = jit[jaxpr={ lambda c:f32[2]; . let in (c,) }] in (b,) }",
+        (1, 48),
+        "lost",
+    );
 }
 
 #[test]
 fn depth_size_and_recursion_are_refused() {
     let message = |text: &str| read(text).unwrap_err().message;
     assert!(message(&"{ lambda ; . let jit[jaxpr=".repeat(100 * MAX_DEPTH)).contains("deep"));
-    assert!(message("let f = { lambda ; . let jit[jaxpr=f] in () } in { lambda ; . let jit[jaxpr=f] in () }").contains("deep"));
-    let level = |n: usize| format!("let f{n} = {{ lambda ; a:f32[]. let b:f32[] = jit[jaxpr=f{0}] a; c:f32[] = jit[jaxpr=f{0}] b in (c,) }} in\n", n + 1);
+    assert!(
+        message("let f = { lambda ; . let jit[jaxpr=f] in () } in { lambda ; . let jit[jaxpr=f] in () }")
+            .contains("deep")
+    );
+    let level = |n: usize| {
+        format!(
+            "let f{n} = {{ lambda ; a:f32[]. let b:f32[] = jit[jaxpr=f{0}] a; c:f32[] = jit[jaxpr=f{0}] b in (c,) }} in\n",
+            n + 1
+        )
+    };
     let last = "let f60 = { lambda ; a:f32[]. let b:f32[] = sin a in (b,) } in { lambda ; a:f32[]. let b:f32[] = jit[jaxpr=f0] a in (b,) }";
     assert!(message(&((0..60).map(level).collect::<String>() + last)).contains("equations"));
 }
@@ -71,11 +92,13 @@ fn depth_size_and_recursion_are_refused() {
 /// Set `ABACA_MUTATIONS` to try more.
 #[test]
 fn damaged_text_is_refused_or_well_typed() {
-    const NUMBERS: [&str; 9] = ["0", "1", "2", "3", "7", "-1", "4294967296", "9223372036854775807", "18446744073709551615"];
+    const NUMBERS: [&str; 9] =
+        ["0", "1", "2", "3", "7", "-1", "4294967296", "9223372036854775807", "18446744073709551615"];
     let digits: Vec<_> = SAMPLE.match_indices(|c: char| c.is_ascii_digit()).map(|(at, _)| at).collect();
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..std::env::var("ABACA_MUTATIONS").map_or(300, |count| count.parse().unwrap()) {
-        let (mut text, digit, at) = (SAMPLE.to_owned(), digits[rng.usize(..digits.len())], rng.usize(..SAMPLE.len() - 9));
+        let (mut text, digit, at) =
+            (SAMPLE.to_owned(), digits[rng.usize(..digits.len())], rng.usize(..SAMPLE.len() - 9));
         match rng.u8(..4) {
             0 => text.replace_range(at..at + rng.usize(1..9), ""),
             _ => text.replace_range(digit..=digit, NUMBERS[rng.usize(..NUMBERS.len())]),

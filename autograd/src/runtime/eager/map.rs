@@ -7,6 +7,7 @@ use abaca_kernels::Source;
 use abaca_scalar::{DType, Op};
 use abaca_shape::{Axes, Layout, Run, Shape, Strides};
 
+use crate::runtime::SharedLayout;
 use crate::{Array, Error, Result};
 
 /// Applies `op` to operands that broadcast as NumPy's do. An owned operand may be overwritten.
@@ -22,17 +23,13 @@ pub(crate) fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
     {
         return Ok(sum);
     }
-    let widest = operands
-        .iter()
-        .map(|operand| operand.shape())
-        .max_by_key(|shape| shape.rank())
-        .expect("an operation has operands");
-    let is_plain = |x: &Cow<'_, Array>| {
-        x.shape().is_empty() || (x.shape().iter().eq(widest.iter()) && x.layout().is_contiguous())
-    };
-    if operands.iter().all(is_plain) {
-        let shape = widest.clone();
-        return write(op, dtype, operands, shape, Layout::contiguous);
+    let widest = operands.iter().find(|x| !x.shape().is_empty()).unwrap_or(&operands[0]);
+    let layout = widest.layout();
+    let is_alike =
+        |x: &Cow<'_, Array>| std::ptr::eq(x.layout(), layout) || x.shape().is_empty() || x.layout() == layout;
+    if layout.offset() == 0 && layout.is_contiguous() && operands.iter().all(is_alike) {
+        let layout = widest.shared_layout();
+        return write(op, dtype, operands, layout);
     }
     map_strided(op, dtype, operands)
 }
@@ -63,7 +60,10 @@ fn map_strided(op: Op, dtype: DType, operands: &mut [Cow<'_, Array>]) -> Result<
         varying = varying.broadcast(operand.shape())?;
     }
     let order = shared_order(operands, &varying);
-    let result = write(op, dtype, operands, varying, |shape| packed(shape, order.as_deref()))?;
+    let result = write(op, dtype, operands, packed(varying, order.as_deref()).into())?;
+    if *result.shape() == shape {
+        return Ok(result);
+    }
     let layout = result.layout().broadcast(&shape)?;
     Ok(result.view(layout))
 }
@@ -90,18 +90,12 @@ fn packed(shape: Shape, order: Option<&[usize]>) -> Layout {
 }
 
 #[inline]
-fn write(
-    op: Op,
-    dtype: DType,
-    operands: &mut [Cow<'_, Array>],
-    shape: Shape,
-    layout: impl FnOnce(Shape) -> Layout,
-) -> Result<Array> {
-    let is_spare = |operand: &Cow<'_, Array>| matches!(operand, Cow::Owned(x) if x.dtype() == dtype && *x.shape() == shape && x.is_reusable());
+fn write(op: Op, dtype: DType, operands: &mut [Cow<'_, Array>], layout: SharedLayout) -> Result<Array> {
+    let is_spare = |operand: &Cow<'_, Array>| matches!(operand, Cow::Owned(x) if x.dtype() == dtype && x.is_reusable() && x.shape() == layout.shape());
     let spare = operands.iter().position(is_spare);
     let mut result = match spare {
         Some(position) => std::mem::replace(operands[position].to_mut(), Array::scalar(false.into())),
-        None => Array::allocate_packed(dtype, layout(shape))?,
+        None => Array::allocate_packed(dtype, layout)?,
     };
     let mut sources = [Source::Target; 3];
     for (position, operand) in operands.iter().enumerate().filter(|(position, _)| Some(*position) != spare) {

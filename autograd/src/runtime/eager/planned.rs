@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use abaca_kernels::{Argsort, Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, launch};
 use abaca_program::{List, Primitive, Reduction, Type};
-use abaca_scalar::Monoid;
+use abaca_scalar::{DType, Monoid};
 use rustc_hash::FxBuildHasher;
 
+use crate::runtime::SharedLayout;
 use crate::{Array, Error, Result};
 
 const REMEMBERED: usize = 256;
@@ -17,6 +18,7 @@ struct Planned {
     primitive: Primitive,
     operands: List<Operand>,
     kernel: Box<dyn Kernel>,
+    result: (DType, SharedLayout),
 }
 
 thread_local! {
@@ -27,8 +29,7 @@ thread_local! {
 #[inline]
 pub(super) fn compute(primitive: &Primitive, operands: &[&Array]) -> Result<Array> {
     let planned = planned(primitive, operands)?;
-    let output = &planned.kernel.outputs()[0];
-    let mut result = Array::allocate_packed(output.dtype, output.layout.clone())?;
+    let mut result = Array::allocate_packed(planned.result.0, planned.result.1.clone())?;
     run(&*planned.kernel, operands, &mut result)?;
     Ok(result)
 }
@@ -70,8 +71,9 @@ fn planned(primitive: &Primitive, operands: &[&Array]) -> Result<Rc<Planned>> {
         return Ok(planned);
     }
     let operands: List<_> = operands.iter().map(|operand| operand.operand()).collect();
-    let planned =
-        Rc::new(Planned { kernel: plan(primitive, &operands)?, primitive: primitive.clone(), operands });
+    let kernel = plan(primitive, &operands)?;
+    let result = (kernel.outputs()[0].dtype, kernel.outputs()[0].layout.clone().into());
+    let planned = Rc::new(Planned { primitive: primitive.clone(), operands, kernel, result });
     // A thread that is shutting down remembers nothing.
     let _ = PLANS.try_with(|plans| plans.borrow_mut()[place] = Some(planned.clone()));
     Ok(planned)
