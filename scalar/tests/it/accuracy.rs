@@ -12,30 +12,30 @@ type Oracle = fn(f64) -> f64;
 const FUNCTIONS: &[(Op, Oracle, f64, f64)] = &[
     (Op::Sqrt, f64::sqrt, 0.5, 0.0),
     (Op::Rsqrt, pxfm::f_rsqrt, 1.5, 1.0),
-    (Op::Exp, pxfm::f_exp, 1.1, 1.0),
-    (Op::Exp2, pxfm::f_exp2, 1.2, 1.0),
-    (Op::Expm1, pxfm::f_expm1, 1.7, 1.0),
-    (Op::Log, pxfm::f_log, 1.2, 1.0),
-    (Op::Log1p, pxfm::f_log1p, 1.3, 1.0),
-    (Op::Sin, pxfm::f_sin, 1.4, 1.0),
-    (Op::Cos, pxfm::f_cos, 1.4, 1.0),
-    (Op::Tanh, pxfm::f_tanh, 1.5, 1.0),
-    (Op::Sigmoid, pxfm::f_logistic, 1.9, 1.0),
-    (Op::Erf, pxfm::f_erf, 1.2, 1.0),
-    (Op::Cbrt, pxfm::f_cbrt, 0.7, 1.0),
-    (Op::Log2, pxfm::f_log2, 0.7, 1.0),
-    (Op::Log10, pxfm::f_log10, 0.7, 1.0),
-    (Op::Tan, pxfm::f_tan, 0.7, 1.0),
-    (Op::Asin, pxfm::f_asin, 0.7, 1.0),
-    (Op::Acos, pxfm::f_acos, 0.7, 1.0),
-    (Op::Atan, pxfm::f_atan, 0.7, 1.0),
-    (Op::Sinh, pxfm::f_sinh, 0.7, 0.0),
-    (Op::Cosh, pxfm::f_cosh, 0.7, 0.0),
-    (Op::Asinh, pxfm::f_asinh, 0.7, 0.0),
-    (Op::Acosh, pxfm::f_acosh, 0.7, 0.0),
-    (Op::Atanh, pxfm::f_atanh, 0.7, 0.0),
-    (Op::Erfc, pxfm::f_erfc, 0.7, 0.0),
-    (Op::Lgamma, pxfm::f_lgamma, 0.7, 0.0),
+    (Op::Exp, pxfm::f_exp, 0.93, 1.0),
+    (Op::Exp2, pxfm::f_exp2, 0.93, 1.0),
+    (Op::Expm1, pxfm::f_expm1, 1.34, 1.0),
+    (Op::Log, pxfm::f_log, 0.92, 1.0),
+    (Op::Log1p, pxfm::f_log1p, 0.92, 1.0),
+    (Op::Sin, pxfm::f_sin, 1.18, 1.0),
+    (Op::Cos, pxfm::f_cos, 1.19, 1.0),
+    (Op::Tanh, pxfm::f_tanh, 1.37, 1.0),
+    (Op::Sigmoid, pxfm::f_logistic, 1.49, 1.0),
+    (Op::Erf, pxfm::f_erf, 1.19, 1.0),
+    (Op::Cbrt, pxfm::f_cbrt, 0.51, 1.0),
+    (Op::Log2, pxfm::f_log2, 0.51, 1.0),
+    (Op::Log10, pxfm::f_log10, 0.51, 1.0),
+    (Op::Tan, pxfm::f_tan, 0.51, 1.0),
+    (Op::Asin, pxfm::f_asin, 0.51, 1.0),
+    (Op::Acos, pxfm::f_acos, 0.51, 1.0),
+    (Op::Atan, pxfm::f_atan, 0.51, 1.0),
+    (Op::Sinh, pxfm::f_sinh, 0.51, 0.0),
+    (Op::Cosh, pxfm::f_cosh, 0.51, 0.0),
+    (Op::Asinh, pxfm::f_asinh, 0.51, 0.0),
+    (Op::Acosh, pxfm::f_acosh, 0.51, 0.0),
+    (Op::Atanh, pxfm::f_atanh, 0.51, 0.0),
+    (Op::Erfc, pxfm::f_erfc, 0.62, 0.0),
+    (Op::Lgamma, pxfm::f_lgamma, 0.51, 0.0),
 ];
 
 /// How far `got` is from `want`, in units of `T`'s last place. A special value must be exact.
@@ -95,8 +95,8 @@ fn within_bounds<T: Real>(count: usize) {
     });
     let (x, y): (Vec<T>, Vec<T>) =
         pairs.chain(steep).chain(x.iter().copied().zip(samples(2, count).into_iter().rev())).unzip();
-    results.push((Op::Pow, worst(Op::Pow, &x, &y, pxfm::f_pow), [1.9, 2.0]));
-    results.push((Op::Atan2, worst(Op::Atan2, &x, &y, pxfm::f_atan2), [0.7, 1.0]));
+    results.push((Op::Pow, worst(Op::Pow, &x, &y, pxfm::f_pow), [1.07, 1.0]));
+    results.push((Op::Atan2, worst(Op::Atan2, &x, &y, pxfm::f_atan2), [0.51, 1.0]));
 
     results.iter().for_each(|(op, worst, _)| println!("{} {op}: {worst:?}", T::DTYPE));
     results.retain(|(_, worst, bounds)| worst.0 > bounds[size_of::<T>() / 8]);
