@@ -71,7 +71,7 @@ pub enum Kind {
 #[derive(Debug)]
 pub struct Control {
     pub flow: Flow,
-    /// A loop's first carries and then the arrays of its rows, a branch's index, or the host's operands.
+    /// A loop's first carries and then where its rows start, a branch's index, or the host's operands.
     pub operands: Vec<View>,
     pub results: Vec<NodeId>,
     /// Each inner scope, with its own distinct node for each result.

@@ -73,7 +73,7 @@ impl Live {
     }
 }
 
-fn needed(graph: &Graph) -> Vec<bool> {
+pub fn needed(graph: &Graph) -> Vec<bool> {
     let (mut needed, mut pending) = (vec![false; graph.nodes.len()], graph.outputs.clone());
     while let Some(id) = pending.pop() {
         if std::mem::replace(&mut needed[id], true) {

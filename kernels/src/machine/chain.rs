@@ -23,25 +23,6 @@ macro_rules! actions {
             pub fn uniform(self) -> Self {
                 match self { $(Self::$tile => Self::$uniform,)* _ => self }
             }
-
-            /// Whether it reads or writes its slot.
-            #[cfg(target_arch = "x86_64")]
-            pub fn has_slot(self) -> bool {
-                !matches!(self, $(Self::$unary)|*)
-            }
-
-            /// The next running value. `read` gives the slot's vector, and is told if that is uniform.
-            #[cfg(target_arch = "x86_64")]
-            pub fn apply<V: Lanes>(self, $r: V, read: impl FnOnce(bool) -> V) -> V {
-                match self {
-                    Self::Store => $r,
-                    $(Self::$unary => $unary_body,)*
-                    $(Self::$tile | Self::$uniform => {
-                        let $m = read(self == Self::$uniform);
-                        $body
-                    })*
-                }
-            }
         }
 
         /// Runs the links on `N` vectors from element `at`. If `PARTIAL`, the last has `last` lanes.

@@ -23,6 +23,8 @@ pub struct Formula {
     pub(super) types: Vec<DType>,
     pub(super) inputs: SmallVec<[usize; 4]>,
     pub(super) outputs: SmallVec<[usize; 2]>,
+    /// Inputs that are only prefetched, and how many bytes ahead.
+    pub(super) prefetches: Vec<(usize, usize)>,
 }
 
 impl Formula {
@@ -31,6 +33,13 @@ impl Formula {
         let node = self.push(Node::Input(self.inputs.len()), dtype);
         self.inputs.push(node);
         Term(node)
+    }
+
+    /// Adds an input that is not read. Machine code asks the cache for the memory `ahead` bytes past each
+    /// of its elements, so that a loop that is busy with arithmetic fetches for the loops after it.
+    pub fn prefetch(&mut self, dtype: DType, ahead: usize) {
+        self.prefetches.push((self.inputs.len(), ahead));
+        self.input(dtype);
     }
 
     /// Adds a constant.
@@ -68,7 +77,7 @@ impl Formula {
     }
 
     /// About how many cycles 16 elements take.
-    pub(super) fn cost(&self) -> usize {
+    pub fn cost(&self) -> usize {
         let cycles = |(node, dtype): (&Node, &DType)| match node {
             Node::Constant(_) => 0,
             Node::Input(_) => dtype.size().div_ceil(2),

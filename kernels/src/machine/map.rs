@@ -1,22 +1,14 @@
 //! The kernel that applies a formula to each element of some arrays.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use abaca_scalar::tile::Tile;
-use abaca_storage::{Buffer, threads};
-use smallvec::SmallVec;
+use abaca_storage::threads;
 
-use super::chain;
 use super::formula::Formula;
-use super::schedule::{Instruction, Local, Schedule};
-use super::tiling::Tiling;
+use super::native::Native;
+use super::walk::Walk;
 use crate::{Bases, Error, Kernel, Operand, Result};
 
-/// The bytes of a register, for a short formula and a long one: all should fit the L1 cache.
-const TILE_BYTES: [usize; 2] = [4096, 2048];
-/// The elements of a tile that needs no register, and so no room in a cache.
-const STREAMED_TILE: usize = 1 << 14;
 /// Work of fewer cycles than this is not worth a thread.
 const SHARE_CYCLES: usize = 12_000;
 
@@ -45,22 +37,10 @@ const SHARE_CYCLES: usize = 12_000;
 pub struct Map {
     operands: Vec<Operand>,
     inputs: usize,
-    /// There is none for empty arrays.
+    native: Option<Native>,
+    /// There is none for empty arrays, or if the machine code cannot fail.
     walk: Option<Walk>,
-}
-
-#[derive(Debug)]
-struct Walk {
-    tiling: Tiling,
-    schedule: Schedule,
-    /// The byte offset of each operand's first element.
-    starts: SmallVec<[usize; 4]>,
-    /// For each axis of tiles, fastest first: how many it has, and each operand's stride in bytes.
-    levels: Vec<(usize, SmallVec<[isize; 4]>)>,
-    tiles: usize,
-    depth: usize,
-    register_bytes: usize,
-    scratch_bytes: usize,
+    /// How many shares the work is worth.
     most_shares: usize,
 }
 
@@ -96,146 +76,28 @@ impl Map {
         for input in operands[..inputs].iter_mut().filter(|input| *input.shape() != shape) {
             input.layout = input.layout.broadcast(&shape)?;
         }
-        let walk = (shape.count() > 0).then(|| Walk::new(formula, &operands, is_compiled));
-        Ok(Self { operands, inputs, walk })
-    }
-}
-
-impl Walk {
-    fn new(formula: &Formula, operands: &[Operand], is_compiled: bool) -> Self {
-        let (leader, size) =
-            (formula.inputs.len(), formula.types.iter().map(|t| t.size()).fold(1, usize::max));
-        let mut tiling =
-            Tiling::new(operands, leader, TILE_BYTES[usize::from(formula.nodes.len() > 24)] / size);
-        let schedule = Schedule::new(formula, &tiling, is_compiled);
-        let registers = schedule.locals.iter().filter(|local| matches!(local, Local::Register)).count();
-        if registers == 0 && schedule.body.len() == 1 && tiling.rows.step == 1 && tiling.middle.is_empty() {
-            tiling.columns.step = tiling.columns.axis.extent.min(STREAMED_TILE);
-        }
-
-        let cuts = [&tiling.columns, &tiling.rows].map(|cut| (&cut.axis, cut.step));
-        let level = |(axis, step): (&super::tiling::Axis, usize)| {
-            let bytes = |(stride, operand): (&isize, &Operand)| {
-                stride.wrapping_mul((step * operand.dtype.size()) as isize)
-            };
-            (axis.extent.div_ceil(step), axis.strides.iter().zip(operands).map(bytes).collect())
-        };
-        let levels: Vec<_> =
-            cuts.into_iter().chain(tiling.outer.iter().rev().map(|axis| (axis, 1))).map(level).collect();
-        let tiles: usize = levels.iter().map(|level| level.0).product();
-        // One cache line more keeps the registers from falling on the same cache sets.
-        let register_bytes = (tiling.len() * size).next_multiple_of(64) | 64;
-        let moves = schedule.body.iter().filter(|step| matches!(step, Instruction::Move { .. })).count();
-        let cycles = (operands[leader].shape().count() / 16).saturating_mul(formula.cost() + 2 * moves);
-        Self {
-            starts: operands.iter().map(|o| o.layout.offset().wrapping_mul(o.dtype.size())).collect(),
-            levels,
-            tiles,
-            depth: tiling.depth(),
-            register_bytes,
-            scratch_bytes: registers * register_bytes,
-            most_shares: tiles.min(cycles / SHARE_CYCLES),
-            tiling,
-            schedule,
-        }
+        let native = (is_compiled && shape.count() > 0).then(|| Native::new(formula, &operands)).flatten();
+        let needs_walk = shape.count() > 0 && native.as_ref().is_none_or(|native| native.can_fail);
+        let walk = needs_walk.then(|| Walk::new(formula, &operands));
+        let cycles =
+            (shape.count() / 16).saturating_mul(formula.cost() + 2 * walk.as_ref().map_or(0, Walk::moves));
+        Ok(Self { operands, inputs, native, walk, most_shares: cycles / SHARE_CYCLES })
     }
 
-    /// Runs some of the tiles.
-    ///
-    /// # Safety
-    /// As for [`Kernel::run`], for those tiles.
-    unsafe fn run(&self, bases: Bases<'_>, tiles: Range<usize>) -> Result<()> {
-        #[repr(align(64))]
-        struct Stack([MaybeUninit<u8>; 3072]);
-        let (mut stack, mut heap) = (Stack([MaybeUninit::uninit(); 3072]), None);
-        let mut scratch = stack.0.as_mut_ptr().cast::<u8>();
-        if self.scratch_bytes > size_of::<Stack>() {
-            scratch = heap.insert(Buffer::new(self.scratch_bytes)?).bytes_mut().as_mut_ptr();
+    /// Runs `pieces` of work, on threads if they are worth it.
+    fn share<E: Send>(
+        &self,
+        pieces: usize,
+        work: impl Fn(Range<usize>) -> std::result::Result<(), E> + Sync,
+    ) -> std::result::Result<(), E> {
+        let threads = if self.most_shares > 1 { threads::available() } else { 1 };
+        let shares = if threads == 1 { 1 } else { self.most_shares.min(pieces).min(4 * threads) };
+        if shares == 1 {
+            return work(0..pieces);
         }
-        let mut slots = SmallVec::<[*mut u8; 48]>::new();
-        slots.extend(bases.0.iter().zip(&self.starts).map(|(base, &start)| base.wrapping_add(start)));
-        slots.extend(self.schedule.locals.iter().map(|local| match local {
-            Local::Constant(word) => std::ptr::from_ref(word).cast::<u8>().cast_mut(),
-            Local::Register => {
-                let register = scratch;
-                scratch = scratch.wrapping_add(self.register_bytes);
-                register
-            }
-        }));
-        let Tiling { rows, columns, .. } = &self.tiling;
-        if self.tiles == 1 {
-            // SAFETY: the slots point to the only tile, and to registers of its size.
-            unsafe {
-                self.execute(&self.schedule.prologue, &slots, rows.step, columns.step);
-                self.execute(&self.schedule.body, &slots, rows.step, columns.step);
-            }
-            return Ok(());
-        }
-
-        let shift = |slots: &mut [*mut u8], strides: &[isize], steps: isize| {
-            slots
-                .iter_mut()
-                .zip(strides)
-                .for_each(|(slot, stride)| *slot = slot.wrapping_offset(stride.wrapping_mul(steps)));
-        };
-        let mut rest = tiles.start;
-        let mut positions = SmallVec::<[usize; 6]>::new();
-        for (count, strides) in &self.levels {
-            positions.push(rest % count);
-            shift(&mut slots, strides, (rest % count) as isize);
-            rest /= count;
-        }
-        let fastest = usize::from(self.levels[0].0 == 1);
-        for tile in tiles.clone() {
-            let size = (rows.size(positions[1]), columns.size(positions[0]));
-            // SAFETY: the slots point to a tile of that size. Along the fastest axis an invariant
-            // operand has stride 0, and only the last tile is smaller than the one it was packed for.
-            unsafe {
-                if tile == tiles.start || positions[fastest] == 0 {
-                    self.execute(&self.schedule.prologue, &slots, size.0, size.1);
-                }
-                self.execute(&self.schedule.body, &slots, size.0, size.1);
-            }
-            for (position, (count, strides)) in positions.iter_mut().zip(&self.levels).skip(fastest) {
-                *position += 1;
-                if *position < *count {
-                    shift(&mut slots, strides, 1);
-                    break;
-                }
-                *position = 0;
-                shift(&mut slots, strides, 1 - *count as isize);
-            }
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    /// `slots` are as the schedule expects, for a tile of `rows` by `columns`.
-    #[inline(always)]
-    unsafe fn execute(&self, instructions: &[Instruction], slots: &[*mut u8], rows: usize, columns: usize) {
-        let len = rows * self.depth * columns;
-        let at = |slot: u32| slots[slot as usize];
-        for instruction in instructions {
-            // SAFETY: the schedule writes only registers and outputs, and each value before it is read.
-            unsafe {
-                match *instruction {
-                    Instruction::Call { function, result, operands, .. } => {
-                        function(&Tile {
-                            result: at(result),
-                            operands: operands.map(|slot| at(slot).cast_const()),
-                            len,
-                        });
-                    }
-                    #[cfg(target_arch = "x86_64")]
-                    Instruction::Native(ref native) => native.run(slots.as_ptr(), len),
-                    Instruction::Chain { dtype, ref links } => chain::run(dtype, links, slots.as_ptr(), len),
-                    Instruction::Move { ref mover, unpack, strided, packed } => {
-                        mover.run(unpack, at(strided), at(packed), rows, columns)
-                    }
-                    Instruction::Fill { ref mover, from, to } => mover.run(false, at(from), at(to), 1, len),
-                }
-            }
-        }
+        let shares = if shares > threads { shares - shares % threads } else { shares };
+        let start = |share: usize| (pieces as u128 * share as u128 / shares as u128) as usize;
+        threads::try_run(shares, |share| work(start(share)..start(share + 1)))
     }
 }
 
@@ -251,24 +113,30 @@ unsafe impl Kernel for Map {
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         let (read, written) = (&self.inputs()[input], &self.outputs()[output]);
-        let in_time =
-            |walk: &Walk| walk.schedule.moments[input] <= walk.schedule.moments[self.inputs + output];
+        let moments = match (&self.native, &self.walk) {
+            (Some(native), None) => &native.moments,
+            (None, Some(walk)) => walk.moments(),
+            // The tile machine may have to start over.
+            _ => return false,
+        };
         read.layout == written.layout
             && read.dtype.size() == written.dtype.size()
-            && self.walk.as_ref().is_none_or(in_time)
+            && moments[input] <= moments[self.inputs + output]
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
-        let Some(walk) = &self.walk else { return Ok(()) };
-        let threads = if walk.most_shares > 1 { threads::available() } else { 1 };
-        if threads == 1 {
-            // SAFETY: the caller's contract.
-            return unsafe { walk.run(bases, 0..walk.tiles) };
+        // SAFETY: the caller's contract; no two shares have an element in common.
+        unsafe {
+            let is_done = self.native.as_ref().is_some_and(|native| match self.most_shares {
+                0 | 1 => native.run_all(bases),
+                _ => self
+                    .share(native.pieces(), |pieces| native.run(bases, pieces).then_some(()).ok_or(()))
+                    .is_ok(),
+            });
+            match &self.walk {
+                Some(walk) if !is_done => self.share(walk.tiles, |tiles| walk.run(bases, tiles)),
+                _ => Ok(()),
+            }
         }
-        let shares = walk.most_shares.min(4 * threads);
-        let shares = if shares > threads { shares - shares % threads } else { shares };
-        let start = |share: usize| (walk.tiles as u128 * share as u128 / shares as u128) as usize;
-        // SAFETY: the caller's contract; no two shares have a tile in common.
-        threads::try_run(shares, |share| unsafe { walk.run(bases, start(share)..start(share + 1)) })
     }
 }

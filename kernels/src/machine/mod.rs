@@ -8,8 +8,9 @@
 //! | `mover` | packs an operand whose tile is not contiguous | `r0 = pack y` |
 //! | `schedule` | orders the work on a tile and gives out registers | `r1 = chain; out = exp r1` |
 //! | `chain` | runs cheap float arithmetic with the running value in vector registers | `load x, mul r0, add 1` |
-//! | `native` | turns chains and calls into machine code, on x86, if asked | one loop, with no `r1` |
-//! | `map` | walks the tiles, on threads | |
+//! | `walk` | runs the schedule on each tile | |
+//!
+//! That is the tile machine. On x86, [`Map::compiled`] turns most formulas into machine code instead.
 
 mod assemble;
 mod chain;
@@ -17,12 +18,13 @@ mod eager;
 mod formula;
 mod map;
 mod mover;
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_native.rs")]
 mod native;
 mod schedule;
 #[cfg(test)]
 mod tests;
 mod tiling;
+mod walk;
 
 pub use assemble::Assemble;
 pub use eager::{Source, Target, copy, map};

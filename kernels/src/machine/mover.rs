@@ -4,7 +4,7 @@ use abaca_scalar::Backend;
 use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, dispatch};
 use smallvec::{SmallVec, smallvec};
 
-use super::tiling::Tiling;
+use super::tiling::{Tiling, offsets};
 
 /// How one operand's tile lies in its array.
 #[derive(Clone, Debug)]
@@ -54,12 +54,6 @@ impl Mover {
     pub unsafe fn run(&self, unpack: bool, strided: *mut u8, packed: *mut u8, rows: usize, columns: usize) {
         dispatch(Move { mover: self, unpack, strided, packed, rows, columns });
     }
-}
-
-fn offsets(axes: impl Iterator<Item = (usize, isize)>) -> SmallVec<[isize; 1]> {
-    axes.fold(smallvec![0], |outer, (extent, stride)| {
-        outer.iter().flat_map(|&start| (0..extent as isize).map(move |i| start + i * stride)).collect()
-    })
 }
 
 impl Shuffle {

@@ -15,13 +15,7 @@ pub type Slot = u32;
 
 #[derive(Debug)]
 pub enum Instruction {
-    #[cfg_attr(
-        not(target_arch = "x86_64"),
-        expect(dead_code, reason = "only machine code asks what is called")
-    )]
     Call {
-        op: Op,
-        dtype: DType,
         function: TileFn,
         result: Slot,
         operands: [Slot; 3],
@@ -42,8 +36,6 @@ pub enum Instruction {
         from: Slot,
         to: Slot,
     },
-    #[cfg(target_arch = "x86_64")]
-    Native(super::native::Native),
 }
 
 /// What a slot after the operands' points to.
@@ -86,7 +78,7 @@ struct Scheduler<'a> {
 }
 
 impl Schedule {
-    pub fn new(formula: &Formula, tiling: &Tiling, is_compiled: bool) -> Self {
+    pub fn new(formula: &Formula, tiling: &Tiling) -> Self {
         let operands = formula.inputs.len() + formula.outputs.len();
         let mut scheduler = Scheduler {
             formula,
@@ -98,10 +90,6 @@ impl Schedule {
             schedule: Self { moments: vec![0; operands], ..Self::default() },
         };
         scheduler.run();
-        if is_compiled {
-            #[cfg(target_arch = "x86_64")]
-            super::native::compile(&mut scheduler.schedule);
-        }
         scheduler.schedule
     }
 }
@@ -171,7 +159,7 @@ impl Scheduler<'_> {
         self.release(inputs);
         let result = self.place(node);
         let function = tile::function(*op, dtype).expect("a formula applies operations to working types");
-        self.push(Instruction::Call { op: *op, dtype, function, result, operands });
+        self.push(Instruction::Call { function, result, operands });
         operands.into_iter().chain([result]).for_each(|slot| self.touch(slot));
     }
 

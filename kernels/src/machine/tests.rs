@@ -9,15 +9,15 @@ use super::formula::Node;
 use super::{Formula, Map, Source, Target, Term, map};
 use crate::{Bases, Kernel, Operand};
 
-const TYPES: [DType; 7] =
-    [DType::F32, DType::F32, DType::F32, DType::F64, DType::F16, DType::I32, DType::Bool];
+const TYPES: [DType; 8] =
+    [DType::F32, DType::F32, DType::F32, DType::F64, DType::F16, DType::I32, DType::I64, DType::Bool];
 
 fn shape(rng: &mut Rng) -> Shape {
     loop {
         let extent = |_| rng.choice([1, 2, 3, 3, 5, 10, 16, 17, 40, 70, 200, 1100, 2500]).unwrap();
         let extents: Vec<usize> = (0..4).map(extent).collect();
         let shape = Shape::new(&extents[rng.usize(..=4)..]).unwrap();
-        if shape.count() < 12_000 {
+        if shape.count() < if rng.u8(..20) == 0 { 90_000 } else { 6000 } {
             return shape;
         }
     }
@@ -46,7 +46,8 @@ fn layout(rng: &mut Rng, shape: &Shape, read: bool) -> Layout {
 }
 
 fn element(rng: &mut Rng, dtype: DType) -> Scalar {
-    Scalar::from_f64(dtype, if rng.u8(..4) == 0 { 0.0 } else { rng.f64() * 8.0 - 4.0 })
+    let scale = [0.0, 1.0, 1.0, 1.0, if rng.u8(..30) == 0 { 1e12 } else { 1.0 }][rng.usize(..5)];
+    Scalar::from_f64(dtype, (rng.f64() * 8.0 - 4.0) * scale)
 }
 
 fn filled(rng: &mut Rng, operand: &Operand) -> Buffer {
@@ -72,7 +73,11 @@ fn formula(rng: &mut Rng) -> Formula {
     let (mut formula, main) = (Formula::default(), rng.choice(TYPES).unwrap());
     let mut terms: Vec<Term> = Vec::new();
     for _ in 0..rng.usize(1..5) {
-        terms.push(formula.input(if rng.u8(..4) == 0 { rng.choice(TYPES).unwrap() } else { main }));
+        terms.push(
+            formula.input(
+                [rng.choice(TYPES).unwrap(), DType::Bool].get(rng.usize(..8)).copied().unwrap_or(main),
+            ),
+        );
     }
     terms.insert(0, formula.constant(element(rng, main)));
     for _ in 0..rng.usize(..24) {
@@ -129,7 +134,7 @@ fn same(a: Scalar, b: Scalar) -> bool {
 fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
     let mut overwritten = 0;
     Backend::for_each(|backend| {
-        for seed in 0..600 {
+        for seed in 0..900 {
             let rng = &mut Rng::with_seed(seed + 1000 * backend as u64);
             let (formula, shape) = (formula(rng), shape(rng));
             let inputs = formula.inputs.len();
@@ -145,7 +150,8 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
             let mut buffers: Vec<_> = operands.iter().map(|operand| filled(rng, operand)).collect();
             let arguments: Vec<_> = (0..inputs).map(|i| read(&operands[i], &buffers[i])).collect();
 
-            let plan = [Map::new, Map::compiled][seed as usize % 2](&formula, operands.clone()).unwrap();
+            let plan =
+                [Map::new, Map::compiled][usize::from(seed % 3 > 0)](&formula, operands.clone()).unwrap();
             let mut homes: Vec<_> = (0..operands.len()).collect();
             if plan.may_overwrite(0, 0) {
                 (homes[inputs], overwritten) = (0, overwritten + 1);
@@ -199,7 +205,7 @@ fn compiled_maps_equal_interpreted_ones_under_register_pressure() {
                     (plan(&formula, vec![vector.clone(); 3]).unwrap(), filled(rng, &vector));
                 crate::launch(&plan, &inputs.each_ref().map(Buffer::bytes), &mut [output.bytes_mut()])
                     .unwrap();
-                (read(&vector, &output), format!("{plan:?}").contains("Native"))
+                (read(&vector, &output), format!("{plan:?}").contains("Some(Native"))
             });
             assert!(interpreted.0 == compiled.0, "{backend}: {op} on {dtype}");
             assert!(op != Op::Exp || compiled.1 == (backend != Backend::Portable), "{backend}: {dtype}");

@@ -129,7 +129,7 @@ impl Tiling {
 }
 
 /// The axes in the leader's memory order, merged wherever every operand allows it.
-fn merged_axes(operands: &[Operand], leader: usize) -> Vec<Axis> {
+pub fn merged_axes(operands: &[Operand], leader: usize) -> Vec<Axis> {
     let layout = &operands[leader].layout;
     let mut order: SmallVec<[usize; 4]> =
         (0..layout.shape().rank()).filter(|&a| layout.shape()[a] > 1).collect();
@@ -147,4 +147,11 @@ fn merged_axes(operands: &[Operand], leader: usize) -> Vec<Axis> {
         }
     }
     axes
+}
+
+/// The offset of each position of some axes, given as extent and stride, in row-major order.
+pub fn offsets(axes: impl Iterator<Item = (usize, isize)>) -> SmallVec<[isize; 1]> {
+    axes.fold(smallvec![0], |outer, (extent, stride)| {
+        outer.iter().flat_map(|&start| (0..extent as isize).map(move |i| start + i * stride)).collect()
+    })
 }

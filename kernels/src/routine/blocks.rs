@@ -57,6 +57,8 @@ pub struct Blocks {
     /// The stages for a full block, and for the shorter one that ends the grid's last axis.
     stages: [Vec<Stage>; 2],
     scratch: usize,
+    /// The most operands of any stage.
+    widest: usize,
     /// For each operand: the bytes of a row, if every access to it stays within the block's own rows.
     row_bytes: Vec<Option<usize>>,
     /// For each variant of the stages and each operand: the last that reads it, or the first that writes it.
@@ -123,6 +125,7 @@ impl Blocks {
             places,
             stages: Default::default(),
             scratch: 0,
+            widest: 0,
             row_bytes,
             moments,
             threaded,
@@ -161,6 +164,7 @@ impl Blocks {
         match stage {
             Stage::Launch(kernel, places) => {
                 let inputs = kernel.inputs().len();
+                self.widest = self.widest.max(places.len());
                 require(
                     places.len() == inputs + kernel.outputs().len(),
                     "there is not one place for each operand",
@@ -262,33 +266,36 @@ impl Blocks {
         let mut accumulators = folds(&self.stages[0]).map(start).collect::<Result<Vec<_>>>()?;
         let mut scratch = Buffer::new(self.scratch)?;
         let scratch = scratch.bytes_mut().as_mut_ptr();
-        let (mut starts, mut bases) = (SmallVec::<[*mut u8; 64]>::new(), SmallVec::<[*mut u8; 32]>::new());
+        let start = |place: &Place| {
+            if let Place::Scratch(range) = place { scratch.wrapping_add(range.start) } else { scratch }
+        };
+        let mut starts: SmallVec<[*mut u8; 64]> = self.places.iter().map(start).collect();
+        let mut bases = SmallVec::<[*mut u8; 32]>::from_elem(scratch, self.widest);
+        let (starts, bases) = (&mut starts[..], &mut bases[..]);
         for block in blocks {
             let mut row = self.grid.first_row(block);
             let mut position = Axes::from_slice(&self.grid.shape);
             position.iter_mut().rev().for_each(|extent| (*extent, row) = (row % *extent, row / *extent));
-            starts.clear();
-            starts.extend(self.places.iter().map(|place| match place {
-                Place::Scratch(range) => scratch.wrapping_add(range.start),
-                Place::Window(operand, strides) => {
+            for (start, place) in starts.iter_mut().zip(&self.places) {
+                if let Place::Window(operand, strides) = place {
                     let shift = position
                         .iter()
                         .zip(strides)
                         .fold(0usize, |shift, (i, &stride)| shift.wrapping_add(i.wrapping_mul(stride)));
-                    operands
+                    *start = operands
                         .get::<u8>(*operand)
-                        .wrapping_add(shift.wrapping_mul(self.operands[*operand].dtype.size()))
+                        .wrapping_add(shift.wrapping_mul(self.operands[*operand].dtype.size()));
                 }
-            }));
+            }
             let rows = self.grid.step.min(self.grid.last() - position[position.len() - 1]);
             let mut accumulators = accumulators.iter_mut();
             for stage in &self.stages[usize::from(rows < self.grid.step)] {
                 match *stage {
                     Stage::Launch(ref kernel, ref places) => {
-                        bases.clear();
-                        bases.extend(places.iter().map(|&place| starts[place]));
+                        let bases = &mut bases[..places.len()];
+                        bases.iter_mut().zip(places).for_each(|(base, &place)| *base = starts[place]);
                         // SAFETY: `check` bounded each place and kept it apart from other blocks' writes.
-                        unsafe { kernel.run(Bases(&bases)) }?;
+                        unsafe { kernel.run(Bases(bases)) }?;
                     }
                     Stage::Fold { place, per_row, operand, .. } => {
                         // SAFETY: `check` bounded the place, and nothing writes it meanwhile.

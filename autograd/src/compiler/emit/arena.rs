@@ -15,7 +15,12 @@ pub struct Arena {
 impl Arena {
     /// The start of the tightest free range for `bytes`. It is on a cache line.
     pub fn take(&mut self, bytes: usize) -> Range<usize> {
-        let bytes = bytes.max(1).checked_next_multiple_of(64).unwrap_or(usize::MAX);
+        // Arrays that stream together stall each other if they are whole pages apart.
+        let bytes = bytes
+            .saturating_add(if bytes >= 4096 { 5 * 64 } else { 0 })
+            .max(1)
+            .checked_next_multiple_of(64)
+            .unwrap_or(usize::MAX);
         let last = self
             .free
             .last_key_value()

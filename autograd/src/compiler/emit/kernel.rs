@@ -1,6 +1,6 @@
 //! The kernel that does a task, on whole arrays or on one block of them.
 
-use abaca_kernels::machine::{Assemble, Map};
+use abaca_kernels::machine::{Assemble, Formula, Map};
 use abaca_kernels::{Argsort, Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter};
 use abaca_shape::{Axes, Layout};
 
@@ -38,6 +38,7 @@ pub fn of_parts(
     let output = Operand { dtype: node.dtype, layout: part(&Layout::contiguous(node.shape.clone())) };
     let rank = inputs[0].shape().rank();
     Ok(match node.kind {
+        Kind::Copy => copy(inputs.remove(0))?,
         Kind::Assemble(ref parts) => {
             Box::new(Assemble::new(inputs.into_iter().zip(parts.iter().map(part)).collect(), output)?)
         }
@@ -66,4 +67,12 @@ pub fn of_parts(
         }
         _ => unreachable!("{:?} has no kernel of its own", node.kind),
     })
+}
+
+/// The kernel that copies an array to a contiguous one.
+pub fn copy(input: Operand) -> Result<Box<dyn Kernel>> {
+    let (output, mut formula) = (Operand::contiguous(input.dtype, input.shape().clone()), Formula::default());
+    let element = formula.input(input.dtype);
+    formula.output(element)?;
+    Ok(Box::new(Map::new(&formula, vec![input, output])?))
 }

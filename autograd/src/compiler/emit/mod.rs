@@ -7,7 +7,6 @@ mod kernel;
 mod memory;
 
 use abaca_kernels::Operand;
-use abaca_kernels::machine::{Formula, Map};
 use abaca_kernels::routine::{Routine, Slot, Step};
 use smallvec::{SmallVec, smallvec};
 
@@ -155,13 +154,7 @@ impl Emitter<'_> {
     }
 
     fn copy(&self, view: &View, from: Slot, to: Slot) -> Result<Step> {
-        let (dtype, mut formula) = (self.graph.dtype(view), Formula::default());
-        let element = formula.input(dtype);
-        formula.output(element)?;
-        let operands = vec![
-            Operand { dtype, layout: view.layout.clone() },
-            Operand::contiguous(dtype, view.layout.shape().clone()),
-        ];
-        Ok(Step::Launch(Box::new(Map::new(&formula, operands)?), smallvec![from, to]))
+        let input = Operand { dtype: self.graph.dtype(view), layout: view.layout.clone() };
+        Ok(Step::Launch(kernel::copy(input)?, smallvec![from, to]))
     }
 }

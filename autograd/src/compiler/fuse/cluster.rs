@@ -1,7 +1,8 @@
 //! Groups the items of a graph so that the groups have no cycle.
 //!
 //! 1. Each item gets the earliest level that it can: its producer's, or the next after an edge that
-//!    cannot be fused.
+//!    cannot be fused. A chain starts no sooner than it must, so that it is not cut where it first needs
+//!    something that was being prepared beside it.
 //! 2. An item moves on to its first reader's level if that keeps no more memory waiting.
 //! 3. Items of one level join along their edges, and with those that share an affinity.
 
@@ -68,17 +69,42 @@ pub fn cluster(mut items: Vec<Item>, most: usize) -> Vec<Group> {
     in_order(&items, sets)
 }
 
-fn levels(items: &[Item]) -> Vec<usize> {
-    let mut readers = vec![0usize; items.len()];
-    items.iter().flat_map(|item| &item.reads).for_each(|(source, _)| readers[*source] += 1);
-    let (mut levels, mut kept) = (vec![0; items.len()], vec![None; items.len()]);
+/// Each item's earliest level, if those that read nothing start at `starts`.
+fn earliest(items: &[Item], starts: Vec<usize>) -> Vec<usize> {
+    let mut levels = starts;
     for (i, item) in items.iter().enumerate() {
         levels[i] = item
             .reads
             .iter()
             .map(|(source, edge)| levels[*source] + usize::from(edge.is_none()))
             .max()
-            .unwrap_or(0);
+            .unwrap_or(levels[i]);
+    }
+    levels
+}
+
+/// Moves each item that `can_move` to the latest level that its readers allow, or to `end` if it has none.
+fn delay(items: &[Item], levels: &mut [usize], end: usize, can_move: impl Fn(usize) -> bool) {
+    let mut latest = vec![end; items.len()];
+    for (i, item) in items.iter().enumerate().rev() {
+        if can_move(i) {
+            levels[i] = latest[i];
+        }
+        for (source, edge) in &item.reads {
+            latest[*source] = latest[*source].min(levels[i] - usize::from(edge.is_none()));
+        }
+    }
+}
+
+fn levels(items: &[Item]) -> Vec<usize> {
+    let mut levels = earliest(items, vec![0; items.len()]);
+    let end = levels.iter().copied().max().unwrap_or(0);
+    delay(items, &mut levels, end, |_| true);
+    let mut levels = earliest(items, levels);
+
+    let (mut readers, mut kept) = (vec![0usize; items.len()], vec![None; items.len()]);
+    items.iter().flat_map(|item| &item.reads).for_each(|(source, _)| readers[*source] += 1);
+    for (i, item) in items.iter().enumerate() {
         let mut sources: SmallVec<[usize; 3]> = item.reads.iter().map(|read| read.0).collect();
         let reads = sources.clone();
         sources.dedup();
@@ -92,15 +118,7 @@ fn levels(items: &[Item]) -> Vec<usize> {
             if item.can_wait { sources.iter().map(keeps).fold(0, usize::saturating_add) } else { usize::MAX };
         kept[i] = (waiting <= item.bytes.saturating_add(item.bytes / 4)).then_some(waiting);
     }
-    let mut latest = vec![usize::MAX; items.len()];
-    for (i, item) in items.iter().enumerate().rev() {
-        if kept[i].is_some() && readers[i] > 0 {
-            levels[i] = latest[i];
-        }
-        for (source, edge) in &item.reads {
-            latest[*source] = latest[*source].min(levels[i] - usize::from(edge.is_none()));
-        }
-    }
+    delay(items, &mut levels, end, |i| kept[i].is_some() && readers[i] > 0);
     levels
 }
 

@@ -1,5 +1,7 @@
 //! Fuses elementwise nodes that walk the same elements into single loops.
 
+use std::collections::hash_map::Entry;
+
 use abaca_kernels::machine::{Formula, Term};
 use abaca_shape::Shape;
 use rustc_hash::FxHashMap;
@@ -26,8 +28,8 @@ pub fn fuse(graph: &Graph, live: &Live, tasks: Vec<Task>) -> Result<Vec<Task>> {
         .collect();
     let item = |task: &Task| {
         let node = &graph.nodes[task.members[0]];
-        let (count, is_map) =
-            (node.shape.count(), matches!(task.work, Work::Single) && node.is_elementwise());
+        let count = node.shape.count();
+        let is_map = matches!(task.work, Work::Single) && node.is_elementwise() && count > 0;
         let cuts = if is_map { Cuts::new(&node.shape, [count].into_iter()) } else { None };
         let read =
             |view: &View| Some((*makers.get(&view.node)?, cuts.clone().filter(|_| graph.is_whole(view))));
@@ -56,6 +58,7 @@ pub fn fuse(graph: &Graph, live: &Live, tasks: Vec<Task>) -> Result<Vec<Task>> {
 fn fused(graph: &Graph, live: &Live, members: Vec<NodeId>, shape: Shape) -> Result<Task> {
     let (mut formula, mut inputs) = (Formula::default(), Vec::new());
     let (mut terms, mut input_terms) = (FxHashMap::<NodeId, Term>::default(), FxHashMap::default());
+    let mut applied = FxHashMap::default();
     for &member in &members {
         let term = |view: &View| match (terms.get(&view.node), graph.literal(view)) {
             (Some(&term), _) => term,
@@ -69,10 +72,15 @@ fn fused(graph: &Graph, live: &Live, members: Vec<NodeId>, shape: Shape) -> Resu
             }
         };
         let operands: SmallVec<[Term; 3]> = graph.nodes[member].operands.iter().map(term).collect();
-        let result = if let Kind::Map(op) = graph.nodes[member].kind {
-            formula.apply(op, &operands)?
-        } else {
-            operands[0]
+        let result = match graph.nodes[member].kind {
+            Kind::Map(op) => match applied.entry((op, operands)) {
+                Entry::Occupied(equal) => *equal.get(),
+                Entry::Vacant(new) => {
+                    let term = formula.apply(op, &new.key().1)?;
+                    *new.insert(term)
+                }
+            },
+            _ => operands[0],
         };
         terms.insert(member, result);
     }

@@ -19,9 +19,9 @@ const BLOCK_BYTES: usize = 32 << 10;
 /// A row past this size is too large for a block.
 const LONGEST_ROW: usize = 1 << 17;
 /// A product reads all of its right operand for each block, so that must stay in the L2 cache too.
-const SHARED_BYTES: usize = 512 << 10;
+pub const SHARED_BYTES: usize = 512 << 10;
 /// And it needs this many rows to reuse what it reads.
-const PRODUCT_ROWS: usize = 48;
+pub const PRODUCT_ROWS: usize = 48;
 /// Work of fewer cycles than this is not worth threads.
 pub const THREADED_CYCLES: usize = 30_000;
 const MOST_NODES: usize = 2000;
@@ -106,7 +106,7 @@ impl Rows {
         };
         Cuts::new(
             &self.extents,
-            cuts::of(&self.extents[..axes]).filter(|&rows| rows > 1 && widest / rows <= LONGEST_ROW),
+            cuts::of(&self.extents[..axes]).filter(|&rows| rows > 1 && (1..=LONGEST_ROW).contains(&(widest / rows))),
         )
     }
 }
@@ -169,13 +169,37 @@ pub fn group(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> 
 }
 
 fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, threaded: bool) -> Result<Task> {
-    let stages =
+    let mut stages =
         maps::fuse(graph, live, members.iter().map(|&node| Task::single(graph, live, node)).collect())?;
     let mut known: FxHashSet<NodeId> = members.iter().copied().collect();
     let reads = stages.iter().flat_map(|stage| &stage.inputs).filter(|view| known.insert(view.node));
-    let (inputs, outputs) =
+    let (inputs, outputs): (Vec<_>, _) =
         (reads.map(|view| graph.whole(view.node)).collect(), escaping(graph, live, &members));
+    prefetch(graph, &grid, &mut stages, &inputs, &outputs);
     Ok(Task { work: Work::Blocks(grid, stages, threaded), members, inputs, outputs })
+}
+
+/// Has the busiest loop fetch the next block of the large arrays, while it computes this one.
+fn prefetch(graph: &Graph, grid: &Grid, stages: &mut [Task], inputs: &[View], outputs: &[NodeId]) {
+    let work = |task: &&mut Task| {
+        if let Work::Fused(formula, shape) = &task.work { formula.cost() * shape.count() } else { 0 }
+    };
+    let Some(Task { work: Work::Fused(formula, shape), inputs: reads, outputs: writes, .. }) =
+        stages.iter_mut().max_by_key(work)
+    else {
+        return;
+    };
+    for node in inputs.iter().map(|view| view.node).chain(outputs.iter().copied()) {
+        let array = &graph.nodes[node];
+        if !writes.contains(&node)
+            && array.shape.count() == shape.count()
+            && array.dtype.size() >= 4
+            && array.bytes() > 2 * SHARED_BYTES
+        {
+            formula.prefetch(array.dtype, array.bytes() / grid.shape.count() * grid.step);
+            reads.push(View { node, layout: Layout::contiguous(shape.clone()) });
+        }
+    }
 }
 
 /// How to deal a group's rows into blocks, and whether to use threads; `None` if one block would do.
@@ -187,7 +211,8 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, bool)> 
         }
         _ => node.bytes(),
     });
-    let mut per_block = BLOCK_BYTES / widest.max()?.div_ceil(rows);
+    let mut per_block =
+        BLOCK_BYTES / widest.max()?.div_ceil(rows);
     for node in nodes.clone() {
         if let Kind::Dot { columns, .. } = node.kind {
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();

@@ -1,15 +1,16 @@
-//! Concatenations, pads, reductions, products and indexing.
+//! Concatenations, pads and indexing.
 
-use abaca_kernels as kernels;
-use abaca_program::{ArrayType, Padding, Primitive, Reduction};
-use abaca_scalar::{DType, Monoid, Scalar};
-use abaca_shape::{Axes, Run, Shape};
+use abaca_program::{ArrayType, Padding, Primitive};
+use abaca_shape::{Axes, Bounds, Layout, Run, Shape};
 use smallvec::{SmallVec, smallvec};
 
 use super::Lowering;
-use super::order::{extents, memory_order, select, stored_as};
-use crate::Result;
+use super::order::{extents, select, stored_as};
 use crate::compiler::graph::{Kind, View};
+use crate::{Array, Result};
+
+/// An array of this size is worth blocks, and rows of this size are worth an index each.
+const SHIFTED_BYTES: (usize, usize) = (64 << 10, 256);
 
 type Runs = SmallVec<[Run; 4]>;
 
@@ -74,6 +75,9 @@ impl Lowering {
         if pieces.len() == 1 {
             return Ok(pieces.swap_remove(0).0);
         }
+        if let Some(shifted) = self.shifted(&pieces, &ArrayType { dtype: *dtype, shape: shape.clone() })? {
+            return Ok(shifted);
+        }
         let axes: Axes = (0..shape.rank()).filter(|&axis| shape[axis] > 1).collect();
         let whole = stored_as(shape, &axes)?;
         let operands =
@@ -89,56 +93,44 @@ impl Lowering {
         Ok(View { node, layout: whole })
     }
 
-    pub(super) fn reduced(
-        &mut self,
-        reduction: Reduction,
-        x: &View,
-        axes: &[usize],
-        result: &ArrayType,
-    ) -> Result<View> {
-        let reduction = match reduction {
-            Reduction::Fold(monoid) => kernels::Reduction::Fold(monoid),
-            Reduction::FirstMax => kernels::Reduction::Fold(Monoid::Max),
-            Reduction::ArgMin => kernels::Reduction::ArgMin,
-            Reduction::ArgMax => kernels::Reduction::ArgMax,
-        };
-        let (ArrayType { dtype, shape }, extent) = (result, |axis: usize| x.layout.shape()[axis]);
-        let kept: Axes = (0..x.layout.shape().rank()).filter(|axis| !axes.contains(axis)).collect();
-        match (reduction, axes.iter().map(|&axis| extent(axis)).product()) {
-            (kernels::Reduction::Fold(monoid), 0usize) => return self.filled(monoid.identity(*dtype), shape),
-            (kernels::Reduction::Fold(monoid), 1) => {
-                let only = View { node: x.node, layout: select(&x.layout, &kept)? };
-                let identity = self.filled(monoid.identity(*dtype), shape)?;
-                return self.elementwise(monoid.op(), &[only, identity], result);
+    /// A roll or a pad with zeros along the first axis, as a gather of rows, which blocks can share out.
+    fn shifted(&mut self, pieces: &[(View, Runs)], result: &ArrayType) -> Result<Option<View>> {
+        let (shape, zero) = (&result.shape, Some(abaca_scalar::Scalar::zero(result.dtype)));
+        let (source, row) = (pieces[pieces.len() - 1].0.node, shape.count() / shape[0]);
+        let count = self.graph.nodes[source].shape.count();
+        if result.bytes() < SHIFTED_BYTES.0
+            || row * result.dtype.size() < SHIFTED_BYTES.1
+            || !count.is_multiple_of(row)
+        {
+            return Ok(None);
+        }
+        let mut rows = vec![-1i64; shape[0]];
+        for (view, runs) in pieces.iter().filter(|(view, _)| self.graph.literal(view) != zero) {
+            let (step, first) = (view.layout.strides()[0], view.layout.offset());
+            let one = select(&view.layout, &(1..shape.rank()).collect::<Axes>())?;
+            let is_rows = one.is_contiguous()
+                && **one.shape() == shape[1..]
+                && first.is_multiple_of(row)
+                && (runs[0].len == 1 || step % row as isize == 0);
+            if view.node != source || !is_rows {
+                return Ok(None);
             }
-            (_, 1) => return self.filled(Scalar::zero(DType::I64), shape),
-            _ => {}
+            for i in 0..runs[0].len {
+                rows[runs[0].start + i * runs[0].step as usize] =
+                    (first.wrapping_add_signed(step.wrapping_mul(i as isize)) / row) as i64;
+            }
         }
-        let cells = select(&x.layout, &kept)?;
-        let varies = |&axis: &usize| shape[axis] > 1 && cells.strides()[axis] != 0;
-        let order = memory_order([&cells].into_iter(), (0..shape.rank()).filter(varies).collect());
-        let fiber = axes.iter().copied().filter(|&axis| extent(axis) > 1);
-        let all: Axes = order.iter().map(|&axis| kept[axis]).chain(fiber).collect();
-        let operand = View { node: x.node, layout: select(&x.layout, &all)? };
-        let kind = Kind::Reduce(reduction, all.len() - order.len());
-        let node = self.node(kind, smallvec![operand], *dtype, extents(shape, &order)?)?;
-        Ok(View { node, layout: stored_as(shape, &order)? })
-    }
-
-    pub(super) fn product(
-        &mut self,
-        x: &View,
-        y: &View,
-        batch: usize,
-        inner: usize,
-        result: &ArrayType,
-    ) -> Result<View> {
-        if y.layout.shape().count() == 0 {
-            return self.filled(Scalar::zero(result.dtype), &result.shape);
-        }
-        let kind = Kind::Dot { inner, columns: y.layout.shape().rank() - batch - inner };
-        let node = self.node(kind, smallvec![x.clone(), y.clone()], result.dtype, result.shape.clone())?;
-        Ok(self.graph.whole(node))
+        let rows = self.constant(Array::from_vec(rows, Shape::new(&shape[..1])?)?)?;
+        let table = View {
+            node: source,
+            layout: Layout::contiguous(Shape::new(&[&[count / row], &shape[1..]].concat())?),
+        };
+        self.indexed(
+            &Primitive::Gather { axis: 0, bounds: Bounds::Drop },
+            &[table, self.graph.whole(rows)],
+            result,
+        )
+        .map(Some)
     }
 
     /// The primitives that work along an axis, or through indices.

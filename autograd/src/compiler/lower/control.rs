@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use abaca_program::{Atom, Emit, List, Primitive, Program, Type};
 use abaca_scalar::{DType, Op};
-use abaca_shape::{Axes, Shape};
+use abaca_shape::{Axes, Layout, Shape};
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
@@ -97,13 +97,6 @@ impl Lowering {
             let stacked = types[carries..].iter().map(|ty| self.zeros(ty)).collect::<Result<Vec<_>>>()?;
             return Ok(moving[..carries].iter().cloned().chain(stacked).collect());
         }
-        let mut moving = moving.to_vec();
-        for rows in &mut moving[carries..] {
-            let row: Axes = (1..rows.layout.shape().rank()).collect();
-            if !select(&rows.layout, &row)?.is_contiguous() {
-                *rows = self.dense(rows.clone())?;
-            }
-        }
         // A carry that the body passes on as it is has its first value throughout.
         let is_fixed = |i: usize| i < carries && body.outputs()[i] == Atom::Var(body.inputs()[constants + i]);
         let pick = |views: &[View]| -> Vec<View> {
@@ -114,15 +107,28 @@ impl Lowering {
                 .collect()
         };
         let results =
-            self.repeat(moving, carries, (Some(length), reverse), types, |lowering, parameters| {
-                body.eval(lowering, [fixed, &pick(parameters)].concat())
+            self.repeat(moving.to_vec(), carries, (Some(length), reverse), types, |lowering, parameters| {
+                let mut arguments = [fixed, &pick(parameters)].concat();
+                // So has a row that is the same at every trip.
+                for (row, rows) in arguments
+                    .iter_mut()
+                    .zip(operands)
+                    .skip(constants + carries)
+                    .filter(|(_, rows)| rows.layout.strides()[0] == 0)
+                {
+                    *row = View {
+                        node: rows.node,
+                        layout: select(&rows.layout, &(1..rows.layout.shape().rank()).collect::<Axes>())?,
+                    };
+                }
+                body.eval(lowering, arguments)
             })?;
         Ok(pick(&results).into())
     }
 
     fn repeat(
         &mut self,
-        operands: Vec<View>,
+        mut operands: Vec<View>,
         carries: usize,
         (trips, reverse): (Option<usize>, bool),
         types: &[Type],
@@ -130,16 +136,31 @@ impl Lowering {
     ) -> Result<List<View>> {
         let mut parameters = Vec::new();
         let body = self.body(|lowering| {
-            let parameter = |(i, operand): (usize, &View)| {
-                let ty = lowering.type_of(operand);
-                let ty = if i < carries { ty } else { ty.row().expect("a scan's rows have a first axis") };
-                lowering.given(Kind::Parameter(i), &ty)
-            };
-            let views: Vec<_> = operands.iter().enumerate().map(parameter).collect();
+            let mut views = Vec::new();
+            for (i, operand) in operands.iter_mut().enumerate() {
+                views.push(if i < carries {
+                    lowering.given(Kind::Parameter(i), &lowering.type_of(operand))
+                } else {
+                    lowering.row(i, operand)?
+                });
+            }
             parameters = views.iter().map(|view| view.node).collect();
             trip(lowering, &views)
         })?;
         Ok(self.control(Flow::Loop { parameters, carries, trips, reverse }, operands, vec![body], types))
+    }
+
+    /// A scan's parameter for a row of `rows`, which becomes the view of where each row's span starts. The
+    /// parameter is that span, so a strided row is read where it is.
+    fn row(&mut self, number: usize, rows: &mut View) -> Result<View> {
+        let row = select(&rows.layout, &(1..rows.layout.shape().rank()).collect::<Axes>())?;
+        let (span, trips) = (row.span(), Shape::new(&rows.layout.shape()[..1])?);
+        let extents = if row.is_contiguous() { &row.shape()[..] } else { &[span.len()] };
+        let parameter = self.given(Kind::Parameter(number), &Type::array(self.graph.dtype(rows), extents)?);
+        rows.layout =
+            Layout::new(trips, &[if span.is_empty() { 0 } else { rows.layout.strides()[0] }], span.start)?;
+        let offset = if span.is_empty() { 0 } else { row.offset() - span.start };
+        Ok(View { node: parameter.node, layout: Layout::new(row.shape().clone(), row.strides(), offset)? })
     }
 
     /// Lowers a new scope, and gives each of its outputs a node of its own there.

@@ -42,9 +42,43 @@ impl Lowering {
         for view in &mut operands {
             view.layout = select(&view.layout, &axes)?;
         }
+        if let Some(narrow) = self.before_widening(op, &operands[0]) {
+            return Ok(View { node: narrow, layout: stored_as(shape, &axes)? });
+        }
+        for view in &mut operands {
+            // What the loop would read across its rows is transposed first, if that is done less often.
+            let is_across = view.layout.strides().last().is_some_and(|&stride| stride > 1);
+            let source = &self.graph.nodes[view.node];
+            if is_across
+                && (matches!(source.kind, Kind::Constant(_))
+                    || source.shape.count() <= view.layout.shape().count() / 2)
+            {
+                *view = self.in_order(view)?;
+            }
+        }
         let (op, operands) = self.canonical(op, operands);
         let node = self.node(Kind::Map(op), operands, result.dtype, extents(shape, &axes)?)?;
         Ok(View { node, layout: stored_as(shape, &axes)? })
+    }
+
+    /// The integers that `op` would convert back to, after a conversion that lost nothing.
+    fn before_widening(&self, op: Op, view: &View) -> Option<NodeId> {
+        let wide = &self.graph.nodes[view.node];
+        let narrow = wide.operands.first().filter(|_| wide.kind == Kind::Map(Op::Convert(DType::I64)))?;
+        let dtype = self.graph.dtype(narrow);
+        (op == Op::Convert(dtype)
+            && dtype.is_integer()
+            && self.graph.is_whole(view)
+            && self.graph.is_whole(narrow))
+        .then_some(narrow.node)
+    }
+
+    /// A view's distinct elements, stored in the order of its axes.
+    fn in_order(&mut self, view: &View) -> Result<View> {
+        let axes: abaca_shape::Axes =
+            (0..view.layout.shape().rank()).filter(|&axis| view.layout.strides()[axis] != 0).collect();
+        let copy = self.dense(View { node: view.node, layout: select(&view.layout, &axes)? })?;
+        Ok(View { node: copy.node, layout: stored_as(view.layout.shape(), &axes)? })
     }
 
     /// Folds a negation into a sum or difference, and orders the operands of what commutes.
@@ -134,6 +168,7 @@ fn unchanged_operand(op: Op, literals: &[Option<Scalar>], dtype: DType) -> Optio
         Op::Mul => beside(1.0),
         Op::Div => is(1, 1.0).then_some(0),
         Op::Max => (0..2).find(|&i| literals[1 - i] == Some(Scalar::lowest(dtype))),
+        Op::Min => (0..2).find(|&i| literals[1 - i] == Some(Scalar::highest(dtype))),
         Op::And if dtype == DType::Bool => beside(1.0),
         Op::Or => beside(0.0),
         _ => None,

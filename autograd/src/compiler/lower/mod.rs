@@ -7,11 +7,14 @@ mod arrays;
 mod control;
 mod elementwise;
 mod order;
+mod products;
+mod recompute;
+mod reductions;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
 use abaca_scalar::{DType, Scalar};
 use abaca_shape::{Bounds, Layout, Shape};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Graph, Kind, Node, NodeId, ScopeId, View};
@@ -23,6 +26,10 @@ struct Lowering {
     made: FxHashMap<Node, NodeId>,
     /// The node of `0, 1, …` for each length.
     counts: FxHashMap<usize, NodeId>,
+    /// The nodes that are cheap to recompute and have a reader.
+    read: FxHashSet<NodeId>,
+    /// Each product that is another's transpose, with that view of the other.
+    twins: Vec<(NodeId, View)>,
     scope: ScopeId,
     /// The outermost scope that nodes may be hoisted to.
     floor: ScopeId,
@@ -40,6 +47,7 @@ pub fn graph(program: &Program, constants: Vec<Array>) -> Result<Graph> {
         let dense = lowering.dense(output)?;
         lowering.graph.outputs.push(dense.node);
     }
+    lowering.merge_twins();
     Ok(lowering.graph)
 }
 
@@ -80,7 +88,8 @@ impl Lowering {
         let id = match self.folded(&node)? {
             Some(constant) => constant,
             None => {
-                self.graph.nodes.push(node.clone());
+                let own = self.with_own_copies(&node);
+                self.graph.nodes.push(own);
                 self.graph.nodes.len() - 1
             }
         };
@@ -117,7 +126,10 @@ impl Lowering {
         }
         let layout = match primitive {
             Primitive::Broadcast(_) => operands[0].layout.broadcast(shape)?,
-            Primitive::Transpose(axes) => operands[0].layout.transpose(axes)?,
+            Primitive::Transpose(axes) => {
+                return self
+                    .twin(View { node: operands[0].node, layout: operands[0].layout.transpose(axes)? });
+            }
             Primitive::Slice(runs) => operands[0].layout.slice(runs)?,
             &Primitive::Windows { axis, size, step, dilation } => {
                 operands[0].layout.windows(axis, size, step, dilation)?

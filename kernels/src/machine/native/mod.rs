@@ -1,10 +1,12 @@
-//! Machine code for runs of float instructions, on the x86 back ends.
+//! Machine code for a whole map, on the x86 back ends.
 //!
-//! It is one more back end of the lane trait: `trace` runs each operation's own lane code on symbols,
-//! `registers` gives those places, and `x86` encodes the result. Values then stay in registers from a
-//! loop's first load to its last store. The interpreter gives the same bits, and does whatever this
-//! cannot, or all of it where memory may not be made executable.
+//! It is one more back end of the lane trait. `trace` runs each operation's own lane code on symbols,
+//! `nest` lays the loops over the operands, `registers` gives each value a place, and `x86` encodes the
+//! result. Values then stay in registers from the first load to the last store, and a broadcast costs a
+//! load. The tile machine gives the same bits, and does whatever this cannot.
 
+mod assembler;
+mod nest;
 mod registers;
 mod trace;
 mod x86;
@@ -12,108 +14,170 @@ mod x86;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use abaca_scalar::{Backend, DType, Op};
+use abaca_scalar::{Backend, DType};
 use memmap2::{Mmap, MmapMut};
+use smallvec::SmallVec;
 
-use super::chain::Action;
-use super::schedule::{Instruction, Schedule, Slot};
+use self::assembler::Assembler;
+use self::nest::Nest;
+use self::registers::Body;
+use self::trace::Step;
+use self::x86::Target;
+use super::Formula;
+use super::tiling::Axis;
+use crate::{Bases, Operand};
 
 static ALLOWED: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("ABACA_MACHINE_CODE").is_none_or(|value| value != "off"));
 
-/// A loop over a tile.
+/// More steps than this would not stay in the instruction cache.
+const MOST_STEPS: usize = 4000;
+/// About how many elements of a long axis make one piece of work.
+const PIECE: usize = 4096;
+
 #[derive(Debug)]
 pub struct Native {
     code: Mmap,
     pool: Vec<u64>,
+    /// The outer axes, with strides in bytes. The code walks the last itself, and `along` inside that.
+    outer: Vec<Axis>,
+    along: Axis,
+    /// The positions of `along` in a piece of work.
+    piece: usize,
+    /// For each input, the step that reads it; for each output, the step that writes it.
+    pub moments: Vec<usize>,
+    /// Whether it can meet an element that only the tile machine computes, such as a huge angle.
+    pub can_fail: bool,
 }
 
 impl Native {
-    fn new(instructions: &[Instruction], dtype: DType, is_read_later: &dyn Fn(Slot) -> bool) -> Option<Self> {
-        let target =
-            x86::Target { avx512: Backend::active() == Backend::Avx512, double: dtype == DType::F64 };
-        let (bytes, pool) = registers::compile(&trace::trace(instructions, target, is_read_later)?, target)?;
+    /// The code for operands of one shape, if the CPU, the system, the formula and the layouts allow.
+    pub fn new(formula: &Formula, operands: &[Operand]) -> Option<Self> {
+        let backend = Some(Backend::active()).filter(|&backend| backend != Backend::Portable && *ALLOWED)?;
+        let mut sizes = formula.types.iter().filter(|&&dtype| dtype != DType::Bool).map(|dtype| dtype.size());
+        let size = sizes.next().filter(|&size| size >= 4 && sizes.all(|other| other == size))?;
+        let target = Target { avx512: backend == Backend::Avx512, double: size == 8 };
+
+        let nest = Nest::new(operands, formula.inputs.len(), target.lanes());
+        let steps = trace::trace(formula, target, &|input| nest.is_uniform(input))?;
+        let body = Body::new(&steps, target);
+        let assemble = |copies: usize| {
+            let unit = nest.unit(copies);
+            let parts = [
+                nest.vectors(if unit <= nest.along.extent { unit } else { 0 })?,
+                nest.vectors(nest.along.extent % unit)?,
+            ];
+            let is_short = parts.iter().map(Vec::len).sum::<usize>() * body.len() <= MOST_STEPS;
+            let mut assembler = Assembler::new(target, &nest).filter(|_| is_short)?;
+            assembler.loops(unit, |assembler, part| {
+                parts[part].chunks(copies).try_for_each(|batch| body.emit(assembler, batch))
+            })?;
+            Some((unit, assembler.finish()))
+        };
+        let (unit, (bytes, pool)) = assemble(body.copies).or_else(|| assemble(1))?;
         let mut code = MmapMut::map_anon(bytes.len()).ok()?;
         code.copy_from_slice(&bytes);
-        Some(Self { code: code.make_exec().ok()?, pool })
+
+        let mut moments = vec![0; operands.len()];
+        for (moment, step) in steps.iter().enumerate() {
+            if let Step::Load(operand) | Step::Store(operand, _) = *step {
+                moments[operand] = moment;
+            }
+        }
+        let piece = (PIECE / nest.inner_count()).next_multiple_of(unit);
+        let in_bytes = |axis: &Axis| {
+            let strides = axis
+                .strides
+                .iter()
+                .zip(operands)
+                .map(|(stride, operand)| stride.wrapping_mul(operand.dtype.size() as isize));
+            Axis { extent: axis.extent, strides: strides.collect() }
+        };
+        Some(Self {
+            code: code.make_exec().ok()?,
+            pool,
+            outer: nest.outer.iter().map(in_bytes).collect(),
+            along: in_bytes(&nest.along),
+            piece,
+            moments,
+            can_fail: steps.iter().any(|step| matches!(step, Step::Guard(_))),
+        })
+    }
+
+    fn pieces_along(&self) -> usize {
+        self.along.extent.div_ceil(self.piece)
+    }
+
+    /// How many pieces of work there are.
+    pub fn pieces(&self) -> usize {
+        self.outer.iter().map(|axis| axis.extent).product::<usize>() * self.pieces_along()
+    }
+
+    /// Runs everything, and tells whether the results are right.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`](crate::Kernel::run).
+    #[inline]
+    pub unsafe fn run_all(&self, bases: Bases<'_>) -> bool {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match &self.outer[..] {
+                [only] => self.call(bases.0, only.extent, self.along.extent),
+                _ => self.run(bases, 0..self.pieces()),
+            }
+        }
+    }
+
+    /// Runs some of the pieces, and tells whether the results are right.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`](crate::Kernel::run), for those pieces.
+    pub unsafe fn run(&self, bases: Bases<'_>, pieces: Range<usize>) -> bool {
+        let (across, last) = (self.pieces_along(), self.outer[self.outer.len() - 1].extent);
+        let (mut starts, mut piece, mut is_right) =
+            (SmallVec::<[*mut u8; 32]>::from_slice(bases.0), pieces.start, true);
+        while piece < pieces.end {
+            let (row, first) = (piece / across, piece % across * self.piece);
+            starts.copy_from_slice(bases.0);
+            let positions = self.outer.iter().rev().scan(row, |rest, axis| {
+                Some((axis, std::mem::replace(rest, *rest / axis.extent) % axis.extent))
+            });
+            for (axis, position) in positions.chain([(&self.along, first)]) {
+                let moves = starts.iter_mut().zip(&axis.strides);
+                moves.for_each(|(start, stride)| {
+                    *start = start.wrapping_offset(stride.wrapping_mul(position as isize))
+                });
+            }
+            let whole_rows =
+                if first == 0 { ((pieces.end - piece) / across).min(last - row % last) } else { 0 };
+            let done = if whole_rows > 0 {
+                whole_rows * across
+            } else {
+                (across - piece % across).min(pieces.end - piece)
+            };
+            // SAFETY: these are whole rows, or part of one that starts at a multiple of the unit.
+            is_right &= unsafe {
+                self.call(&starts, whole_rows.max(1), (done * self.piece).min(self.along.extent - first))
+            };
+            piece += done;
+        }
+        is_right
     }
 
     /// # Safety
-    /// As for the instructions that it replaced, on `len` elements.
+    /// `starts` are each operand's base, moved to the first of these rows and positions. The positions
+    /// are whole units or reach the axis's end, and are all of it if there are several rows.
     #[inline(always)]
-    pub unsafe fn run(&self, slots: *const *mut u8, len: usize) {
-        type Entry = unsafe extern "sysv64" fn(*const *mut u8, usize, *const u64);
+    unsafe fn call(&self, starts: &[*mut u8], rows: usize, positions: usize) -> bool {
+        type Entry = unsafe extern "sysv64" fn(*const *mut u8, usize, *const u64, usize) -> u32;
         // SAFETY: the code is such a function, for a back end that the CPU has.
-        unsafe { std::mem::transmute::<*const u8, Entry>(self.code.as_ptr())(slots, len, self.pool.as_ptr()) }
-    }
-}
-
-/// The float type of an instruction that can be traced, or `Bool` if it suits either.
-fn lane_type(instruction: &Instruction) -> Option<DType> {
-    match *instruction {
-        Instruction::Chain { dtype, .. } => Some(dtype),
-        Instruction::Call { op: Op::And | Op::Or | Op::Not, dtype: DType::Bool, .. } => Some(DType::Bool),
-        Instruction::Call { op: Op::Convert(to @ (DType::F32 | DType::F64)), dtype: DType::Bool, .. } => {
-            Some(to)
-        }
-        Instruction::Call { op, dtype: dtype @ (DType::F32 | DType::F64), .. } => {
-            trace::takes(op, dtype).then_some(dtype)
-        }
-        _ => None,
-    }
-}
-
-/// The slots that an instruction uses, in order, and whether it writes each.
-fn accesses(instruction: &Instruction) -> Vec<(Slot, bool)> {
-    match *instruction {
-        Instruction::Call { result, operands, .. } => {
-            operands.map(|slot| (slot, false)).into_iter().chain([(result, true)]).collect()
-        }
-        Instruction::Chain { ref links, .. } => links
-            .iter()
-            .filter(|link| link.action.has_slot())
-            .map(|link| (link.slot, link.action == Action::Store))
-            .collect(),
-        Instruction::Move { unpack, packed, .. } => vec![(packed, !unpack)],
-        Instruction::Fill { to, .. } => vec![(to, true)],
-        Instruction::Native(_) => unreachable!("a schedule is compiled once"),
-    }
-}
-
-/// The longest runs of instructions that have one float type.
-fn runs(body: &[Instruction]) -> Vec<(Range<usize>, DType)> {
-    let mut runs = Vec::<(Range<usize>, DType)>::new();
-    for (i, dtype) in
-        body.iter().enumerate().filter_map(|(i, instruction)| Some((i, lane_type(instruction)?)))
-    {
-        match runs.last_mut() {
-            Some((run, open)) if run.end == i && (*open == dtype || dtype == DType::Bool) => run.end += 1,
-            _ if dtype == DType::Bool => {}
-            _ => runs.push((i..i + 1, dtype)),
-        }
-    }
-    runs
-}
-
-/// Replaces what it can of a schedule's body with machine code.
-pub fn compile(schedule: &mut Schedule) {
-    if Backend::active() == Backend::Portable || !*ALLOWED {
-        return;
-    }
-    let operands = schedule.moments.len();
-    // From the last run back, so that the earlier ranges hold. Liveness is taken before any is replaced.
-    let accesses: Vec<_> = schedule.body.iter().map(accesses).collect();
-    for (run, dtype) in runs(&schedule.body).into_iter().rev() {
-        // A lone operation is a tight loop already.
-        let is_lone = |instruction: &Instruction| !matches!(instruction, Instruction::Chain { links, .. } if links.len() > 3);
-        if run.len() == 1 && is_lone(&schedule.body[run.start]) {
-            continue;
-        }
-        let next_access = |slot: Slot| accesses[run.end..].iter().flatten().find(|access| access.0 == slot);
-        let is_read_later =
-            |slot: Slot| (slot as usize) < operands || next_access(slot).is_some_and(|&(_, writes)| !writes);
-        if let Some(native) = Native::new(&schedule.body[run.clone()], dtype, &is_read_later) {
-            schedule.body.splice(run, [Instruction::Native(native)]);
+        unsafe {
+            std::mem::transmute::<*const u8, Entry>(self.code.as_ptr())(
+                starts.as_ptr(),
+                rows,
+                self.pool.as_ptr(),
+                positions,
+            ) == 0
         }
     }
 }

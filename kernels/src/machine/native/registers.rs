@@ -1,50 +1,61 @@
-//! Gives traced values registers, and emits the loops.
+//! Gives traced values registers.
 //!
 //! Several vectors are in flight at once, step by step, to hide each step's latency. When registers run
 //! out, the value that is needed last makes room: a constant is loaded again, and others go to the stack.
 
+use super::assembler::{Assembler, Source};
+use super::nest::Vector;
 use super::trace::{Step, Value};
-use super::x86::{Assembler, Class, Register, Source, Target};
+use super::x86::{Class, Register, Target};
 
 /// The most vectors in flight.
 const UNROLL: usize = 4;
 
-/// The code of `fn(slots, len, pool)` and its pool, unless it needs what the target lacks.
-pub fn compile(steps: &[Step], target: Target) -> Option<(Vec<u8>, Vec<u64>)> {
-    let mut is_needed = vec![false; steps.len()];
-    let (mut live, mut most_live, mut order) = ([0usize; 2], [1; 2], Vec::new());
-    for (value, step) in steps.iter().enumerate().rev() {
-        if is_constant(*step) || !(is_needed[value] || matches!(step, Step::Store(..))) {
-            continue;
-        }
-        order.push(value);
-        live[class(*step, target) as usize] -= usize::from(is_needed[value]);
-        for operand in step.operands().filter(|&operand| !is_constant(steps[operand])) {
-            live[class(steps[operand], target) as usize] +=
-                usize::from(!std::mem::replace(&mut is_needed[operand], true));
-        }
-        most_live = [0, 1].map(|class| most_live[class].max(live[class]));
-        if !target.avx512 && matches!(step, Step::Load(_, true) | Step::Store(_, true, _)) {
-            return None;
-        }
-    }
-    order.reverse();
-    // A few spills cost less than idle pipelines.
-    let copies = (target.registers(Class::Vector).len() * 5 / 4 / most_live[0])
-        .clamp(1, UNROLL)
-        .min(8 / most_live[1])
-        .max(1);
-    let copies = if copies == 3 { 2 } else { copies };
+/// The steps that a map's results need.
+pub struct Body<'a> {
+    steps: &'a [Step],
+    target: Target,
+    order: Vec<Value>,
+    /// How many vectors the registers can have in flight.
+    pub copies: usize,
+}
 
-    let mut assembler = Assembler::new(target);
-    for (copies, is_partial) in
-        [(copies, false), (1, false), (1, true)].into_iter().skip(usize::from(copies == 1))
-    {
-        assembler.repeat(copies, is_partial, |assembler| {
-            Allocator::new(steps, &order, copies, target).run(assembler)
-        })?;
+impl<'a> Body<'a> {
+    pub fn new(steps: &'a [Step], target: Target) -> Self {
+        let mut is_needed = vec![false; steps.len()];
+        let (mut live, mut most_live, mut order) = ([0usize; 2], [1; 2], Vec::new());
+        for (value, step) in steps.iter().enumerate().rev() {
+            if is_constant(*step) || !(is_needed[value] || is_effect(*step)) {
+                continue;
+            }
+            order.push(value);
+            live[class(*step, target) as usize] -= usize::from(is_needed[value]);
+            for operand in step.operands().filter(|&operand| !is_constant(steps[operand])) {
+                live[class(steps[operand], target) as usize] +=
+                    usize::from(!std::mem::replace(&mut is_needed[operand], true));
+            }
+            most_live = [0, 1].map(|class| most_live[class].max(live[class]));
+        }
+        order.reverse();
+        // A few spills cost less than idle pipelines.
+        let copies = (2 * target.registers(Class::Vector).len() / most_live[0])
+            .min(12 / most_live[1])
+            .clamp(1, UNROLL);
+        Self { steps, target, order, copies }
     }
-    Some(assembler.finish())
+
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    /// Emits the steps for at most `copies` vectors, unless they need more stack than there is.
+    pub fn emit(&self, assembler: &mut Assembler<'_>, vectors: &[Vector]) -> Option<()> {
+        Allocator::new(self.steps, &self.order, vectors.len(), self.target).run(assembler, vectors)
+    }
+}
+
+fn is_effect(step: Step) -> bool {
+    matches!(step, Step::Store(..) | Step::Guard(_) | Step::Prefetch(..))
 }
 
 fn is_constant(step: Step) -> bool {
@@ -121,7 +132,7 @@ impl<'a> Allocator<'a> {
         class(self.steps[instance / UNROLL], self.target)
     }
 
-    fn run(mut self, assembler: &mut Assembler) -> Option<()> {
+    fn run(mut self, assembler: &mut Assembler<'_>, vectors: &[Vector]) -> Option<()> {
         for (instance, next_uses) in std::mem::take(&mut self.program) {
             let (step, operands) = (self.steps[instance / UNROLL], self.operands(instance));
             // An operand's next use is now, so no other operand can evict it.
@@ -138,26 +149,25 @@ impl<'a> Allocator<'a> {
                     freed = freed.or((class == self.class(instance)).then_some(register));
                 }
             }
-            let result =
-                if matches!(step, Step::Store(..)) { 0 } else { self.take(instance, freed, assembler)? };
+            let result = if is_effect(step) { 0 } else { self.take(instance, freed, assembler)? };
             operands.zip(next_uses).for_each(|(operand, next_use)| self.places[operand].next_use = next_use);
-            assembler.step(step, result, sources, instance % UNROLL);
+            assembler.step(step, result, sources, &vectors[instance % UNROLL])?;
         }
         Some(())
     }
 
     /// The register of an operand, loaded if it has none.
-    fn fetch(&mut self, instance: Instance, assembler: &mut Assembler) -> Option<Register> {
+    fn fetch(&mut self, instance: Instance, assembler: &mut Assembler<'_>) -> Option<Register> {
         if let Some(register) = self.places[instance].register {
             return Some(register);
         }
         let register = self.take(instance, None, assembler)?;
         let source = match self.steps[instance / UNROLL] {
             Step::Constant(word) => Source::Constant(word),
-            Step::Uniform(slot) => Source::Uniform(slot),
+            Step::Uniform(operand) => Source::Uniform(operand),
             _ => Source::Spill(self.places[instance].spill?, self.class(instance)),
         };
-        assembler.fetch(register, source);
+        assembler.fetch(register, source)?;
         Some(register)
     }
 
@@ -165,7 +175,7 @@ impl<'a> Allocator<'a> {
         &mut self,
         instance: Instance,
         freed: Option<Register>,
-        assembler: &mut Assembler,
+        assembler: &mut Assembler<'_>,
     ) -> Option<Register> {
         let class = self.class(instance);
         let holders = &self.holders[class as usize];
@@ -180,7 +190,7 @@ impl<'a> Allocator<'a> {
                 let spill = self.free_spills.pop().unwrap_or(self.spills);
                 self.spills = self.spills.max(spill + 1);
                 place.spill = Some(spill);
-                assembler.spill(register, spill, class)?;
+                assembler.stack(register, spill, class, true)?;
             }
         }
         self.places[instance].register = Some(register);

@@ -1,15 +1,15 @@
 //! The back end whose vectors are symbols: using them writes down the steps that a real one would take.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::marker::PhantomData;
 
 use abaca_scalar::lanes::{Lanes, Real};
 use abaca_scalar::{DType, Op, tile};
+use rustc_hash::FxHashMap;
 
-use super::x86::{Binary, Comparison, Target};
-use crate::machine::chain::Action;
-use crate::machine::schedule::{Instruction, Slot};
+use super::x86::Target;
+use crate::machine::formula::{Formula, Node};
+use crate::machine::schedule::depth_first;
 
 /// The number of the step that makes a vector or a mask.
 pub type Value = usize;
@@ -17,11 +17,15 @@ pub type Value = usize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Constant(u64),
-    /// The one element in a slot, in every lane.
-    Uniform(Slot),
-    /// With `true`, the slot holds a byte for each lane.
-    Load(Slot, bool),
-    Store(Slot, bool, Value),
+    /// An operand's one element, in every lane.
+    Uniform(usize),
+    /// A `bool` is loaded as an integer, and stored from one on AVX-512 and from a mask on AVX2.
+    Load(usize),
+    Store(usize, Value),
+    /// An operand, and how many bytes ahead.
+    Prefetch(usize, usize),
+    /// Notes a failure if any lane of the mask holds.
+    Guard(Value),
     Binary(Binary, Value, Value),
     MulAdd(Value, Value, Value),
     Sqrt(Value),
@@ -35,13 +39,43 @@ pub enum Step {
     Not(Value),
 }
 
+/// Those with a number are floats' instructions, and that is their opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    AddBits,
+    SubBits,
+    Scale,
+    And = 0x54,
+    Or = 0x56,
+    Xor = 0x57,
+    Add = 0x58,
+    Mul = 0x59,
+    Sub = 0x5c,
+    LessOr = 0x5d,
+    Div = 0x5e,
+    GreaterOr = 0x5f,
+}
+
+/// Those with a number are the ordered, quiet predicates of `vcmpps`. The others take signed integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Comparison {
+    Equal = 0x00,
+    Less = 0x11,
+    LessOrEqual = 0x12,
+    EqualBits,
+    GreaterBits,
+}
+
 impl Step {
     pub fn operands(self) -> impl Iterator<Item = Value> + Clone {
         let (values, count) = match self {
-            Self::Constant(_) | Self::Uniform(_) | Self::Load(..) => ([0; 3], 0),
-            Self::Store(.., a) | Self::Sqrt(a) | Self::Round(a) | Self::Shift(a, ..) | Self::Not(a) => {
-                ([a; 3], 1)
-            }
+            Self::Constant(_) | Self::Uniform(_) | Self::Load(..) | Self::Prefetch(..) => ([0; 3], 0),
+            Self::Store(_, a)
+            | Self::Guard(a)
+            | Self::Sqrt(a)
+            | Self::Round(a)
+            | Self::Shift(a, ..)
+            | Self::Not(a) => ([a; 3], 1),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Masks(_, a, b) => ([a, b, b], 2),
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => ([a, b, c], 3),
         };
@@ -52,9 +86,10 @@ impl Step {
 #[derive(Default)]
 struct Tape {
     steps: Vec<Step>,
-    constants: HashMap<Step, Value>,
+    /// Equal steps are taken once.
+    known: FxHashMap<Step, Value>,
     avx512: bool,
-    /// Whether the lane code did what symbols cannot, such as branch on a lane.
+    /// Whether the lane code did what symbols cannot, such as move lanes about.
     failed: bool,
 }
 
@@ -66,8 +101,7 @@ thread_local! {
 fn push(step: Step) -> Value {
     TAPE.with_borrow_mut(|tape| {
         let next = tape.steps.len();
-        let is_constant = matches!(step, Step::Constant(_) | Step::Uniform(_));
-        let value = if is_constant { *tape.constants.entry(step).or_insert(next) } else { next };
+        let value = *tape.known.entry(step).or_insert(next);
         tape.steps.extend((value == next).then_some(step));
         value
     })
@@ -158,6 +192,11 @@ impl<T: Real> Lanes for Symbol<T> {
     fn shift_right(self, count: u32) -> Self { Self::of(Step::Shift(self.0, count as u8, false)) }
     fn greater_or(self, b: Self) -> Self { self.binary(Binary::GreaterOr, b) }
     fn less_or(self, b: Self) -> Self { self.binary(Binary::LessOr, b) }
+    /// Lane code asks only to see if a rare case has come up. The code bets that it has not, and checks.
+    fn mask_bits(mask: Mask) -> u32 {
+        push(Step::Guard(mask.0));
+        0
+    }
     fn scale(self, exponent: Self) -> Self {
         if has_avx512() { self.binary(Binary::Scale, exponent) } else { self.scale_by_halves(exponent) }
     }
@@ -166,126 +205,93 @@ impl<T: Real> Lanes for Symbol<T> {
     unsafe fn load_first(_: *const T, _: usize) -> Self { fail(Self::constant(0.0)) }
     unsafe fn store(self, _: *mut T) { fail(()) }
     unsafe fn store_first(self, _: *mut T, _: usize) { fail(()) }
-    fn mask_bits(_: Mask) -> u32 { fail(0) }
+    
     fn permute(self, _: Self) -> Self { fail(self) }
     fn interleave(self, b: Self) -> (Self, Self) { fail((self, b)) }
     fn deinterleave(self, b: Self) -> (Self, Self) { fail((self, b)) }
 }
 
-/// Whether `op` on floats has lane code that symbols can run.
-pub fn takes(op: Op, dtype: DType) -> bool {
-    fn probe<T: Real>(op: Op) -> bool {
-        let x = Symbol::<T>::of(Step::Uniform(0));
-        tile::on_lanes(op, x, x).is_some() & !TAPE.take().failed
-    }
-    op.is_comparison()
-        || op == Op::Select
-        || if dtype == DType::F64 { probe::<f64>(op) } else { probe::<f32>(op) }
-}
-
-/// The steps of some instructions. They store only to the slots that are read later.
-pub fn trace(
-    instructions: &[Instruction],
-    target: Target,
-    is_read_later: &dyn Fn(Slot) -> bool,
-) -> Option<Vec<Step>> {
+/// The steps of a formula whose types are `bool` or as wide as the target's lanes, if all have lane code.
+pub fn trace(formula: &Formula, target: Target, is_uniform: &dyn Fn(usize) -> bool) -> Option<Vec<Step>> {
     TAPE.set(Tape { avx512: target.avx512, ..Tape::default() });
-    let done = if target.double {
-        Slots::<f64>::default().run(instructions)
-    } else {
-        Slots::<f32>::default().run(instructions)
-    };
-    let Tape { mut steps, failed, .. } = TAPE.take();
-    let mut stored = std::collections::HashSet::new();
-    for step in steps.iter_mut().rev() {
-        if let Step::Store(slot, ..) = *step
-            && !(stored.insert(slot) && is_read_later(slot))
-        {
-            // Nothing reads a store's number, so it can become a step that is dropped as unused.
-            *step = Step::Constant(0);
-        }
-    }
+    let done = if target.double { run::<f64>(formula, is_uniform) } else { run::<f32>(formula, is_uniform) };
+    let Tape { steps, failed, .. } = TAPE.take();
     done.filter(|()| !failed).map(|()| steps)
 }
 
-/// What each slot is known to hold.
-#[derive(Default)]
-struct Slots<T> {
-    vectors: HashMap<Slot, Symbol<T>>,
-    masks: HashMap<Slot, Mask>,
+fn run<T: Real>(formula: &Formula, is_uniform: &dyn Fn(usize) -> bool) -> Option<()> {
+    let mut values = vec![None; formula.nodes.len()];
+    let is_bool = |node: usize| formula.types[node] == DType::Bool;
+    let leaf = |node: usize| {
+        let step = match formula.nodes[node] {
+            Node::Input(input) if is_uniform(input) => Step::Uniform(input),
+            Node::Input(input) => Step::Load(input),
+            Node::Constant(value) => Step::Constant(value.word()),
+            Node::Apply(..) => unreachable!("an operation comes before its readers"),
+        };
+        let vector = Symbol::<T>::of(step);
+        if is_bool(node) { vector.compare(Comparison::GreaterBits, Lanes::from_word(0)).0 } else { vector.0 }
+    };
+    let store = |output: usize, value: Value| {
+        let is_narrowed = is_bool(formula.outputs[output]) && has_avx512();
+        let value = if is_narrowed {
+            Symbol::<T>::select(Mask(value), Lanes::from_word(1), Lanes::from_word(0)).0
+        } else {
+            value
+        };
+        push(Step::Store(formula.inputs.len() + output, value));
+    };
+    let outputs = || formula.outputs.iter().copied().enumerate();
+    formula.prefetches.iter().for_each(|&(input, ahead)| _ = push(Step::Prefetch(input, ahead)));
+    for node in depth_first(formula) {
+        let Node::Apply(op, operands) = &formula.nodes[node] else { continue };
+        let last = operands.len() - 1;
+        let arguments = [0, 1, 2]
+            .map(|i| operands[i.min(last)])
+            .map(|node| *values[node].get_or_insert_with(|| leaf(node)));
+        let value = *values[node].insert(apply::<T>(*op, formula.types[operands[last]], arguments)?);
+        outputs().filter(|&(_, output)| output == node).for_each(|(output, _)| store(output, value));
+    }
+    outputs()
+        .filter(|&(_, node)| formula.operands(node).is_empty())
+        .for_each(|(output, node)| store(output, leaf(node)));
+    Some(())
 }
 
-impl<T: Real> Slots<T> {
-    fn vector(&mut self, slot: Slot) -> Symbol<T> {
-        *self.vectors.entry(slot).or_insert_with(|| Symbol::of(Step::Load(slot, false)))
-    }
-
-    fn mask(&mut self, slot: Slot) -> Mask {
-        // A byte that is not zero, in the low bits of 1, makes it greater.
-        let one = Symbol::<T>::constant(1.0);
-        *self.masks.entry(slot).or_insert_with(|| one.lt(one | Symbol::of(Step::Load(slot, true))))
-    }
-
-    fn set_vector(&mut self, slot: Slot, vector: Symbol<T>) {
-        self.vectors.insert(slot, vector);
-        push(Step::Store(slot, false, vector.0));
-    }
-
-    fn set_mask(&mut self, slot: Slot, mask: Mask) {
-        self.masks.insert(slot, mask);
-        push(Step::Store(slot, true, Symbol::<T>::select(mask, Lanes::from_word(1), Lanes::from_word(0)).0));
-    }
-
-    fn run(&mut self, instructions: &[Instruction]) -> Option<()> {
-        for instruction in instructions {
-            match *instruction {
-                Instruction::Call { op, dtype, result, operands, .. } => {
-                    self.call(op, dtype, result, operands)?
-                }
-                Instruction::Chain { ref links, .. } => {
-                    let mut running = Symbol::constant(0.0);
-                    for link in links {
-                        if link.action == Action::Store {
-                            self.set_vector(link.slot, running);
-                        }
-                        let read = |uniform| {
-                            if uniform {
-                                Symbol::of(Step::Uniform(link.slot))
-                            } else {
-                                self.vector(link.slot)
-                            }
-                        };
-                        running = link.action.apply(running, read);
-                    }
-                }
-                _ => return None,
-            }
+/// Applies `op` to operands of type `dtype`. Those that are `bool` are masks.
+fn apply<T: Real>(op: Op, dtype: DType, values: [Value; 3]) -> Option<Value> {
+    use Comparison::{EqualBits, GreaterBits};
+    let ([x, y, z], [p, q, r]) = (values.map(|value| Symbol::<T>(value, PhantomData)), values.map(Mask));
+    Some(match (op, dtype) {
+        (Op::Convert(to), _) if to == dtype => values[0],
+        (Op::And | Op::Min, DType::Bool) => (p & q).0,
+        (Op::Or | Op::Max, DType::Bool) => (p | q).0,
+        (Op::Not, DType::Bool) => (!p).0,
+        (Op::Select, DType::Bool) => (p & q | !p & r).0,
+        (Op::Convert(to), DType::Bool) => {
+            Symbol::<T>::select(
+                p,
+                Lanes::from_word(abaca_scalar::Scalar::one(to).word()),
+                Lanes::from_word(0),
+            )
+            .0
         }
-        Some(())
-    }
-
-    fn call(&mut self, op: Op, dtype: DType, result: Slot, [a, b, c]: [Slot; 3]) -> Option<()> {
-        let mask = match op {
-            Op::And => self.mask(a) & self.mask(b),
-            Op::Or => self.mask(a) | self.mask(b),
-            Op::Not => !self.mask(a),
-            Op::Eq => self.vector(a).eq(self.vector(b)),
-            Op::Ne => !self.vector(a).eq(self.vector(b)),
-            Op::Lt => self.vector(a).lt(self.vector(b)),
-            Op::Le => self.vector(a).le(self.vector(b)),
-            _ => {
-                let vector = match op {
-                    Op::Select => Symbol::select(self.mask(a), self.vector(b), self.vector(c)),
-                    Op::Convert(_) if dtype == DType::Bool => {
-                        Symbol::select(self.mask(a), Lanes::constant(1.0), Lanes::constant(0.0))
-                    }
-                    _ => tile::on_lanes(op, self.vector(a), self.vector(b))?,
-                };
-                self.set_vector(result, vector);
-                return Some(());
-            }
-        };
-        self.set_mask(result, mask);
-        Some(())
-    }
+        (_, DType::Bool) => return None,
+        (Op::Select, _) => Symbol::select(p, y, z).0,
+        (Op::Eq, DType::F32 | DType::F64) => x.eq(y).0,
+        (Op::Ne, DType::F32 | DType::F64) => (!x.eq(y)).0,
+        (Op::Lt, DType::F32 | DType::F64) => x.lt(y).0,
+        (Op::Le, DType::F32 | DType::F64) => x.le(y).0,
+        (Op::Bitcast(_), DType::F32 | DType::F64) => Symbol::select(x.eq(x), x, Lanes::splat(T::nan())).0,
+        (_, DType::F32 | DType::F64) => tile::on_lanes(op, x, y)?.0,
+        (Op::Convert(to), _) if to.is_integer() => x.0,
+        (Op::Bitcast(_), _) => x.0,
+        (Op::Add, _) => x.add_bits(y).0,
+        (Op::Sub, _) => x.sub_bits(y).0,
+        (Op::Eq, _) => x.compare(EqualBits, y).0,
+        (Op::Ne, _) => (!x.compare(EqualBits, y)).0,
+        (Op::Lt, _) if dtype.is_signed() => y.compare(GreaterBits, x).0,
+        (Op::Le, _) if dtype.is_signed() => (!x.compare(GreaterBits, y)).0,
+        _ => return None,
+    })
 }

@@ -1,0 +1,135 @@
+//! Products. Either operand can take either side with the same bits, so each takes the one that suits
+//! its layout: lanes run along the right operand's columns.
+
+use abaca_program::ArrayType;
+use abaca_scalar::Scalar;
+use abaca_shape::{Axes, Shape};
+use smallvec::smallvec;
+
+use super::Lowering;
+use super::order::select;
+use crate::Result;
+use crate::compiler::fuse::rows::{PRODUCT_ROWS, SHARED_BYTES};
+use crate::compiler::graph::{Kind, NodeId, View};
+use crate::compiler::live;
+
+/// An operand as `[batch…, inner…, own…]`, which is how the right one stands.
+#[derive(Clone)]
+struct Side {
+    view: View,
+    /// How many axes it has to itself.
+    own: usize,
+}
+
+impl Side {
+    fn shared(&self) -> usize {
+        self.view.layout.shape().rank() - self.own
+    }
+
+    fn extents(&self) -> &[usize] {
+        &self.view.layout.shape()[self.shared()..]
+    }
+
+    fn count(&self) -> usize {
+        self.extents().iter().product()
+    }
+
+    /// Whether lanes can read its own axes where they are.
+    fn fills_lanes(&self) -> bool {
+        let own: Axes = (self.shared()..self.view.layout.shape().rank()).collect();
+        self.count() > 1 && select(&self.view.layout, &own).is_ok_and(|own| own.is_contiguous())
+    }
+}
+
+/// The order that exchanges the last `after` axes with the `before` that precede them.
+fn exchange(rank: usize, before: usize, after: usize) -> Axes {
+    let (first, middle) = (rank - after - before, rank - after);
+    (0..first).chain(middle..rank).chain(first..middle).collect()
+}
+
+fn exchanged(view: &View, before: usize, after: usize) -> Result<View> {
+    Ok(View {
+        node: view.node,
+        layout: view.layout.transpose(&exchange(view.layout.shape().rank(), before, after))?,
+    })
+}
+
+impl Lowering {
+    pub(super) fn product(
+        &mut self,
+        x: &View,
+        y: &View,
+        batch: usize,
+        inner: usize,
+        result: &ArrayType,
+    ) -> Result<View> {
+        if y.layout.shape().count() == 0 {
+            return self.filled(Scalar::zero(result.dtype), &result.shape);
+        }
+        let [rows, columns] = [x, y].map(|view| view.layout.shape().rank() - batch - inner);
+        let (left, right) =
+            (Side { view: exchanged(x, rows, inner)?, own: rows }, Side { view: y.clone(), own: columns });
+        let is_swapped = if right.count() == 1 {
+            self.is_reused(x)
+        } else {
+            !right.fills_lanes() && left.fills_lanes() && left.count() >= 16
+        };
+        if is_swapped {
+            exchanged(&self.sided(right, left, inner)?, columns, rows)
+        } else {
+            self.sided(left, right, inner)
+        }
+    }
+
+    /// Whether a view is the same for many uses of the current scope.
+    fn is_reused(&self, view: &View) -> bool {
+        let node = &self.graph.nodes[view.node];
+        matches!(node.kind, Kind::Constant(_)) || node.scope.max(self.floor) < self.scope
+    }
+
+    fn sided(&mut self, left: Side, mut right: Side, inner: usize) -> Result<View> {
+        let (shape, dtype) = (right.view.layout.shape().clone(), self.graph.dtype(&right.view));
+        // What every block or every trip would pack is laid out once.
+        let is_shared = left.count() >= 2 * PRODUCT_ROWS && shape.count() * dtype.size() <= SHARED_BYTES;
+        let overlaps = shape.count() > self.graph.nodes[right.view.node].shape.count();
+        if right.count() > 1
+            && !right.fills_lanes()
+            && !overlaps
+            && (is_shared || self.is_reused(&right.view))
+        {
+            right.view = self.dense(right.view)?;
+        }
+        let result =
+            Shape::new(&[&shape[..right.shared() - inner], left.extents(), right.extents()].concat())?;
+        let operands = smallvec![exchanged(&left.view, inner, left.own)?, right.view];
+        let node = self.node(Kind::Dot { inner, columns: right.own }, operands, dtype, result)?;
+        Ok(self.graph.whole(node))
+    }
+
+    /// A transposed view of a product as a product of its own, if that is as fast: a weight's gradient.
+    pub(super) fn twin(&mut self, view: View) -> Result<View> {
+        let node = self.graph.nodes[view.node].clone();
+        let Kind::Dot { inner, columns } = node.kind else { return Ok(view) };
+        let rows = node.operands[0].layout.shape().rank() + columns - node.operands[1].layout.shape().rank();
+        let left = Side { view: exchanged(&node.operands[0], rows, inner)?, own: rows };
+        let turned = exchanged(&self.graph.whole(view.node), rows, columns)?;
+        if view != turned || view.layout.is_contiguous() || !left.fills_lanes() {
+            return Ok(view);
+        }
+        let twin = self.sided(Side { view: node.operands[1].clone(), own: columns }, left, inner)?;
+        if twin.node > view.node && self.graph.nodes[twin.node].scope == node.scope {
+            self.twins.push((twin.node, turned));
+        }
+        Ok(twin)
+    }
+
+    /// Where a product is needed both ways round, makes the later a copy of the earlier.
+    pub(super) fn merge_twins(&mut self) {
+        let twins: Vec<(NodeId, View)> = std::mem::take(&mut self.twins);
+        let needed = if twins.is_empty() { return } else { live::needed(&self.graph) };
+        for (twin, original) in twins.into_iter().filter(|(_, original)| needed[original.node]) {
+            (self.graph.nodes[twin].kind, self.graph.nodes[twin].operands) =
+                (Kind::Copy, smallvec![original]);
+        }
+    }
+}
