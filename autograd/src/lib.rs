@@ -5,6 +5,7 @@
 extern crate self as abaca_autograd;
 
 mod cache;
+pub mod combinators;
 pub mod compiler;
 mod error;
 #[cfg(any(feature = "npy", feature = "safetensors"))]

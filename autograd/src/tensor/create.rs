@@ -20,6 +20,16 @@ impl<T: Element> Tensor<T> {
         Self::wrap(AnyTensor::scalar(value))
     }
 
+    /// The scalar with the least value of the type: `-inf` for a float.
+    pub fn lowest() -> Self {
+        Self::scalar(abaca_scalar::Scalar::lowest(T::DTYPE).to())
+    }
+
+    /// The scalar with the greatest value of the type: `inf` for a float.
+    pub fn highest() -> Self {
+        Self::scalar(abaca_scalar::Scalar::highest(T::DTYPE).to())
+    }
+
     /// Adopts a vector of elements in row-major order, with no copy.
     ///
     /// # Errors

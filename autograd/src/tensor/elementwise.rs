@@ -194,3 +194,37 @@ impl<T: Float> Tensor<T> {
         (is_near | x.equal(&y)?).all_true()
     }
 }
+
+impl<T: Integer> Tensor<T> {
+    /// Each element's bits, turned toward the top by `count` modulo their number.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast.
+    pub fn rotate_left(&self, count: impl Operand<T>) -> Result<Self> {
+        let width = 8.0 * T::DTYPE.size() as f64;
+        let up = count.operand(T::DTYPE).zip(Op::And, width - 1.0)?;
+        let down = up.map(Op::Neg)?.into_zip(Op::Add, width)?;
+        self.any
+            .zip(Op::ShiftLeft, up)?
+            .into_zip(Op::Or, self.any.zip(Op::ShiftRightLogical, down)?)
+            .map(Self::wrap)
+    }
+
+    /// Each element's bits, turned toward the bottom by `count` modulo their number.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast.
+    pub fn rotate_right(&self, count: impl Operand<T>) -> Result<Self> {
+        self.rotate_left(Self::wrap(count.operand(T::DTYPE).map(Op::Neg)?))
+    }
+}
+
+impl<T: Float> Tensor<T> {
+    /// The logarithm of each element to `base`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast.
+    pub fn log_base(&self, base: impl Operand<T>) -> Result<Self> {
+        self.log().try_div(Self::wrap(base.operand(T::DTYPE).map(Op::Log)?))
+    }
+}

@@ -127,6 +127,7 @@ indices! {
     [I: Integer] Tensor<I>: |i| [i.any];
     [I: Integer] &Tensor<I>: |i| [i.any.clone()];
     [I: Integer] &[Tensor<I>]: |list| list.iter().map(|i| i.any.clone());
+    [I: Integer, const N: usize] [Tensor<I>; N]: |list| list.map(|i| i.any);
     [A: Indices, B: Indices] (A, B): |(a, b)| [a.at(), b.at()].into_iter().flat_map(|at| at.indices);
     [A: Indices, B: Indices, C: Indices] (A, B, C): |(a, b, c)| ((a, b), c).at().indices;
     [A: Indices, B: Indices, C: Indices, D: Indices] (A, B, C, D): |(a, b, c, d)| ((a, b), (c, d)).at().indices;

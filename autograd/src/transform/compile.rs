@@ -116,9 +116,9 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<
     }
 }
 
+/// A plan whose constants are the tensors that the function captured.
 struct Replay {
     plan: Plan,
-    captured: Vec<Value>,
 }
 
 impl Replay {
@@ -131,18 +131,12 @@ impl Replay {
                 tensor.ty()
             );
         }
-        Ok(Self {
-            captured: captured.into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?,
-            plan: Plan::new(program)?,
-        })
+        let constants =
+            captured.into_iter().map(|tensor| tensor.into_value()?.into_array()).collect::<Result<_>>()?;
+        Ok(Self { plan: Plan::with_constants(program, constants)? })
     }
 
     fn run(&self, arguments: Vec<AnyTensor>) -> Result<Vec<Value>> {
-        let mut values = Vec::with_capacity(self.captured.len() + arguments.len());
-        values.extend_from_slice(&self.captured);
-        for argument in arguments {
-            values.push(argument.into_value()?);
-        }
-        self.plan.run(values)
+        self.plan.run(arguments.into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?)
     }
 }

@@ -164,7 +164,7 @@ fn like_rows(tensors: &[AnyTensor]) -> Result<Vec<AnyTensor>> {
     tensors.iter().filter_map(|tensor| tensor.ty().row()).map(|row| Tensors.zeros(&row)).collect()
 }
 
-fn scanned<S: Parameters, X: Parameters, Y: Parameters>(
+pub(crate) fn scanned<S: Parameters, X: Parameters, Y: Parameters>(
     state: S,
     xs: &X,
     row: X,

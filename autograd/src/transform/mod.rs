@@ -27,6 +27,7 @@ mod reverse;
 pub use batch::{Vmap, vmap};
 pub use check::check_gradient;
 pub use compile::{Compile, compile};
+pub(crate) use control::scanned;
 pub use control::{cond, fori_loop, scan, scan_reverse, switch, while_loop};
 pub use custom::{Checkpoint, checkpoint, custom_jvp, custom_vjp};
 pub use either::{Either, Maybe};
@@ -66,6 +67,7 @@ impl Recorder {
 }
 
 /// One recorded function.
+#[derive(Clone)]
 pub(crate) struct Traced<R> {
     /// Takes the captured tensors, then the argument's.
     pub program: Arc<Program>,
@@ -98,7 +100,13 @@ pub(crate) fn apply<R: Parameters>(
 
 impl<R: Parameters> Traced<R> {
     /// Does again what a function of no arguments did.
-    fn replay(&self) -> Result<R> {
-        Ok(refilled(self.result.clone(), self.program.eval(&mut Tensors, self.captured.clone())?))
+    pub fn replay(&self) -> Result<R> {
+        self.call(Vec::new())
+    }
+
+    /// Does again what the function did, on the tensors of another argument.
+    pub fn call(&self, arguments: Vec<AnyTensor>) -> Result<R> {
+        let results = self.program.eval(&mut Tensors, [&self.captured[..], &arguments].concat())?;
+        Ok(refilled(self.result.clone(), results))
     }
 }
