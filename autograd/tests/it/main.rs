@@ -1,5 +1,6 @@
 //! Tests through the public API.
 
+mod combinators;
 mod control;
 mod derivatives;
 mod edge_cases;

@@ -106,7 +106,8 @@ impl Rows {
         };
         Cuts::new(
             &self.extents,
-            cuts::of(&self.extents[..axes]).filter(|&rows| rows > 1 && (1..=LONGEST_ROW).contains(&(widest / rows))),
+            cuts::of(&self.extents[..axes])
+                .filter(|&rows| rows > 1 && (1..=LONGEST_ROW).contains(&(widest / rows))),
         )
     }
 }
@@ -211,8 +212,7 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, bool)> 
         }
         _ => node.bytes(),
     });
-    let mut per_block =
-        BLOCK_BYTES / widest.max()?.div_ceil(rows);
+    let mut per_block = BLOCK_BYTES / widest.max()?.div_ceil(rows);
     for node in nodes.clone() {
         if let Kind::Dot { columns, .. } = node.kind {
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
