@@ -85,19 +85,29 @@ impl Array {
     /// If there is not that much memory.
     #[inline]
     pub fn allocate(dtype: DType, shape: Shape) -> Result<Self> {
-        Self::allocate_packed(dtype, Layout::contiguous(shape).into())
+        Self::written(dtype, Layout::contiguous(shape).into(), |_| Ok(()))
     }
 
-    /// As `allocate`, for a layout that fills its buffer from offset 0.
+    /// A new array that `write` fills before anything can share it, which spares an atomic check. The
+    /// layout must fill its buffer from offset 0.
     #[inline]
-    pub(crate) fn allocate_packed(dtype: DType, layout: SharedLayout) -> Result<Self> {
-        let bytes = layout.shape().count().saturating_mul(dtype.size());
-        let storage = if bytes <= size_of::<u64>() {
-            Storage::Word(0)
-        } else {
-            Storage::Dense(Buffer::new(bytes)?.into())
-        };
-        Ok(Self { dtype, layout, storage })
+    pub(crate) fn written(
+        dtype: DType,
+        layout: SharedLayout,
+        write: impl FnOnce(Target<'_>) -> abaca_kernels::Result<()>,
+    ) -> Result<Self> {
+        let (bytes, mut word) = (layout.shape().count().saturating_mul(dtype.size()), 0u64);
+        let mut buffer = if bytes <= size_of_val(&word) { None } else { Some(Buffer::new(bytes)?) };
+        write(Target(
+            dtype,
+            &layout,
+            buffer.as_mut().map_or(bytemuck::bytes_of_mut(&mut word), Buffer::bytes_mut),
+        ))?;
+        Ok(Self {
+            dtype,
+            layout,
+            storage: buffer.map_or(Storage::Word(word), |buffer| Storage::Dense(buffer.into())),
+        })
     }
 
     /// Adopts a vector of elements in row-major order.

@@ -189,6 +189,12 @@ fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> 
         node.keep(position, result);
     }
     let node = Arc::new(node);
+    if let ([only], None) = (&mut *results, &node.split) {
+        if only.is_differentiable() {
+            only.tracks.push(Track { node, result: 0 });
+        }
+        return;
+    }
     for (position, result) in results.iter_mut().enumerate() {
         if node.split.as_ref().map_or(result.is_differentiable(), |split| split.is_varied(position)) {
             result.tracks.push(Track { node: node.clone(), result: position as u32 });

@@ -93,14 +93,15 @@ fn packed(shape: Shape, order: Option<&[usize]>) -> Layout {
 fn write(op: Op, dtype: DType, operands: &mut [Cow<'_, Array>], layout: SharedLayout) -> Result<Array> {
     let is_spare = |operand: &Cow<'_, Array>| matches!(operand, Cow::Owned(x) if x.dtype() == dtype && x.is_reusable() && x.shape() == layout.shape());
     let spare = operands.iter().position(is_spare);
-    let mut result = match spare {
-        Some(position) => std::mem::replace(operands[position].to_mut(), Array::scalar(false.into())),
-        None => Array::allocate_packed(dtype, layout)?,
-    };
+    let reused =
+        spare.map(|position| std::mem::replace(operands[position].to_mut(), Array::scalar(false.into())));
     let mut sources = [Source::Target; 3];
     for (position, operand) in operands.iter().enumerate().filter(|(position, _)| Some(*position) != spare) {
         sources[position] = operand.source()?;
     }
-    abaca_kernels::map(op, &sources[..operands.len()], result.fresh())?;
-    Ok(result)
+    let sources = &sources[..operands.len()];
+    match reused {
+        Some(mut result) => Ok(abaca_kernels::map(op, sources, result.fresh()).map(|()| result)?),
+        None => Array::written(dtype, layout, |target| abaca_kernels::map(op, sources, target)),
+    }
 }

@@ -29,9 +29,8 @@ thread_local! {
 #[inline]
 pub(super) fn compute(primitive: &Primitive, operands: &[&Array]) -> Result<Array> {
     let planned = planned(primitive, operands)?;
-    let mut result = Array::allocate_packed(planned.result.0, planned.result.1.clone())?;
-    run(&*planned.kernel, operands, &mut result)?;
-    Ok(result)
+    let ((dtype, layout), inputs) = (planned.result.clone(), buffers(operands)?);
+    Array::written(dtype, layout, |target| launch(&*planned.kernel, &inputs, &mut [target.2]))
 }
 
 /// Scatters in place if nothing else holds `x`, and otherwise into a copy.
@@ -39,17 +38,17 @@ pub(super) fn scatter(primitive: &Primitive, x: Array, operands: &[&Array]) -> R
     let mut result = if x.is_reusable() { x } else { x.copied()? };
     let planned =
         planned(primitive, &[&result].into_iter().chain(operands.iter().copied()).collect::<List<_>>())?;
-    run(&*planned.kernel, operands, &mut result)?;
+    launch(&*planned.kernel, &buffers(operands)?, &mut [result.fresh().2])?;
     Ok(result)
 }
 
 #[inline]
-fn run(kernel: &dyn Kernel, inputs: &[&Array], output: &mut Array) -> Result<()> {
+fn buffers<'a>(inputs: &[&'a Array]) -> Result<List<&'a [u8]>> {
     let mut buffers = List::new();
     for input in inputs {
         buffers.push(input.bytes()?);
     }
-    Ok(launch(kernel, &buffers, &mut [output.fresh().2])?)
+    Ok(buffers)
 }
 
 fn planned(primitive: &Primitive, operands: &[&Array]) -> Result<Rc<Planned>> {
