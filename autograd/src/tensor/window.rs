@@ -58,6 +58,17 @@ impl Sliding {
         Self { groups: Some(groups), ..self }
     }
 
+    /// What [`groups`](Self::groups) was given, or 1.
+    ///
+    /// ```
+    /// use abaca_autograd::Sliding;
+    ///
+    /// assert_eq!((Sliding::new().group_count(), Sliding::new().groups(4).group_count()), (1, 4));
+    /// ```
+    pub fn group_count(&self) -> usize {
+        self.groups.unwrap_or(1)
+    }
+
     fn windows(
         &self,
         operation: &str,
@@ -110,7 +121,7 @@ impl<T: Number> Tensor<T> {
             "conv",
             x,
             kernel,
-            kernel.shape().get(1).map(|&each| each.saturating_mul(sliding.groups.unwrap_or(1))),
+            kernel.shape().get(1).map(|&each| each.saturating_mul(sliding.group_count())),
         )?;
         conv(x, kernel, &sliding.windows("conv", &x.shape()[2..], &kernel.shape()[2..], false)?, sliding)
             .map(Self::wrap)
@@ -193,13 +204,13 @@ fn conv(x: &AnyTensor, kernel: &AnyTensor, windows: &[Window], sliding: &Sliding
         &move_axis(&mut Tensors, x, 1, last)?,
         &kernel,
         windows,
-        sliding.groups.unwrap_or(1),
+        sliding.group_count(),
     )?;
     move_axis(&mut Tensors, &result, last, 1)
 }
 
 fn conv_transpose(x: &AnyTensor, kernel: &AnyTensor, sliding: &Sliding) -> Result<AnyTensor> {
-    let (shape, groups) = (kernel.shape(), sliding.groups.unwrap_or(1));
+    let (shape, groups) = (kernel.shape(), sliding.group_count());
     check_channels(
         "conv_transpose",
         x,
