@@ -1,0 +1,35 @@
+//! Dropout, and the mode that turns it on.
+
+use abaca_autograd::{Float, Parameters, Result, Rng, Tensor};
+
+use crate::ensure;
+
+/// Whether a forward pass is part of training. It is an argument, so there is no switch to forget.
+#[derive(Debug)]
+pub enum Mode<'a> {
+    /// Dropout draws from this generator.
+    Train(&'a mut Rng),
+    /// Dropout does nothing.
+    Eval,
+}
+
+/// In training, zeroes each element with this probability and scales up the rest to keep the mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Parameters)]
+pub struct Dropout(pub f64);
+
+impl Dropout {
+    /// Applies it.
+    ///
+    /// # Errors
+    /// If the probability is not in `0..=1`.
+    pub fn forward<T: Float>(self, x: &Tensor<T>, mode: &mut Mode<'_>) -> Result<Tensor<T>> {
+        ensure!((0.0..=1.0).contains(&self.0), "dropout", "{} is not a probability", self.0);
+        match mode {
+            Mode::Train(rng) if self.0 > 0.0 => {
+                let scale = if self.0 < 1.0 { (1.0 - self.0).recip() } else { 0.0 };
+                rng.bernoulli(self.0, x.shape())?.select(0.0, x * scale)
+            }
+            _ => Ok(x.clone()),
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Normalisation layers.
+
+use abaca_autograd::{DType, Float, Parameters, Result, Tensor};
+
+use super::conv::per_channel;
+use crate::ensure;
+
+/// Gives the last axes mean 0 and variance 1, then scales and shifts them.
+#[derive(Clone, Debug, Parameters)]
+pub struct LayerNorm<T = f32> {
+    /// At first ones.
+    pub weight: Tensor<T>,
+    /// At first zeros.
+    pub bias: Tensor<T>,
+    /// Added to the variance. By default 1e-5.
+    pub epsilon: f64,
+}
+
+impl<T: Float> LayerNorm<T> {
+    /// A layer for last axes of this shape.
+    pub fn new(shape: impl AsRef<[usize]>) -> Self {
+        Self { weight: Tensor::ones(&shape), bias: Tensor::zeros(shape), epsilon: 1e-5 }
+    }
+
+    /// Applies it.
+    ///
+    /// # Errors
+    /// If the last axes have another shape.
+    pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        x.layer_norm(&self.weight, &self.bias, self.epsilon)
+    }
+}
+
+/// Gives the last axes a mean square of 1, then scales them.
+#[derive(Clone, Debug, Parameters)]
+pub struct RmsNorm<T = f32> {
+    /// At first ones.
+    pub weight: Tensor<T>,
+    /// Added to the mean square. By default the machine epsilon of the type that it is computed in.
+    pub epsilon: f64,
+}
+
+impl<T: Float> RmsNorm<T> {
+    /// A layer for last axes of this shape.
+    pub fn new(shape: impl AsRef<[usize]>) -> Self {
+        let epsilon = if T::DTYPE == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        Self { weight: Tensor::ones(shape), epsilon }
+    }
+
+    /// Applies it.
+    ///
+    /// # Errors
+    /// If the last axes have another shape.
+    pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        x.rms_norm(&self.weight, self.epsilon)
+    }
+}
+
+/// Gives each channel of `[batch, channels, space…]` mean 0 and variance 1, then scales and shifts it.
+#[derive(Clone, Debug, Parameters)]
+pub struct BatchNorm<T = f32> {
+    /// At first ones.
+    pub weight: Tensor<T>,
+    /// At first zeros.
+    pub bias: Tensor<T>,
+    /// The running mean of the batches' means.
+    #[abaca(frozen)]
+    pub running_mean: Tensor<T>,
+    /// The running mean of the batches' unbiased variances.
+    #[abaca(frozen)]
+    pub running_var: Tensor<T>,
+    /// How many batches those have seen.
+    pub num_batches_tracked: Tensor<i64>,
+    /// The share of each batch in the running means. By default 0.1.
+    pub momentum: f64,
+    /// Added to the variance. By default 1e-5.
+    pub epsilon: f64,
+}
+
+impl<T: Float> BatchNorm<T> {
+    /// A layer for this many channels.
+    pub fn new(channels: usize) -> Self {
+        let (ones, zeros) = (Tensor::ones([channels]), Tensor::zeros([channels]));
+        Self {
+            weight: ones.clone(),
+            bias: zeros.clone(),
+            running_mean: zeros,
+            running_var: ones,
+            num_batches_tracked: Tensor::scalar(0),
+            momentum: 0.1,
+            epsilon: 1e-5,
+        }
+    }
+
+    /// For training: normalises by this batch's statistics, and adds them to the running ones.
+    ///
+    /// # Errors
+    /// If axis 1 has another extent, or a channel has fewer than two values.
+    pub fn train(&mut self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        let count = self.values_per_channel(x)?;
+        ensure!(count > 1, "batch_norm", "shape {:?} has too few values in a channel to train on", x.shape());
+        let axes: Vec<_> = (0..x.rank() as isize).filter(|&axis| axis != 1).collect();
+        let (mean, variance) = (x.mean(&axes)?, x.var(&axes)?);
+        let unbiased = &variance * (count as f64 / (count - 1) as f64);
+        for (running, batch) in [(&mut self.running_mean, &mean), (&mut self.running_var, &unbiased)] {
+            *running *= 1.0 - self.momentum;
+            *running += batch.stop_gradient() * self.momentum;
+        }
+        self.num_batches_tracked += 1;
+        self.normalized(x, &mean, &variance)
+    }
+
+    /// For inference: normalises by the running statistics.
+    ///
+    /// # Errors
+    /// If axis 1 has another extent.
+    pub fn eval(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        self.values_per_channel(x)?;
+        self.normalized(x, &self.running_mean, &self.running_var)
+    }
+
+    fn values_per_channel(&self, x: &Tensor<T>) -> Result<usize> {
+        let (shape, channels) = (x.shape(), self.weight.size());
+        ensure!(
+            shape.get(1) == Some(&channels),
+            "batch_norm",
+            "shape {shape:?} does not have {channels} channels"
+        );
+        Ok(x.size() / channels.max(1))
+    }
+
+    fn normalized(&self, x: &Tensor<T>, mean: &Tensor<T>, variance: &Tensor<T>) -> Result<Tensor<T>> {
+        let scale = self.weight.try_mul((variance + self.epsilon).rsqrt())?;
+        let spread = |values| per_channel(values, x.rank());
+        x.try_sub(spread(mean)?)?.try_mul(spread(&scale)?)?.try_add(spread(&self.bias)?)
+    }
+}

@@ -1,0 +1,36 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod batches;
+#[cfg(feature = "safetensors")]
+pub mod checkpoint;
+mod fingerprint;
+pub mod init;
+mod layers;
+pub mod loss;
+mod optim;
+mod training;
+mod weights;
+
+pub use batches::Batches;
+pub use fingerprint::fingerprint;
+pub use layers::{
+    Activation, BatchNorm, Cell, Conv, ConvTranspose, Dropout, Embedding, Gates, Gru, GruGates,
+    KeyValueCache, LayerNorm, Linear, Lstm, LstmGates, Mode, MultiheadAttention, Pool, Recurrent, RmsNorm,
+    attention, causal_mask, padding_mask,
+};
+pub use optim::{Adam, AdamW, Lbfgs, Optimizer, Rule, Schedule, Sgd, Step, clip_norm, clip_value};
+pub use training::Training;
+pub use weights::Weights;
+
+/// Returns [`abaca_autograd::Error::invalid`] unless a condition holds.
+macro_rules! ensure {
+    ($condition:expr, $operation:expr, $($why:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(abaca_autograd::Error::invalid($operation, format_args!($($why)+)));
+        }
+    };
+}
+
+use ensure;
