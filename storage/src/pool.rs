@@ -2,7 +2,7 @@
 //!
 //! Fresh memory costs several times more to fill than reused memory. The pool is shared by all
 //! threads and holds at most [`limit`] bytes, freeing the oldest first. In front of it each thread
-//! keeps up to 1 MiB of small buffers, which it reaches with no lock and no atomic write.
+//! keeps up to 2 MiB of small buffers. It reaches those with no lock, and they are in its own core's cache.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -14,8 +14,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::block::{Block, Class};
 
 const DEFAULT_LIMIT: usize = if usize::BITS < 64 { 128 << 20 } else { 1 << 30 };
-const LOCAL_BYTES: usize = 1 << 20;
-const LOCAL_CLASSES: usize = Class::of(128 << 10).0 as usize + 1;
+const LOCAL_BYTES: usize = 2 << 20;
+const LOCAL_CLASSES: usize = Class::of(1 << 20).0 as usize + 1;
 
 static LIMIT: AtomicUsize = AtomicUsize::new(DEFAULT_LIMIT);
 static SHARED: Mutex<Shared> =
@@ -195,6 +195,11 @@ impl Local {
     /// Gives the block back if there is no room for it.
     #[inline]
     fn push(&self, block: Block) -> Option<Block> {
+        let is_small = usize::from(block.class().0) < LOCAL_CLASSES;
+        if is_small && self.bytes.get() + block.class().bytes() > LOCAL_BYTES {
+            // Otherwise sizes that are no longer used would keep out those that are.
+            self.flush();
+        }
         let bytes = self.bytes.get() + block.class().bytes();
         match self.heads.get(usize::from(block.class().0)) {
             Some(head) if bytes <= LOCAL_BYTES.min(limit()) => {
@@ -208,6 +213,7 @@ impl Local {
         }
     }
 
+    #[cold]
     fn flush(&self) {
         for class in 0..LOCAL_CLASSES {
             while let Some(block) = self.pop(Class(class as u8)) {

@@ -38,6 +38,19 @@ impl Emit for Tensors {
     type Error = Error;
 
     fn emit(&mut self, primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
+        if let Primitive::Map(op) = *primitive
+            && direct_level(operands.iter()).is_some()
+            && is_aligned(&operands, op)
+        {
+            let mut operands = operands.into_iter().map(Cow::Owned);
+            let mut next = |_| operands.next().expect("there is an operand for each of the operation's");
+            let result = match op.arity() {
+                1 => map::<1>(op, std::array::from_fn(&mut next)),
+                2 => map::<2>(op, std::array::from_fn(&mut next)),
+                _ => map::<3>(op, std::array::from_fn(&mut next)),
+            };
+            return Ok(smallvec::smallvec![result?]);
+        }
         let ambient = record::ambient_level();
         let innermost =
             operands.iter().max_by_key(|operand| operand.level()).filter(|operand| operand.level() > ambient);
@@ -233,6 +246,12 @@ fn data<const N: usize>(tensors: [Cow<'_, AnyTensor>; N]) -> [Cow<'_, Array>; N]
             _ => unreachable!("the caller checked that the operands are data"),
         },
     )
+}
+
+/// Whether these are as many as `op` takes, and have one rank or are scalars.
+fn is_aligned(operands: &[AnyTensor], op: Op) -> bool {
+    let mut ranks = operands.iter().map(|operand| operand.shape().rank()).filter(|&rank| rank > 0);
+    operands.len() == op.arity() && ranks.next().is_none_or(|first| ranks.all(|rank| rank == first))
 }
 
 fn map_aligned(op: Op, mut operands: List<AnyTensor>, rank: usize) -> Result<AnyTensor> {

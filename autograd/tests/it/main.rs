@@ -1,6 +1,7 @@
 //! Tests through the public API.
 
 mod combinators;
+mod compiled;
 mod control;
 mod derivatives;
 mod edge_cases;

@@ -14,9 +14,11 @@ use crate::kernel::check_buffer;
 use crate::{Bases, Error, Kernel, Operand, Result};
 
 /// Contiguous operands up to this many elements skip planning: no thread would help them.
-const UNPLANNED: usize = 2048;
+const UNPLANNED: usize = 8192;
 /// Up to this many elements, so does a scalar beside them.
 const UNPLANNED_WITH_SCALAR: usize = 64;
+/// A plan that has been used on this many elements is worth machine code.
+const COMPILED_AFTER: usize = 1 << 20;
 /// How many plans each thread remembers.
 const REMEMBERED: usize = 128;
 
@@ -139,7 +141,29 @@ fn run_unplanned(op: Op, operands: &[Checked<'_>]) -> bool {
 struct Remembered {
     op: Option<Op>,
     operands: Vec<Operand>,
+    formula: Formula,
     map: Rc<Map>,
+    /// The elements that it has run on.
+    elements: usize,
+}
+
+impl Remembered {
+    /// The plan for one more use.
+    fn used(&mut self) -> Rc<Map> {
+        let (before, target) = (self.elements, &self.operands[self.operands.len() - 1]);
+        self.elements = before.saturating_add(target.shape().count().max(UNPLANNED_WITH_SCALAR));
+        // Code that may have to start over cannot work in place.
+        let is_in_time = |map: &Map| {
+            (0..map.inputs().len())
+                .all(|input| map.may_overwrite(input, 0) || !self.map.may_overwrite(input, 0))
+        };
+        if (before..self.elements).contains(&COMPILED_AFTER)
+            && let Some(map) = Map::compiled(&self.formula, self.operands.clone()).ok().filter(is_in_time)
+        {
+            self.map = Rc::new(map);
+        }
+        self.map.clone()
+    }
 }
 
 thread_local! {
@@ -161,12 +185,12 @@ fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Rc<Map>> {
         .chain(name)
         .fold(0u64, |hash, n| (hash.rotate_left(23) ^ n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let place = (hash >> 32) as usize % REMEMBERED;
-    let fits = |old: &&Remembered| {
+    let fits = |old: &&mut Remembered| {
         old.op == op
             && old.operands.iter().zip(operands).all(|(a, b)| a.dtype == b.dtype && a.layout == *b.layout)
     };
     if let Ok(Some(map)) =
-        PLANS.try_with(|plans| plans.borrow()[place].as_ref().filter(fits).map(|old| old.map.clone()))
+        PLANS.try_with(|plans| plans.borrow_mut()[place].as_mut().filter(fits).map(Remembered::used))
     {
         return Ok(map);
     }
@@ -179,8 +203,9 @@ fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Rc<Map>> {
     let operands: Vec<_> =
         operands.iter().map(|o| Operand { dtype: o.dtype, layout: o.layout.clone() }).collect();
     let map = Rc::new(Map::new(&formula, operands.clone())?);
+    let mut remembered = Remembered { op, operands, formula, map, elements: 0 };
+    let map = remembered.used();
     // A thread that is shutting down remembers nothing.
-    let _ = PLANS
-        .try_with(|plans| plans.borrow_mut()[place] = Some(Remembered { op, operands, map: map.clone() }));
+    let _ = PLANS.try_with(|plans| plans.borrow_mut()[place] = Some(remembered));
     Ok(map)
 }

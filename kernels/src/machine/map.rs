@@ -12,6 +12,12 @@ use crate::{Bases, Error, Kernel, Operand, Result};
 /// Work of fewer cycles than this is not worth a thread.
 const SHARE_CYCLES: usize = 12_000;
 
+/// How many shares a thread gets of work that takes it this many cycles. With several, a thread that is
+/// held up loses some to the others; but short work gains more from finding its data in the same cache.
+pub(crate) fn shares_each(cycles: usize) -> usize {
+    (cycles / 400_000).clamp(1, 8)
+}
+
 /// Applies a [`Formula`] to each element of arrays of one shape.
 ///
 /// ```
@@ -91,7 +97,11 @@ impl Map {
         work: impl Fn(Range<usize>) -> std::result::Result<(), E> + Sync,
     ) -> std::result::Result<(), E> {
         let threads = if self.most_shares > 1 { threads::available() } else { 1 };
-        let shares = if threads == 1 { 1 } else { self.most_shares.min(pieces).min(4 * threads) };
+        let shares = if threads == 1 {
+            1
+        } else {
+            self.most_shares.min(pieces).min(threads * shares_each(self.most_shares * SHARE_CYCLES / threads))
+        };
         if shares == 1 {
             return work(0..pieces);
         }

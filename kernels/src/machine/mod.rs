@@ -30,3 +30,4 @@ pub use assemble::Assemble;
 pub use eager::{Source, Target, copy, map};
 pub use formula::{Formula, Term, cycles};
 pub use map::Map;
+pub(crate) use map::shares_each;

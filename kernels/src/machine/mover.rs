@@ -1,7 +1,7 @@
 //! Copies between a strided tile and a packed one.
 
 use abaca_scalar::Backend;
-use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, dispatch};
+use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, dispatch, prefetch};
 use smallvec::{SmallVec, smallvec};
 
 use super::tiling::{Tiling, offsets};
@@ -289,6 +289,7 @@ unsafe fn transposed<V: Lanes>(from: Plane<V::Elem>, to: Plane<V::Elem>, rows: u
             // SAFETY: `width` and `height` keep every access within the planes.
             unsafe {
                 for (i, vector) in square[..V::LANES].iter_mut().enumerate() {
+                    prefetch(from.at(row, column + V::LANES + i));
                     *vector = V::load_first(from.at(row, column + i.min(width - 1)), height);
                 }
                 V::transpose(&mut square);

@@ -8,8 +8,9 @@ use crate::Operand;
 
 /// Rows at least this long are a tile each: the cost of starting a tile is small beside theirs.
 const LONG_ROW: usize = 192;
-/// The rows and columns of a tile with a transposed operand: whole cache lines either way.
-const TRANSPOSED_TILE: (usize, usize) = (32, 64);
+/// The rows of a tile with a transposed operand. Runs of several cache lines either way matter more than
+/// fitting the L1 cache.
+const TRANSPOSED_ROWS: usize = 64;
 
 /// An axis of the iteration space, with its stride in each operand, in elements.
 #[derive(Clone, Debug)]
@@ -64,9 +65,8 @@ impl Tiling {
         let crosses =
             |axis: &Axis| axis.strides.iter().zip(&columns.strides).any(|(&s, c)| s == 1 && c.abs() >= 4);
         if let Some(across) = axes.iter().position(|axis| axis.extent >= 4 && crosses(axis)) {
-            let columns = Cut::new(columns, TRANSPOSED_TILE.1, 16);
-            let rows =
-                Cut::new(axes.remove(across), TRANSPOSED_TILE.0 * (TRANSPOSED_TILE.1 / columns.step), 16);
+            let columns = Cut::new(columns, most / 4, 16);
+            let rows = Cut::new(axes.remove(across), TRANSPOSED_ROWS * (most / 4 / columns.step).max(1), 16);
             return Self { outer: axes, rows, middle: Vec::new(), columns };
         }
         if columns.extent >= LONG_ROW {

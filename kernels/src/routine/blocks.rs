@@ -9,6 +9,7 @@ use abaca_storage::{Buffer, threads};
 use smallvec::SmallVec;
 
 use super::check::{apart, meet, require};
+use crate::machine::shares_each;
 use crate::{Accumulator, Bases, Kernel, Operand, Result};
 
 /// The rows of a computation, and how they are dealt into blocks.
@@ -63,8 +64,8 @@ pub struct Blocks {
     row_bytes: Vec<Option<usize>>,
     /// For each variant of the stages and each operand: the last that reads it, or the first that writes it.
     moments: [Vec<Option<usize>>; 2],
-    /// Whether the stages do enough to be worth threads.
-    threaded: bool,
+    /// About how long all the blocks take.
+    cycles: usize,
 }
 
 impl Grid {
@@ -97,8 +98,12 @@ impl Grid {
 }
 
 impl Blocks {
+    /// Work of fewer cycles than this is not worth threads.
+    pub const THREADED_CYCLES: usize = 30_000;
+
     /// Plans stages over contiguous `operands`, of which the first `inputs` are read and the rest written.
-    /// `stages` gives those for each of the grid's [`sizes`](Grid::sizes) that is not 0.
+    /// `stages` gives those for each of the grid's [`sizes`](Grid::sizes) that is not 0, and `cycles` is a
+    /// guess at the whole cost.
     ///
     /// # Errors
     /// If a stage could reach outside its place, or touch rows that another block writes.
@@ -108,7 +113,7 @@ impl Blocks {
         grid: Grid,
         places: Vec<Place>,
         stages: [Vec<Stage>; 2],
-        threaded: bool,
+        cycles: usize,
     ) -> Result<Self> {
         require(
             grid.shape.rank() > 0 && grid.shape.count() > 0 && (1..=grid.last()).contains(&grid.step),
@@ -128,7 +133,7 @@ impl Blocks {
             widest: 0,
             row_bytes,
             moments,
-            threaded,
+            cycles,
         };
         for place in &blocks.places {
             match place {
@@ -353,12 +358,12 @@ unsafe impl Kernel for Blocks {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (blocks, has_folds) = (self.grid.blocks(), folds(&self.stages[0]).next().is_some());
-        let threads = if self.threaded { threads::available() } else { 1 };
+        let threads = if self.cycles >= Self::THREADED_CYCLES { threads::available() } else { 1 };
         // With too few blocks to go round, the stages use the threads themselves.
         let shares = if threads == 1 || 2 * blocks <= threads {
             1
         } else {
-            blocks.min(threads * if has_folds { 1 } else { 4 })
+            blocks.min(threads * if has_folds { 1 } else { shares_each(self.cycles / threads) })
         };
         let parts = Mutex::new(SmallVec::<[_; 4]>::new());
         threads::try_run(shares, |share| {

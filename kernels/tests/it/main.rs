@@ -6,3 +6,4 @@ mod index;
 mod laws;
 mod lines;
 mod reduce;
+mod routine;

@@ -15,7 +15,7 @@ use crate::compiler::fuse::rows::Rows;
 use crate::compiler::fuse::{Task, Work, cuts};
 use crate::compiler::graph::{Graph, NodeId};
 
-pub fn blocks(graph: &Graph, group: &Task, grid: &Grid, tasks: &[Task], threaded: bool) -> Result<Blocks> {
+pub fn blocks(graph: &Graph, group: &Task, grid: &Grid, tasks: &[Task], cycles: usize) -> Result<Blocks> {
     let nodes: Vec<NodeId> =
         group.inputs.iter().map(|view| view.node).chain(group.outputs.iter().copied()).collect();
     let numbers: FxHashMap<NodeId, usize> = nodes.iter().copied().zip(0..).collect();
@@ -78,7 +78,7 @@ pub fn blocks(graph: &Graph, group: &Task, grid: &Grid, tasks: &[Task], threaded
     let operands = nodes
         .iter()
         .map(|&node| Operand::contiguous(graph.nodes[node].dtype, graph.nodes[node].shape.clone()));
-    Ok(Blocks::new(operands.collect(), group.inputs.len(), grid.clone(), places, stages, threaded)?)
+    Ok(Blocks::new(operands.collect(), group.inputs.len(), grid.clone(), places, stages, cycles)?)
 }
 
 /// A layout whose first axes are the grid's first.

@@ -1,13 +1,13 @@
 //! The steps of loops, branches and calls to the host.
 
-use abaca_kernels::routine::{Row, Slot, Step, Storage, Trips};
+use abaca_kernels::routine::{Blocks, Row, Slot, Step, Storage, Trips};
 use abaca_shape::{Layout, Shape};
 
 use super::Emitter;
 use super::memory::{Home, Owner, Wish};
 use crate::Result;
 use crate::compiler::fuse::Task;
-use crate::compiler::fuse::rows::{self, THREADED_CYCLES};
+use crate::compiler::fuse::rows;
 use crate::compiler::graph::{Flow, Kind, NodeId, ScopeId};
 
 /// What a node costs however small it is.
@@ -137,7 +137,9 @@ impl Emitter<'_> {
         if let Some(trips @ 2..) = *trips
             && !is_carried
             && !self.memory.is_parallel()
-            && self.cycles(*scope).is_some_and(|cycles| cycles.saturating_mul(trips) >= THREADED_CYCLES)
+            && self
+                .cycles(*scope)
+                .is_some_and(|cycles| cycles.saturating_mul(trips) >= Blocks::THREADED_CYCLES)
         {
             self.memory.fork();
             let body = self.scope(*scope, &wishes)?;

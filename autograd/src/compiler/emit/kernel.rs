@@ -10,8 +10,8 @@ use crate::compiler::graph::{Graph, Kind};
 
 /// The kernel of a task over whole arrays. A scatter's target is its output, and not among its inputs.
 pub fn whole(graph: &Graph, task: &Task) -> Result<Box<dyn Kernel>> {
-    if let Work::Blocks(grid, stages, threaded) = &task.work {
-        return Ok(Box::new(super::blocks::blocks(graph, task, grid, stages, *threaded)?));
+    if let Work::Blocks(grid, stages, cycles) = &task.work {
+        return Ok(Box::new(super::blocks::blocks(graph, task, grid, stages, *cycles)?));
     }
     let inputs =
         task.inputs.iter().map(|view| Operand { dtype: graph.dtype(view), layout: view.layout.clone() });

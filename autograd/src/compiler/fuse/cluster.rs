@@ -1,8 +1,8 @@
 //! Groups the items of a graph so that the groups have no cycle.
 //!
 //! 1. Each item gets the earliest level that it can: its producer's, or the next after an edge that
-//!    cannot be fused. A chain starts no sooner than it must, so that it is not cut where it first needs
-//!    something that was being prepared beside it.
+//!    cannot be fused. A chain starts as late as its end if it can, so that it is not cut where it first
+//!    needs something that was being prepared beside it.
 //! 2. An item moves on to its first reader's level if that keeps no more memory waiting.
 //! 3. Items of one level join along their edges, and with those that share an affinity.
 
@@ -97,10 +97,15 @@ fn delay(items: &[Item], levels: &mut [usize], end: usize, can_move: impl Fn(usi
 }
 
 fn levels(items: &[Item]) -> Vec<usize> {
-    let mut levels = earliest(items, vec![0; items.len()]);
-    let end = levels.iter().copied().max().unwrap_or(0);
-    delay(items, &mut levels, end, |_| true);
-    let mut levels = earliest(items, levels);
+    let mut wanted = earliest(items, vec![0; items.len()]);
+    let (mut latest, end) = (wanted.clone(), wanted.iter().copied().max().unwrap_or(0));
+    delay(items, &mut latest, end, |_| true);
+    for (i, item) in items.iter().enumerate().rev() {
+        for &(source, _) in item.reads.iter().filter(|(_, edge)| edge.is_some()) {
+            wanted[source] = wanted[source].max(wanted[i]).min(latest[source]);
+        }
+    }
+    let mut levels = earliest(items, wanted);
 
     let (mut readers, mut kept) = (vec![0usize; items.len()], vec![None; items.len()]);
     items.iter().flat_map(|item| &item.reads).for_each(|(source, _)| readers[*source] += 1);

@@ -36,8 +36,8 @@ pub enum Work {
     Single,
     /// A fused loop over this shape.
     Fused(Formula, Shape),
-    /// Tasks that run block by block, and whether they do enough for threads.
-    Blocks(Grid, Vec<Task>, bool),
+    /// Tasks that run block by block, and about how many cycles they take.
+    Blocks(Grid, Vec<Task>, usize),
 }
 
 /// The tasks that compute `nodes`, which are one scope's, in order.

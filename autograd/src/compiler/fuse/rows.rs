@@ -1,6 +1,6 @@
 //! Groups the nodes whose rows depend only on the same rows of each other.
 
-use abaca_kernels::routine::Grid;
+use abaca_kernels::routine::{Blocks, Grid};
 use abaca_kernels::{Reduction, threads};
 use abaca_scalar::Monoid;
 use abaca_shape::{Axes, Layout, Shape};
@@ -22,8 +22,6 @@ const LONGEST_ROW: usize = 1 << 17;
 pub const SHARED_BYTES: usize = 512 << 10;
 /// And it needs this many rows to reuse what it reads.
 pub const PRODUCT_ROWS: usize = 48;
-/// Work of fewer cycles than this is not worth threads.
-pub const THREADED_CYCLES: usize = 30_000;
 const MOST_NODES: usize = 2000;
 
 /// How a node is computed row by row.
@@ -131,7 +129,7 @@ fn local_cuts(layout: &Layout, seen: usize, node: &Node) -> Option<Cuts> {
 pub fn group(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> {
     let single = |&node: &NodeId| Task::single(graph, live, node);
     let total = nodes.iter().map(|&node| cycles(graph, &graph.nodes[node])).fold(0, usize::saturating_add);
-    if total < THREADED_CYCLES && nodes.iter().all(|&node| graph.nodes[node].bytes() <= BLOCK_BYTES) {
+    if total < Blocks::THREADED_CYCLES && nodes.iter().all(|&node| graph.nodes[node].bytes() <= BLOCK_BYTES) {
         return Ok(nodes.iter().map(single).collect());
     }
     let places: FxHashMap<NodeId, usize> = nodes.iter().enumerate().map(|(i, &node)| (node, i)).collect();
@@ -157,7 +155,7 @@ pub fn group(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> 
         let members: Vec<NodeId> = group.members.iter().map(|&member| nodes[member]).collect();
         let is_one_loop = members.len() == 1;
         match group.cuts.filter(|_| !is_one_loop).and_then(|cuts| grid(graph, &members, &cuts)) {
-            Some((grid, threaded)) => tasks.push(blocks(graph, live, members, grid, threaded)?),
+            Some((grid, cycles)) => tasks.push(blocks(graph, live, members, grid, cycles)?),
             None => tasks.extend(members.iter().map(single)),
         }
     }
@@ -169,7 +167,7 @@ pub fn group(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> 
     Ok(tasks.into_iter().flat_map(unwrapped).collect())
 }
 
-fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, threaded: bool) -> Result<Task> {
+fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, cycles: usize) -> Result<Task> {
     let mut stages =
         maps::fuse(graph, live, members.iter().map(|&node| Task::single(graph, live, node)).collect())?;
     let mut known: FxHashSet<NodeId> = members.iter().copied().collect();
@@ -177,7 +175,7 @@ fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, threaded
     let (inputs, outputs): (Vec<_>, _) =
         (reads.map(|view| graph.whole(view.node)).collect(), escaping(graph, live, &members));
     prefetch(graph, &grid, &mut stages, &inputs, &outputs);
-    Ok(Task { work: Work::Blocks(grid, stages, threaded), members, inputs, outputs })
+    Ok(Task { work: Work::Blocks(grid, stages, cycles), members, inputs, outputs })
 }
 
 /// Has the busiest loop fetch the next block of the large arrays, while it computes this one.
@@ -203,8 +201,8 @@ fn prefetch(graph: &Graph, grid: &Grid, stages: &mut [Task], inputs: &[View], ou
     }
 }
 
-/// How to deal a group's rows into blocks, and whether to use threads; `None` if one block would do.
-fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, bool)> {
+/// How to deal a group's rows into blocks, and their cost; `None` if one block would do.
+fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)> {
     let (rows, nodes) = (cuts.rows(), members.iter().map(|&member| &graph.nodes[member]));
     let widest = nodes.clone().map(|node| match node.kind {
         Kind::Reduce(..) => {
@@ -212,15 +210,17 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, bool)> 
         }
         _ => node.bytes(),
     });
-    let mut per_block = BLOCK_BYTES / widest.max()?.div_ceil(rows);
+    let widest = widest.max()?;
+    let mut per_block = BLOCK_BYTES / widest.div_ceil(rows);
     for node in nodes.clone() {
         if let Kind::Dot { columns, .. } = node.kind {
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
             per_block = per_block.max(PRODUCT_ROWS.div_ceil(own_rows / rows));
         }
     }
-    let threaded = nodes.map(|node| cycles(graph, node)).fold(0, usize::saturating_add) >= THREADED_CYCLES;
-    let threads = if threaded { threads::available() } else { 1 };
+    // Reading and writing the rows counts too.
+    let cycles = nodes.map(|node| cycles(graph, node)).fold(widest / 8, usize::saturating_add);
+    let threads = if cycles >= Blocks::THREADED_CYCLES { threads::available() } else { 1 };
     per_block = rows.div_ceil(rows.div_ceil(per_block.max(1)).next_multiple_of(threads));
     if per_block >= rows {
         return None;
@@ -237,7 +237,7 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, bool)> 
     } else {
         even
     };
-    Some((Grid { shape, step }, threaded))
+    Some((Grid { shape, step }, cycles))
 }
 
 /// A rough cost.

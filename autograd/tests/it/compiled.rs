@@ -1,0 +1,84 @@
+//! What `compile` promises beyond its results: sharing, recovery, reuse of memory, and constants.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use abaca_autograd::combinators::foreign;
+use abaca_autograd::{Result, Rng, Tensor, compile, fori_loop, value_and_grad};
+use rayon::prelude::*;
+
+fn peak(plan: &str) -> usize {
+    plan.rsplit("peak memory: ").next().and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap()
+}
+
+#[test]
+fn threads_share_one_compiled_function_inside_a_pool_too() -> Result<()> {
+    let loss = |x: &Tensor<f32>| Ok(x.softmax(1)?.square().sum_all());
+    let inputs: Vec<_> =
+        (0..12).map(|seed| Tensor::randn(&mut Rng::new(seed), [200 + seed as usize % 3, 300])).collect();
+    let alone = inputs.iter().map(|x| value_and_grad(loss).call(x)).collect::<Result<Vec<_>>>()?;
+    let shared = compile(value_and_grad(loss));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(5).build().unwrap();
+    assert_eq!(
+        pool.install(|| inputs.par_iter().map(|x| shared.call(x)).collect::<Result<Vec<_>>>())?,
+        alone
+    );
+    std::thread::scope(|scope| {
+        for (x, want) in inputs.iter().zip(&alone) {
+            scope.spawn(|| assert_eq!(shared.call(&*x).unwrap(), *want));
+        }
+    });
+    Ok(())
+}
+
+#[test]
+fn a_panic_in_a_closure_or_a_kernel_leaves_the_function_usable() -> Result<()> {
+    let function = compile(|x: &Tensor<i32>| {
+        assert!(x.size() > 1, "while recording");
+        foreign("halve", &(x + 1), x, |x| Ok(x.into_vec()?.into_iter().map(|x| 12 / x).collect()))
+    });
+    for fatal in [Tensor::from([1]), Tensor::from([1, -1])] {
+        assert!(catch_unwind(AssertUnwindSafe(|| function.call(&fatal))).is_err());
+        assert_eq!(function.call(Tensor::from([1, 2]))?.to_vec()?, [6, 4]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_argument_that_is_given_up_is_updated_in_place() -> Result<()> {
+    let address = |x: &Tensor<f32>| x.as_slice().unwrap().as_ptr();
+    let decay = compile(|x: &Tensor<f32>| Ok(x * 0.5 - x.mean_all()));
+    let append = compile(|x: &Tensor<f32>| fori_loop(3, x.clone(), |i, x| x.set(i, 9.0)));
+    let x = Tensor::from(vec![1.0; 100_000]);
+    let (before, kept) = (address(&x), decay.call(&x)?);
+    assert_ne!(address(&kept), before);
+    let x = append.call(decay.call(x)?)?;
+    assert_eq!((address(&x), &x.to_vec()?[2..4]), (before, &[9.0, -0.5][..]));
+    Ok(())
+}
+
+#[test]
+fn pairwise_terms_that_are_only_reduced_are_never_stored() -> Result<()> {
+    let energy = |p: &Tensor<f32>| Ok(((p.expand_dims(1)? - p).square().sum([2])? + 0.01).rsqrt().sum_all());
+    let plan = compile(value_and_grad(energy)).explain(&(Tensor::zeros([2000, 3]),))?;
+    assert!(peak(&plan) < 200_000, "{plan}");
+    Ok(())
+}
+
+#[test]
+fn a_captured_matrix_is_laid_out_once() -> Result<()> {
+    let weights = Tensor::<f32>::randn(&mut Rng::new(0), [40, 30]);
+    let (layer, x) =
+        (|x: &Tensor<f32>| x.matmul(&(&weights * 2.0).t()), Tensor::randn(&mut Rng::new(1), [2, 30]));
+    let plan = compile(layer).explain(&(x.clone(),))?;
+    assert!(plan.lines().count() == 2 && plan.contains("= dot arg0 const"), "{plan}");
+    assert_eq!(compile(layer).call(&x)?, layer(&x)?);
+    Ok(())
+}
+
+#[test]
+fn a_plan_that_needs_more_memory_than_there_is_fails_cleanly() {
+    let outer = compile(|x: &Tensor<f32>| {
+        Ok((x.broadcast_to([1 << 20, 1 << 20, 1 << 20])? + Tensor::arange(1 << 20)?).cumsum(0)?.sum_all())
+    });
+    assert!(outer.call(Tensor::scalar(1.0)).is_err());
+}

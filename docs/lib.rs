@@ -1,0 +1,9 @@
+//! The manual's pages, so that their examples run as tests.
+#![cfg(doctest)]
+
+#[doc = include_str!("../README.md")]
+mod readme {}
+#[doc = include_str!("combinators.md")]
+mod combinators {}
+#[doc = include_str!("guide.md")]
+mod guide {}
