@@ -13,8 +13,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use smallvec::SmallVec;
 
-/// Polls of an idle helper before it goes back to its pool: some tens of microseconds.
-const IDLE_POLLS: u32 = 4000;
+/// Polls of an idle helper before it goes back to its pool: a few hundred microseconds.
+const IDLE_POLLS: u32 = 12_000;
 /// Jobs after which a helper goes back to its pool anyway, so that the pool's own work is not starved.
 const JOBS_PER_VISIT: u32 = 1000;
 

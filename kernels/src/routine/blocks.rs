@@ -9,8 +9,9 @@ use abaca_storage::{Buffer, threads};
 use smallvec::SmallVec;
 
 use super::check::{apart, meet, require};
+use super::partial::Partial;
 use crate::machine::shares_each;
-use crate::{Accumulator, Bases, Kernel, Operand, Result};
+use crate::{Bases, Kernel, Operand, Result};
 
 /// The rows of a computation, and how they are dealt into blocks.
 #[derive(Clone, Debug)]
@@ -249,24 +250,13 @@ impl Blocks {
         Ok(())
     }
 
-    /// The first block from `block` on at which every fold can start.
-    fn boundary(&self, block: usize) -> usize {
-        let aligned = |&block: &usize| {
-            folds(&self.stages[0])
-                .all(|(_, per_row, _)| (self.grid.first_row(block) * per_row).is_multiple_of(16))
-        };
-        (block..self.grid.blocks()).find(aligned).unwrap_or(self.grid.blocks())
-    }
-
     /// Runs some of the blocks, and gives their part of each fold.
     ///
     /// # Safety
     /// As for [`Kernel::run`], for those blocks.
-    unsafe fn run_blocks(&self, operands: Bases<'_>, blocks: Range<usize>) -> Result<Vec<Accumulator>> {
+    unsafe fn run_blocks(&self, operands: Bases<'_>, blocks: Range<usize>) -> Result<Vec<Partial>> {
         let start = |(monoid, per_row, operand): (Monoid, usize, usize)| {
-            let cells = &self.operands[operand];
-            Accumulator::new(monoid, cells.dtype, cells.shape().count())?
-                .starting_at(self.grid.first_row(blocks.start) * per_row)
+            Partial::new(monoid, &self.operands[operand], self.grid.first_row(blocks.start) * per_row)
         };
         let mut accumulators = folds(&self.stages[0]).map(start).collect::<Result<Vec<_>>>()?;
         let mut scratch = Buffer::new(self.scratch)?;
@@ -367,14 +357,12 @@ unsafe impl Kernel for Blocks {
         };
         let parts = Mutex::new(SmallVec::<[_; 4]>::new());
         threads::try_run(shares, |share| {
-            let [start, end] = [share, share + 1]
-                .map(|share| self.boundary((blocks as u128 * share as u128 / shares as u128) as usize));
-            if start < end {
-                // SAFETY: the caller's contract; no two shares have a block in common.
-                let accumulators = unsafe { self.run_blocks(bases, start..end) }?;
-                if has_folds {
-                    parts.lock().unwrap_or_else(PoisonError::into_inner).push((start, accumulators));
-                }
+            let [start, end] =
+                [share, share + 1].map(|share| (blocks as u128 * share as u128 / shares as u128) as usize);
+            // SAFETY: the caller's contract; no two shares have a block in common.
+            let accumulators = unsafe { self.run_blocks(bases, start..end) }?;
+            if has_folds {
+                parts.lock().unwrap_or_else(PoisonError::into_inner).push((start, accumulators));
             }
             Result::Ok(())
         })?;

@@ -7,6 +7,7 @@
 
 mod blocks;
 mod check;
+mod partial;
 mod run;
 
 use abaca_shape::Layout;

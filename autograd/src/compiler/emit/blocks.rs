@@ -90,11 +90,12 @@ struct Cut {
 }
 
 impl Cut {
-    /// `layout`, whose first `seen` axes number rows, split at the grid's cuts.
+    /// `layout`, whose first `seen` axes number rows, with the grid's cuts for its own coarse ones.
     fn new(layout: &Layout, seen: usize, grid: &Grid) -> Self {
         let (leading, trailing) = layout.shape().split_at(seen);
         let grid_cuts = cuts::of(&grid.shape).filter(|&cut| cut <= leading.iter().product());
-        let mut extents = cuts::between(cuts::merged(cuts::of(leading).chain(grid_cuts.clone())).into_iter());
+        let finer = cuts::of(leading).filter(|&cut| cut > grid.shape.count());
+        let mut extents = cuts::between(grid_cuts.clone().chain(finer));
         extents.extend_from_slice(trailing);
         Self {
             layout: cuts::split(layout, &extents),

@@ -52,7 +52,7 @@ impl Cuts {
     }
 }
 
-pub fn merged(cuts: impl Iterator<Item = usize>) -> SmallVec<[usize; 4]> {
+fn merged(cuts: impl Iterator<Item = usize>) -> SmallVec<[usize; 4]> {
     let mut cuts: SmallVec<_> = cuts.collect();
     cuts.sort_unstable();
     cuts.dedup();
@@ -66,13 +66,10 @@ pub fn between(cuts: impl Iterator<Item = usize>) -> Axes {
         .collect()
 }
 
-/// `layout` with its axes split further, which needs no copy.
+/// `layout` with other extents, which have every cut that its strides need.
 pub fn split(layout: &Layout, extents: &[usize]) -> Layout {
     if **layout.shape() == *extents {
         return layout.clone();
     }
-    Shape::new(extents)
-        .ok()
-        .and_then(|shape| layout.reshape(&shape))
-        .expect("the extents have every cut of the layout")
+    Shape::new(extents).ok().and_then(|shape| layout.reshape(&shape)).expect("no copy is needed")
 }

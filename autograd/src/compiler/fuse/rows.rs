@@ -3,7 +3,7 @@
 use abaca_kernels::routine::{Blocks, Grid};
 use abaca_kernels::{Reduction, threads};
 use abaca_scalar::Monoid;
-use abaca_shape::{Axes, Layout, Shape};
+use abaca_shape::{Axes, Layout, Loops, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -19,8 +19,10 @@ const BLOCK_BYTES: usize = 32 << 10;
 /// A row past this size is too large for a block.
 const LONGEST_ROW: usize = 1 << 17;
 /// A product reads all of its right operand for each block, so that must stay in the L2 cache too.
-pub const SHARED_BYTES: usize = 512 << 10;
-/// And it needs this many rows to reuse what it reads.
+const SHARED_BYTES: usize = 512 << 10;
+/// One this small is laid out once, and then read where it is.
+pub const LAID_OUT_BYTES: usize = 64 << 10;
+/// A product needs this many rows to reuse what it reads.
 pub const PRODUCT_ROWS: usize = 48;
 const MOST_NODES: usize = 2000;
 
@@ -49,12 +51,9 @@ impl Rows {
             }
             Kind::Dot { inner, columns } => {
                 let batch = rank(1) - inner - columns;
-                let shared = node.operands[1].layout.shape()[batch..].iter().product::<usize>();
-                let lead = if shared.saturating_mul(node.dtype.size()) <= SHARED_BYTES {
-                    all - columns
-                } else {
-                    batch
-                };
+
+                let lead =
+                    if shared_bytes(node, inner + columns) <= SHARED_BYTES { all - columns } else { batch };
                 (lead, lead, batch)
             }
             Kind::Gather(_, after) => match rank(0) - after - (node.operands.len() - 1) {
@@ -108,6 +107,17 @@ impl Rows {
                 .filter(|&rows| rows > 1 && (1..=LONGEST_ROW).contains(&(widest / rows))),
         )
     }
+}
+
+/// The size of the last `axes` of a product's right operand.
+fn shared_bytes(node: &Node, axes: usize) -> usize {
+    node.operands[1]
+        .layout
+        .shape()
+        .iter()
+        .rev()
+        .take(axes)
+        .fold(node.dtype.size(), |bytes, &extent| bytes.saturating_mul(extent))
 }
 
 /// The cuts, within its first `seen` axes, at which each row of a view lies in that row of its node.
@@ -213,9 +223,12 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
     let widest = widest.max()?;
     let mut per_block = BLOCK_BYTES / widest.div_ceil(rows);
     for node in nodes.clone() {
-        if let Kind::Dot { columns, .. } = node.kind {
+        if let Kind::Dot { inner, columns } = node.kind {
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
-            per_block = per_block.max(PRODUCT_ROWS.div_ceil(own_rows / rows));
+            // Each block packs the right operand again, unless that is small.
+            let is_packed = shared_bytes(node, inner + columns) > LAID_OUT_BYTES;
+            per_block =
+                per_block.max((PRODUCT_ROWS * if is_packed { 4 } else { 1 }).div_ceil(own_rows / rows));
         }
     }
     // Reading and writing the rows counts too.
@@ -225,19 +238,25 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
     if per_block >= rows {
         return None;
     }
-    let cut = *cuts.all.iter().find(|&&cut| cut > 1 && rows / cut <= per_block)?;
-    let shape = Shape::new(&cuts.extents(cut)).ok()?;
+    let operands: Vec<_> =
+        members.iter().flat_map(|&member| Rows::of(graph, &graph.nodes[member]).operands).collect();
+    let is_needed =
+        |&cut: &usize| cut == rows || operands.iter().any(|(view, seen)| breaks_at(&view.layout, *seen, cut));
+    let needed: Axes =
+        cuts.all.iter().copied().filter(|&cut| cut > 1 && cut <= rows).filter(is_needed).collect();
+    let cut = *needed.iter().find(|&&cut| rows / cut <= per_block)?;
+    let shape = Shape::new(&cuts::between(needed.into_iter().take_while(|&coarser| coarser <= cut))).ok()?;
     let last = shape[shape.rank() - 1];
     let even = last.div_ceil(last.div_ceil(per_block / (rows / cut)));
     // Whole vectors of rows suit the kernels that put rows in lanes.
-    let step = if even > 32 {
-        even.next_multiple_of(16).min(last)
-    } else if even > 8 && last > 4 * even {
-        16 * even.div_ceil(16)
-    } else {
-        even
-    };
+    let step = if even > 8 && last > 4 * even { even.next_multiple_of(16) } else { even };
     Some((Grid { shape, step }, cycles))
+}
+
+/// Whether the first `seen` axes of a layout end at a cut, or cannot be walked across it as one axis.
+fn breaks_at(layout: &Layout, seen: usize, cut: usize) -> bool {
+    let runs: Axes = Loops::over([layout], 0..seen).iter().map(|run| run.extent).collect();
+    cuts::of(&runs).any(|end| end == cut)
 }
 
 /// A rough cost.

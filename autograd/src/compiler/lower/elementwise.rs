@@ -35,10 +35,12 @@ impl Lowering {
 
         let varies =
             |&axis: &usize| shape[axis] > 1 && operands.iter().any(|view| view.layout.strides()[axis] != 0);
-        let axes = memory_order(
-            operands.iter().map(|view| &view.layout),
-            (0..shape.rank()).filter(varies).collect(),
-        );
+        // Where orders differ, a computed operand's wins: more nodes share that.
+        let mut leaders: SmallVec<[&View; 3]> = operands.iter().collect();
+        leaders.sort_by_key(|view| self.graph.nodes[view.node].is_given());
+        let axes =
+            memory_order(leaders.iter().map(|view| &view.layout), (0..shape.rank()).filter(varies).collect());
+        drop(leaders);
         for view in &mut operands {
             view.layout = select(&view.layout, &axes)?;
         }

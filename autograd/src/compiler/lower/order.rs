@@ -6,7 +6,7 @@ use abaca_shape::{Axes, Layout, Shape, Strides};
 
 use crate::Result;
 
-/// `axes` from the longest stride to the shortest, by the layout that has the most distinct elements.
+/// `axes` from the longest stride to the shortest, by the first layout that has the most distinct elements.
 /// An axis along which that one does not move stays behind its neighbour.
 pub fn memory_order<'a>(layouts: impl DoubleEndedIterator<Item = &'a Layout>, mut axes: Axes) -> Axes {
     let moves = |layout: &Layout, axis: usize| layout.shape()[axis] > 1 && layout.strides()[axis] != 0;

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use super::Lowering;
 use super::order::select;
 use crate::Result;
-use crate::compiler::fuse::rows::{PRODUCT_ROWS, SHARED_BYTES};
+use crate::compiler::fuse::rows::{LAID_OUT_BYTES, PRODUCT_ROWS};
 use crate::compiler::graph::{Kind, NodeId, View};
 use crate::compiler::live;
 
@@ -90,7 +90,7 @@ impl Lowering {
     fn sided(&mut self, left: Side, mut right: Side, inner: usize) -> Result<View> {
         let (shape, dtype) = (right.view.layout.shape().clone(), self.graph.dtype(&right.view));
         // What every block or every trip would pack is laid out once.
-        let is_shared = left.count() >= 2 * PRODUCT_ROWS && shape.count() * dtype.size() <= SHARED_BYTES;
+        let is_shared = left.count() >= 2 * PRODUCT_ROWS && shape.count() * dtype.size() <= LAID_OUT_BYTES;
         let overlaps = shape.count() > self.graph.nodes[right.view.node].shape.count();
         if right.count() > 1
             && !right.fills_lanes()
