@@ -77,8 +77,10 @@ impl Plan {
             .chain(types.iter().skip(fixed).cloned())
             .collect();
         program.check_arguments(given.into_iter())?;
-        let graph =
-            lower::graph(program, constants.into_iter().map(Array::into_contiguous).collect::<Result<_>>()?)?;
+        let graph = lower::graph(
+            &*program.pruned()?,
+            constants.into_iter().map(Array::into_contiguous).collect::<Result<_>>()?,
+        )?;
         let live = Live::new(&graph);
         let tasks =
             live.scopes.iter().map(|nodes| fuse::tasks(&graph, &live, nodes)).collect::<Result<Vec<_>>>()?;

@@ -82,3 +82,10 @@ fn a_plan_that_needs_more_memory_than_there_is_fails_cleanly() {
     });
     assert!(outer.call(Tensor::scalar(1.0)).is_err());
 }
+
+#[test]
+fn a_long_count_is_right_without_being_kept() -> Result<()> {
+    let shifted = compile(|x: &Tensor<i32>| Ok(Tensor::arange(300_007)? + x));
+    assert_eq!(shifted.call(Tensor::scalar(5))?.to_vec()?, Vec::from_iter(5..300_012));
+    Ok(())
+}

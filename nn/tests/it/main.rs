@@ -2,3 +2,4 @@
 
 mod models;
 mod same_bits;
+mod sweep;

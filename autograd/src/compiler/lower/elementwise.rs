@@ -1,7 +1,7 @@
 //! Maps: exact identities, constant folding, and no work along axes where nothing changes.
 
 use abaca_kernels::Source;
-use abaca_program::{ArrayType, Primitive};
+use abaca_program::{ArrayType, Emit, Primitive};
 use abaca_scalar::{DType, Op, Scalar};
 use abaca_shape::Shape;
 use smallvec::{SmallVec, smallvec};
@@ -144,6 +144,17 @@ impl Lowering {
     /// `0, 1, …, len - 1`.
     pub(super) fn counting(&mut self, dtype: DType, len: usize) -> Result<View> {
         let shape = Shape::new(&[len])?;
+        if len > FOLDED_BYTES {
+            // A long count is not kept, but made of two short ones at each run.
+            let width = 1 << (len.ilog2() / 2);
+            let (rows, columns) =
+                (self.iota(DType::I64, len.div_ceil(width), 0, 2)?, self.iota(DType::I64, width, 1, 2)?);
+            let starts = self.map_with(Op::Mul, &rows, width as u64)?;
+            let table = self.map(Op::Add, &[&starts, &columns])?;
+            let line = self.reshape(&table, &[table.layout.shape().count()])?;
+            let line = self.narrow(&line, 0, 0, len)?;
+            return self.convert(&line, dtype);
+        }
         let node = match self.counts.get(&len) {
             Some(&node) => node,
             None => {

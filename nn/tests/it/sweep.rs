@@ -1,0 +1,93 @@
+//! Every kernel on fixed inputs, against committed fingerprints. Each CPU that runs the tests checks them.
+
+use abaca_autograd::{AnyTensor, DType, Op, Result, Rng, Sliding, Tensor, Tensors, compile};
+use abaca_nn::fingerprint;
+use abaca_program::{Emit, Primitive, Reduction};
+use abaca_scalar::{Backend, Monoid};
+use abaca_shape::Bounds;
+
+const MONOIDS: [Monoid; 4] = [Monoid::Sum, Monoid::Product, Monoid::Min, Monoid::Max];
+
+fn normal(seed: u64, shape: &[usize], dtype: DType) -> Result<AnyTensor> {
+    (Rng::new(seed).normal::<f64>(shape)? * 3.0).into_any().convert(dtype)
+}
+
+fn maps() -> Result<Vec<AnyTensor>> {
+    let specials =
+        Tensor::from([0.0, -0.0, 1.0, -1.0, 0.5, 1e-40, 1e-310, 90.0, -100.0, 1e12, f64::INFINITY, f64::NAN]);
+    let mut results = Vec::new();
+    for dtype in
+        [DType::Bool, DType::I8, DType::I32, DType::U64, DType::F16, DType::BF16, DType::F32, DType::F64]
+    {
+        let column =
+            |seed| Tensors.concat(&[specials.as_any().convert(dtype)?, normal(seed, &[201], dtype)?], 0);
+        let (x, y) = (column(0)?, column(1)?.zip(Op::Max, -2.0)?);
+        let operands = [&x.zip(Op::Lt, &y)?, &x, &y];
+        for op in Op::PLAIN.iter().copied().chain(DType::ALL.map(Op::Convert)) {
+            let operands = if op.arity() == 1 { &operands[1..2] } else { &operands[3 - op.arity()..] };
+            if op.result(&operands.iter().map(|x| x.dtype()).collect::<Vec<_>>()).is_some() {
+                results.push(Tensors.map(op, operands)?);
+            }
+        }
+    }
+    Ok(results)
+}
+
+fn arrays() -> Result<Vec<AnyTensor>> {
+    let mut results = Vec::new();
+    for dtype in [DType::I32, DType::BF16, DType::F32, DType::F64] {
+        let x = normal(2, &[5, 301, 3], dtype)?;
+        let folds = MONOIDS.map(Reduction::Fold).into_iter().chain([Reduction::ArgMin, Reduction::ArgMax]);
+        for (reduction, axes) in
+            folds.flat_map(|fold| [&[0][..], &[1], &[2], &[0, 2], &[0, 1, 2]].map(|axes| (fold, axes)))
+        {
+            results.push(Tensors.reduce(reduction, &x, axes)?);
+        }
+        let index = [Rng::new(3).integers::<i32>(-2..9, [301])?.into_any()];
+        for monoid in MONOIDS {
+            results.push(Tensors.one(Primitive::Cumulative { monoid, axis: 1 }, &[&x])?);
+            results.push(Tensors.scatter(
+                normal(4, &[5, 7, 3], dtype)?,
+                &x,
+                1,
+                &index,
+                Bounds::Drop,
+                Some(monoid),
+            )?);
+        }
+        results.extend([
+            Tensors.gather(&x, 1, &index, Bounds::Check)?,
+            Tensors.one(Primitive::Argsort(1), &[&x])?,
+        ]);
+        for (rows, inner, columns) in [(1, 300, 37), (37, 300, 1), (19, 530, 35)] {
+            let (a, b) = (normal(5, &[rows, inner], dtype)?, normal(6, &[inner, columns], dtype)?);
+            results.push(Tensors.one(Primitive::Dot { batch: 0, inner: 1 }, &[&a, &b])?);
+        }
+    }
+    Ok(results)
+}
+
+fn fused() -> Result<Vec<AnyTensor>> {
+    let loss = |(image, kernel): &(Tensor<f32>, Tensor<f32>)| {
+        let features =
+            image.conv(kernel, &Sliding::new().same())?.gelu().max_pool([2, 2], &Sliding::new())?;
+        Ok((features.softmax(-1)? * features.sin()).sum_all())
+    };
+    let rng = &mut Rng::new(7);
+    let arguments = (Tensor::randn(rng, [4, 3, 20, 20]), Tensor::randn(rng, [16, 3, 3, 3]));
+    let (image, kernel) = compile(abaca_autograd::grad(loss)).call(&arguments)?;
+    Ok(vec![image.into_any(), kernel.into_any()])
+}
+
+#[test]
+fn every_kernel_has_its_committed_fingerprint() {
+    Backend::for_each(|backend| {
+        let found =
+            [maps, arrays, fused].map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
+        assert_eq!(
+            found,
+            ["5f24b6bb176afa78", "906f5ffccb160bf2", "5c4f5f6a6baf5c58"],
+            "on the {backend} back end"
+        );
+    });
+}
