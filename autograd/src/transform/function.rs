@@ -96,6 +96,10 @@ where
     fn apply(&self, arguments: &Args) -> Result<Self::Output> {
         (**self).apply(arguments)
     }
+
+    fn consume(&self, arguments: Args) -> Result<Self::Output> {
+        (**self).consume(arguments)
+    }
 }
 
 macro_rules! arities {
