@@ -23,6 +23,10 @@ pub use optim::{Adam, AdamW, Lbfgs, Optimizer, Rule, Schedule, Sgd, Step, clip_n
 pub use training::Training;
 pub use weights::Weights;
 
+#[cfg(all(doctest, feature = "safetensors"))]
+#[doc = include_str!("../../docs/training.md")]
+struct Guide;
+
 /// Returns [`abaca_autograd::Error::invalid`] unless a condition holds.
 macro_rules! ensure {
     ($condition:expr, $operation:expr, $($why:tt)+) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "safetensors")]
 use abaca_autograd::files::safetensors;
-use abaca_autograd::{AnyTensor, Error, Parameters, Recorder, Result, Rng, compile};
+use abaca_autograd::{AnyTensor, Error, Parameters, Recorded, Recorder, Result, Rng, Tensors};
 
 /// How many misfits an error lists.
 const LISTED: usize = 8;
@@ -148,20 +148,24 @@ impl Weights {
     ///
     /// # Errors
     /// Those of `build` and of [`load_into`](Self::load_into).
-    pub fn load<M: Parameters>(self, rng: &mut Rng, build: impl Fn(&mut Rng) -> Result<M>) -> Result<M> {
-        let mut model = Recorder::default().record_like(rng, |mut rng| build(&mut rng))?;
-        let is_fresh: Vec<_> = model.named_tensors().iter().map(|(name, _)| self.is_fresh(name)).collect();
-        let draw_fresh = compile(|rng: &Rng| {
-            let mut rng = rng.clone();
-            let tensors = build(&mut rng)?.tensors().into_iter().zip(&is_fresh);
-            Ok((tensors.map(|(tensor, is_fresh)| is_fresh.then_some(tensor)).collect::<Vec<_>>(), rng))
-        });
-        let (fresh, advanced) = draw_fresh.call(&*rng)?;
-        let tensors =
-            fresh.into_iter().zip(model.tensors()).map(|(fresh, recorded)| fresh.unwrap_or(recorded));
-        model.set_tensors(tensors.collect())?;
+    pub fn load<M: Parameters>(self, rng: &mut Rng, build: impl FnOnce(&mut Rng) -> Result<M>) -> Result<M> {
+        let (mut recorder, mut model) = (Recorder::default(), None);
+        recorder.record_like(rng, |mut rng| {
+            let mut tensors = model.insert(build(&mut rng)?).named_tensors();
+            tensors.retain(|(name, _)| self.is_fresh(name));
+            Ok((tensors, rng))
+        })?;
+        let Recorded { programs, captured } = recorder.finish()?;
+        let mut drawn =
+            programs[0].pruned()?.eval(&mut Tensors, [captured, rng.tensors()].concat())?.into_iter();
+
+        // The other tensors stand only for their types until they are replaced.
+        let mut model = model.expect("the recording ran `build`");
+        let pick =
+            |(name, recorded): (String, _)| if self.is_fresh(&name) { drawn.next() } else { Some(recorded) };
+        model.set_tensors(model.named_tensors().into_iter().filter_map(pick).collect())?;
         self.load_into(&mut model)?;
-        *rng = advanced;
+        rng.set_tensors(drawn.collect())?;
         Ok(model)
     }
 

@@ -1,5 +1,23 @@
 //! Tests of the crate's public interface.
 
+mod bad_input;
+mod batches;
+#[cfg(feature = "safetensors")]
+mod checkpoints;
+mod memory;
 mod models;
+mod process;
+mod pytorch;
 mod same_bits;
 mod sweep;
+mod sequences;
+mod weights;
+
+use abaca_autograd::Result;
+
+/// Asserts that a call failed with a message that holds each of some words.
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, words: &[&str]) {
+    let message = result.err().expect("the call should fail").to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
+}

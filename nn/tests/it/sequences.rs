@@ -1,0 +1,123 @@
+//! A position's result depends on nothing that it cannot see: not padding, other rows, or a cache.
+
+use abaca_autograd::{Parameters, Result, Rng, Sliding, Tensor, compile};
+use abaca_nn::Mode::Eval;
+use abaca_nn::{
+    Conv, Embedding, KeyValueCache, LayerNorm, Linear, Lstm, MultiheadAttention, causal_mask, fingerprint,
+    padding_mask,
+};
+
+use crate::assert_fails;
+
+const VOCABULARY: usize = 37;
+const WIDTH: usize = 24;
+
+#[derive(Clone, Parameters)]
+struct Transformer {
+    tokens: Embedding,
+    positions: Embedding,
+    layers: [MultiheadAttention; 2],
+    norm: LayerNorm,
+}
+
+impl Transformer {
+    fn new(rng: &mut Rng, len: usize) -> Result<Self> {
+        Ok(Self {
+            tokens: Embedding::new(rng, VOCABULARY, WIDTH)?,
+            positions: Embedding::new(rng, len, WIDTH)?,
+            layers: [MultiheadAttention::new(rng, WIDTH, 3)?, MultiheadAttention::new(rng, WIDTH, 2)?],
+            norm: LayerNorm::new([WIDTH]),
+        })
+    }
+
+    fn forward(&self, tokens: &Tensor<i64>) -> Result<Tensor<f32>> {
+        let mask = causal_mask(tokens.extent(1)?)?;
+        let mut x = self.tokens.forward(tokens)? + &self.positions.weight;
+        for layer in &self.layers {
+            x += layer.forward(&self.norm.forward(&x)?, Some(&mask), &mut Eval)?.gelu();
+        }
+        self.tokens.logits(&x)
+    }
+
+    fn decode(
+        &self,
+        tokens: &Tensor<i64>,
+        caches: &[KeyValueCache; 2],
+    ) -> Result<(Tensor<f32>, [KeyValueCache; 2])> {
+        let positions = caches[0].next_positions(tokens.extent(1)?)?;
+        let (mut x, mut caches) =
+            (self.tokens.forward(tokens)? + self.positions.forward(&positions)?, caches.clone());
+        for (layer, cache) in self.layers.iter().zip(&mut caches) {
+            let attended;
+            (attended, *cache) = layer.decode(&self.norm.forward(&x)?, cache.clone())?;
+            x += attended.gelu();
+        }
+        Ok((self.tokens.logits(&x)?, caches))
+    }
+}
+
+#[test]
+fn cached_decoding_equals_uncached() -> Result<()> {
+    // The longer one passes the block in which a product adds.
+    for (len, prompt) in [(20, 1), (270, 250)] {
+        let rng = &mut Rng::new(0);
+        let (model, tokens) = (Transformer::new(rng, len)?, rng.integers(0..VOCABULARY as i64, [2, len])?);
+        let step = compile(Transformer::decode);
+        let mut caches = [model.layers[0].cache(2, len + 30)?, model.layers[1].cache(2, len)?];
+        let mut parts = Vec::new();
+        for unread in tokens.split([vec![prompt], vec![1; len - prompt]].concat(), 1)? {
+            let logits;
+            (logits, caches) = step.call(&model, unread, caches)?;
+            parts.push(logits);
+        }
+        assert_eq!(Tensor::concatenate(&parts, 1)?, model.forward(&tokens)?);
+        assert_eq!(step.misses(), if prompt == 1 { 1 } else { 2 });
+    }
+    Ok(())
+}
+
+#[test]
+fn a_full_cache_is_an_error() -> Result<()> {
+    let (layer, x) = (MultiheadAttention::<f32>::new(&mut Rng::new(0), 4, 2)?, Tensor::ones([1, 2, 4]));
+    let step = compile(|cache: &KeyValueCache| layer.decode(&x, cache.clone()));
+    let (_, cache) = step.call(layer.cache(1, 3)?)?;
+    assert_fails(step.call(cache), &["3", "range"]);
+    Ok(())
+}
+
+#[test]
+fn a_padded_sequence_equals_itself_alone() -> Result<()> {
+    let rng = &mut Rng::new(0);
+    let (layer, lstm) = (MultiheadAttention::new(rng, 8, 2)?, Lstm::bidirectional(rng, 8, 5, 2)?);
+    for (len, padded_len) in [(1, 2), (5, 16), (17, 70), (40, 300)] {
+        let (alone, lengths) = (rng.normal::<f32>([1, len, 8])?, Tensor::from([len as i64]));
+        let padded = alone.pad([(0, 0), (0, padded_len - len), (0, 0)], 0.0)?;
+        let attended = layer.forward(&padded, Some(&padding_mask(&lengths, padded_len)?), &mut Eval)?;
+        assert_eq!(attended.narrow(1, 0, len)?, layer.forward(&alone, None, &mut Eval)?);
+        let (outputs, state) = lstm.forward(&padded, None, Some(&lengths), &mut Eval)?;
+        assert_eq!((outputs.narrow(1, 0, len)?, state), lstm.forward(&alone, None, None, &mut Eval)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_row_has_the_same_bits_alone_and_in_a_batch() -> Result<()> {
+    let rng = &mut Rng::new(0);
+    let conv = Conv::new(rng, 3, 9, [3], Sliding::new().padding([1]))?;
+    let (layer, lstm) = (MultiheadAttention::new(rng, 20, 4)?, Lstm::new(rng, 20, 33, 1)?);
+    let (norm, head) = (LayerNorm::new([297]), Linear::new(rng, 297, 10)?);
+    let network = |x: &Tensor<f32>| {
+        let attended = layer.forward(&conv.forward(x)?.relu(), None, &mut Eval)?;
+        let (outputs, _) = lstm.forward(&attended, None, None, &mut Eval)?;
+        head.forward(&norm.forward(&outputs.reshape([-1, 297])?)?)?.softmax(-1)
+    };
+    let batch = rng.normal([67, 3, 20])?;
+    let together = compile(network).call(&batch)?;
+    for row in [0, 31, 66] {
+        assert_eq!(
+            fingerprint(&network(&batch.narrow(0, row, 1)?)?)?,
+            fingerprint(&together.narrow(0, row, 1)?)?
+        );
+    }
+    Ok(())
+}
