@@ -9,8 +9,8 @@ mod models;
 mod process;
 mod pytorch;
 mod same_bits;
-mod sweep;
 mod sequences;
+mod sweep;
 mod weights;
 
 use abaca_autograd::Result;
