@@ -1,0 +1,169 @@
+//! The dashboard. Its template escapes all text, and so do its charts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use askama::Template;
+
+use super::charts::{self, Ink, Line};
+use super::summary::{Mean, claims};
+use super::{FLOOR, duration, figures, percent, times, trouble, worst_first};
+use crate::results::{Measured, Outcome, Results, Timing};
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    results: &'a Results,
+    means: Vec<Mean>,
+    overview: Option<String>,
+    crates: BTreeSet<&'a str>,
+    operations: BTreeSet<&'a str>,
+    peers: Vec<&'a str>,
+    entries: Vec<Entry<'a>>,
+    curves: Vec<Curve<'a>>,
+    variants: [(&'static str, &'static str, Vec<Variants<'a>>); 2],
+}
+
+/// A number and its error bar, with their places in a track as percentages.
+struct Bar {
+    value: f64,
+    text: String,
+    range: String,
+    start: f64,
+    end: f64,
+    low: f64,
+    high: f64,
+}
+
+impl Bar {
+    /// `place` gives a number's share of the track, and the bar grows from `origin`.
+    fn new(of: Timing, origin: f64, place: impl Fn(f64) -> f64, say: fn(f64) -> String) -> Self {
+        let at = |number| (place(number).clamp(0.0, 1.0) * 1e3).round() / 10.0;
+        Self {
+            value: of.median,
+            text: say(of.median),
+            range: format!("{} to {}", say(of.low), say(of.high)),
+            start: at(of.median.min(origin)),
+            end: at(of.median.max(origin)),
+            low: at(of.low),
+            high: at(of.high),
+        }
+    }
+}
+
+/// A line of the main table.
+struct Entry<'a> {
+    row: &'a Measured,
+    lead: Option<(&'a str, Bar)>,
+    share: Option<Bar>,
+    verdict: &'static str,
+    /// The text of Abaca's cell and of each peer's, with what to say on hovering.
+    cells: Vec<(String, String)>,
+}
+
+/// Throughput against size.
+struct Curve<'a> {
+    name: &'a str,
+    first: &'a Measured,
+    lines: Vec<Line>,
+    svg: String,
+}
+
+/// One row's times under several settings.
+struct Variants<'a> {
+    row: &'a Measured,
+    /// Each setting, its time, and its speed as a multiple of the slowest's.
+    bars: Vec<(String, String, Bar)>,
+}
+
+fn entry<'a>(row: &'a Measured, results: &Results, peers: &[&str]) -> Entry<'a> {
+    let timed =
+        |time: Timing| (duration(time.median), format!("{} to {}", duration(time.low), duration(time.high)));
+    let cell = |peer: &&str| match (row.peers.get(*peer), results.peers.get(*peer)) {
+        (Some(Outcome::Timed(time)), _) => timed(*time),
+        (Some(other), _) => trouble(other).map(|(word, why)| (word.into(), why.into())).unwrap_or_default(),
+        (None, Some(None)) => ("absent".into(), "It was not installed".into()),
+        (None, _) => ("·".into(), "The suite has no spelling of this row for it".into()),
+    };
+    // From an eighth of the speed to eight times it, with parity in the middle.
+    let lead = row.lead().map(|(peer, lead)| (peer, Bar::new(lead, 1.0, |x| 0.5 + x.log2() / 6.0, times)));
+    let verdict = match &lead {
+        Some((_, lead)) if lead.value < FLOOR => "lost",
+        Some((_, lead)) if lead.value < 1.0 / FLOOR => "level",
+        _ => "won",
+    };
+    let share = row.share_of_limit().map(|share| Bar::new(share, 0.0, |x| x, percent));
+    Entry {
+        row,
+        lead,
+        share,
+        verdict,
+        cells: [timed(row.ours)].into_iter().chain(peers.iter().map(cell)).collect(),
+    }
+}
+
+fn curve<'a>(name: &'a str, mut rows: Vec<&'a Measured>, peers: &[&str]) -> Result<Curve<'a>> {
+    let is_product = rows.iter().all(|row| row.flops > 0);
+    let amount = |row: &Measured| if is_product { row.flops } else { row.bytes };
+    rows.sort_by_key(|row| amount(row));
+    let line = |name: &str, ink, time: &dyn Fn(&Measured) -> Option<Timing>| {
+        let point = |row: &&Measured| Some((amount(row) as f64, time(row)?.rate(amount(row))));
+        Line { name: name.into(), ink, points: rows.iter().filter_map(point).collect() }
+    };
+    let of_peer = |(index, peer): (usize, &&str)| {
+        line(peer, Ink::Other(index), &|row| Some(row.timed_peers().find(|(name, _)| name == peer)?.1))
+    };
+    let mut lines: Vec<_> = peers.iter().enumerate().map(of_peer).collect();
+    lines.extend([
+        line("limit", Ink::Limit, &|row| row.limit),
+        line("Abaca", Ink::Abaca, &|row| Some(row.ours)),
+    ]);
+    lines.retain(|line| !line.points.is_empty());
+    let (x, y) = if is_product {
+        ("Operations in a call", "GFLOP/s")
+    } else {
+        ("Bytes read and written in a call", "GB/s")
+    };
+    Ok(Curve { name, first: rows[0], svg: charts::lines(&lines, x, y)?, lines })
+}
+
+fn variants<'a>(row: &'a Measured, settings: Vec<(String, Timing)>) -> Option<Variants<'a>> {
+    let slowest = settings.iter().map(|(_, time)| time.median).max_by(f64::total_cmp)?;
+    let speed = |time: &Timing| time.speed_over(Timing { low: slowest, median: slowest, high: slowest });
+    let top = settings.iter().map(|(_, time)| speed(time).high).fold(0.0, f64::max);
+    let bar = |(name, time): (String, Timing)| {
+        (name, duration(time.median), Bar::new(speed(&time), 0.0, |x| x / top, times))
+    };
+    Some(Variants { row, bars: settings.into_iter().map(bar).collect() })
+}
+
+/// The dashboard of a run, as one file of HTML.
+pub fn page(results: &Results) -> Result<String> {
+    let rows = || results.rows.iter();
+    let named = results.peers.keys().chain(rows().flat_map(|row| row.peers.keys()));
+    let peers: Vec<_> = named.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect();
+    let mut series = BTreeMap::<&str, Vec<_>>::new();
+    for row in rows().filter(|row| row.bytes > 0) {
+        row.series.iter().for_each(|name| series.entry(name).or_default().push(row));
+    }
+    let by_threads = |row: &Measured| {
+        let name = |count: usize| format!("{count} thread{}", if count == 1 { "" } else { "s" });
+        row.threads.iter().map(|(count, time)| (name(*count), *time)).collect()
+    };
+    let by_backend = |row: &Measured| row.backends.clone().into_iter().collect();
+    let page = Page {
+        results,
+        means: claims(results),
+        overview: rows().any(|row| row.lead().is_some()).then(|| charts::overview(results)).transpose()?,
+        crates: rows().map(|row| row.package.as_str()).collect(),
+        operations: rows().map(|row| row.operation.as_str()).collect(),
+        entries: worst_first(&results.rows).into_iter().map(|row| entry(row, results, &peers)).collect(),
+        curves: series.into_iter().map(|(name, rows)| curve(name, rows, &peers)).collect::<Result<_>>()?,
+        variants: [
+            ("threads", "Thread scaling", rows().filter_map(|row| variants(row, by_threads(row))).collect()),
+            ("backends", "Back ends", rows().filter_map(|row| variants(row, by_backend(row))).collect()),
+        ],
+        peers,
+    };
+    Ok(page.render()?)
+}
