@@ -32,7 +32,8 @@ def torch_model(name: str) -> Any:
     from transformers import GPT2LMHeadModel
 
     torch.set_num_threads(os.cpu_count() or 1)
-    return GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32).eval()
+    model: Any = GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32)
+    return model.eval()
 
 
 def torch_logits(name: str, tokens: list[int], file: str) -> Result:

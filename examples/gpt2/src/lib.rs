@@ -3,5 +3,6 @@
 pub mod generate;
 pub mod model;
 pub mod pretrained;
-pub mod text;
+mod source;
+mod text;
 pub mod tune;

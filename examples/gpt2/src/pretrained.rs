@@ -1,16 +1,16 @@
-//! A pretrained model's files, from a folder or from Hugging Face.
+//! A pretrained model's configuration, tokenizer and weights.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use abaca_autograd::Rng;
 use abaca_nn::Weights;
 use anyhow::{Context, Result, anyhow, ensure};
-use hf_hub::api::sync::ApiBuilder;
 use serde_json::{Value, json};
 use tokenizers::{EncodeOptions, Tokenizer};
 
 use crate::model::{Config, Gpt2};
+use crate::source::file;
 
 /// Parts of the names in `transformers`, and ours. They are replaced in this order.
 const NAMES: [(&str, &str); 11] = [
@@ -75,16 +75,6 @@ impl Pretrained {
             .copied()
             .collect())
     }
-}
-
-fn file(source: &str, name: &str) -> Result<PathBuf> {
-    if Path::new(source).is_dir() {
-        return Ok(Path::new(source).join(name));
-    }
-    let found = ApiBuilder::from_env().build()?.model(source.to_owned()).get(name);
-    found.map_err(|why| {
-        anyhow!("`{source}` is no folder, and its {name} cannot be had from Hugging Face: {why}")
-    })
 }
 
 fn read_config(path: &Path) -> Result<Config> {
