@@ -1,5 +1,7 @@
 //! Copies and converts two-dimensional blocks: how any layout and type is staged for a leaf.
 
+use std::mem::MaybeUninit;
+
 use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd, prefetch};
 use abaca_scalar::{Convert, DType, bf16, f16};
 
@@ -105,22 +107,23 @@ impl Mover {
 impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        let plane = self.upright();
-        if [plane.from_strides[1], plane.to_strides[1]] != [size_of::<A>() as isize, size_of::<B>() as isize]
-        {
+        let (plane, size) = (self.upright(), size_of::<A>() as isize);
+        if plane.to_strides[1] != size_of::<B>() as isize || ![0, size].contains(&plane.from_strides[1]) {
             // SAFETY: the caller's promise.
             return unsafe { one_by_one(&plane, A::convert::<B>) };
         }
         for row in 0..plane.extents[0] {
             let (from, to) = plane.row_at(row);
-            // SAFETY: both rows are contiguous, and apart. `to` may be uninitialised, and is only written.
-            let (from, to) = unsafe {
-                let to =
-                    std::slice::from_raw_parts_mut(to.cast::<std::mem::MaybeUninit<B>>(), plane.extents[1]);
-                (std::slice::from_raw_parts(from.cast::<A>(), plane.extents[1]), to)
-            };
-            for (to, from) in to.iter_mut().zip(from) {
-                to.write(from.convert());
+            // SAFETY: the rows are apart, and contiguous unless `from` repeats one element. `to` may be
+            // uninitialised, and is only written.
+            unsafe {
+                let to = std::slice::from_raw_parts_mut(to.cast::<MaybeUninit<B>>(), plane.extents[1]);
+                if plane.from_strides[1] == size {
+                    let from = std::slice::from_raw_parts(from.cast::<A>(), to.len());
+                    to.iter_mut().zip(from).for_each(|(to, from)| _ = to.write(from.convert()));
+                } else if !to.is_empty() {
+                    to.fill(MaybeUninit::new(from.cast::<A>().read().convert()));
+                }
             }
         }
     }
@@ -149,8 +152,18 @@ impl<T: Real> Leaf<[T; 1]> for Plane {
         let [rows, len] = plane.extents;
         // SAFETY: the caller's promise, and the strides that each way needs.
         unsafe {
-            if plane.to_strides[1] == size && plane.from_strides[1] == size && len > 1 {
-                copy_rows::<T::Vector<S>>(&plane);
+            if plane.to_strides[1] == size && [0, size].contains(&plane.from_strides[1]) && len > 0 {
+                plane.copy_rows::<T::Vector<S>>();
+            } else if plane.to_strides[1] == size
+                && plane.from_strides[1] == -size
+                && len >= T::Vector::<S>::LANES
+            {
+                let backward = Lanes::from_array(&std::array::from_fn(|lane| T::from_word(!(lane as u64))));
+                let last = T::Vector::<S>::LANES - 1;
+                plane.fill_rows(
+                    #[inline(always)]
+                    |row: *const T, at, _| T::Vector::<S>::load(row.sub(at + last)).permute(backward),
+                );
             } else if plane.to_strides[1] == size && plane.from_strides[0] == size && rows > 2 && len > 2 {
                 transpose::<T::Vector<S>>(&plane);
             } else if size == 4 {
@@ -162,28 +175,62 @@ impl<T: Real> Leaf<[T; 1]> for Plane {
     }
 }
 
-/// # Safety
-/// As [`Plane`] says, and rows are contiguous on both sides.
-#[inline(always)]
-unsafe fn copy_rows<V: Lanes>(plane: &Plane) {
-    let (whole, rest) = (plane.extents[1] / V::LANES * V::LANES, plane.extents[1] % V::LANES);
-    for row in 0..plane.extents[0] {
-        let (from, to) = plane.row_at(row);
-        let (from, to) = (from.cast::<V::Elem>(), to.cast::<V::Elem>());
-        // SAFETY: the row has `whole + rest` elements.
+impl Plane {
+    /// Copies rows that are contiguous, or repeat one element, to contiguous ones.
+    ///
+    /// # Safety
+    /// As [`Plane`] says, and the rows are such.
+    #[inline(always)]
+    pub unsafe fn copy_rows<V: Lanes>(&self) {
+        // SAFETY: the caller's promise.
         unsafe {
-            let mut at = 0;
-            // Steps of four vectors keep the compiler from calling `memcpy` for each short row.
-            while at < whole {
-                for _ in 0..4 {
-                    if at < whole {
-                        V::load(from.add(at)).store(to.add(at));
-                        at += V::LANES;
+            if self.extents[1] == 1 {
+                for (from, to) in (0..self.extents[0]).map(|row| self.row_at(row)) {
+                    to.cast::<V::Elem>().write(from.cast::<V::Elem>().read());
+                }
+            } else if self.from_strides[1] == 0 {
+                self.fill_rows(
+                    #[inline(always)]
+                    |row: *const V::Elem, _, _| V::splat(row.read()),
+                );
+            } else {
+                self.fill_rows(
+                    #[inline(always)]
+                    |row: *const V::Elem, at, len| {
+ if len == V::LANES { V::load(row.add(at)) } else { V::load_first(row, len) }
+                    },
+                );
+            }
+        }
+    }
+
+    /// Fills each row with `read(its source, a position, how many lanes)`. A long row's last vector
+    /// overlaps the one before.
+    ///
+    /// # Safety
+    /// As [`Plane`] says, and rows are contiguous at `to`.
+    #[inline(always)]
+    unsafe fn fill_rows<V: Lanes>(&self, read: impl Fn(*const V::Elem, usize, usize) -> V) {
+        for row in 0..self.extents[0] {
+            let (from, to) = self.row_at(row);
+            let (from, to, len) = (from.cast::<V::Elem>(), to.cast::<V::Elem>(), self.extents[1]);
+            // SAFETY: every store is within the row.
+            unsafe {
+                if len < V::LANES {
+                    read(from, 0, len).store_first(to, len);
+                    continue;
+                }
+                let (mut at, last) = (0, len - V::LANES);
+                // Steps of four vectors keep the compiler from calling `memcpy` for each short row.
+                while at < last {
+                    for _ in 0..4 {
+                        if at < last {
+                            read(from, at, V::LANES).store(to.add(at));
+                            at += V::LANES;
+                        }
                     }
                 }
-            }
-            if rest > 0 {
-                V::load_first(from.add(whole), rest).store_first(to.add(whole), rest);
+                read(from, last, V::LANES).store(to.add(last));
             }
         }
     }

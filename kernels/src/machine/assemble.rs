@@ -1,10 +1,10 @@
 //! The kernel that builds an array from pieces: a concatenation or a pad.
 
-use abaca_scalar::lanes::{Job, Lanes, Simd, dispatch};
+use abaca_scalar::lanes::{Job, Simd, dispatch};
 use abaca_shape::{Layout, Loops};
 
-use super::mover::{Plane, by_rows};
 use super::{Formula, Map};
+use crate::leaf::Plane;
 use crate::{Bases, Error, Kernel, Operand, Result};
 
 /// A piece of more elements than this gets a plan of its own, which can use threads.
@@ -116,11 +116,6 @@ impl Job for Copies<'_> {
     fn run<S: Simd>(self) -> Result<()> {
         let Self(pieces, bases) = self;
         for (input, piece) in pieces.iter().enumerate() {
-            let plane = |operand, (offset, row)| Plane {
-                start: bases.get::<f32>(operand).wrapping_add(offset),
-                row,
-                column: 1,
-            };
             // SAFETY: each piece covers just its input's elements and its part's.
             unsafe {
                 match *piece {
@@ -128,26 +123,12 @@ impl Job for Copies<'_> {
                         map.run(Bases(&[bases.get(input), bases.get(pieces.len())]))?
                     }
                     Piece::Rows { from, to, rows, words, fill } => {
-                        let (from, to) = (plane(input, from), plane(pieces.len(), to));
-                        if words == 1 {
-                            (0..rows).for_each(|r| to.at(r, 0).write(from.at(r, 0).read()));
-                        } else if fill {
-                            by_rows(
-                                to,
-                                rows,
-                                words,
-                                #[inline(always)]
-                                |r, _, _| S::F32::splat(from.at(r, 0).read()),
-                            );
-                        } else {
-                            by_rows(
-                                to,
-                                rows,
-                                words,
-                                #[inline(always)]
-                                |r, c, len| S::F32::load_first(from.at(r, c), len),
-                            );
-                        }
+                        let start = |operand, offset| bases.get::<f32>(operand).wrapping_add(offset).cast();
+                        let (from_strides, to_strides) =
+                            ([4 * from.1, if fill { 0 } else { 4 }], [4 * to.1, 4]);
+                        let (from, to): (*mut u8, _) = (start(input, from.0), start(pieces.len(), to.0));
+                        Plane { extents: [rows, words], from, from_strides, to, to_strides }
+                            .copy_rows::<S::F32>();
                     }
                 }
             }

@@ -8,7 +8,7 @@ use abaca_scalar::{DType, Op};
 use abaca_shape::Layout;
 use smallvec::SmallVec;
 
-use super::mover::Mover;
+use super::packer::repeat;
 use super::{Formula, Map};
 use crate::kernel::check_buffer;
 use crate::{Bases, Error, Kernel, Operand, Result};
@@ -126,9 +126,7 @@ fn run_unplanned(op: Op, operands: &[Checked<'_>]) -> bool {
         if source.layout.shape().rank() == 0 && (2..=UNPLANNED_WITH_SCALAR).contains(&len) {
             *start = spare.as_mut_ptr().cast();
             // SAFETY: the source has its one element, and `spare` has room for `len` of any type.
-            unsafe {
-                Mover::row(source.dtype.size(), 0).run(false, source.first(), start.cast_mut(), 1, len)
-            };
+            unsafe { repeat(source.dtype, source.first(), start.cast_mut(), len) };
         } else if !source.layout.shape().iter().eq(shape.iter()) || !source.layout.is_contiguous() {
             return false;
         }

@@ -5,7 +5,7 @@
 //! | File | Stage | For the example |
 //! | --- | --- | --- |
 //! | `tiling` | cuts the arrays into tiles that fit the L1 cache | 1024 elements at a time |
-//! | `mover` | packs an operand whose tile is not contiguous | `r0 = pack y` |
+//! | `packer` | packs an operand whose tile is not contiguous | `r0 = pack y` |
 //! | `schedule` | orders the work on a tile and gives out registers | `r1 = chain; out = exp r1` |
 //! | `chain` | runs cheap float arithmetic with the running value in vector registers | `load x, mul r0, add 1` |
 //! | `walk` | runs the schedule on each tile | |
@@ -17,9 +17,9 @@ mod chain;
 mod eager;
 mod formula;
 mod map;
-mod mover;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_native.rs")]
 mod native;
+mod packer;
 mod schedule;
 #[cfg(test)]
 mod tests;

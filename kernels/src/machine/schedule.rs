@@ -8,7 +8,7 @@ use abaca_scalar::{DType, Op};
 
 use super::chain::{Action, Link};
 use super::formula::{Formula, Node};
-use super::mover::Mover;
+use super::packer::Packer;
 use super::tiling::Tiling;
 
 pub type Slot = u32;
@@ -25,14 +25,14 @@ pub enum Instruction {
         links: Vec<Link>,
     },
     Move {
-        mover: Box<Mover>,
+        packer: Box<Packer>,
         unpack: bool,
         strided: Slot,
         packed: Slot,
     },
     /// Repeats one element over a tile.
     Fill {
-        mover: Box<Mover>,
+        dtype: DType,
         from: Slot,
         to: Slot,
     },
@@ -131,16 +131,16 @@ impl Scheduler<'_> {
             }
         }
         for (output, &node) in (formula.inputs.len()..).zip(&formula.outputs) {
-            let (size, strided) = (formula.types[node].size(), output as Slot);
+            let (dtype, strided) = (formula.types[node], output as Slot);
             if let Node::Input(input) = formula.nodes[node]
                 && self.homes[node].tile.is_none()
                 && self.tiling.is_direct(output)
             {
-                self.push_move(input, size, false, strided);
+                self.push_move(input, dtype, false, strided);
             } else if let packed = self.tile(node)
                 && packed != strided
             {
-                self.push_move(output, size, true, packed);
+                self.push_move(output, dtype, true, packed);
             }
         }
     }
@@ -230,11 +230,11 @@ impl Scheduler<'_> {
         if let Some(slot) = self.homes[node].tile {
             return slot;
         }
-        let (size, to) = (self.formula.types[node].size(), self.local(Local::Register));
+        let (dtype, to) = (self.formula.types[node], self.local(Local::Register));
         let input = if let Node::Input(input) = self.formula.nodes[node] { Some(input) } else { None };
         let instruction = match (self.scalar(node), input) {
-            (Some(from), _) => Instruction::Fill { mover: Box::new(Mover::row(size, 0)), from, to },
-            (_, Some(input)) => self.mover(input, size, false, to),
+            (Some(from), _) => Instruction::Fill { dtype, from, to },
+            (_, Some(input)) => self.packer(input, dtype, false, to),
             _ => unreachable!("a value that is read from memory is stored"),
         };
         if input.is_none_or(|input| self.tiling.is_invariant(input)) {
@@ -275,13 +275,13 @@ impl Scheduler<'_> {
         (self.schedule.moments.len() + self.schedule.locals.len() - 1) as Slot
     }
 
-    fn mover(&self, operand: usize, size: usize, unpack: bool, packed: Slot) -> Instruction {
-        let mover = Box::new(Mover::new(self.tiling, operand, size));
-        Instruction::Move { mover, unpack, strided: operand as Slot, packed }
+    fn packer(&self, operand: usize, dtype: DType, unpack: bool, packed: Slot) -> Instruction {
+        let packer = Box::new(Packer::new(self.tiling, operand, dtype));
+        Instruction::Move { packer, unpack, strided: operand as Slot, packed }
     }
 
-    fn push_move(&mut self, operand: usize, size: usize, unpack: bool, packed: Slot) {
-        self.push(self.mover(operand, size, unpack, packed));
+    fn push_move(&mut self, operand: usize, dtype: DType, unpack: bool, packed: Slot) {
+        self.push(self.packer(operand, dtype, unpack, packed));
         self.touch(if unpack { packed } else { operand as Slot });
         // A move's source and destination must be apart, so its write counts as earlier than its read.
         self.clock -= 1;

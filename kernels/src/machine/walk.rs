@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::chain;
 use super::formula::Formula;
+use super::packer::repeat;
 use super::schedule::{Instruction, Local, Schedule};
 use super::tiling::Tiling;
 use crate::{Bases, Operand, Result};
@@ -166,10 +167,10 @@ impl Walk {
                         });
                     }
                     Instruction::Chain { dtype, ref links } => chain::run(dtype, links, slots.as_ptr(), len),
-                    Instruction::Move { ref mover, unpack, strided, packed } => {
-                        mover.run(unpack, at(strided), at(packed), rows, columns)
+                    Instruction::Move { ref packer, unpack, strided, packed } => {
+                        packer.run(unpack, at(strided), at(packed), rows, columns)
                     }
-                    Instruction::Fill { ref mover, from, to } => mover.run(false, at(from), at(to), 1, len),
+                    Instruction::Fill { dtype, from, to } => repeat(dtype, at(from), at(to), len),
                 }
             }
         }
