@@ -197,7 +197,7 @@ impl Plane {
                 self.fill_rows(
                     #[inline(always)]
                     |row: *const V::Elem, at, len| {
- if len == V::LANES { V::load(row.add(at)) } else { V::load_first(row, len) }
+                        if len == V::LANES { V::load(row.add(at)) } else { V::load_first(row, len) }
                     },
                 );
             }

@@ -44,18 +44,21 @@ macro_rules! ranked {
     )*};
 }
 
+/// NaN gets the greatest key by arithmetic: with a branch, LLVM leaves the search for a maximum scalar.
+macro_rules! float_key {
+    ($float:ty, $key:ty, $x:ident, $flip:ident) => {{
+        let (bits, sign) = ($x.to_bits() as $key, <$key>::BITS - 1);
+        let nan = (<$float>::INFINITY.to_bits() as $key - (bits & <$key>::MAX)) >> sign;
+        (bits ^ ((bits >> sign) & <$key>::MAX) ^ $flip).max(nan ^ <$key>::MIN)
+    }};
+}
+
 ranked! {
     i32: i32, |x, flip| x ^ flip;
     i64: i64, |x, flip| x ^ flip;
     u64: i64, |x, flip| x as i64 ^ i64::MIN ^ flip;
-    f32: i32, |x, flip| {
-        let bits = x.to_bits() as i32;
-        if x.is_nan() { i32::MAX } else { bits ^ ((bits >> 31) & i32::MAX) ^ flip }
-    };
-    f64: i64, |x, flip| {
-        let bits = x.to_bits() as i64;
-        if x.is_nan() { i64::MAX } else { bits ^ ((bits >> 63) & i64::MAX) ^ flip }
-    };
+    f32: i32, |x, flip| float_key!(f32, i32, x, flip);
+    f64: i64, |x, flip| float_key!(f64, i64, x, flip);
 }
 
 /// The best element so far. Position 0 with the least key stands for none, which it can only tie with.
