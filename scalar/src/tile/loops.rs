@@ -1,6 +1,7 @@
 //! The loops that turn a function of lanes or of elements into a tile function.
 
 use std::marker::PhantomData;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::{Tile, TileFn};
 use crate::lanes::{Job, Lanes, Real, Simd};
@@ -122,6 +123,8 @@ impl<F: OfElements> Loop for Elements<F> {
                 }
                 result.add(at).copy_from_nonoverlapping(chunk.as_ptr(), F::CHUNK);
                 at += F::CHUNK;
+                // No instruction, but it stops LLVM from vectorising across chunks, with gathers.
+                compiler_fence(Ordering::SeqCst);
             }
             for at in at..len {
                 // Volatile, so that the compiler does not spend code on vectorising the remainder too.
