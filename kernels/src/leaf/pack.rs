@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 use std::marker::PhantomData;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use abaca_scalar::lanes::{Job, Lanes, OneLane, Real, Simd, dispatch};
 use abaca_scalar::{Convert, Monoid, bf16, f16};
@@ -174,6 +175,8 @@ impl<T: Number, O: Operator> Pack for Integers<T, O> {
 
     #[inline(always)]
     unsafe fn load(from: *const u8) -> Self {
+        // No instruction, but it stops LLVM from vectorising the caller's loop again, with gathers.
+        compiler_fence(Ordering::SeqCst);
         // SAFETY: the caller's promise.
         Self(unsafe { from.cast::<[T; 16]>().read() }, PhantomData)
     }
