@@ -15,8 +15,12 @@ use crate::row::Row;
 
 /// About how many elements of each result are compared.
 const SAMPLED: usize = 2048;
-/// How long each spelling of a row is tried for.
-const TRIAL: Duration = Duration::from_millis(2);
+/// How long each spelling of a row is tried for at a time.
+const TRIAL: Duration = Duration::from_millis(3);
+/// How many times. Threads that have just woken can share one core for some milliseconds.
+const TRIALS: usize = 3;
+/// A spelling whose calls take this long is tried only once.
+const SLOW: Duration = Duration::from_millis(20);
 
 /// What a contestant is asked.
 #[derive(Debug, Serialize, Deserialize)]
@@ -121,7 +125,12 @@ fn fastest(mut spellings: Vec<Work>) -> Result<Option<Work>> {
     if spellings.len() < 2 {
         return Ok(spellings.pop());
     }
-    let times = spellings.iter_mut().map(Work::trial).collect::<Result<Vec<_>>>()?;
+    let mut times = spellings.iter_mut().map(Work::trial).collect::<Result<Vec<_>>>()?;
+    for _ in 1..TRIALS {
+        for (work, best) in spellings.iter_mut().zip(&mut times).filter(|(_, best)| **best < SLOW) {
+            *best = work.trial()?.min(*best);
+        }
+    }
     Ok(spellings.into_iter().zip(times).min_by_key(|(_, time)| *time).map(|(work, _)| work))
 }
 

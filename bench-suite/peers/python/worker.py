@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 SAMPLED = 2048
-TRIAL_SECONDS = 0.002
+TRIAL_SECONDS = 0.003
+TRIALS = 3
+SLOW_SECONDS = 0.02
 MODULES = {"numpy": "with_numpy", "jax": "with_jax", "torch": "with_torch", "torch.compile": "with_inductor"}
 
 
@@ -34,13 +36,23 @@ def trial(spelling: Any) -> float:
     return best
 
 
+def fastest(spellings: list[Any]) -> int:
+    if len(spellings) == 1:
+        return 0
+    times = [trial(each) for each in spellings]
+    for _ in range(1, TRIALS):
+        pairs = zip(spellings, times, strict=True)
+        times = [min(best, trial(each)) if best < SLOW_SECONDS else best for each, best in pairs]
+    return times.index(min(times))
+
+
 def prepare(spellings: list[Any]) -> tuple[Any, Any]:
     """The fastest spelling, and the reply that holds the results of its first call."""
     if not spellings:
         return None, "unsupported"
-    tried = [(each, [sample(x) for x in each.read(each.function(*each.arguments))]) for each in spellings]
-    fastest, results = min(tried, key=lambda pair: trial(pair[0])) if len(tried) > 1 else tried[0]
-    return fastest, {"ready": results}
+    results = [[sample(x) for x in each.read(each.function(*each.arguments))] for each in spellings]
+    chosen = fastest(spellings)
+    return spellings[chosen], {"ready": results[chosen]}
 
 
 def main(name: str) -> None:

@@ -18,7 +18,7 @@ pub struct Pace {
 
 impl Pace {
     /// For a run of a few minutes.
-    pub const QUICK: Self = Self { rounds: 5, sample: 0.003, patience: 0.04 };
+    pub const QUICK: Self = Self { rounds: 7, sample: 0.003, patience: 0.04 };
     /// For figures to publish.
     pub const FULL: Self = Self { rounds: 15, sample: 0.02, patience: 1.0 };
 }
@@ -50,7 +50,7 @@ impl Tally {
             }
         } else if self.best() < LONG_CALL {
             // The turns of others have emptied the caches.
-            worker.time(self.calls.div_ceil(2))?;
+            worker.time(self.calls)?;
         }
         self.samples.push(worker.time(self.calls)?);
         Ok(())

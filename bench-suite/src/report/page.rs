@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use abaca_scalar::lanes::Backend;
 use anyhow::Result;
 use askama::Template;
 
@@ -150,7 +151,11 @@ pub fn page(results: &Results) -> Result<String> {
         let name = |count: usize| format!("{count} thread{}", if count == 1 { "" } else { "s" });
         row.threads.iter().map(|(count, time)| (name(*count), *time)).collect()
     };
-    let by_backend = |row: &Measured| row.backends.clone().into_iter().collect();
+    let by_backend = |row: &Measured| {
+        let mut backends: Vec<_> = row.backends.clone().into_iter().collect();
+        backends.sort_by_key(|(name, _)| Backend::ALL.iter().position(|backend| backend.name() == name));
+        backends
+    };
     let page = Page {
         results,
         means: claims(results),

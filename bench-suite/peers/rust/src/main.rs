@@ -11,12 +11,10 @@ mod with_ndarray;
 
 use anyhow::{Context, Result, bail};
 
-/// The version of a dependency that this program was built with.
+/// The version that the manifest pins a dependency to.
 fn version(package: &str) -> Result<String> {
-    let (_, entry) = include_str!("../Cargo.lock")
-        .split_once(&format!("name = \"{package}\""))
-        .context("the lock file lacks a peer")?;
-    let number = entry.split('"').nth(1).context("the lock file lacks a version")?;
+    let pin = |line: &'static str| line.strip_prefix(package)?.split_once("\"=")?.1.split('"').next();
+    let number = include_str!("../Cargo.toml").lines().find_map(pin).context("a peer is not pinned")?;
     Ok(format!("{number}, AVX-512 products {}", if cfg!(feature = "avx512") { "allowed" } else { "off" }))
 }
 

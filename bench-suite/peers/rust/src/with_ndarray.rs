@@ -34,22 +34,21 @@ fn work<T: Real, D: Dimension>(call: impl Fn() -> Array<T, D> + 'static) -> Resu
     Work::new(move || Ok(call()), read)
 }
 
+fn positions<T: Real>(x: &Shared<T>) -> Vec<usize> {
+    x.iter().map(|&position| Into::<f64>::into(position) as usize).collect()
+}
+
 fn typed<T: Real>(row: &Row, folder: &Path) -> Result<Vec<Work>> {
     let inputs =
         row.inputs.iter().zip(read_inputs(row, folder)?).map(view).collect::<Result<Vec<Shared<T>>>>()?;
     let matrix = |index: usize| inputs[index].clone().into_dimensionality::<Ix2>();
-    let positions = || inputs[1].iter().map(|&i| Into::<f64>::into(i) as usize).collect::<Vec<_>>();
     let only = match (row.operation, inputs[0].ndim()) {
         (Operation::Matmul, 2) => {
             let (a, b) = (matrix(0)?, matrix(1)?);
             work(move || a.dot(&b))
         }
-        (Operation::Take, _) => {
-            let (table, positions) = (inputs[0].clone(), positions());
-            work(move || table.select(Axis(0), &positions))
-        }
         (Operation::SegmentSum, 2) => {
-            let (x, segments, count) = (matrix(0)?, positions(), row.size);
+            let (x, segments, count) = (matrix(0)?, positions(&inputs[1]), row.size);
             work(move || {
                 let mut sums = Array::zeros((count, x.ncols()));
                 for (row, &segment) in x.rows().into_iter().zip(&segments) {
@@ -85,6 +84,10 @@ fn ranked<T: Real, D: RemoveAxis + 'static>(row: &Row, inputs: &[Shared<T>]) -> 
         }),
         Operation::Max if axes.len() == 1 => {
             work(move || x.fold_axis(Axis(axes[0]), T::neg_infinity(), |&a, &b| a.max(b)))
+        }
+        Operation::Take => {
+            let rows = positions(&inputs[1]);
+            work(move || x.select(Axis(0), &rows))
         }
         Operation::Cumsum => work(move || {
             let mut sums = x.to_owned();
