@@ -1,9 +1,10 @@
 //! Copies and converts two-dimensional blocks: how any layout and type is staged for a leaf.
 
+use std::array::from_fn;
 use std::mem::MaybeUninit;
 
 use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd, prefetch};
-use abaca_scalar::{Convert, DType, bf16, f16};
+use abaca_scalar::{Convert, DType, Element, bf16, f16};
 
 use super::{Leaf, Step, enter};
 
@@ -90,7 +91,7 @@ impl Mover {
             I64 | U64 => u64: Bool | U8 => u8, U16 => u16, U32 => u32, I8 => i8, I16 => i16, I32 => i32;
             I32 | U32 => u32: Bool | U8 => u8, U16 => u16, I8 => i8, I16 => i16, I64 | U64 => u64;
             I16 | U16 => u16: I32 | U32 => u32, I64 | U64 => u64;
-            I8 | U8 => u8: I32 | U32 => u32, I64 | U64 => u64;
+            Bool | I8 | U8 => u8: I32 | U32 => u32, I64 | U64 => u64;
         }
     }
 
@@ -158,7 +159,7 @@ impl<T: Real> Leaf<[T; 1]> for Plane {
                 && plane.from_strides[1] == -size
                 && len >= T::Vector::<S>::LANES
             {
-                let backward = Lanes::from_array(&std::array::from_fn(|lane| T::from_word(!(lane as u64))));
+                let backward = Lanes::from_array(&from_fn(|lane| T::from_word(!(lane as u64))));
                 let last = T::Vector::<S>::LANES - 1;
                 plane.fill_rows(
                     #[inline(always)]
@@ -166,10 +167,11 @@ impl<T: Real> Leaf<[T; 1]> for Plane {
                 );
             } else if plane.to_strides[1] == size && plane.from_strides[0] == size && rows > 2 && len > 2 {
                 transpose::<T::Vector<S>>(&plane);
-            } else if size == 4 {
-                one_by_one(&plane, std::convert::identity::<u32>);
-            } else {
-                one_by_one(&plane, std::convert::identity::<u64>);
+            } else if !(plane.to_strides[1] == size && len > 2 && plane.space_rows::<T::Vector<S>>()) {
+                match size {
+                    4 => one_by_one(&plane, std::convert::identity::<u32>),
+                    _ => one_by_one(&plane, std::convert::identity::<u64>),
+                }
             }
         }
     }
@@ -204,6 +206,25 @@ impl Plane {
         }
     }
 
+    /// Copies rows that take every second, third or fourth element, if they do and vectors help.
+    ///
+    /// # Safety
+    /// As [`Plane`] says, and rows are contiguous at `to`.
+    #[inline(always)]
+    unsafe fn space_rows<V: Lanes>(&self) -> bool {
+        macro_rules! steps {
+            ($($step:literal)*) => {$(
+                if V::LANES >= 2 * $step && size_of::<V>() > 16 && self.from_strides[1] == $step * size_of::<V::Elem>() as isize {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.fill_rows(#[inline(always)] |row: *const V::Elem, at, len| spaced::<V, $step>(row.add(at * $step), len)) };
+                    return true;
+                }
+            )*};
+        }
+        steps!(2 3 4);
+        false
+    }
+
     /// Fills each row with `read(its source, a position, how many lanes)`. A long row's last vector
     /// overlaps the one before.
     ///
@@ -234,6 +255,27 @@ impl Plane {
             }
         }
     }
+}
+
+/// Reads `len` elements that are `STEP` apart. The gaps may be another thread's, so masks skip them.
+///
+/// # Safety
+/// Those elements are readable, and fit a vector.
+#[inline(always)]
+unsafe fn spaced<V: Lanes, const STEP: usize>(from: *const V::Elem, len: usize) -> V {
+    let order = V::from_array(&from_fn(|lane| Element::from_word((lane * STEP) as u64)));
+    let mut result = V::constant(0.0);
+    for part in 0..STEP {
+        let first = part * V::LANES;
+        let number =
+            |lane: usize| if (first + lane).is_multiple_of(STEP) { (first + lane) / STEP } else { MAX_LANES };
+        let numbers = V::from_array(&from_fn(|lane| Element::from_word(number(lane) as u64)));
+        // SAFETY: the mask has the lanes of elements whose numbers are under `len`.
+        let lanes =
+            unsafe { V::load_where(from.wrapping_add(first), numbers.lt_bits(V::from_word(len as u64))) };
+        result = V::select(V::first(first.div_ceil(STEP)), result, lanes.permute(order));
+    }
+    result
 }
 
 /// # Safety

@@ -105,9 +105,9 @@ impl Lanes for F32 {
     );
 
     #[inline(always)]
-    unsafe fn load_spliced(low: *const f32, high: *const f32, split: usize) -> Self {
-        // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
-        unsafe { Self::load_first(low, split) | Self(_mm256_maskload_ps(high, (!Self::first(split)).bits())) }
+    unsafe fn load_where(from: *const f32, mask: Self) -> Self {
+        // SAFETY: the caller promises the lanes that the mask selects, and no other is touched.
+        unsafe { Self(_mm256_maskload_ps(from, mask.bits())) }
     }
 
     methods! {
@@ -122,6 +122,9 @@ impl Lanes for F32 {
         fn first(len: usize) -> Self = Self::of(low_words(len.min(MAX_LANES)));
         fn add_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_add_epi32(self.bits(), b.bits())));
         fn sub_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_sub_epi32(self.bits(), b.bits())));
+        fn lt_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_cmpgt_epi32(b.bits(), self.bits())));
+        fn min_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_min_epi32(self.bits(), b.bits())));
+        fn max_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_max_epi32(self.bits(), b.bits())));
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm256_sll_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm256_srl_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn permute(self, indices: Self) -> Self = Self(x86!(_mm256_permutevar8x32_ps(self.0, indices.bits())));
@@ -180,9 +183,9 @@ impl Lanes for F64 {
     );
 
     #[inline(always)]
-    unsafe fn load_spliced(low: *const f64, high: *const f64, split: usize) -> Self {
-        // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
-        unsafe { Self::load_first(low, split) | Self(_mm256_maskload_pd(high, (!Self::first(split)).bits())) }
+    unsafe fn load_where(from: *const f64, mask: Self) -> Self {
+        // SAFETY: the caller promises the lanes that the mask selects, and no other is touched.
+        unsafe { Self(_mm256_maskload_pd(from, mask.bits())) }
     }
 
     methods! {
@@ -197,6 +200,7 @@ impl Lanes for F64 {
         fn first(len: usize) -> Self = Self::of(low_words(2 * len.min(MAX_LANES)));
         fn add_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_add_epi64(self.bits(), b.bits())));
         fn sub_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_sub_epi64(self.bits(), b.bits())));
+        fn lt_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_cmpgt_epi64(b.bits(), self.bits())));
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm256_sll_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm256_srl_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
         // AVX2 permutes only 32-bit words by a vector of indices: lane `i` is words `2i` and `2i + 1`.

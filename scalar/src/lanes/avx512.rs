@@ -107,6 +107,12 @@ impl Lanes for F32 {
     );
 
     #[inline(always)]
+    unsafe fn load_where(from: *const f32, mask: u16) -> Self {
+        // SAFETY: the caller promises the lanes that the mask selects, and no other is touched.
+        unsafe { Self(_mm512_maskz_loadu_ps(mask, from)) }
+    }
+
+    #[inline(always)]
     unsafe fn load_spliced(low: *const f32, high: *const f32, split: usize) -> Self {
         // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
         unsafe { Self(_mm512_mask_loadu_ps(Self::load_first(low, split).0, !Self::first(split), high)) }
@@ -124,6 +130,10 @@ impl Lanes for F32 {
         fn first(len: usize) -> u16 = low_bits(len.min(MAX_LANES)) as u16;
         fn add_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_add_epi32(self.bits(), b.bits())));
         fn sub_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_sub_epi32(self.bits(), b.bits())));
+        fn lt_bits(self, b: Self) -> u16 = x86!(_mm512_cmplt_epi32_mask(self.bits(), b.bits()));
+        fn min_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_min_epi32(self.bits(), b.bits())));
+        fn max_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_max_epi32(self.bits(), b.bits())));
+        fn compress(self, mask: u16) -> Self = Self(x86!(_mm512_mask_compress_ps(self.0, mask, self.0)));
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm512_sll_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn permute(self, indices: Self) -> Self = Self(x86!(_mm512_permutexvar_ps(indices.bits(), self.0)));
@@ -188,6 +198,12 @@ impl Lanes for F64 {
     );
 
     #[inline(always)]
+    unsafe fn load_where(from: *const f64, mask: u8) -> Self {
+        // SAFETY: the caller promises the lanes that the mask selects, and no other is touched.
+        unsafe { Self(_mm512_maskz_loadu_pd(mask, from)) }
+    }
+
+    #[inline(always)]
     unsafe fn load_spliced(low: *const f64, high: *const f64, split: usize) -> Self {
         // SAFETY: the caller promises the lanes that the masks select, and no other is touched.
         unsafe { Self(_mm512_mask_loadu_pd(Self::load_first(low, split).0, !Self::first(split), high)) }
@@ -205,6 +221,10 @@ impl Lanes for F64 {
         fn first(len: usize) -> u8 = low_bits(len.min(MAX_LANES)) as u8;
         fn add_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_add_epi64(self.bits(), b.bits())));
         fn sub_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_sub_epi64(self.bits(), b.bits())));
+        fn lt_bits(self, b: Self) -> u8 = x86!(_mm512_cmplt_epi64_mask(self.bits(), b.bits()));
+        fn min_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_min_epi64(self.bits(), b.bits())));
+        fn max_bits(self, b: Self) -> Self = Self::of(x86!(_mm512_max_epi64(self.bits(), b.bits())));
+        fn compress(self, mask: u8) -> Self = Self(x86!(_mm512_mask_compress_pd(self.0, mask, self.0)));
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm512_sll_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm512_srl_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn permute(self, indices: Self) -> Self = Self(x86!(_mm512_permutexvar_pd(indices.bits(), self.0)));

@@ -104,18 +104,30 @@ pub trait Lanes:
     /// `len <= LANES`, and `len` elements are writable at `to`.
     unsafe fn store_first(self, to: *mut Self::Elem, len: usize);
 
+    /// Reads the lanes where `mask` holds. The others are `+0.0`.
+    ///
+    /// # Safety
+    /// Those lanes' elements are readable. No other is touched.
+    #[inline(always)]
+    unsafe fn load_where(from: *const Self::Elem, mask: Self::Mask) -> Self {
+        let (mut lanes, wanted) = ([Self::Elem::default(); MAX_LANES], Self::mask_bits(mask));
+        for (lane, x) in lanes[..Self::LANES].iter_mut().enumerate() {
+            if wanted >> lane & 1 == 1 {
+                // SAFETY: the caller promises this lane's element.
+                *x = unsafe { from.wrapping_add(lane).read() };
+            }
+        }
+        Self::from_array(&lanes)
+    }
+
     /// Reads the first `split` lanes as `load(low)` would, and the others as `load(high)` would.
     ///
     /// # Safety
     /// `split <= LANES`, and those lanes' elements are readable. No other is touched.
     #[inline(always)]
     unsafe fn load_spliced(low: *const Self::Elem, high: *const Self::Elem, split: usize) -> Self {
-        let mut lanes = [Self::Elem::default(); MAX_LANES];
-        for (lane, x) in lanes.iter_mut().enumerate().take(Self::LANES) {
-            // SAFETY: the caller promises this lane's element.
-            *x = unsafe { if lane < split { low } else { high }.wrapping_add(lane).read() };
-        }
-        Self::from_array(&lanes)
+        // SAFETY: the caller's promise.
+        unsafe { Self::load_first(low, split) | Self::load_where(high, !Self::first(split)) }
     }
 
     /// `self * factor + addend`, rounded once.
@@ -138,6 +150,8 @@ pub trait Lanes:
     fn add_bits(self, other: Self) -> Self;
     /// Subtracts the lanes' bits as wrapping integers.
     fn sub_bits(self, other: Self) -> Self;
+    /// `self < other`, with the lanes' bits as signed integers.
+    fn lt_bits(self, other: Self) -> Self::Mask;
     /// Shifts each lane's bits left by less than its width.
     fn shift_left(self, count: u32) -> Self;
     /// Shifts each lane's bits right by less than its width, filling with zeros.
@@ -152,6 +166,26 @@ pub trait Lanes:
 
     /// Undoes [`Lanes::interleave`]: the even lanes of both vectors, and the odd ones.
     fn deinterleave(self, other: Self) -> (Self, Self);
+
+    /// Moves the lanes where `mask` holds to the front, in order. The others are unspecified.
+    #[inline(always)]
+    fn compress(self, mask: Self::Mask) -> Self {
+        /// For each mask of eight lanes, the numbers of those that hold, in four bits each.
+        static ORDERS: [u32; 256] = {
+            let (mut orders, mut mask) = ([0; 256], 255usize);
+            while mask > 0 {
+                let mut rest = mask;
+                while rest > 0 {
+                    orders[mask] = orders[mask] << 4 | rest.ilog2();
+                    rest ^= 1 << rest.ilog2();
+                }
+                mask -= 1;
+            }
+            orders
+        };
+        let order = u64::from(ORDERS[Self::mask_bits(mask) as usize]);
+        self.permute(Self::from_array(&std::array::from_fn(|lane| Element::from_word(order >> (4 * lane)))))
+    }
 
     /// Transposes the square matrix in the first `LANES` rows.
     #[inline(always)]
@@ -227,6 +261,18 @@ pub trait Lanes:
     #[inline(always)]
     fn less_or(self, other: Self) -> Self {
         Self::select(self.lt(other), self, other)
+    }
+
+    /// The lesser lane, as a signed integer.
+    #[inline(always)]
+    fn min_bits(self, other: Self) -> Self {
+        Self::select(self.lt_bits(other), self, other)
+    }
+
+    /// The greater lane, as a signed integer.
+    #[inline(always)]
+    fn max_bits(self, other: Self) -> Self {
+        Self::select(self.lt_bits(other), other, self)
     }
 
     /// The lesser lane. NaN wins, and `-0.0 < +0.0`.

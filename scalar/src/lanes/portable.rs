@@ -4,7 +4,7 @@ use std::array::from_fn;
 use std::ptr;
 
 use bytemuck::cast;
-use wide::{f32x4, f64x2, u32x4, u64x2};
+use wide::{f32x4, f64x2, i32x4, i64x2, u32x4, u64x2};
 
 use super::{Job, Lanes, Simd, fma, memory, methods, negation, operators};
 
@@ -23,7 +23,7 @@ impl Simd for Portable {
 }
 
 macro_rules! vector {
-    ($name:ident($wide:ident), $elem:ty, $bits:ty, $lanes:literal, $fma:path) => {
+    ($name:ident($wide:ident), $elem:ty, $bits:ty, $signed:ty, $lanes:literal, $fma:path) => {
         #[derive(Clone, Copy)]
         pub struct $name($wide);
 
@@ -73,6 +73,7 @@ macro_rules! vector {
                 fn mask_bits(mask: Self) -> u32 = mask.0.to_bitmask() as u32;
                 fn add_bits(self, b: Self) -> Self = Self(cast(self.bits() + b.bits()));
                 fn sub_bits(self, b: Self) -> Self = Self(cast(self.bits() - b.bits()));
+                fn lt_bits(self, b: Self) -> Self = Self(cast(cast::<_, $signed>(self.0).simd_lt(cast::<_, $signed>(b.0))));
                 fn shift_left(self, count: u32) -> Self = Self(cast(self.bits() << count));
                 fn shift_right(self, count: u32) -> Self = Self(cast(self.bits() >> count));
                 fn permute(self, indices: Self) -> Self =
@@ -87,5 +88,5 @@ macro_rules! vector {
     };
 }
 
-vector!(F32(f32x4), f32, u32x4, 4, fma::narrow);
-vector!(F64(f64x2), f64, u64x2, 2, fma::wide);
+vector!(F32(f32x4), f32, u32x4, i32x4, 4, fma::narrow);
+vector!(F64(f64x2), f64, u64x2, i64x2, 2, fma::wide);

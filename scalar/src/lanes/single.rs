@@ -49,6 +49,7 @@ macro_rules! one_lane {
                 fn mask_bits(mask: bool) -> u32 = mask.into();
                 fn add_bits(self, b: Self) -> Self = Self($t::from_bits(self.0.to_bits().wrapping_add(b.0.to_bits())));
                 fn sub_bits(self, b: Self) -> Self = Self($t::from_bits(self.0.to_bits().wrapping_sub(b.0.to_bits())));
+                fn lt_bits(self, b: Self) -> bool = self.0.to_bits().cast_signed() < b.0.to_bits().cast_signed();
                 fn shift_left(self, count: u32) -> Self = Self($t::from_bits(self.0.to_bits() << count));
                 fn shift_right(self, count: u32) -> Self = Self($t::from_bits(self.0.to_bits() >> count));
                 fn permute(self, _: Self) -> Self = self;

@@ -26,6 +26,16 @@ fn shuffles<V: Lanes>() {
     V::transpose(&mut rows);
     (0..n).for_each(|row| expect(rows[row], &|i| 100 * i + row));
     (0..=n).for_each(|len| assert_eq!(V::mask_bits(V::first(len)), (1 << len) - 1));
+
+    for wanted in words(1).take(200).map(|word| word as usize % (1 << n)) {
+        let signs =
+            V::from_array(&from_fn(|i| Element::from_word(((wanted >> i & 1) as u64).wrapping_neg())));
+        let (mask, held) = (signs.lt_bits(V::from_word(0)), (0..n).filter(|i| wanted >> i & 1 == 1));
+        assert!(held.zip(numbers(counting(0).compress(mask))).all(|(lane, found)| lane == found));
+        // SAFETY: the array has every lane.
+        let loaded = unsafe { V::load_where(counting(1).to_array().as_ptr(), mask) };
+        expect(loaded, &|i| (i + 1) * (wanted >> i & 1));
+    }
 }
 
 #[test]

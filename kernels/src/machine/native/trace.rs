@@ -188,6 +188,7 @@ impl<T: Real> Lanes for Symbol<T> {
     fn select(mask: Mask, yes: Self, no: Self) -> Self { Self::of(Step::Select(mask.0, yes.0, no.0)) }
     fn add_bits(self, b: Self) -> Self { self.binary(Binary::AddBits, b) }
     fn sub_bits(self, b: Self) -> Self { self.binary(Binary::SubBits, b) }
+    fn lt_bits(self, b: Self) -> Mask { b.compare(Comparison::GreaterBits, self) }
     fn shift_left(self, count: u32) -> Self { Self::of(Step::Shift(self.0, count as u8, true)) }
     fn shift_right(self, count: u32) -> Self { Self::of(Step::Shift(self.0, count as u8, false)) }
     fn greater_or(self, b: Self) -> Self { self.binary(Binary::GreaterOr, b) }
@@ -205,7 +206,6 @@ impl<T: Real> Lanes for Symbol<T> {
     unsafe fn load_first(_: *const T, _: usize) -> Self { fail(Self::constant(0.0)) }
     unsafe fn store(self, _: *mut T) { fail(()) }
     unsafe fn store_first(self, _: *mut T, _: usize) { fail(()) }
-    
     fn permute(self, _: Self) -> Self { fail(self) }
     fn interleave(self, b: Self) -> (Self, Self) { fail((self, b)) }
     fn deinterleave(self, b: Self) -> (Self, Self) { fail((self, b)) }
@@ -260,7 +260,7 @@ fn run<T: Real>(formula: &Formula, is_uniform: &dyn Fn(usize) -> bool) -> Option
 
 /// Applies `op` to operands of type `dtype`. Those that are `bool` are masks.
 fn apply<T: Real>(op: Op, dtype: DType, values: [Value; 3]) -> Option<Value> {
-    use Comparison::{EqualBits, GreaterBits};
+    use Comparison::EqualBits;
     let ([x, y, z], [p, q, r]) = (values.map(|value| Symbol::<T>(value, PhantomData)), values.map(Mask));
     Some(match (op, dtype) {
         (Op::Convert(to), _) if to == dtype => values[0],
@@ -290,8 +290,8 @@ fn apply<T: Real>(op: Op, dtype: DType, values: [Value; 3]) -> Option<Value> {
         (Op::Sub, _) => x.sub_bits(y).0,
         (Op::Eq, _) => x.compare(EqualBits, y).0,
         (Op::Ne, _) => (!x.compare(EqualBits, y)).0,
-        (Op::Lt, _) if dtype.is_signed() => y.compare(GreaterBits, x).0,
-        (Op::Le, _) if dtype.is_signed() => (!x.compare(GreaterBits, y)).0,
+        (Op::Lt, _) if dtype.is_signed() => x.lt_bits(y).0,
+        (Op::Le, _) if dtype.is_signed() => (!y.lt_bits(x)).0,
         _ => return None,
     })
 }
