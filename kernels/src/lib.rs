@@ -1,6 +1,5 @@
 #![doc = include_str!("../README.md")]
 
-mod argsort;
 mod cumulative;
 mod dot;
 mod error;
@@ -10,11 +9,11 @@ mod leaf;
 pub mod machine;
 mod reduce;
 pub mod routine;
+mod sort;
 
 pub use abaca_scalar::{DType, Element, Monoid};
 pub use abaca_shape::{Bounds, Layout, Shape};
 pub use abaca_storage::{Tree, threads};
-pub use argsort::Argsort;
 pub use cumulative::Cumulative;
 pub use dot::Dot;
 pub use error::{Error, Result};
@@ -22,3 +21,4 @@ pub use index::{Gather, Scatter};
 pub use kernel::{Bases, Kernel, Operand, launch};
 pub use machine::{Source, Target, copy, map};
 pub use reduce::{Accumulator, AsView, Order, Reduce, Reducer, Reduction, Rounding, View, sum};
+pub use sort::Sort;

@@ -199,6 +199,10 @@ fn array_result(primitive: &Primitive, operands: &[&ArrayType]) -> Typing<(DType
             combines(monoid, x.dtype)?;
             (x.dtype, x.shape[..].into())
         }
+        (&Sort(axis), [x]) => {
+            extent(x, axis)?;
+            (x.dtype, x.shape[..].into())
+        }
         (&Argsort(axis), [first, rest @ ..]) => {
             extent(first, axis)?;
             require!(rest.iter().all(|key| key.shape == first.shape), "the keys must have one shape");

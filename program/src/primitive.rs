@@ -40,6 +40,8 @@ pub enum Primitive {
     Reduce { reduction: Reduction, axes: Axes },
     /// Combines each prefix along `axis`.
     Cumulative { monoid: Monoid, axis: usize },
+    /// The elements along an axis, in the order that `Argsort` gives.
+    Sort(usize),
     /// The `i64` positions that sort along an axis, by one or more keys of one shape, the first key
     /// first. It is stable, the zeros are equal, and NaN is last.
     Argsort(usize),
@@ -99,6 +101,7 @@ impl Primitive {
             Self::Pad(_) => "pad",
             Self::Reduce { .. } => "reduce",
             Self::Cumulative { .. } => "cumulative",
+            Self::Sort(_) => "sort",
             Self::Argsort(_) => "argsort",
             Self::Dot { .. } => "dot",
             Self::Conv(_) => "conv",

@@ -95,7 +95,7 @@ impl Display for Primitive {
             Windows { axis, size, step, dilation } => {
                 format!("axis {axis}, size {size}, step {step}, dilation {dilation}")
             }
-            Concat(axis) | Argsort(axis) => format!("axis {axis}"),
+            Concat(axis) | Sort(axis) | Argsort(axis) => format!("axis {axis}"),
             Pad(paddings) => Listed(paddings).to_string(),
             Reduce { reduction, axes } => format!("{reduction}, axes {axes:?}"),
             Cumulative { monoid, axis } => format!("{}, axis {axis}", monoid.op()),

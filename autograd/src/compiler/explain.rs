@@ -94,6 +94,7 @@ fn operation(graph: &Graph, node: NodeId) -> String {
             Flow::Host(primitive) => primitive.name().into(),
         },
         Kind::Cumulative(..) => "cumulative".into(),
+        Kind::Sort(_) => "sort".into(),
         Kind::Argsort(_) => "argsort".into(),
         Kind::Dot { .. } => "dot".into(),
         Kind::Gather(..) => "gather".into(),

@@ -55,6 +55,7 @@ pub enum Kind {
     Reduce(Reduction, usize),
     /// Along the axis that has this many after it.
     Cumulative(Monoid, usize),
+    Sort(usize),
     Argsort(usize),
     Dot {
         inner: usize,

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use abaca_kernels::{Argsort, Cumulative, DType, Monoid, Operand};
+use abaca_kernels::{Cumulative, DType, Monoid, Operand, Sort, launch};
 use abaca_scalar::Scalar;
 
 use crate::arrays::{Array, Random, beats, check, combine, computed, monoid_for, row_major};
@@ -38,7 +38,7 @@ fn check_cumulative(random: &mut Random, extents: &[usize], axis: usize) {
     check(|| Cumulative::new(monoid, input.operand(), axis, output.operand()), &[&input], &output, &expected);
 }
 
-fn check_argsort(random: &mut Random, extents: &[usize], axis: usize) {
+fn check_sorts(random: &mut Random, extents: &[usize], axis: usize) {
     let keys: Vec<Array> = (0..random.pick(&[1, 1, 2, 3]))
         .map(|_| {
             let dtype = random.dtype();
@@ -48,21 +48,28 @@ fn check_argsort(random: &mut Random, extents: &[usize], axis: usize) {
     let (values, output): (Vec<_>, _) =
         (keys.iter().map(Array::values).collect(), random.output(DType::I64, extents));
     let above = |a: Scalar, b: Scalar| beats(Monoid::Max, a, b) && (a.to::<bool>() || b.to::<bool>());
-    let expected = by_lines(extents, axis, |line| {
+    let order = |line: &[usize], keys: &[Vec<Scalar>]| {
         let mut order: Vec<usize> = (0..line.len()).collect();
         order.sort_by(|&i, &j| {
-            let pairs = values.iter().map(|key| (key[line[i]], key[line[j]]));
+            let pairs = keys.iter().map(|key| (key[line[i]], key[line[j]]));
             pairs.fold(Ordering::Equal, |order, (a, b)| order.then(above(a, b).cmp(&above(b, a))))
         });
-        order.into_iter().map(|at| (at as i64).into()).collect()
-    });
+        order.into_iter()
+    };
+    let expected =
+        by_lines(extents, axis, |line| order(line, &values).map(|at| (at as i64).into()).collect());
     let operands: Vec<Operand> = keys.iter().map(Array::operand).collect();
     check(
-        || Argsort::new(&operands, axis, output.operand()),
+        || Sort::positions(&operands, axis, output.operand()),
         &keys.iter().collect::<Vec<_>>(),
         &output,
         &expected,
     );
+
+    let expected =
+        by_lines(extents, axis, |line| order(line, &values[..1]).map(|at| values[0][line[at]]).collect());
+    let output = random.output(operands[0].dtype, extents);
+    check(|| Sort::values(operands[0].clone(), axis, output.operand()), &[&keys[0]], &output, &expected);
 }
 
 fn for_random_lines(count: u64, most: usize, check: fn(&mut Random, &[usize], usize)) {
@@ -91,8 +98,32 @@ fn long_cumulative_operations_match_on_any_threads() {
 
 #[test]
 fn sorts_match_the_oracle() {
-    for_random_lines(500, 5000, check_argsort);
-    check_argsort(&mut Random::new(1), &[5, 4500], 1);
+    for_random_lines(500, 5000, check_sorts);
+    check_sorts(&mut Random::new(1), &[5, 4500], 1);
+    (0..8).for_each(|seed| check_sorts(&mut Random::new(seed), &[20_011], 0));
+}
+
+#[test]
+fn patterns_that_trouble_quicksort_are_sorted() {
+    const LEN: i32 = 40_000;
+    let patterns: [fn(i32) -> i32; 7] = [
+        |i| i,
+        |i| -i,
+        |i| i.min(LEN - i),
+        |i| i % (LEN / 9),
+        |_| i32::MAX,
+        |_| i32::MIN,
+        |i| [i32::MIN, 0, i32::MAX][i as usize % 3],
+    ];
+    let line = || Operand { dtype: DType::I32, layout: row_major(&[LEN as usize]) };
+    for pattern in patterns {
+        let (keys, mut sorted): (Vec<_>, _) = ((0..LEN).map(pattern).collect(), vec![0i32; LEN as usize]);
+        let sort = Sort::values(line(), 0, line()).unwrap();
+        launch(&sort, &[bytemuck::cast_slice(&keys)], &mut [bytemuck::cast_slice_mut(&mut sorted)]).unwrap();
+        let mut expected = keys;
+        expected.sort();
+        assert!(sorted == expected);
+    }
 }
 
 #[test]
@@ -102,9 +133,9 @@ fn bad_plans_are_refused() {
         Cumulative::new(Monoid::Sum, array(DType::F32, &[3]), 1, array(DType::F32, &[3])).unwrap_err();
     assert_eq!(refusal.to_string(), "cumulative: shape [3] along axis 1 does not give shape [3]");
     assert!(Cumulative::new(Monoid::Sum, array(DType::Bool, &[3]), 0, array(DType::Bool, &[3])).is_err());
-    assert!(Argsort::new(&[], 0, array(DType::I64, &[3])).is_err());
+    assert!(Sort::positions(&[], 0, array(DType::I64, &[3])).is_err());
     assert!(
-        Argsort::new(&[array(DType::F32, &[3]), array(DType::F32, &[2])], 0, array(DType::I64, &[3]))
+        Sort::positions(&[array(DType::F32, &[3]), array(DType::F32, &[2])], 0, array(DType::I64, &[3]))
             .is_err()
     );
 }

@@ -58,6 +58,7 @@ fn arrays() -> Result<Vec<AnyTensor>> {
         results.extend([
             Tensors.gather(&x, 1, &index, Bounds::Check)?,
             Tensors.one(Primitive::Argsort(1), &[&x])?,
+            Tensors.one(Primitive::Sort(1), &[&x])?,
         ]);
         for (rows, inner, columns) in [(1, 300, 37), (37, 300, 1), (19, 530, 35)] {
             let (a, b) = (normal(5, &[rows, inner], dtype)?, normal(6, &[inner, columns], dtype)?);
@@ -86,7 +87,7 @@ fn every_kernel_has_its_committed_fingerprint() {
             [maps, arrays, fused].map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
         assert_eq!(
             found,
-            ["5f24b6bb176afa78", "906f5ffccb160bf2", "5c4f5f6a6baf5c58"],
+            ["5f24b6bb176afa78", "431ad1743024406f", "5c4f5f6a6baf5c58"],
             "on the {backend} back end"
         );
     });

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::elementwise;
 use crate::flow::spread;
-use crate::lower::{associative_scan, expand_dims, flip, index_dtype, inverse, other_axes};
+use crate::lower::{associative_scan, expand_dims, flip, index_dtype, inverse, other_axes, take_along_axis};
 use crate::{Atom, Builder, Emit, Error, List, Primitive, Reduction, Result, Type};
 
 /// The tangents of an equation's results, given those of its operands, of which some are not zero.
@@ -56,6 +56,10 @@ pub(super) fn tangents(
         }
         (&Cumulative { monoid: monoid @ (Monoid::Min | Monoid::Max), axis }, &[Some(t)]) => {
             running_extreme(b, monoid, operands[0], t, axis)?
+        }
+        (&Sort(axis), &[Some(t)]) => {
+            let order = b.one(Argsort(axis), &[&operands[0]])?;
+            take_along_axis(b, &t, &order, axis, Bounds::Clamp)?
         }
         (&Scatter { axis, bounds, combine: Some(monoid) }, &[tx, tu, ..]) if monoid != Monoid::Sum => {
             let cells = Cells { axis, bounds, indices: &operands[2..] };

@@ -40,7 +40,7 @@ pub fn reads(primitive: &Primitive, varied: [bool; 2]) -> Reads {
             ([false; 3], false)
         }
         Reduce { reduction: Reduction::Fold(Monoid::Min | Monoid::Max), .. } => ([true; 3], true),
-        Reduce { .. } | Cumulative { .. } => ([true; 3], false),
+        Reduce { .. } | Cumulative { .. } | Sort(_) => ([true; 3], false),
         _ => ([false; 3], false),
     };
     Reads { operands, result }

@@ -15,6 +15,9 @@ pub fn sort<E: Emit>(
     axis: usize,
 ) -> Result<Vec<E::Value>, E::Error> {
     ensure!(keys <= arrays.len(), "sort", "there are {keys} keys but {} arrays", arrays.len());
+    if let ([x], 1) = (arrays, keys) {
+        return Ok(vec![e.one(Primitive::Sort(axis), &[x])?]);
+    }
     let order = e.one(Primitive::Argsort(axis), &arrays[..keys].iter().collect::<Vec<_>>())?;
     arrays.iter().map(|x| take_along_axis(e, x, &order, axis, Bounds::Clamp)).collect()
 }

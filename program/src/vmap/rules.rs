@@ -43,6 +43,7 @@ impl Batcher {
             Concat(axis) => Concat(axis + 1),
             Reduce { reduction, axes } => Reduce { reduction: *reduction, axes: after_batch(axes) },
             &Cumulative { monoid, axis } => Cumulative { monoid, axis: axis + 1 },
+            Sort(axis) => Sort(axis + 1),
             Argsort(axis) => Argsort(axis + 1),
             StopGradient => StopGradient,
             _ => {

@@ -1,7 +1,7 @@
 //! The kernel that does a task, on whole arrays or on one block of them.
 
 use abaca_kernels::machine::{Assemble, Formula, Map};
-use abaca_kernels::{Argsort, Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter};
+use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, Sort};
 use abaca_shape::{Axes, Layout};
 
 use crate::Result;
@@ -51,7 +51,8 @@ pub fn of_parts(
         Kind::Cumulative(monoid, after) => {
             Box::new(Cumulative::new(monoid, inputs.remove(0), rank - after - 1, output)?)
         }
-        Kind::Argsort(after) => Box::new(Argsort::new(&inputs, rank - after - 1, output)?),
+        Kind::Argsort(after) => Box::new(Sort::positions(&inputs, rank - after - 1, output)?),
+        Kind::Sort(after) => Box::new(Sort::values(inputs.remove(0), rank - after - 1, output)?),
         Kind::Dot { inner, columns } => {
             let batch = inputs[1].shape().rank() - inner - columns;
             Box::new(Dot::new(inputs.remove(0), inputs.remove(0), output, batch, inner)?)

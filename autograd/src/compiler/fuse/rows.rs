@@ -46,7 +46,7 @@ impl Rows {
                 None => (all, all, 0),
             },
             Kind::Copy | Kind::Map(_) => (all, all, all),
-            Kind::Cumulative(_, after) | Kind::Argsort(after) => {
+            Kind::Cumulative(_, after) | Kind::Sort(after) | Kind::Argsort(after) => {
                 (all - after - 1, all - after - 1, all - after - 1)
             }
             Kind::Dot { inner, columns } => {

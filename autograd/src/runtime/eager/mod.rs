@@ -83,7 +83,7 @@ pub(crate) fn borrowing(primitive: &Primitive, operands: &[&Array]) -> Option<Re
     use Primitive::*;
     match (primitive, operands) {
         (_, [x, ..]) if x.tree().is_some() => None,
-        (Reduce { .. } | Cumulative { .. } | Argsort(_) | Dot { .. } | Gather { .. }, _) => {
+        (Reduce { .. } | Cumulative { .. } | Sort(_) | Argsort(_) | Dot { .. } | Gather { .. }, _) => {
             Some(planned::compute(primitive, operands))
         }
         (_, [x]) => Some(Ok(x.sharing(viewed(primitive, x.layout())?.ok()?))),

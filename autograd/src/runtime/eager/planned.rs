@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::rc::Rc;
 
-use abaca_kernels::{Argsort, Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, launch};
+use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, Sort, launch};
 use abaca_program::{List, Primitive, Reduction, Type};
 use abaca_scalar::{DType, Monoid};
 use rustc_hash::FxBuildHasher;
@@ -93,7 +93,8 @@ fn plan(primitive: &Primitive, operands: &[Operand]) -> Result<Box<dyn Kernel>> 
         (&Primitive::Cumulative { monoid, axis }, [x]) => {
             Box::new(Cumulative::new(monoid, x.clone(), axis, output)?)
         }
-        (&Primitive::Argsort(axis), keys) => Box::new(Argsort::new(keys, axis, output)?),
+        (&Primitive::Sort(axis), [x]) => Box::new(Sort::values(x.clone(), axis, output)?),
+        (&Primitive::Argsort(axis), keys) => Box::new(Sort::positions(keys, axis, output)?),
         (&Primitive::Dot { batch, inner }, [x, y]) => {
             Box::new(Dot::new(x.clone(), y.clone(), output, batch, inner)?)
         }

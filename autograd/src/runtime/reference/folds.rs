@@ -109,7 +109,13 @@ pub(super) fn cumulative(ty: &ArrayType, x: &Elements<'_>, monoid: Monoid, axis:
     })
 }
 
-pub(super) fn argsort(ty: &ArrayType, keys: &[Elements<'_>], axis: usize) -> Result<Array> {
+/// Each result is what `pick` makes of the first key's line and a position in it.
+pub(super) fn sort(
+    ty: &ArrayType,
+    keys: &[Elements<'_>],
+    axis: usize,
+    pick: fn(&[Scalar], usize) -> Scalar,
+) -> Result<Array> {
     let is_before = |x, y| Op::Lt.apply(&[x, y]).to::<bool>() || (is_nan(y) && !is_nan(x));
     by_lines(ty, axis, |cell| {
         let keys = keys.iter().map(|key| fiber(key, &[axis], cell)).collect::<Result<Vec<_>>>()?;
@@ -119,7 +125,7 @@ pub(super) fn argsort(ty: &ArrayType, keys: &[Elements<'_>], axis: usize) -> Res
                 order.then(is_before(key[j], key[i]).cmp(&is_before(key[i], key[j])))
             })
         });
-        collected(order.len(), order.into_iter().map(|at| (at as i64).into()))
+        collected(order.len(), order.into_iter().map(|at| pick(&keys[0], at)))
     })
 }
 

@@ -55,7 +55,8 @@ fn compute(primitive: &Primitive, operands: List<Array>) -> Result<Array> {
         }
         (Reduce { reduction, axes }, [x]) => folds::reduce(&ty, x, *reduction, axes),
         (&Cumulative { monoid, axis }, [x]) => folds::cumulative(&ty, x, monoid, axis),
-        (&Argsort(axis), _) => folds::argsort(&ty, &xs, axis),
+        (&Sort(axis), _) => folds::sort(&ty, &xs, axis, |line, at| line[at]),
+        (&Argsort(axis), _) => folds::sort(&ty, &xs, axis, |_, at| (at as i64).into()),
         (&Dot { batch, inner }, [x, y]) => folds::dot(&ty, x, y, batch, inner),
         (Conv(axes), _) => lower::conv_as_dot(
             &mut Executor(compute),
