@@ -62,7 +62,7 @@ FITS = [
     Fit("EXP", "`(e^r - 1 - r) / r²`", lambda r: (mp.expm1(r) - r) / r**2, abs,
         (-0.3467, 0.3467, 5), (-0.3467, 0.3467, 11)),
     Fit("TANH", "`(tanh x - x) / x³` in `x²`", of_root(lambda x: (mp.tanh(x) - x) / x**3), abs,
-        (0, 0.625**2, 5), (0, 0.625**2, 12)),
+        (0, 0.1734**2, 3), (0, 0.1734**2, 6)),
     Fit("LOG", "`2 (atanh s - s) / s³` in `s²`", of_root(lambda s: 2 * (mp.atanh(s) - s) / s**3), abs,
         (0, 0.02944, 3), (0, 0.02944, 7)),
     Fit("LOG_REST", "`2 (atanh s - s - s³ / 3) / s⁵` in `s²`",

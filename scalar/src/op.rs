@@ -103,7 +103,7 @@ operations! {
     Sinh "sinh" 1 Float;
     /// The hyperbolic cosine. `f32` error: 0.51 ULP.
     Cosh "cosh" 1 Float;
-    /// The hyperbolic tangent. `f32` error: 1.37 ULP.
+    /// The hyperbolic tangent. `f32` error: 1.23 ULP.
     Tanh "tanh" 1 Float;
     /// The inverse hyperbolic sine. `f32` error: 0.51 ULP.
     Asinh "asinh" 1 Float;

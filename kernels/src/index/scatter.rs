@@ -1,8 +1,10 @@
 //! Writes at indices.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use abaca_scalar::Monoid;
+use abaca_scalar::lanes::{Job, Lanes, Simd, dispatch};
 use abaca_shape::Bounds;
 use smallvec::SmallVec;
 
@@ -41,6 +43,51 @@ enum Method {
 pub(super) struct Territory {
     pub slots: Range<usize>,
     pub row: Range<usize>,
+}
+
+/// Moves the slots that are owned to the front, counting from the first that is, writes the numbers of
+/// their picks, and says how many there are. Whose a slot is cannot be predicted, so nothing branches on it.
+struct Keep<'a> {
+    slots: &'a mut [usize],
+    /// Room for a number for each slot.
+    picks: *mut usize,
+    /// The number of the first slot's pick.
+    first: usize,
+    owned: &'a Range<usize>,
+}
+
+impl Job for Keep<'_> {
+    type Output = usize;
+
+    #[inline(always)]
+    fn run<S: Simd>(self) -> usize {
+        let (Self { slots, picks, first, owned }, lanes) = (self, S::F64::LANES);
+        let (len, slots, mut kept) = (slots.len(), slots.as_mut_ptr(), 0);
+        let whole = if lanes > 2 && usize::BITS == 64 { len - len % lanes } else { 0 };
+        let word = |number: usize| S::F64::from_word(number as u64);
+        let mut numbers =
+            S::F64::from_array(&from_fn(|lane| f64::from_bits(first.wrapping_add(lane) as u64)));
+        // SAFETY: no more are kept than were read, so no store passes the last load.
+        unsafe {
+            for at in (0..whole).step_by(lanes) {
+                let vector = S::F64::load(slots.add(at).cast()).sub_bits(word(owned.start));
+                // With their signs flipped, unsigned numbers compare as signed ones do.
+                let sign = S::F64::constant(-0.0);
+                let is_owned = (vector ^ sign).lt_bits(word(owned.len()) ^ sign);
+                vector.compress(is_owned).store(slots.add(kept).cast());
+                numbers.compress(is_owned).store(picks.add(kept).cast());
+                numbers = numbers.add_bits(word(lanes));
+                kept += S::F64::mask_bits(is_owned).count_ones() as usize;
+            }
+            for at in whole..len {
+                let slot = slots.add(at).read().wrapping_sub(owned.start);
+                slots.add(kept).write(slot);
+                picks.add(kept).write(first + at);
+                kept += usize::from(slot < owned.len());
+            }
+        }
+        kept
+    }
 }
 
 impl Scatter {
@@ -93,18 +140,11 @@ impl Scatter {
         mut visit: impl FnMut(&mut [usize], &[usize]) -> Result<()>,
     ) -> Result<()> {
         let mut room = Stage::<{ CHUNK * size_of::<usize>() }>::new();
-        let (picks, lowest, count) = (room.start().cast::<usize>(), owned.start, owned.len());
-        // SAFETY: the caller's promise. `kept` is at most `i`, and `kept` numbers are written.
+        let picks = room.start().cast::<usize>();
+        // SAFETY: the caller's promise; the room has a number for each slot of a chunk.
         unsafe {
             self.indexing.resolver.for_chunks(bases, 0..self.indexing.picks.count(), |first, slots| {
-                let mut kept = 0;
-                // Whose a slot is cannot be predicted, so this loop has no branch on it.
-                for i in 0..slots.len() {
-                    let slot = slots[i].wrapping_sub(lowest);
-                    *slots.get_unchecked_mut(kept) = slot;
-                    picks.add(kept).write(first + i);
-                    kept += usize::from(slot < count);
-                }
+                let kept = dispatch(Keep { slots, picks, first, owned });
                 visit(&mut slots[..kept], std::slice::from_raw_parts(picks, kept))
             })
         }

@@ -10,7 +10,8 @@ mod split;
 
 pub(crate) use mover::{Mover, Plane};
 pub(crate) use pack::{
-    Family, Float, Floats, Integer, Leaf, Max, Min, Number, Operator, Pack, Product, Sum, enter, with_family,
+    Family, Float, Floats, Integer, Leaf, Max, Min, Number, Operator, Pack, Product, Sum, Wide, enter,
+    with_family, with_row_parts,
 };
 pub(crate) use split::{Shared, share_of, threads_for};
 

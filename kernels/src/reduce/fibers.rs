@@ -5,7 +5,7 @@ use abaca_scalar::{Convert, Element, Monoid};
 
 use super::STRIPES;
 use super::tree::{Spaced, column};
-use crate::leaf::{Float, Floats, Integer, Leaf, Number, Operator, Pack, Step};
+use crate::leaf::{Float, Floats, Integer, Leaf, Number, Operator, Pack, Step, Wide, with_row_parts};
 
 /// Reduces `cells` fibers of `len` contiguous elements, `stride` apart, to contiguous results at `to`.
 /// `len` is at most 16 times [`MAX_ROWS`](super::tree::MAX_ROWS).
@@ -47,7 +47,7 @@ impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for Fibers {
                 4 if dense => self.packed::<T::Vector<S>, O, 4>(),
                 _ => *self,
             };
-            rest.spread::<T::Vector<S>, O>();
+            with_row_parts!(<T::Vector<S>>::LANES, N => rest.short::<T::Vector<S>, O, N>().spread::<T::Vector<S>, O, N>());
         }
     }
 }
@@ -88,29 +88,82 @@ impl Fibers {
         Self { from, to, cells: self.cells % V::LANES, ..self }
     }
 
+    /// Does whole vectors of cells whose fibers have at most two rows, with no loop for a fiber. Returns
+    /// the cells that are left.
+    ///
+    /// # Safety
+    /// As for [`Fibers`].
+    #[inline(always)]
+    unsafe fn short<V: Lanes, O: Operator, const N: usize>(self) -> Self {
+        let (len, row_bytes) = (self.len, Wide::<Floats<V, O>, N>::BYTES);
+        // SAFETY: each way reads `len` elements.
+        unsafe {
+            match len {
+                _ if len <= V::LANES => self.each::<V, O>(
+                    #[inline(always)]
+                    |from| padded::<V, O>(from, len),
+                ),
+                STRIPES => self.each::<V, O>(
+                    #[inline(always)]
+                    |from| fold_row::<V, O, N>(Wide::load(from)),
+                ),
+                ..STRIPES if N > 1 => self.each::<V, O>(
+                    #[inline(always)]
+                    |from| fold_row(padded_row::<V, O, N>(from, len)),
+                ),
+                17..=32 => self.each::<V, O>(
+                    #[inline(always)]
+                    |from| {
+                        let last = padded_row::<V, O, N>(from.step(1, row_bytes), len - STRIPES);
+                        fold_row(Wide::load(from).combine(last))
+                    },
+                ),
+                _ => self,
+            }
+        }
+    }
+
+    /// Does whole vectors of cells, given how to bring a fiber down to one vector. Returns the cells that
+    /// are left.
+    ///
+    /// # Safety
+    /// As for [`Fibers`].
+    #[inline(always)]
+    unsafe fn each<V: Lanes, O: Operator>(self, vector_of: impl Fn(*const u8) -> V) -> Self {
+        let Self { mut from, mut to, .. } = self;
+        for _ in 0..self.cells / V::LANES {
+            let mut vectors = [V::constant(0.0); MAX_LANES];
+            for vector in &mut vectors[..V::LANES] {
+                (*vector, from) = (vector_of(from), from.step(1, self.stride));
+            }
+            // SAFETY: there is a result for each of these cells.
+            unsafe { fold_lanes::<V, O>(vectors).store(to.cast()) };
+            to = to.step(1, Floats::<V, O>::BYTES);
+        }
+        Self { from, to, cells: self.cells % V::LANES, ..self }
+    }
+
     /// Brings each fiber down to one vector, and then folds a vector's worth of those together.
     ///
     /// # Safety
     /// As for [`Fibers`].
     #[inline(always)]
-    unsafe fn spread<V: Lanes, O: Operator>(self) {
-        let size = size_of::<V::Elem>() as isize;
+    unsafe fn spread<V: Lanes, O: Operator, const N: usize>(self) {
+        let (size, stride) = (size_of::<V::Elem>() as isize, Wide::<Floats<V, O>, N>::BYTES);
+        let rows = self.len / STRIPES;
         for first in (0..self.cells).step_by(V::LANES) {
             let (from, to) = (self.from.step(first, self.stride), self.to.step(first, size));
             let cells = V::LANES.min(self.cells - first);
             let mut vectors = [V::constant(O::IDENTITY); MAX_LANES];
-            // SAFETY: `cells` fibers and results are there.
+            // SAFETY: `cells` fibers and results are there; a fiber has `rows` rows and part of one more.
             unsafe {
-                if self.len <= V::LANES && cells == V::LANES {
-                    let mut vectors = vectors;
-                    for (cell, vector) in vectors[..V::LANES].iter_mut().enumerate() {
-                        *vector = padded::<V, O>(from.step(cell, self.stride), self.len);
-                    }
-                    fold_lanes::<V, O>(vectors).store(to.cast());
-                    continue;
-                }
                 for (cell, vector) in vectors[..cells].iter_mut().enumerate() {
-                    *vector = fold_stripes::<V, O>(from.step(cell, self.stride), self.len);
+                    let first = from.step(cell, self.stride);
+                    let last = match self.len % STRIPES {
+                        0 => Wide::identity(),
+                        rest => padded_row::<V, O, N>(first.step(rows, stride), rest),
+                    };
+                    *vector = fold_row(column(Spaced::<true> { first, stride, len: 0 }, rows, last));
                 }
                 let results = fold_lanes::<V, O>(vectors);
                 if cells == V::LANES {
@@ -125,7 +178,7 @@ impl Fibers {
 
 #[inline(always)]
 fn join<V: Lanes, O: Operator>((a, b): (V, V)) -> V {
-    Floats::<V, O>::new(a).combine(Floats::new(b)).0
+    Floats::<V, O>::new(a).combine(Floats::new(b)).lanes()
 }
 
 /// `len` lanes from memory, and the identity in the others.
@@ -139,43 +192,42 @@ unsafe fn padded<V: Lanes, O: Operator>(from: *const u8, len: usize) -> V {
     if O::MONOID == Monoid::Sum { lanes } else { V::select(V::first(len), lanes, V::constant(O::IDENTITY)) }
 }
 
-/// A fiber's 16 stripes, folded until they fit one vector.
+/// [`padded`] for a row of 16.
 ///
 /// # Safety
-/// `len` elements are readable.
+/// `len` elements are readable, and they are at most 16.
 #[inline(always)]
-unsafe fn fold_stripes<V: Lanes, O: Operator>(from: *const u8, len: usize) -> V {
-    let (rows, rest, size) = (len / STRIPES, len % STRIPES, size_of::<V::Elem>() as isize);
-    let (stride, mut count) = (STRIPES as isize * size, STRIPES / V::LANES);
-    let mut parts = [V::constant(O::IDENTITY); STRIPES / 2];
-    for (i, part) in parts[..count].iter_mut().enumerate() {
-        let first = from.step(i * V::LANES, size);
-        // SAFETY: there are `rows` whole rows, and `rest` elements of one more.
-        unsafe {
-            if rest > i * V::LANES {
-                *part = padded::<V, O>(first.step(rows, stride), V::LANES.min(rest - i * V::LANES));
-            }
-            *part = column(Spaced::<true> { first, stride, len: 0 }, rows, Floats::<V, O>::new(*part)).0;
-        }
-    }
-    while count > 1 {
-        count /= 2;
-        for i in 0..count {
-            parts[i] = join::<V, O>((parts[i], parts[i + count]));
-        }
-    }
-    parts[0]
+unsafe fn padded_row<V: Lanes, O: Operator, const N: usize>(
+    from: *const u8,
+    len: usize,
+) -> Wide<Floats<V, O>, N> {
+    let (bytes, lanes_in) = (Floats::<V, O>::BYTES, Wide::<Floats<V, O>, N>::lanes_in);
+    // SAFETY: the caller's promise.
+    Wide::from_fn(
+        #[inline(always)]
+        |part| Floats::new(unsafe { padded::<V, O>(from.step(part, bytes), lanes_in(part, len)) }),
+    )
 }
 
-/// Lane `i` of the result is the fold of the lanes of vector `i`. Interleaving two vectors lines up the
-/// low half of each with its high half, which is the order's next step for both.
+/// A fiber's 16 stripes, folded until they fit one vector.
+#[inline(always)]
+fn fold_row<V: Lanes, O: Operator, const N: usize>(Wide(mut parts): Wide<Floats<V, O>, N>) -> V {
+    for half in [4, 2, 1].into_iter().filter(|&half| half < N) {
+        for i in 0..half {
+            parts[i] = parts[i].combine(parts[i + half]);
+        }
+    }
+    parts[0].lanes()
+}
+
+/// Lane `i` of the result is the fold of the lanes of vector `i`.
 #[inline(always)]
 fn fold_lanes<V: Lanes, O: Operator>(mut vectors: [V; MAX_LANES]) -> V {
     macro_rules! steps {
         ($($half:literal)*) => {$(
             if $half < V::LANES {
                 for i in 0..$half {
-                    vectors[i] = join::<V, O>(vectors[i].interleave(vectors[i + $half]));
+                    vectors[i] = join::<V, O>(vectors[i].fold_step(vectors[i + $half], $half));
                 }
             }
         )*};

@@ -20,8 +20,10 @@ pub(super) const THREAD_BYTES: usize = 192 << 10;
 const ROW_BYTES: usize = 4096;
 /// Rows narrower than this waste the prefetchers, so threads do not split them further.
 const NARROW_BYTES: usize = 2048;
+/// The most bytes in a transposed copy of part of a fiber. It is a sixteenth of this if steps are short.
+const SLAB_BYTES: usize = 1 << 20;
 /// The longest contiguous fiber that is reduced in one call of a leaf.
-const WHOLE_FIBER: usize = 2048;
+pub(super) const WHOLE_FIBER: usize = 2048;
 
 /// How elements reach the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,8 @@ pub(super) enum Regime {
     Along,
     /// Lanes run along fibers made of runs of 16 or more contiguous elements.
     Spliced,
+    /// Lanes run along a transposed copy of each fiber, made this many [steps](Walk::steps) at a time.
+    Crossed(usize),
     /// Lanes run across cells, whose fibers have at most one element to a stripe. Each step of the
     /// walk is this many contiguous cells, or if it is 1 the tile is.
     ShortAcross(usize),
@@ -67,6 +71,14 @@ pub(super) struct Folding {
     tile: usize,
     /// Bytes of working elements in all.
     bytes: usize,
+}
+
+/// How many steps of a fiber to transpose at once, if that beats reading it in order.
+fn crossed_steps(walk: &Walk, size: usize) -> Option<usize> {
+    let steps = walk.steps();
+    let fitting = SLAB_BYTES / size / steps.len;
+    let count = (fitting / 16).max(1).next_multiple_of(STRIPES).min(fitting);
+    (steps.len > 1 && count.min(steps.cells.inner().extent) >= 4).then_some(count)
 }
 
 impl Folding {
@@ -126,6 +138,8 @@ impl Folding {
             (Regime::Spliced, true, row / STRIPES)
         } else if len.saturating_mul(size) <= STAGE_BYTES / STRIPES {
             (Regime::ShortAlong, false, (STAGE_BYTES / size / len).min(row))
+        } else if !run_adjacent && let Some(steps) = crossed_steps(&walk, size) {
+            (Regime::Crossed(steps), false, 1)
         } else {
             let direct = run_adjacent && walk.fiber.len() == 1;
             (Regime::Along, direct, if direct || run.extent >= 256 { 1 } else { STRIPES })
@@ -170,7 +184,8 @@ impl Folding {
         let parts = cells / least;
         let uneven =
             parts < threads || unit == least && parts < 4 * threads && !parts.is_multiple_of(threads);
-        let resumable = matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Across(_));
+        let resumable =
+            matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Crossed(_) | Regime::Across(_));
         if uneven && resumable && self.walk.len >= 4 * STRIPES * threads {
             // SAFETY: the caller's promise.
             return unsafe { self.run_split_fibers(ends, threads) };

@@ -116,10 +116,10 @@ impl Stripes {
         Ok(())
     }
 
-    /// The most rows to give a leaf at once, when they are `stride` apart and `bytes` long.
+    /// The most rows to give a leaf at once, when they are `stride` apart.
     #[inline]
-    pub fn block_rows(bytes: usize, stride: isize) -> usize {
-        if bytes <= abaca_scalar::Backend::active().vector_bytes() && stride.unsigned_abs() <= bytes {
+    pub fn block_rows(elements: usize, size: usize, stride: isize) -> usize {
+        if elements <= STRIPES && stride.unsigned_abs() <= elements * size {
             return MAX_ROWS;
         }
         (BLOCK_BYTES >> stride.unsigned_abs().max(1).ilog2()).max(STREAMS)
@@ -135,7 +135,7 @@ impl Stripes {
             let taken = if self.filled == 0 && len >= width {
                 let (rows, stride) =
                     (if width == STRIPES { len / STRIPES } else { len / width }, self.row_bytes() as isize);
-                self.take_rows(rows, Self::block_rows(width * size, stride), |done, rows, slot| {
+                self.take_rows(rows, Self::block_rows(width, size, stride), |done, rows, slot| {
                     let from = from.step(done, stride);
                     // SAFETY: the rows are within `len`, and the slot is as wide as they are.
                     unsafe { tree(&Tree { from, rows, stride, width, groups: 1, group_stride: 0, slot }) }
@@ -163,8 +163,8 @@ impl Stripes {
     /// # Safety
     /// They are readable, there is a cell, and the last position was complete.
     pub unsafe fn feed_spaced(&mut self, mut from: *const u8, mut count: usize, stride: isize) -> Result<()> {
-        let (tree, cells) = (self.leaves.tree, self.width / STRIPES);
-        let bytes = cells * self.leaves.size;
+        let (tree, cells, size) = (self.leaves.tree, self.width / STRIPES, self.leaves.size);
+        let bytes = cells * size;
         // SAFETY: each call reads positions within `count`.
         unsafe {
             if stride == bytes as isize {
@@ -177,7 +177,7 @@ impl Stripes {
                     taken = count / STRIPES * STRIPES;
                     self.take_rows(
                         count / STRIPES,
-                        Self::block_rows(bytes, row_stride),
+                        Self::block_rows(cells, size, row_stride),
                         |done, rows, slot| {
                             let from = from.step(done, row_stride);
                             tree(&Tree {

@@ -16,7 +16,7 @@ use super::fold::Fold;
 use super::folding::{Columns, Folding, Regime};
 use super::stripes::{STREAMS, Stripes};
 use super::tree::{MAX_ROWS, MAX_SPLICES, Slot, Splice, SplicedTree, Tree};
-use super::walk::Tile;
+use super::walk::{Ends, Tile};
 use crate::Result;
 use crate::leaf::{LINE, Plane, Stage, Step};
 
@@ -41,7 +41,7 @@ impl Folding {
                 Regime::Sequential => self.sequential(tile),
                 Regime::Across(Columns::Compact) => self.compact_columns(tile),
                 Regime::Across(Columns::Wide) => self.wide_columns(tile)?,
-                Regime::Along | Regime::Spliced | Regime::Across(Columns::Streamed) => {
+                Regime::Along | Regime::Spliced | Regime::Crossed(_) | Regime::Across(Columns::Streamed) => {
                     self.accumulate(tile, 0..len, stripes)?;
                     self.finish(tile, stripes);
                 }
@@ -255,6 +255,8 @@ impl Folding {
                 return self.for_rows(tile, positions, &mut |from, count, stride| {
                     stripes.feed_spaced(from, count, stride)
                 });
+            } else if let Regime::Crossed(most) = self.regime {
+                return self.feed_crossed(tile, positions, most, stripes);
             }
             // Along the fibers, a row holds each cell's 16 stripes side by side.
             let whole = positions.start..positions.end - positions.len() % STRIPES;
@@ -285,7 +287,7 @@ impl Folding {
         stripes: &mut Stripes,
     ) -> Result<()> {
         let stride = (STRIPES * self.leaves.size) as isize;
-        stripes.take_rows(rows, Stripes::block_rows(stride as usize, stride), |done, rows, slot| {
+        stripes.take_rows(rows, Stripes::block_rows(STRIPES, self.leaves.size, stride), |done, rows, slot| {
             let from = from.step(done, stride);
             // SAFETY: the caller gives these rows, and the slot has 16 elements for each cell.
             unsafe {
@@ -324,6 +326,32 @@ impl Folding {
                 }
                 self.walk.stage(self.reader, tile, first..first + len, stage, [stride, size as isize]);
                 self.feed_along(stage, tile.cells, stride, padded / STRIPES, stripes)
+            }
+        })
+    }
+
+    /// Feeds one cell's positions through a slab of up to `most` steps.
+    #[inline(never)]
+    unsafe fn feed_crossed(
+        &self,
+        tile: Tile<'_>,
+        mut positions: Range<usize>,
+        most: usize,
+        stripes: &mut Stripes,
+    ) -> Result<()> {
+        let (steps, size) = (self.walk.steps(), self.leaves.size);
+        let mut slab = Buffer::new(most * steps.len * size)?;
+        let (slab, strides) =
+            (slab.bytes_mut().as_mut_ptr(), [steps.len * size, size].map(|bytes| bytes as isize));
+        let ends = Ends { pages: tile.pages, from: tile.from, to: tile.to };
+        steps.for_tiles(ends, positions.start / steps.len..positions.end.div_ceil(steps.len), most, |part| {
+            let skipped = positions.start % steps.len;
+            let len = positions.len().min(part.cells * steps.len - skipped);
+            positions.start += len;
+            // SAFETY: the module's contract; the steps are the fiber's, and fit the slab.
+            unsafe {
+                steps.stage(self.reader, part, 0..steps.len, slab, strides);
+                stripes.feed(slab.add(skipped * size), len)
             }
         })
     }
@@ -386,7 +414,7 @@ impl Folding {
         // SAFETY: the module's contract; the stripes lie as `accumulate` fed them.
         unsafe {
             self.write(tile, |to| match self.regime {
-                Regime::Across(_) => self.leaves.fold_rows(from, rows, cells, to),
+                Regime::Across(_) | Regime::Crossed(_) => self.leaves.fold_rows(from, rows, cells, to),
                 _ => (self.leaves.fibers)(&Fibers { from, len: STRIPES, cells, stride, to }),
             });
         }

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use abaca_scalar::lanes::{Lanes, Real, Simd, prefetch};
 
 use super::STRIPES;
-use crate::leaf::{Family, Float, Floats, Leaf, Number, Operator, Pack, Step, enter};
+use crate::leaf::{Family, Float, Floats, Leaf, Number, Operator, Pack, Step, Wide, enter, with_row_parts};
 
 /// The most rows that [`column`] takes.
 pub(super) const MAX_ROWS: usize = 1 << 16;
@@ -186,15 +186,24 @@ impl<const ROWS: usize> Way<ROWS> {
     /// # Safety
     /// As for [`Tree`].
     #[inline(always)]
-    unsafe fn run<P: Pack>(tree: &Tree) {
+    unsafe fn run<P: Pack, const N: usize>(tree: &Tree) {
         let &Tree { from, rows, stride, width, groups, group_stride, slot } = tree;
         let (whole, len) = (width / P::LANES, width % P::LANES);
+        let wide = if N > 1 { whole - whole % N } else { 0 };
         for group in 0..groups {
             let (from, slot) =
                 (from.step(group, group_stride), slot.shifted(group * width, size_of::<P::Elem>() as isize));
             // SAFETY: the vectors and the last lanes make up `width`.
             unsafe {
-                for i in 0..whole {
+                for i in (0..wide).step_by(N) {
+                    let first = from.step(i, P::BYTES);
+                    Self::vector::<Wide<P, N>, true>(
+                        Spaced { first, stride, len },
+                        rows,
+                        slot.shifted(i, P::BYTES),
+                    );
+                }
+                for i in wide..whole {
                     let first = from.step(i, P::BYTES);
                     Self::vector::<P, true>(Spaced { first, stride, len }, rows, slot.shifted(i, P::BYTES));
                 }
@@ -215,7 +224,16 @@ impl<F: Family, const ROWS: usize> Leaf<(F, Way<ROWS>)> for Tree {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         // SAFETY: the caller's promise.
-        unsafe { Way::<ROWS>::run::<F::Pack<S>>(self) }
+        unsafe {
+            if const { ROWS == ANY } {
+                with_row_parts!(<F::Pack<S>>::LANES, N => Way::<ROWS>::run::<F::Pack<S>, N>(self))
+            } else if const { ROWS <= 2 } {
+                // So few rows would not pay for the loop over the carries a vector at a time.
+                Way::<ROWS>::run::<F::Pack<S>, 4>(self)
+            } else {
+                Way::<ROWS>::run::<F::Pack<S>, 1>(self)
+            }
+        }
     }
 }
 
@@ -265,30 +283,34 @@ pub(super) struct SplicedTree {
     pub slot: Slot,
 }
 
-/// The vector of each spliced row that starts at element `lane`.
+/// The spliced rows of one cell.
 #[derive(Clone, Copy)]
 struct Spliced {
     first: *const u8,
     /// The same place in a later cell, to prefetch.
     ahead: *const u8,
     rows: *const Splice,
-    lane: usize,
 }
 
-impl<V: Lanes, O: Operator> Rows<Floats<V, O>> for Spliced {
+impl<V: Lanes, O: Operator, const N: usize> Rows<Wide<Floats<V, O>, N>> for Spliced {
     #[inline(always)]
-    unsafe fn get(self, row: usize) -> Floats<V, O> {
+    unsafe fn get(self, row: usize) -> Wide<Floats<V, O>, N> {
         // SAFETY: the row exists, and each lane is read from the run that holds it.
-        Floats::new(unsafe {
+        unsafe {
             let Splice { low, high, split } = self.rows.add(row).read();
-            let (low, high) = (self.first.step(1, low).cast(), self.first.step(1, high).cast());
-            prefetch(self.ahead.step(1, (*self.rows.add(row)).low));
-            if split >= self.lane + V::LANES {
-                V::load(low)
-            } else {
-                V::load_spliced(low, high, split.saturating_sub(self.lane))
+            prefetch(self.ahead.step(1, low));
+            let [low, high] = [self.first.step(1, low), self.first.step(1, high)];
+            if split == STRIPES {
+                return Wide::load(low);
             }
-        })
+            Wide::from_fn(
+                #[inline(always)]
+                |part| {
+                    let [low, high] = [low, high].map(|row| row.step(part, Floats::<V, O>::BYTES).cast());
+                    Floats::new(V::load_spliced(low, high, Wide::<Floats<V, O>, N>::lanes_in(part, split)))
+                },
+            )
+        }
     }
 }
 
@@ -296,16 +318,16 @@ impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for SplicedTree {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let &Self { from, rows, count, cells, cell_stride, slot } = self;
-        let (lanes, size) = (<T::Vector<S>>::LANES, size_of::<T>() as isize);
         let cells_ahead = (LINES_AHEAD >> count.ilog2()).max(1);
-        for at in (0..cells * STRIPES).step_by(lanes) {
-            let lane = at % STRIPES;
-            let first = from.step(at / STRIPES, cell_stride).step(lane, size);
-            let rows = Spliced { first, ahead: first.step(cells_ahead, cell_stride), rows, lane };
+        for cell in 0..cells {
+            let (first, slot) =
+                (from.step(cell, cell_stride), slot.shifted(cell * STRIPES, size_of::<T>() as isize));
+            let rows = Spliced { first, ahead: first.step(cells_ahead, cell_stride), rows };
             // SAFETY: the caller's promise.
             unsafe {
-                let subtree: Floats<T::Vector<S>, O> = spliced_column(rows, count);
-                slot.shifted(at, size).put::<_, true>(subtree, lanes);
+                with_row_parts!(<T::Vector<S>>::LANES, N => {
+                    slot.put::<Wide<Floats<T::Vector<S>, O>, N>, true>(spliced_column(rows, count), STRIPES)
+                });
             }
         }
     }

@@ -7,6 +7,9 @@ use abaca_shape::{Axes, Layout, Shape};
 use abaca_storage::{Buffer, Tree};
 use smallvec::SmallVec;
 
+use super::fibers::Fibers;
+use super::folding::WHOLE_FIBER;
+use super::leaves::Leaves;
 use super::walk::Ends;
 use super::{AsView, NAME, Order, Reduce, Reduction, Rounding, View};
 use crate::{Error, Operand, Result};
@@ -16,7 +19,23 @@ use crate::{Error, Operand, Result};
 /// # Errors
 /// If the elements are `bool`, or memory runs out.
 pub fn sum<T: Element>(elements: &[T]) -> Result<T> {
-    Reducer::sum().value(elements)
+    if elements.len() > WHOLE_FIBER || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
+        return Reducer::sum().value(elements);
+    }
+    // A plan would take longer than so short a sum.
+    let mut total = T::default();
+    let (from, to) = (elements.as_ptr().cast(), (&raw mut total).cast());
+    // SAFETY: the slice is one contiguous fiber of the leaves' type, and `total` its result.
+    unsafe {
+        (Leaves::of(Monoid::Sum, T::DTYPE).fibers)(&Fibers {
+            from,
+            len: elements.len(),
+            cells: 1,
+            stride: 0,
+            to,
+        })
+    };
+    Ok(total)
 }
 
 /// A reduction to apply to arrays: over all axes, unless it is told which.

@@ -59,6 +59,17 @@ impl Walk {
         distance(&self.cells.inner()) < distance(&self.fiber.inner())
     }
 
+    /// One fiber as a walk of its own, split after the loop that moves least in the input. Its cells are
+    /// then the fiber's *steps*, and neighbouring ones lie close together.
+    pub fn steps(&self) -> Self {
+        let closest = (0..self.fiber.len()).min_by_key(|&axis| distance(&self.fiber[axis]));
+        let (outer, inner) = self.fiber.split_at(closest.map_or(0, |axis| axis + 1));
+        let cells =
+            outer.iter().map(|&Loop { extent, strides: [stride] }| Loop { extent, strides: [stride, 0] });
+        let fiber: Loops<1> = inner.iter().copied().collect();
+        Self { cells: cells.collect(), len: fiber.count(), fiber, origins: [0; 2] }
+    }
+
     /// Calls `visit` on tiles of at most `most` cells that make up `range`.
     #[inline(always)]
     pub fn for_tiles<E>(

@@ -122,6 +122,35 @@ fn every_short_length_matches_along_and_across() {
 }
 
 #[test]
+fn transposed_fibers_match_the_oracle() {
+    let random = &mut Random::new(7);
+    let cases: [(&[usize], &[usize], &[usize]); 4] = [
+        (&[37, 50], &[1, 0], &[0, 1]),
+        (&[401, 333], &[1, 0], &[0, 1]),
+        (&[3, 19, 21, 130], &[0, 3, 1, 2], &[1, 2, 3]),
+        (&[5, 90, 301], &[0, 2, 1], &[0, 1, 2]),
+    ];
+    for (extents, order, axes) in cases {
+        let layout = row_major(extents).transpose(order).unwrap();
+        let input = Array::from_fn(DType::F32, layout, || random.value(DType::F32, usize::MAX));
+        check_reduction(random, &input, axes, (Monoid::Sum.into(), Rounding::default(), DType::F32));
+    }
+}
+
+#[test]
+fn a_short_slice_has_the_sum_of_the_planned_reduction() {
+    let random = &mut Random::new(8);
+    for len in (0..70).chain([2047, 2048, 2049]) {
+        let fiber: Vec<Scalar> = (0..len).map(|_| random.value(DType::F32, usize::MAX)).collect();
+        let elements: Vec<f32> = fiber.iter().map(|x| x.to()).collect();
+        let expected = tree_fold(Monoid::Sum, DType::F32, &fiber);
+        everywhere(false, || {
+            assert_same(&[abaca_kernels::sum(&elements).unwrap().into()], &[expected], &len)
+        });
+    }
+}
+
+#[test]
 fn threads_can_share_a_fiber_in_every_regime() {
     let random = &mut Random::new(2);
     let cases: [(&[usize], &[usize]); 6] = [

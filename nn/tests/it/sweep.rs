@@ -87,7 +87,7 @@ fn every_kernel_has_its_committed_fingerprint() {
             [maps, arrays, fused].map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
         assert_eq!(
             found,
-            ["5f24b6bb176afa78", "431ad1743024406f", "5c4f5f6a6baf5c58"],
+            ["64a0d99643f788af", "431ad1743024406f", "5c4f5f6a6baf5c58"],
             "on the {backend} back end"
         );
     });

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Job, Lanes, MAX_LANES, Simd, memory, methods, negation, operators};
+use super::{COMPRESSIONS, Job, Lanes, MAX_LANES, Simd, memory, methods, negation, operators};
 
 /// Calls intrinsics that work on registers alone.
 macro_rules! x86 {
@@ -89,6 +89,17 @@ impl F32 {
         fn bits(self) -> __m256i = bytemuck::cast(self.0);
         fn of(bits: __m256i) -> Self = Self(bytemuck::cast(bits));
         fn swap_middle(v: __m256) -> Self = Self::of(x86!(_mm256_permute4x64_epi64::<SWAP_MIDDLE>(Self(v).bits())));
+        // Shuffles within each half are cheaper than those across them.
+        fn interleave_halves(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm256_unpacklo_ps(self.0, b.0)), Self(_mm256_unpackhi_ps(self.0, b.0))));
+        fn exchange_halves(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm256_permute2f128_ps::<0x20>(self.0, b.0)), Self(_mm256_permute2f128_ps::<0x31>(self.0, b.0))));
+        fn transpose_quarters(rows: &mut [Self; MAX_LANES]) -> () = for _ in 0..2 {
+            let old = *rows;
+            for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+                (rows[to], rows[to + 1]) = old[from].interleave_halves(old[from + 2]);
+            }
+        };
     }
 }
 
@@ -127,30 +138,27 @@ impl Lanes for F32 {
         fn max_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_max_epi32(self.bits(), b.bits())));
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm256_sll_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm256_srl_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
-        fn permute(self, indices: Self) -> Self = Self(x86!(_mm256_permutevar8x32_ps(self.0, indices.bits())));
-        fn interleave(self, b: Self) -> (Self, Self) = x86!({
-            let (low, high) = (_mm256_unpacklo_ps(self.0, b.0), _mm256_unpackhi_ps(self.0, b.0));
-            (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))
+        fn compress(self, mask: Self) -> Self = x86!({
+            let order = _mm256_set1_epi32(COMPRESSIONS[Self::mask_bits(mask) as usize] as i32);
+            self.permute(Self::of(_mm256_srlv_epi32(order, _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28))))
         });
+        fn permute(self, indices: Self) -> Self = Self(x86!(_mm256_permutevar8x32_ps(self.0, indices.bits())));
+        fn interleave(self, b: Self) -> (Self, Self) = {
+            let (low, high) = self.interleave_halves(b);
+            low.exchange_halves(high)
+        };
         fn deinterleave(self, b: Self) -> (Self, Self) = (
             Self::swap_middle(x86!(_mm256_shuffle_ps::<0b10_00_10_00>(self.0, b.0))),
             Self::swap_middle(x86!(_mm256_shuffle_ps::<0b11_01_11_01>(self.0, b.0))),
         );
-        // Interleaving within each half is cheap, so the halves are exchanged only once.
-        fn transpose(rows: &mut [Self; MAX_LANES]) -> () = x86!({
-            for _ in 0..2 {
-                let old = *rows;
-                for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
-                    rows[to] = Self(_mm256_unpacklo_ps(old[from].0, old[from + 2].0));
-                    rows[to + 1] = Self(_mm256_unpackhi_ps(old[from].0, old[from + 2].0));
-                }
-            }
+        fn fold_step(self, b: Self, width: usize) -> (Self, Self) =
+            if width == 4 { self.exchange_halves(b) } else { self.interleave_halves(b) };
+        fn transpose(rows: &mut [Self; MAX_LANES]) -> () = {
             for i in 0..4 {
-                let (low, high) = (rows[i].0, rows[i + 4].0);
-                rows[i] = Self(_mm256_permute2f128_ps::<0x20>(low, high));
-                rows[i + 4] = Self(_mm256_permute2f128_ps::<0x31>(low, high));
+                (rows[i], rows[i + 4]) = rows[i].exchange_halves(rows[i + 4]);
             }
-        });
+            Self::transpose_quarters(rows);
+        };
         fn greater_or(self, b: Self) -> Self = Self(x86!(_mm256_max_ps(self.0, b.0)));
         fn less_or(self, b: Self) -> Self = Self(x86!(_mm256_min_ps(self.0, b.0)));
         fn round_even(self) -> Self = Self(x86!(_mm256_round_ps::<NEAREST>(self.0)));
@@ -167,6 +175,10 @@ impl F64 {
         fn bits(self) -> __m256i = bytemuck::cast(self.0);
         fn of(bits: __m256i) -> Self = Self(bytemuck::cast(bits));
         fn swap_middle(v: __m256d) -> Self = Self(x86!(_mm256_permute4x64_pd::<SWAP_MIDDLE>(v)));
+        fn interleave_halves(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm256_unpacklo_pd(self.0, b.0)), Self(_mm256_unpackhi_pd(self.0, b.0))));
+        fn exchange_halves(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm256_permute2f128_pd::<0x20>(self.0, b.0)), Self(_mm256_permute2f128_pd::<0x31>(self.0, b.0))));
     }
 }
 
@@ -203,15 +215,22 @@ impl Lanes for F64 {
         fn lt_bits(self, b: Self) -> Self = Self::of(x86!(_mm256_cmpgt_epi64(b.bits(), self.bits())));
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm256_sll_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm256_srl_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
+        fn compress(self, mask: Self) -> Self = Self::of(F32::of(self.bits()).compress(F32::of(mask.bits())).bits());
         // AVX2 permutes only 32-bit words by a vector of indices: lane `i` is words `2i` and `2i + 1`.
         fn permute(self, indices: Self) -> Self = x86!({
             let low = _mm256_shuffle_epi32::<0b10_10_00_00>(indices.shift_left(1).bits());
             Self::of(_mm256_permutevar8x32_epi32(self.bits(), _mm256_or_si256(low, _mm256_set1_epi64x(1 << 32))))
         });
-        fn interleave(self, b: Self) -> (Self, Self) = x86!({
-            let (low, high) = (_mm256_unpacklo_pd(self.0, b.0), _mm256_unpackhi_pd(self.0, b.0));
-            (Self(_mm256_permute2f128_pd::<0x20>(low, high)), Self(_mm256_permute2f128_pd::<0x31>(low, high)))
-        });
+        fn interleave(self, b: Self) -> (Self, Self) = {
+            let (low, high) = self.interleave_halves(b);
+            low.exchange_halves(high)
+        };
+        fn fold_step(self, b: Self, width: usize) -> (Self, Self) =
+            if width == 2 { self.exchange_halves(b) } else { self.interleave_halves(b) };
+        fn transpose(rows: &mut [Self; MAX_LANES]) -> () = {
+            let (low, high) = (rows[0].exchange_halves(rows[2]), rows[1].exchange_halves(rows[3]));
+            ((rows[0], rows[1]), (rows[2], rows[3])) = (low.0.interleave_halves(high.0), low.1.interleave_halves(high.1));
+        };
         fn deinterleave(self, b: Self) -> (Self, Self) = (
             Self::swap_middle(x86!(_mm256_unpacklo_pd(self.0, b.0))),
             Self::swap_middle(x86!(_mm256_unpackhi_pd(self.0, b.0))),

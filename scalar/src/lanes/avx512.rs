@@ -162,7 +162,7 @@ impl Lanes for F32 {
         fn greater_or(self, b: Self) -> Self = Self(x86!(_mm512_max_ps(self.0, b.0)));
         fn less_or(self, b: Self) -> Self = Self(x86!(_mm512_min_ps(self.0, b.0)));
         fn round_even(self) -> Self = Self(x86!(_mm512_roundscale_ps::<NEAREST>(self.0)));
-        fn scale(self, exponent: Self) -> Self = Self(x86!(_mm512_scalef_ps(self.0, exponent.0)));
+        fn scale(self, e: Self) -> Self = Self(x86!(_mm512_scalef_ps(self.0, (e - Self::exponent_offset()).0)));
     }
 }
 
@@ -234,6 +234,6 @@ impl Lanes for F64 {
         fn greater_or(self, b: Self) -> Self = Self(x86!(_mm512_max_pd(self.0, b.0)));
         fn less_or(self, b: Self) -> Self = Self(x86!(_mm512_min_pd(self.0, b.0)));
         fn round_even(self) -> Self = Self(x86!(_mm512_roundscale_pd::<NEAREST>(self.0)));
-        fn scale(self, exponent: Self) -> Self = Self(x86!(_mm512_scalef_pd(self.0, exponent.0)));
+        fn scale(self, e: Self) -> Self = Self(x86!(_mm512_scalef_pd(self.0, (e - Self::exponent_offset()).0)));
     }
 }

@@ -170,20 +170,7 @@ pub trait Lanes:
     /// Moves the lanes where `mask` holds to the front, in order. The others are unspecified.
     #[inline(always)]
     fn compress(self, mask: Self::Mask) -> Self {
-        /// For each mask of eight lanes, the numbers of those that hold, in four bits each.
-        static ORDERS: [u32; 256] = {
-            let (mut orders, mut mask) = ([0; 256], 255usize);
-            while mask > 0 {
-                let mut rest = mask;
-                while rest > 0 {
-                    orders[mask] = orders[mask] << 4 | rest.ilog2();
-                    rest ^= 1 << rest.ilog2();
-                }
-                mask -= 1;
-            }
-            orders
-        };
-        let order = u64::from(ORDERS[Self::mask_bits(mask) as usize]);
+        let order = u64::from(COMPRESSIONS[Self::mask_bits(mask) as usize]);
         self.permute(Self::from_array(&std::array::from_fn(|lane| Element::from_word(order >> (4 * lane)))))
     }
 
@@ -196,6 +183,15 @@ pub trait Lanes:
                 (rows[2 * i], rows[2 * i + 1]) = old[i].interleave(old[i + Self::LANES / 2]);
             }
         }
+    }
+
+    /// A step in folding `LANES` vectors into one, whose lane `i` is the fold of vector `i`. For `width`
+    /// from `LANES / 2` down to 1, vector `i` becomes the combination of the two results for it and vector
+    /// `i + width`. Each fold then joins its lane `j` with its lane `j + width`.
+    #[inline(always)]
+    fn fold_step(self, other: Self, width: usize) -> (Self, Self) {
+        let _ = width;
+        self.interleave(other)
     }
 
     /// `value`, rounded, in every lane.
@@ -298,8 +294,8 @@ pub trait Lanes:
         Self::select(size.lt(integral), (size + integral - integral) | self.sign_bit(), self)
     }
 
-    /// `self * 2^exponent`, rounded once, for `self` in `0.5..=2` and an integer `exponent` of
-    /// magnitude under `2 * (BIAS - 2)`. A NaN in `self` is kept.
+    /// `self * 2^n`, rounded once, for `self` in `0.5..=2` and an integer `n` of magnitude under
+    /// `2 * (BIAS - 2)`. It is given as `n + exponent_offset()`. A NaN in `self` is kept.
     #[inline(always)]
     fn scale(self, exponent: Self) -> Self {
         self.scale_by_halves(exponent)
@@ -308,15 +304,14 @@ pub trait Lanes:
     /// [`Lanes::scale`] without an instruction for it: the first of two steps is exact.
     #[inline(always)]
     fn scale_by_halves(self, exponent: Self) -> Self {
-        let half = exponent.mul_add(Self::constant(0.5), Self::rounder()) - Self::rounder();
-        self * half.exp2_integer() * (exponent - half).exp2_integer()
+        let half = exponent.shift_left(Self::Elem::FRACTION_BITS - 1) & Self::constant(f64::INFINITY);
+        self * half * exponent.shift_left(Self::Elem::FRACTION_BITS).sub_bits(half)
     }
 
-    /// `2^self`, for an integer that is the exponent of a normal float.
+    /// A [`rounder`](Lanes::rounder) that leaves the biases of two exponents in the low bits.
     #[inline(always)]
-    fn exp2_integer(self) -> Self {
-        (self + (Self::rounder() + Self::constant(Self::Elem::BIAS as f64)))
-            .shift_left(Self::Elem::FRACTION_BITS)
+    fn exponent_offset() -> Self {
+        Self::rounder() + Self::constant(2.0 * Self::Elem::BIAS as f64)
     }
 
     /// Adding this rounds a small number to an integer, which the sum's low bits then hold.
@@ -336,6 +331,20 @@ pub fn prefetch<T>(at: *const T) {
     }
     let _ = at;
 }
+
+/// For each mask of eight lanes, the numbers of those that hold, in four bits each.
+static COMPRESSIONS: [u32; 256] = {
+    let (mut orders, mut mask) = ([0; 256], 255usize);
+    while mask > 0 {
+        let mut rest = mask;
+        while rest > 0 {
+            orders[mask] = orders[mask] << 4 | rest.ilog2();
+            rest ^= 1 << rest.ilog2();
+        }
+        mask -= 1;
+    }
+    orders
+};
 
 /// The most lanes in any vector.
 pub const MAX_LANES: usize = 16;

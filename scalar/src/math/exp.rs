@@ -3,8 +3,8 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::coefficients::{EXP, TANH};
-use super::{by_width, k, ln_2, ordered_sum};
-use crate::lanes::Lanes;
+use super::{by_width, is_single, k, ln_2, ordered_sum};
+use crate::lanes::{Lanes, Real};
 
 /// A bound on arguments that keeps exponents within reach of `scale`. It is far past overflow and
 /// underflow, because some CPUs take a slow path for results that only just round to zero.
@@ -18,25 +18,38 @@ pub(super) fn clamp<V: Lanes>(x: V, low: V, high: V) -> V {
     high.less_or(low.greater_or(x))
 }
 
-/// Splits `x` into `n ln 2 + r`, with `|r| <= ln 2 / 2`.
+/// Adding this rounds an exponent to an integer, and leaves it biased in the low bits.
 #[inline(always)]
-pub(super) fn reduce<V: Lanes>(x: V) -> (V, V) {
-    let n = x.mul_add(k(LOG2_E), V::rounder()) - V::rounder();
-    let (head, tail) = ln_2::<V>();
-    (n, n.mul_add(-tail, n.mul_add(-head, x)))
+fn biased_rounder<V: Lanes>() -> V {
+    V::rounder() + k(V::Elem::BIAS as f64)
 }
 
-/// `2^n e^r`.
+/// Splits `x` into `n ln 2 + r`, with `|r| <= ln 2 / 2`, and gives `n + rounder` and `r`.
 #[inline(always)]
-pub(super) fn rebuild<V: Lanes>(n: V, r: V) -> V {
-    EXP.at(r).mul_add(r, k(1.0)).mul_add(r, k(1.0)).scale(n)
+pub(super) fn reduce<V: Lanes>(x: V, rounder: V) -> (V, V) {
+    let rounded = x.mul_add(k(LOG2_E), rounder);
+    let (n, (head, tail)) = (rounded - rounder, ln_2::<V>());
+    (rounded, n.mul_add(-tail, n.mul_add(-head, x)))
+}
+
+/// `e^r`, for a reduced `r`.
+#[inline(always)]
+pub(super) fn near_one<V: Lanes>(r: V) -> V {
+    EXP.at(r).mul_add(r, k(1.0)).mul_add(r, k(1.0))
 }
 
 /// `e^x` for `|x| <= limit()`.
 #[inline(always)]
-pub(super) fn exp_in_range<V: Lanes>(x: V) -> V {
-    let (n, r) = reduce(x);
-    rebuild(n, r)
+fn exp_in_range<V: Lanes>(x: V) -> V {
+    let (exponent, r) = reduce(x, V::exponent_offset());
+    near_one(r).scale(exponent)
+}
+
+/// `1 - e^x`, for an `x` under -1 whose exponential is a normal float.
+#[inline(always)]
+pub(super) fn one_less_exp<V: Lanes>(x: V) -> V {
+    let (exponent, r) = reduce(x, biased_rounder());
+    (-near_one(r)).mul_add(exponent.shift_left(V::Elem::FRACTION_BITS), k(1.0))
 }
 
 #[inline(always)]
@@ -47,26 +60,40 @@ pub fn exp<V: Lanes>(x: V) -> V {
 #[inline(always)]
 pub fn exp2<V: Lanes>(x: V) -> V {
     let x = clamp(x, by_width(-220.0, -1800.0), by_width(220.0, 1800.0));
-    let n = x.round_even();
-    rebuild(n, (x - n) * k(LN_2))
+    let exponent = x + V::exponent_offset();
+    near_one((x - (exponent - V::exponent_offset())) * k(LN_2)).scale(exponent)
 }
 
 #[inline(always)]
 pub fn expm1<V: Lanes>(x: V) -> V {
-    let (n, r) = reduce(clamp(x, k(-40.0), by_width(89.0, 710.0)));
+    let (exponent, r) = reduce(clamp(x, k(-40.0), by_width(89.0, 710.0)), biased_rounder::<V>() + k(-1.0));
     // Half the result is built and then doubled, because `2^n` alone can overflow when it does not.
-    let half = (n - k(1.0)).exp2_integer();
+    let half = exponent.shift_left(V::Elem::FRACTION_BITS);
     let result = (EXP.at(r) * (r * r)).mul_add(half, r.mul_add(half, half - k(0.5))) * k(2.0);
     V::select(x.abs().lt(k(1e-20)), x, result)
 }
 
+/// With `|x| = n ln 2 / 2 + r`, the addition formula needs only `tanh r` and `(2^n - 1) / (2^n + 1)`.
 #[inline(always)]
 pub fn tanh<V: Lanes>(x: V) -> V {
-    let size = k::<V>(20.0).less_or(x.abs());
-    let square = size * size;
-    let near = (TANH.at(square) * square).mul_add(size, size);
-    let far = k::<V>(1.0) - k::<V>(2.0) / (exp_in_range(size + size) + k(1.0));
-    V::select(size.lt(k(0.625)), near, far) | x.sign_bit()
+    let size = by_width::<V>(10.0, 20.0).less_or(x.abs());
+    let exponent = size.mul_add(k(2.0 * LOG2_E), biased_rounder());
+    let n = exponent - biased_rounder();
+    // `ln 2` happens to be so close to an `f32` that only `f64` needs the rest of it.
+    let r = n.mul_add(k(-LN_2 / 2.0), size);
+    let r = if is_single::<V>() { r } else { n.mul_add(k(-2.3190468138462996e-17 / 2.0), r) };
+    let square = r * r;
+    let curve = TANH.at(square) * (square * r);
+    let small = r + curve;
+    // Where `2^n + 1` rounds, it is the difference of 2 that counts.
+    let more = exponent.shift_left(V::Elem::FRACTION_BITS) + k(1.0);
+    let less = more - k(2.0);
+    // One step of refinement takes back the rounding of `small`, the numerator and the denominator.
+    let inverse = k::<V>(1.0) / less.mul_add(small, more);
+    let guess = more.mul_add(small, less) * inverse;
+    let slope = (-guess).mul_add(less, more);
+    let residual = curve.mul_add(slope, r.mul_add(slope, (-guess).mul_add(more, less)));
+    residual.mul_add(inverse, guess) | x.sign_bit()
 }
 
 #[inline(always)]

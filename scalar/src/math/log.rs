@@ -83,8 +83,9 @@ pub fn pow<V: Lanes>(x: V, y: V) -> V {
     let log = with_specials(size, log);
     let (power, power_low) = exact_product(y, log);
     let power_low = V::select(power.abs().lt(exp::limit()), y.mul_add(log_low, power_low), k(0.0));
-    let (n, r) = exp::reduce(exp::clamp(power, -exp::limit::<V>(), exp::limit()));
-    let magnitude = exp::rebuild(n, r + power_low);
+    let (exponent, r) =
+        exp::reduce(exp::clamp(power, -exp::limit::<V>(), exp::limit()), V::exponent_offset());
+    let magnitude = exp::near_one(r + power_low).scale(exponent);
 
     let half = y * k(0.5);
     let whole = y.round_even().eq(y);

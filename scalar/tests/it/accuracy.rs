@@ -19,7 +19,7 @@ const FUNCTIONS: &[(Op, Oracle, f64, f64)] = &[
     (Op::Log1p, pxfm::f_log1p, 0.92, 1.0),
     (Op::Sin, pxfm::f_sin, 1.18, 1.0),
     (Op::Cos, pxfm::f_cos, 1.19, 1.0),
-    (Op::Tanh, pxfm::f_tanh, 1.37, 1.0),
+    (Op::Tanh, pxfm::f_tanh, 1.23, 1.0),
     (Op::Sigmoid, pxfm::f_logistic, 1.49, 1.0),
     (Op::Erf, pxfm::f_erf, 1.19, 1.0),
     (Op::Cbrt, pxfm::f_cbrt, 0.51, 1.0),

@@ -14,8 +14,8 @@ const INDEX_REGISTERS: [Register; 8] = [8, 9, 10, 3, 12, 13, 14, 15];
 /// From this one on, the caller expects index registers to be kept.
 const FIRST_SAVED: usize = 3;
 /// With the word that notes a failure, spills fit one page of stack, which needs no probe.
-const SPILLS: usize = 60;
-const FAILED: Operand = Operand::Memory(RSP, NO_INDEX, 64 * SPILLS as i32);
+const SPILL_BYTES: usize = 3840;
+const FAILED: Operand = Operand::Memory(RSP, NO_INDEX, SPILL_BYTES as i32);
 
 /// Where a value that has no register is.
 pub enum Source {
@@ -74,7 +74,7 @@ impl<'a> Assembler<'a> {
         let saved = indices.get(FIRST_SAVED..).unwrap_or_default();
         saved.iter().for_each(|&register| self.code.push_or_pop(0x50, register));
         self.code.bytes.extend([0x55, 0x48, 0x89, 0xe5]); // push rbp; mov rbp, rsp
-        self.code.immediate(0x81, SUB, R(RSP), 64 * SPILLS as i32 + 8);
+        self.code.immediate(0x81, SUB, R(RSP), SPILL_BYTES as i32 + 8);
         self.code.bytes.extend([0x48, 0x83, 0xe4, 0xc0]); // and rsp, -64
         indices
             .iter()
@@ -182,14 +182,14 @@ impl<'a> Assembler<'a> {
                 };
                 code.vector(opcode, result, a, R(b), 0);
             }
-            Step::MulAdd(..) => {
+            Step::MulAdd(.., is_negated) => {
                 if ![a, b, c].contains(&result) {
                     code.vector(code.floats(0x28), result, 0, R(a), 0); // vmovaps
                 }
-                // `vfmadd231` overwrites the addend, and `vfmadd213` a factor.
+                // `vfmadd231` overwrites the addend, and `vfmadd213` a factor. Each `vfnmadd` is 4 later.
                 let (opcode, x, y) =
                     if result == c { (0xb8, a, b) } else { (0xa8, if result == b { a } else { b }, c) };
-                code.sized(Opcode(2, 1, opcode), double, result, x, R(y), 0);
+                code.sized(Opcode(2, 1, opcode + 4 * u8::from(is_negated)), double, result, x, R(y), 0);
             }
             Step::Sqrt(_) => code.vector(code.floats(0x51), result, 0, R(a), 0),
             Step::Round(_) => code.with_byte(Opcode(3, 1, by_width(0x08, 0x09)), result, 0, a, 0x08),
@@ -344,7 +344,8 @@ impl<'a> Assembler<'a> {
 
     /// Saves or restores a register, unless the stack has no room.
     pub fn stack(&mut self, register: Register, spill: usize, class: Class, stores: bool) -> Option<()> {
-        let memory = Operand::Memory(RSP, NO_INDEX, 64 * spill as i32);
+        let offset = spill * (32 << u8::from(self.target.avx512));
+        let memory = Operand::Memory(RSP, NO_INDEX, offset as i32);
         match class {
             Class::Vector => {
                 self.code.vector(self.code.floats(0x10 + u8::from(stores)), register, 0, memory, 0)
@@ -353,7 +354,7 @@ impl<'a> Assembler<'a> {
                 self.code.vex(Opcode(1, 0, 0x90 + u8::from(stores)), false, false, register, 0, memory)
             }
         }
-        (spill < SPILLS).then_some(())
+        (offset < SPILL_BYTES).then_some(())
     }
 
     fn broadcast(&mut self, register: Register, scalar: Operand) {

@@ -74,7 +74,7 @@ impl Native {
             })?;
             Some((unit, assembler.finish()))
         };
-        let (unit, (bytes, pool)) = assemble(body.copies).or_else(|| assemble(1))?;
+        let (unit, (bytes, pool)) = (1..=body.copies).rev().find_map(assemble)?;
         let mut code = MmapMut::map_anon(bytes.len()).ok()?;
         code.copy_from_slice(&bytes);
 

@@ -37,10 +37,9 @@ impl<'a> Body<'a> {
             most_live = [0, 1].map(|class| most_live[class].max(live[class]));
         }
         order.reverse();
-        // A few spills cost less than idle pipelines.
-        let copies = (2 * target.registers(Class::Vector).len() / most_live[0])
-            .min(12 / most_live[1])
-            .clamp(1, UNROLL);
+        // Spills cost less than idle pipelines, so long chains get their copies however few the registers.
+        let roomy = 2 * target.registers(Class::Vector).len() / most_live[0];
+        let copies = if target.avx512 { roomy.min(12 / most_live[1]).clamp(1, UNROLL) } else { UNROLL };
         Self { steps, target, order, copies }
     }
 

@@ -27,7 +27,8 @@ pub enum Step {
     /// Notes a failure if any lane of the mask holds.
     Guard(Value),
     Binary(Binary, Value, Value),
-    MulAdd(Value, Value, Value),
+    /// With `true`, the product is negated.
+    MulAdd(Value, Value, Value, bool),
     Sqrt(Value),
     Round(Value),
     /// With `true`, to the left.
@@ -77,7 +78,7 @@ impl Step {
             | Self::Shift(a, ..)
             | Self::Not(a) => ([a; 3], 1),
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Masks(_, a, b) => ([a, b, b], 2),
-            Self::MulAdd(a, b, c) | Self::Select(a, b, c) => ([a, b, c], 3),
+            Self::MulAdd(a, b, c, _) | Self::Select(a, b, c) => ([a, b, c], 3),
         };
         values.into_iter().take(count)
     }
@@ -134,8 +135,19 @@ impl<T: Real> Symbol<T> {
             (Binary::Add, (Step::Constant(a), Step::Constant(b))) => {
                 Self::splat(T::from_word(a) + T::from_word(b))
             }
+            (Binary::SubBits, (Step::Constant(a), Step::Constant(b))) => Self::from_word(a.wrapping_sub(b)),
             _ => Self::of(Step::Binary(binary, self.0, other.0)),
         }
+    }
+
+    /// The value that this is the negation of, if any.
+    fn negated(self) -> Option<Value> {
+        TAPE.with_borrow(|tape| match tape.steps[self.0] {
+            Step::Binary(Binary::Xor, value, mask) => {
+                (tape.steps[mask] == Step::Constant(T::neg_zero().to_word())).then_some(value)
+            }
+            _ => None,
+        })
     }
 
     fn compare(self, comparison: Comparison, other: Self) -> Mask {
@@ -179,7 +191,10 @@ impl<T: Real> Lanes for Symbol<T> {
     const LANES: usize = 1;
 
     fn splat(value: T) -> Self { Self::of(Step::Constant(value.to_word())) }
-    fn mul_add(self, b: Self, c: Self) -> Self { Self::of(Step::MulAdd(self.0, b.0, c.0)) }
+    fn mul_add(self, b: Self, c: Self) -> Self {
+        let negated = self.negated();
+        Self::of(Step::MulAdd(negated.unwrap_or(self.0), b.0, c.0, negated.is_some()))
+    }
     fn sqrt(self) -> Self { Self::of(Step::Sqrt(self.0)) }
     fn round_even(self) -> Self { Self::of(Step::Round(self.0)) }
     fn lt(self, b: Self) -> Mask { self.compare(Comparison::Less, b) }
@@ -199,7 +214,7 @@ impl<T: Real> Lanes for Symbol<T> {
         0
     }
     fn scale(self, exponent: Self) -> Self {
-        if has_avx512() { self.binary(Binary::Scale, exponent) } else { self.scale_by_halves(exponent) }
+        if has_avx512() { self.binary(Binary::Scale, exponent - Self::exponent_offset()) } else { self.scale_by_halves(exponent) }
     }
 
     unsafe fn load(_: *const T) -> Self { fail(Self::constant(0.0)) }
