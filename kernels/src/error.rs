@@ -11,7 +11,7 @@ pub enum Error {
     Storage(#[from] abaca_storage::Error),
     #[error("{kernel}: {why}")]
     Operands { kernel: &'static str, why: String },
-    #[error("index {index} is out of range for an axis of extent {extent}")]
+    #[error("index {index}{} is out of range for an axis of extent {extent}", signed(*index))]
     Index { index: i128, extent: usize },
 }
 
@@ -20,6 +20,11 @@ impl Error {
     pub(crate) fn operands(kernel: &'static str, why: impl std::fmt::Display) -> Self {
         Self::Operands { kernel, why: why.to_string() }
     }
+}
+
+/// An index this large is all but surely a negative number that was made unsigned.
+fn signed(index: i128) -> String {
+    if index > i64::MAX.into() { format!(" ({} as a signed number)", index as i64) } else { String::new() }
 }
 
 /// A result whose error is this crate's.

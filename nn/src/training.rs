@@ -7,7 +7,7 @@ use crate::{Optimizer, Rule};
 /// A model, its optimiser and a generator: what a compiled step takes and returns, and what a checkpoint
 /// holds. The crate's first page has an example.
 #[derive(Clone, Debug, Parameters)]
-pub struct Training<M, R> {
+pub struct Training<M, R: Rule> {
     /// The weights, with any running statistics.
     pub model: M,
     /// The moments, the learning rate and the count of steps.

@@ -5,15 +5,17 @@ mod lbfgs;
 mod line_search;
 mod rules;
 mod schedule;
+mod update;
 
 use std::collections::BTreeMap;
 
-use abaca_autograd::{AnyTensor, DType, Float, Parameters, Result, Tensor};
+use abaca_autograd::{AnyTensor, DType, Parameters, Result, Tensor};
 
 pub use self::clip::{clip_norm, clip_value};
 pub use self::lbfgs::Lbfgs;
 pub use self::rules::{Adam, AdamW, Rule, Sgd, Step};
 pub use self::schedule::Schedule;
+use self::update::{State, Updates};
 use crate::ensure;
 
 /// Updates a model's trainable tensors by a [`Rule`], in place where nothing else holds them.
@@ -32,7 +34,7 @@ use crate::ensure;
 /// # Ok::<(), abaca_autograd::Error>(())
 /// ```
 #[derive(Clone, Debug, Parameters)]
-pub struct Optimizer<R> {
+pub struct Optimizer<R: Rule> {
     /// The learning rate that the schedule starts from. A new one needs no new recording.
     #[abaca(frozen)]
     pub rate: Tensor<f64>,
@@ -43,13 +45,8 @@ pub struct Optimizer<R> {
     #[abaca(constant)]
     schedule: Schedule,
     max_norm: Option<f64>,
-}
-
-#[derive(Clone, Debug, Parameters)]
-struct State<R> {
-    rule: R,
-    #[abaca(rename = "")]
-    buffers: Vec<AnyTensor>,
+    #[abaca(constant)]
+    updates: Updates<R>,
 }
 
 impl<R: Rule> Optimizer<R> {
@@ -80,7 +77,14 @@ impl<R: Rule> Optimizer<R> {
         }
         ensure!(!state.is_empty(), "optimizer", "the model has no trainable tensor");
         let (rate, steps) = (Tensor::scalar(rate), Tensor::scalar(0));
-        Ok(Self { rate, steps, state, schedule: Schedule::Constant, max_norm: None })
+        Ok(Self {
+            rate,
+            steps,
+            updates: Updates::new(state.len()),
+            state,
+            schedule: Schedule::Constant,
+            max_norm: None,
+        })
     }
 
     /// Varies the learning rate with the step.
@@ -121,11 +125,12 @@ impl<R: Rule> Optimizer<R> {
             None => gradients.trainable(),
         };
         let update = |((name, weight), gradient): ((&String, AnyTensor), AnyTensor)| {
-            let state = self.state.get_mut(name).expect("the names were checked");
-            match weight.dtype() {
-                DType::F64 => state.update::<f64>(weight, gradient, &step),
-                _ => state.update::<f32>(weight, gradient, &step),
-            }
+            self.updates.apply(
+                self.state.get_mut(name).expect("the names were checked"),
+                weight,
+                gradient,
+                &step,
+            )
         };
         let weights =
             names.iter().zip(model.take_trainable()).zip(gradients).map(update).collect::<Result<_>>()?;
@@ -149,17 +154,5 @@ impl<R: Rule> Optimizer<R> {
             ensure!(is_known, "optimizer", "it was made for a model without a trainable {ty} named `{name}`");
         }
         Ok(weights.into_iter().map(|(name, _)| name).collect())
-    }
-}
-
-impl<R: Rule> State<R> {
-    fn update<T: Float>(&mut self, weight: AnyTensor, gradient: AnyTensor, step: &Step) -> Result<AnyTensor> {
-        // It takes the tensor, so that the result is the only holder of its memory.
-        let widened = |tensor: AnyTensor| tensor.convert(T::DTYPE)?.typed::<T>();
-        let mut buffers = self.buffers.drain(..).map(widened).collect::<Result<Vec<_>>>()?;
-        let dtype = weight.dtype();
-        let weight = self.rule.update(widened(weight)?, widened(gradient)?, &mut buffers, step)?;
-        self.buffers.extend(buffers.into_iter().map(Tensor::into_any));
-        weight.as_any().convert(dtype)
     }
 }

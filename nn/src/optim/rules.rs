@@ -5,7 +5,7 @@ use abaca_autograd::{Float, Parameters, Result, Tensor};
 use crate::ensure;
 
 /// The formula of an [`Optimizer`](super::Optimizer).
-pub trait Rule: Parameters {
+pub trait Rule: Parameters + 'static {
     /// How many tensors it keeps for each weight. They have its shape, and start as zeros.
     fn buffers(&self) -> usize;
 
@@ -15,7 +15,8 @@ pub trait Rule: Parameters {
     /// If one is out of range.
     fn check(&self) -> Result<()>;
 
-    /// Updates the buffers, and returns the new weight.
+    /// Updates the buffers, and returns the new weight. It is [compiled](abaca_autograd::compile), so it
+    /// cannot read the elements of a tensor.
     ///
     /// # Errors
     /// Those of the operations that it uses.
@@ -29,7 +30,7 @@ pub trait Rule: Parameters {
 }
 
 /// What a [`Rule`] is told about the step that it takes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Parameters)]
 #[non_exhaustive]
 pub struct Step {
     /// Counts from 1.

@@ -35,7 +35,7 @@ fn layers_refuse_what_does_not_fit() -> Result<()> {
 fn a_label_or_token_out_of_range_is_an_error_even_when_compiled() -> Result<()> {
     let (table, logits) = (Embedding::<f32>::new(&mut Rng::new(0), 4, 2)?, Tensor::<f32>::zeros([2, 4]));
     let score = |labels: &Tensor<i32>| loss::cross_entropy(&logits, labels);
-    for (label, words) in [(9, &["9", "4"][..]), (-1, &["4"])] {
+    for (label, words) in [(9, &["9", "4"][..]), (-1, &["-1", "4"])] {
         let labels = Tensor::from([0, label]);
         assert_fails(score(&labels), words);
         assert_fails(compile(score).call(&labels), words);
