@@ -1,9 +1,10 @@
 """Checks Abaca's GPT-2 against the `transformers` package, and times both on this machine.
 
     pip install torch 'transformers>=5.27'
-    python examples/gpt2/compare.py [--model NAME] [logits] [decode] [tune]
+    python examples/gpt2/compare.py [--model NAME] [--results FILE] [logits] [decode] [tune]
 
 It fails if the results disagree. Each side runs in a process of its own, whose peak memory is reported.
+candle decodes too, once the benchmark suite has built its Rust peers.
 """
 
 import argparse
@@ -14,11 +15,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import quantiles
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
 TEXT = HERE.parents[1] / "LICENSE-APACHE"
+CANDLE = "bench-suite/peers/rust/target/**/release/candle_gpt2"
 PROMPT = "The history of the abacus begins in"
 NEW_TOKENS = 64
 STEPS, BATCH, LENGTH, RATE = 10, 4, 128, 5e-5
@@ -114,11 +116,25 @@ class Comparison:
             item["target"]["name"]: item["executable"] for item in artifacts if item.get("executable")
         }
         self.model = model
-        local = Path(model, "tokenizer.json")
-        self.tokenizer = (
-            Tokenizer.from_file(str(local)) if local.exists() else Tokenizer.from_pretrained(model)
-        )
+        self.tokenizer = Tokenizer.from_file(self.file("tokenizer.json"))
         self.text = self.tokenizer.encode(TEXT.read_text()).ids
+        self.rows: list[Result] = []
+
+    def file(self, name: str) -> str:
+        from huggingface_hub import hf_hub_download
+
+        return str(Path(self.model, name) if Path(self.model).is_dir() else hf_hub_download(self.model, name))
+
+    def race(self, operation: str, what: str, ours: Result, peers: dict[str, Result]) -> Result:
+        """Prints the median times, and keeps and returns them as a row of the dashboard."""
+        mine, theirs = timing(ours), {name: timing(peer) for name, peer in peers.items()}
+        print(f"{what}: Abaca {mine['median'] * 1e3:.1f} ms")
+        for name, peer in theirs.items():
+            print(f"  {name} {peer['median'] * 1e3:.1f} ms, {peer['median'] / mine['median']:.2f}x as long")
+        row = {"family": "gpt2", "crate": "nn", "operation": operation, "mode": "compiled"}
+        timed = {name: {"timed": peer} for name, peer in theirs.items()}
+        self.rows.append({**row, "name": f"{self.model}, {what}", "ours": mine, "peers": timed})
+        return self.rows[-1]
 
     def both(self, tokens: list[int], *task: object) -> tuple[Result, Result]:
         arguments = [self.model, json.dumps(tokens), *map(str, task)]
@@ -133,17 +149,24 @@ class Comparison:
         return bool(result["error"] <= TOLERANCE and result["same"])
 
     def decode(self) -> bool:
-        ours, theirs = self.both(self.tokenizer.encode(PROMPT).ids, "decode", NEW_TOKENS)
+        prompt = self.tokenizer.encode(PROMPT).ids
+        ours, theirs = self.both(prompt, "decode", NEW_TOKENS)
+        peers = {"torch": theirs}
+        if candle := next(HERE.parents[1].glob(CANDLE), None):
+            files = map(self.file, ["config.json", "model.safetensors"])
+            peers["candle"] = measured([str(candle), *files, json.dumps(prompt), str(NEW_TOKENS)])
         generate = ["generate", "--model", self.model, "--prompt", PROMPT, "--tokens", str(NEW_TOKENS)]
         text = subprocess.check_output([self.programs["gpt2"], *generate], text=True)
         expected = self.tokenizer.decode(theirs["tokens"], skip_special_tokens=False).split("<|endoftext|>")[
             0
         ]
-        print(f"greedy text is the same: {text == expected + chr(10)}")
-        token, read = compare_times("a token", ours, theirs), min(ours["reads"] + theirs["reads"])
+        is_same = text == expected + "\n" and all(p["tokens"] == theirs["tokens"] for p in peers.values())
+        print(f"greedy text is the same: {is_same}")
+        row, read = self.race("decode", "a token", ours, peers), min(ours["reads"] + theirs["reads"])
+        token, row["limit"] = row["ours"]["median"], {"low": read, "median": read, "high": read}
         speed, bandwidth = ours["bytes"] / token / 1e9, ours["bytes"] / read / 1e9
         print(f"weights are read at {speed:.1f} GB/s, {read / token:.0%} of the best sum's {bandwidth:.1f}")
-        return bool(text == expected + "\n")
+        return bool(is_same)
 
     def tune(self) -> bool:
         tokens = [self.text[index % len(self.text)] for index in range(STEPS * BATCH * (LENGTH + 1))]
@@ -151,19 +174,15 @@ class Comparison:
         errors = [abs(a - b) for a, b in zip(ours["losses"], theirs["losses"], strict=True)]
         first, *_, last = ours["losses"]
         print(f"losses of {STEPS} steps, from {first:.4f} to {last:.4f}, differ by at most {max(errors):.1e}")
-        compare_times(f"a step of {BATCH} by {LENGTH} tokens", ours, theirs)
+        self.race("tune", f"a step of {BATCH} by {LENGTH} tokens", ours, {"torch": theirs})
         peak, their_peak = ours["peak"] / 1e6, theirs["peak"] / 1e6
         print(f"peak memory: Abaca {peak:.0f} MB, PyTorch {their_peak:.0f} MB, {peak / their_peak:.2f}x")
         return all(error <= TOLERANCE for error in errors)
 
 
-def compare_times(what: str, ours: Result, theirs: Result) -> float:
-    """Prints both medians, without the calls that warm up, and returns ours."""
-    abaca, pytorch = (float(median(side["seconds"][2:])) for side in (ours, theirs))
-    print(
-        f"{what}: Abaca {abaca * 1e3:.1f} ms, PyTorch {pytorch * 1e3:.1f} ms, {pytorch / abaca:.2f}x as fast"
-    )
-    return abaca
+def timing(side: Result) -> dict[str, float]:
+    """The quartiles of a side's times, without the calls that warm up."""
+    return dict(zip(["low", "median", "high"], quantiles(side["seconds"][2:]), strict=True))
 
 
 def main() -> None:
@@ -176,6 +195,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--model", default="distilbert/distilgpt2")
+    parser.add_argument("--results", type=Path, help="write the times for the dashboard's --merge")
     parser.add_argument("tasks", nargs="*", default=["logits", "decode", "tune"])
     options = parser.parse_args()
     comparison = Comparison(options.model)
@@ -184,6 +204,8 @@ def main() -> None:
         parser.error(f"no such task: {', '.join(unknown)}")
     if failed := [task for task in options.tasks if not checks[task]()]:
         sys.exit(f"the results disagree in: {', '.join(failed)}")
+    if options.results:
+        options.results.write_text(json.dumps({"format": 1, "rows": comparison.rows}))
 
 
 if __name__ == "__main__":
