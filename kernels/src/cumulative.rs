@@ -8,8 +8,8 @@ use abaca_shape::{Loop, Loops};
 use abaca_storage::Buffer;
 
 use crate::leaf::{
-    Family, LINE, Leaf, Mover, Pack, Plane, Shared, Stage, Step, check_output, computed, enter, lines,
-    origin, share_of, threads_for, try_runs, with_family,
+    Family, LINE, Leaf, Mover, Number, Operator, Pack, Plane, Shared, Stage, Step, check_output, computed,
+    enter, lines, origin, share_of, threads_for, try_runs, with_family,
 };
 use crate::reduce::check_monoid;
 use crate::{Bases, Error, Kernel, Operand, Result, threads};
@@ -40,6 +40,8 @@ pub struct Cumulative {
     /// The element that changes no bit of another, in the working type.
     neutral: Scalar,
     scan: unsafe fn(&Scan),
+    /// For lines so short that bringing them to the lanes would cost more than it saves.
+    short: Option<unsafe fn(&Lines)>,
 }
 
 /// Takes `width` contiguous lanes through `rows` positions of one block. Each lane has a `local`,
@@ -90,6 +92,35 @@ impl<F: Family> Leaf<F> for Scan {
     }
 }
 
+/// Scans `cells` lines of at most a block, an element at a time. The CPU overlaps short ones.
+struct Lines {
+    from: *const u8,
+    to: *mut u8,
+    cells: Loop<2>,
+    along: Loop<2>,
+}
+
+impl Lines {
+    /// # Safety
+    /// The lines are readable at `from` and writable at `to`, and are not empty.
+    unsafe fn run<F: Family>(&self) {
+        let &Self { from, to, cells, along } = self;
+        for cell in 0..cells.extent {
+            let from = from.step(cell, cells.strides[0]).cast::<F::Elem>();
+            let to = to.step(cell, cells.strides[1]).cast::<F::Elem>();
+            // SAFETY: the caller's promise.
+            unsafe {
+                let mut local = from.read();
+                to.write(local);
+                for i in 1..along.extent {
+                    local = local.combine(from.step(i, along.strides[0]).read(), F::Operator::MONOID);
+                    to.step(i, along.strides[1]).write(local);
+                }
+            }
+        }
+    }
+}
+
 /// Lanes that are scanned together: some cells, or some blocks of one cell.
 #[derive(Clone, Copy)]
 struct Tile {
@@ -131,7 +162,11 @@ impl Cumulative {
         let neutral =
             if monoid == Monoid::Sum { Scalar::from_f64(working, -0.0) } else { monoid.identity(working) };
         let scan = with_family!(monoid, working, F => enter::<F, Scan> as unsafe fn(&Scan));
-        Ok(Self { operands: [input, output], cells, along, neutral, scan })
+        let Loop { extent, strides } = cells.inner();
+        let fills_lanes = extent >= 32 && strides == [working.size() as isize; 2];
+        let short = (along.extent <= 32 && !fills_lanes && working == input.dtype)
+            .then(|| with_family!(monoid, working, F => Lines::run::<F> as unsafe fn(&Lines)));
+        Ok(Self { operands: [input, output], cells, along, neutral, scan, short })
     }
 
     fn size(&self) -> usize {
@@ -240,14 +275,18 @@ impl Cumulative {
     /// As for [`Kernel::run`]; no other thread does these cells.
     unsafe fn scan_cells(&self, bases: Bases<'_>, cells: Range<usize>) -> Result<()> {
         let lanes = self.cells.inner();
-        try_runs(&self.cells, cells, self.tile_lanes(lanes), |at, extent| {
+        let most = if self.short.is_some() { usize::MAX } else { self.tile_lanes(lanes) };
+        try_runs(&self.cells, cells, most, |at, extent| {
+            let tile = self.tile_at(bases, at, Loop { extent, ..lanes }, self.along.extent);
             // SAFETY: the caller's promise.
             unsafe {
-                self.scan_tile(
-                    self.tile_at(bases, at, Loop { extent, ..lanes }, self.along.extent),
-                    Pass::Results(None),
-                )
-            };
+                match self.short {
+                    Some(run) => {
+                        run(&Lines { from: tile.from, to: tile.to, cells: tile.lanes, along: self.along })
+                    }
+                    None => self.scan_tile(tile, Pass::Results(None)),
+                }
+            }
             Ok(())
         })
     }

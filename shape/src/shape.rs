@@ -58,7 +58,11 @@ impl Shape {
     ///
     /// # Errors
     /// If there is no such axis, or one is named twice.
+    #[inline]
     pub fn axes(&self, axes: &[isize]) -> Result<Axes> {
+        if let &[only] = axes {
+            return Ok(Axes::from_slice(&[self.axis(only)?]));
+        }
         let axes = axes.iter().map(|&axis| self.axis(axis)).collect::<Result<Axes>>()?;
         self.marks(&axes).map(|_| axes)
     }

@@ -20,7 +20,7 @@ thread_local! {
 /// From a list of tensors to one.
 pub(super) type Formula<'a> = &'a dyn Fn(&[AnyTensor]) -> Result<AnyTensor>;
 
-/// Calls a function of floats, which is recorded once for each name, parameters and types.
+/// Calls a function, which is recorded once for each name, parameters and types.
 ///
 /// `body` takes the operands. `tangent`, if there is one, takes them, the result and their tangents. Both
 /// see `f32` in place of a half, so a result is rounded once.
@@ -57,8 +57,11 @@ pub(super) fn fused(
 
 fn widened(formula: Formula<'_>, arguments: &[AnyTensor]) -> Result<Vec<AnyTensor>> {
     let dtype = arguments[0].dtype();
-    let working = if dtype.is_half() { DType::F32 } else { dtype };
-    let arguments = arguments.iter().map(|argument| argument.convert(working)).collect::<Result<Vec<_>>>()?;
+    if !dtype.is_half() {
+        return Ok(vec![formula(arguments)?]);
+    }
+    let arguments =
+        arguments.iter().map(|argument| argument.convert(DType::F32)).collect::<Result<Vec<_>>>()?;
     Ok(vec![formula(&arguments)?.convert(dtype)?])
 }
 

@@ -4,10 +4,14 @@ use abaca_program::{Emit, Primitive, Reduction, lower};
 use abaca_scalar::{DType, Element, Monoid, Op};
 use abaca_shape::Axes;
 
+use super::fused::fused;
 use super::normalise::{logsumexp, variance};
 use super::{Float, Number, Summable, Tensor};
 use crate::error::{OrPanic, ensure};
 use crate::{AnyTensor, Result, Tensors};
+
+/// From this many narrow integers on, a fused plan saves more than it costs: no wide copy is stored.
+const WIDENED_AT_ONCE: usize = 1 << 14;
 
 /// Reduces over increasing axes, and drops them.
 type Reducer<'a> = &'a dyn Fn(&AnyTensor, &[usize]) -> Result<AnyTensor>;
@@ -44,10 +48,14 @@ fn total_dtype(dtype: DType) -> DType {
 fn fold(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
     let dtype =
         if matches!(monoid, Monoid::Sum | Monoid::Product) { total_dtype(x.dtype()) } else { x.dtype() };
+    let widened = |x: &AnyTensor| Tensors.reduce(Reduction::Fold(monoid), &x.convert(dtype)?, axes);
     if dtype == x.dtype() {
         Tensors.reduce(Reduction::Fold(monoid), x, axes)
+    } else if x.shape().count() < WIDENED_AT_ONCE {
+        widened(x)
     } else {
-        fold(monoid, &x.convert(dtype)?, axes)
+        let parameters: Vec<_> = axes.iter().map(|&axis| axis as u64).collect();
+        fused(monoid.op().name(), &parameters, &[x], &|x| widened(&x[0]), None)
     }
 }
 

@@ -132,6 +132,15 @@ fn python_division() -> Result<()> {
 }
 
 #[test]
+fn a_large_sum_of_narrow_integers_does_not_wrap() -> Result<()> {
+    let bytes = Tensor::<u8>::from_fn([2, 20_000], |_| 255)?;
+    assert_eq!(bytes.sum([1])?, Tensor::from([5_100_000u64; 2]));
+    assert_eq!(bytes.sum([0])?, Tensor::full([20_000], 510u64));
+    assert_eq!(bytes.greater(0)?.sum_all().item()?, 40_000);
+    Ok(())
+}
+
+#[test]
 fn einsum_equals_the_products_that_it_spells() -> Result<()> {
     let (x, y) = (noise(1, &[2, 1, 3, 4]), noise(2, &[5, 4, 3]));
     assert_near(&T::einsum("...ij,...jk", &[&x, &y])?, x.matmul(&y)?);

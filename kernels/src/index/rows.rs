@@ -13,6 +13,9 @@ use crate::leaf::{Family, LINE, Leaf, Max, Min, Number, Operator, Product, Step,
 const AHEAD: usize = 16;
 const PREFETCHED_BYTES: usize = 4 * LINE;
 
+/// What a short run at a dropped slot holds.
+static ZEROS: [u8; LINE] = [0; LINE];
+
 /// A run at each pair of `numbers`, which move it by that many `steps` in the cells and the picked array.
 #[derive(Clone, Copy)]
 pub(super) struct Rows<'a> {
@@ -29,6 +32,8 @@ trait Action {
     type Picked: Copy;
     /// Whether it writes the picked element, and then zero for a [`DROPPED`] slot. No other takes one.
     const TAKES: bool = false;
+    /// Whether it only copies.
+    const COPIES: bool = false;
     /// Whether it is used enough to have loops for the usual lengths of a short row.
     const COMMON: bool;
 
@@ -54,6 +59,7 @@ impl<T: Copy, const TAKES: bool> Action for Move<T, TAKES> {
     type Cell = T;
     type Picked = T;
     const TAKES: bool = TAKES;
+    const COPIES: bool = true;
     const COMMON: bool = size_of::<T>() == 4;
 
     #[inline(always)]
@@ -68,13 +74,10 @@ impl<T: Copy, const TAKES: bool> Action for Move<T, TAKES> {
         let (words, lanes) = (len * size_of::<T>() / 4, S::F32::LANES);
         // SAFETY: the caller's promise. Floats that are only loaded and stored keep their bits.
         unsafe {
-            if size_of::<T>() < 4 || words > 8 * lanes {
+            if size_of::<T>() < 4 || !(lanes..=8 * lanes).contains(&words) {
                 return to.copy_from_nonoverlapping(from, len);
             }
             let (from, to) = (from.cast::<f32>(), to.cast::<f32>());
-            if words < lanes {
-                return S::F32::load_first(from, words).store_first(to, words);
-            }
             // The last vector steps back over words that are done.
             for at in (0..words).step_by(lanes) {
                 let at = at.min(words - lanes);
@@ -159,6 +162,27 @@ impl Rows<'_> {
         (self.run.cells.step(slot, self.steps[0]).cast(), self.run.picked.step(pick, self.steps[1]).cast())
     }
 
+    /// Copies contiguous runs of from `N` to `2 * N` bytes, as their first `N` and their last.
+    ///
+    /// # Safety
+    /// As for [`Action`], for every run.
+    #[inline(always)]
+    unsafe fn copy_ends<A: Action, const N: usize>(self, bytes: usize) {
+        for (&slot, &pick) in self.numbers[0].iter().zip(self.numbers[1]) {
+            let (cell, picked) = self.at::<A>(slot, pick);
+            let (from, to): (*const u8, *mut u8) = match A::TAKES {
+                true if slot == DROPPED => (ZEROS.as_ptr(), picked.cast()),
+                true => (cell.cast(), picked.cast()),
+                false => (picked.cast(), cell.cast()),
+            };
+            // SAFETY: the caller's promise; a run is no longer than the zeros.
+            unsafe {
+                to.copy_from_nonoverlapping(from, N);
+                to.add(bytes - N).copy_from_nonoverlapping(from.add(bytes - N), N);
+            }
+        }
+    }
+
     /// Does runs that are contiguous on both sides. A constant for `len` leaves the loop no inner loops.
     ///
     /// # Safety
@@ -190,6 +214,7 @@ impl<A: Action> Leaf<A> for Rows<'_> {
     unsafe fn run<S: Simd>(&self) {
         let rows @ Self { run: Run { len, strides, .. }, numbers: [slots, picks], .. } = *self;
         let contiguous = strides == [size_of::<A::Cell>(), size_of::<A::Picked>()].map(|size| size as isize);
+        let bytes = len * size_of::<A::Cell>();
         // SAFETY: the caller's promise.
         unsafe {
             match len {
@@ -203,6 +228,12 @@ impl<A: Action> Leaf<A> for Rows<'_> {
                         }
                     }
                 }
+                _ if A::COPIES && contiguous && (4..LINE).contains(&bytes) => match bytes {
+                    ..8 => rows.copy_ends::<A, 4>(bytes),
+                    8..16 => rows.copy_ends::<A, 8>(bytes),
+                    16..32 => rows.copy_ends::<A, 16>(bytes),
+                    _ => rows.copy_ends::<A, 32>(bytes),
+                },
                 8 if A::COMMON && contiguous => rows.contiguous::<A, S>(8),
                 16 if A::COMMON && contiguous => rows.contiguous::<A, S>(16),
                 32 if A::COMMON && contiguous => rows.contiguous::<A, S>(32),

@@ -186,9 +186,9 @@ unsafe impl Kernel for Scatter {
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let plan = &self.indexing;
         let (slots, row) = (plan.slots.count(), plan.row.count());
-        // Every thread reads all the indices, which is most of the work when rows are tiny.
-        let worthwhile = plan.picks_innermost && row > 1 || row.saturating_mul(plan.size) >= LINE / 2;
-        let threads = if worthwhile { threads_for(plan.work(), THREAD_BYTES) } else { 1 };
+        // Every thread reads all the indices, so many do not help when rows are tiny.
+        let is_tiny = !(plan.picks_innermost && row > 1 || row.saturating_mul(plan.size) >= LINE / 2);
+        let threads = threads_for(plan.work(), THREAD_BYTES).min(if is_tiny { 2 } else { usize::MAX });
         let unit = if plan.picks_innermost { 1 } else { 16 * LINE / plan.size };
         let territory = |share| match row / unit >= threads {
             true => Territory { slots: 0..slots, row: share_of(row, unit.min(LINE), share, threads) },

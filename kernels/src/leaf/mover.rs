@@ -4,7 +4,8 @@ use std::array::from_fn;
 use std::mem::MaybeUninit;
 
 use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd, prefetch};
-use abaca_scalar::{Convert, DType, Element, bf16, f16};
+use abaca_scalar::tile::{self, Tile};
+use abaca_scalar::{Convert, DType, Element, Op, bf16, f16};
 
 use super::{Leaf, Step, enter};
 
@@ -112,6 +113,17 @@ impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
         if plane.to_strides[1] != size_of::<B>() as isize || ![0, size].contains(&plane.from_strides[1]) {
             // SAFETY: the caller's promise.
             return unsafe { one_by_one(&plane, A::convert::<B>) };
+        }
+        if let (DType::F16, DType::F32) | (DType::F32, DType::F16) = (A::DTYPE, B::DTYPE)
+            && plane.from_strides[1] == size
+        {
+            // The table of operations has the CPU's own instructions for these.
+            let convert = tile::function(Op::Convert(B::DTYPE), A::DTYPE).expect("all types convert");
+            for (from, result) in (0..plane.extents[0]).map(|row| plane.row_at(row)) {
+                // SAFETY: the rows are contiguous and apart.
+                unsafe { convert(&Tile { result, operands: [from; 3], len: plane.extents[1] }) };
+            }
+            return;
         }
         for row in 0..plane.extents[0] {
             let (from, to) = plane.row_at(row);

@@ -4,6 +4,7 @@
 //! special case.
 
 use std::convert::Infallible;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 use std::slice;
 use std::sync::OnceLock;
@@ -155,6 +156,13 @@ impl Search {
                 )
             };
             let (mut best, mut start) = (fiber[0].key(flip), 0);
+            if self.len <= 16 {
+                for (i, key) in fiber.iter().map(|x| x.key(flip)).enumerate().skip(1) {
+                    (best, start) = select_unpredictable(key > best, (key, i), (best, start));
+                }
+                winner.challenge(Winner { key: best.into(), position: self.first + start });
+                continue;
+            }
             for (number, block) in fiber.chunks(256).enumerate() {
                 let mut key = best;
                 for x in block {
@@ -199,7 +207,7 @@ impl Extremum {
             _ => (DType::I32, enter::<[i32; 1], _>),
         };
         let (size, cell, run) = (working.size(), walk.cells.inner(), walk.fiber.inner());
-        let across = cell.extent >= 16 && (walk.lies_across() || walk.len < 32);
+        let across = cell.extent >= 8 && (walk.lies_across() || walk.len < 32);
         let (stride, long) = if across { (cell.strides[0], 8) } else { (run.strides[0], 64) };
         let direct =
             !paged && working == dtype && stride == size as isize && run.extent >= walk.len.min(long);

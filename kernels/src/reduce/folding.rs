@@ -22,8 +22,8 @@ const ROW_BYTES: usize = 4096;
 const NARROW_BYTES: usize = 2048;
 /// The most bytes in a transposed copy of part of a fiber. It is a sixteenth of this if steps are short.
 const SLAB_BYTES: usize = 1 << 20;
-/// The longest contiguous fiber that is reduced in one call of a leaf.
-pub(super) const WHOLE_FIBER: usize = 2048;
+/// The longest contiguous fiber that threads never need to share.
+const WHOLE_FIBER: usize = 2048;
 
 /// How elements reach the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,9 @@ pub(super) enum Regime {
     /// Lanes run across cells, whose fibers have at most one element to a stripe. Each step of the
     /// walk is this many contiguous cells, or if it is 1 the tile is.
     ShortAcross(usize),
+    /// The same, once each position of the fibers has been copied to a stage. Each step of the walk is this
+    /// loop over cells.
+    ShortStaged(Loop<2>),
     /// Lanes run across cells.
     Across(Columns),
     /// Lanes run across cells, and each adds its fiber in order.
@@ -114,6 +117,12 @@ impl Folding {
             let grouped = writes_directly && walk.cells.len() > 1 && cell.extent <= row;
             let width = if grouped { walk.cells.pop().extent } else { 1 };
             (Regime::ShortAcross(width), true, if writes_directly { usize::MAX } else { row })
+        } else if !paged && len <= STRIPES && cell.extent >= 4 && (walk.fiber.len() > 1 || walk.lies_across())
+        {
+            let most = (STAGE_BYTES / size / len).min(row);
+            let grouped = writes_directly && walk.cells.len() > 1 && cell.extent <= most / 2;
+            let step = if grouped { walk.cells.pop() } else { Loop::ONCE };
+            (Regime::ShortStaged(step), false, most / step.extent)
         } else if walk.lies_across() {
             // Narrow rows in short runs would cost a call each, so they are collected first.
             let dense =
@@ -132,11 +141,11 @@ impl Folding {
             // One stripe at a time needs little memory, so its rows can be longer.
             let row = if columns == Columns::Wide && writes_directly { 4 * row } else { row };
             (Regime::Across(columns), direct, if direct { row } else { 4 * staged_row })
-        } else if run_adjacent && walk.fiber.len() <= 1 && len <= WHOLE_FIBER {
+        } else if run_adjacent && walk.fiber.len() <= 1 && (len <= WHOLE_FIBER || bytes < 2 * THREAD_BYTES) {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
         } else if run_adjacent && run.extent >= STRIPES && walk.fiber.len() > 1 && leaves.spliced.is_some() {
             (Regime::Spliced, true, row / STRIPES)
-        } else if len.saturating_mul(size) <= STAGE_BYTES / STRIPES {
+        } else if len.saturating_mul(size) <= STAGE_BYTES / if walk.fiber.len() == 1 { 1 } else { STRIPES } {
             (Regime::ShortAlong, false, (STAGE_BYTES / size / len).min(row))
         } else if !run_adjacent && let Some(steps) = crossed_steps(&walk, size) {
             (Regime::Crossed(steps), false, 1)

@@ -38,6 +38,7 @@ impl Folding {
                 }
                 Regime::ShortAlong => self.short_along_staged(tile),
                 Regime::ShortAcross(width) => self.short_across(tile, width),
+                Regime::ShortStaged(step) => self.short_staged(tile, step),
                 Regime::Sequential => self.sequential(tile),
                 Regime::Across(Columns::Compact) => self.compact_columns(tile),
                 Regime::Across(Columns::Wide) => self.wide_columns(tile)?,
@@ -86,7 +87,9 @@ impl Folding {
         }
     }
 
-    unsafe fn short_across(&self, tile: Tile<'_>, width: usize) {
+    /// The offset of each position of a fiber that has at most 16.
+    #[inline(always)]
+    fn short_offsets(&self) -> [isize; STRIPES] {
         let (mut offsets, mut rows) = ([0; STRIPES], 0);
         let stride = self.walk.fiber.inner().strides[0];
         let Ok(()) = self.walk.for_runs::<Infallible>(0..self.walk.len, |at, len| {
@@ -96,6 +99,40 @@ impl Folding {
             rows += len;
             Ok(())
         });
+        offsets
+    }
+
+    #[inline(never)]
+    unsafe fn short_staged(&self, tile: Tile<'_>, step: Loop<2>) {
+        let (mut stage, mut offsets) = (Stage::<STAGE_BYTES>::new(), self.short_offsets());
+        let (stage, rows, size) = (stage.start(), self.walk.len, self.leaves.size as isize);
+        let ([down, out], bytes) = (self.walk.cells.inner().strides, step.extent as isize * size);
+        let (extents, from_strides, to_strides) =
+            ([tile.cells, step.extent], [down, step.strides[0]], [bytes, size]);
+        let is_dense = step.extent == 1 || out == bytes;
+        let (width, groups) =
+            if is_dense { (tile.cells * step.extent, 1) } else { (step.extent, tile.cells) };
+        // SAFETY: the module's contract; the plan sized the tile to the stage.
+        unsafe {
+            for (row, offset) in offsets[..rows].iter_mut().enumerate() {
+                let from = tile.from.step(1, std::mem::replace(offset, (row * tile.cells) as isize * bytes));
+                self.reader.run(Plane {
+                    extents,
+                    from,
+                    from_strides,
+                    to: stage.step(1, *offset),
+                    to_strides,
+                });
+            }
+            let (offsets, group_strides) = (&offsets, [bytes, out]);
+            self.write(tile, |to| {
+                (self.leaves.fold)(&Fold { from: stage, offsets, rows, width, to, groups, group_strides })
+            });
+        }
+    }
+
+    unsafe fn short_across(&self, tile: Tile<'_>, width: usize) {
+        let (offsets, rows) = (self.short_offsets(), self.walk.len);
         let (width, groups) = if width == 1 { (tile.cells, 1) } else { (width, tile.cells) };
         let (from, offsets, group_strides) = (tile.from, &offsets, self.walk.cells.inner().strides);
         // SAFETY: the module's contract.

@@ -8,7 +8,7 @@ use abaca_storage::{Buffer, Tree};
 use smallvec::SmallVec;
 
 use super::fibers::Fibers;
-use super::folding::WHOLE_FIBER;
+use super::folding::THREAD_BYTES;
 use super::leaves::Leaves;
 use super::walk::Ends;
 use super::{AsView, NAME, Order, Reduce, Reduction, Rounding, View};
@@ -19,10 +19,10 @@ use crate::{Error, Operand, Result};
 /// # Errors
 /// If the elements are `bool`, or memory runs out.
 pub fn sum<T: Element>(elements: &[T]) -> Result<T> {
-    if elements.len() > WHOLE_FIBER || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
+    if size_of_val(elements) >= 2 * THREAD_BYTES || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
         return Reducer::sum().value(elements);
     }
-    // A plan would take longer than so short a sum.
+    // One leaf does it all, and a plan would take longer than a short sum.
     let mut total = T::default();
     let (from, to) = (elements.as_ptr().cast(), (&raw mut total).cast());
     // SAFETY: the slice is one contiguous fiber of the leaves' type, and `total` its result.

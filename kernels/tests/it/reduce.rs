@@ -138,9 +138,22 @@ fn transposed_fibers_match_the_oracle() {
 }
 
 #[test]
+fn windows_of_an_image_match_the_oracle() {
+    let random = &mut Random::new(9);
+    for (side, size, step) in [(28, 2, 2), (29, 3, 2), (9, 2, 1), (700, 4, 3)] {
+        let windows =
+            row_major(&[3, side, side]).windows(1, size, step, 1).unwrap().windows(3, size, step, 1);
+        let input = random.array(DType::F32, windows.unwrap());
+        for monoid in [Monoid::Sum, Monoid::Max] {
+            check_reduction(random, &input, &[2, 4], (monoid.into(), Rounding::default(), DType::F32));
+        }
+    }
+}
+
+#[test]
 fn a_short_slice_has_the_sum_of_the_planned_reduction() {
     let random = &mut Random::new(8);
-    for len in (0..70).chain([2047, 2048, 2049]) {
+    for len in (0..70).chain([2049, 98_303, 98_304]) {
         let fiber: Vec<Scalar> = (0..len).map(|_| random.value(DType::F32, usize::MAX)).collect();
         let elements: Vec<f32> = fiber.iter().map(|x| x.to()).collect();
         let expected = tree_fold(Monoid::Sum, DType::F32, &fiber);

@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::{COMPRESSIONS, Job, Lanes, MAX_LANES, Simd, memory, methods, negation, operators};
+use crate::f16;
 
 /// Calls intrinsics that work on registers alone.
 macro_rules! x86 {
@@ -38,6 +39,12 @@ impl Simd for Avx2 {
             job.run::<Avx2>()
         }
         x86!(avx2(job))
+    }
+
+    methods! {
+        fn widen_halves(x: [f16; 8]) -> [f32; 8] = bytemuck::cast(x86!(_mm256_cvtph_ps(bytemuck::cast(x))));
+        fn narrow_to_halves(x: [f32; 8]) -> [f16; 8] =
+            bytemuck::cast(x86!(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(x))));
     }
 }
 
@@ -79,6 +86,32 @@ fn low_words(words: usize) -> __m256i {
     x86!(_mm256_cmpgt_epi32(_mm256_set1_epi32(words as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)))
 }
 
+/// Stores the first `words` 32-bit words in plain pieces. On AMD's CPUs a masked store takes far longer.
+///
+/// # Safety
+/// They are writable, and at most 8.
+#[inline(always)]
+unsafe fn store_words(mut to: *mut f32, words: usize, vector: __m256) {
+    // SAFETY: the pieces make up `words`.
+    unsafe {
+        if words == 8 {
+            return _mm256_storeu_ps(to, vector);
+        }
+        let mut rest = _mm256_castps256_ps128(vector);
+        if words & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(vector));
+        }
+        if words & 2 != 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+        }
+        if words & 1 != 0 {
+            _mm_store_ss(to, rest);
+        }
+    }
+}
+
 impl std::ops::Not for F32 {
     type Output = Self;
     methods! { fn not(self) -> Self = self ^ Self::from_word(u64::MAX); }
@@ -112,7 +145,7 @@ impl Lanes for F32 {
         |v, at, len| _mm256_loadu_ps(at),
         _mm256_storeu_ps(at, v),
         _mm256_maskload_ps(at, low_words(len)),
-        _mm256_maskstore_ps(at, low_words(len), v)
+        store_words(at, len, v)
     );
 
     #[inline(always)]
@@ -191,7 +224,7 @@ impl Lanes for F64 {
         |v, at, len| _mm256_loadu_pd(at),
         _mm256_storeu_pd(at, v),
         _mm256_maskload_pd(at, low_words(2 * len)),
-        _mm256_maskstore_pd(at, low_words(2 * len), v)
+        store_words(at.cast(), 2 * len, _mm256_castpd_ps(v))
     );
 
     #[inline(always)]

@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 
 use super::{Job, Lanes, MAX_LANES, Simd, memory, methods, negation, operators};
+use crate::f16;
 
 /// Calls intrinsics that work on registers alone.
 macro_rules! x86 {
@@ -31,12 +32,17 @@ impl Simd for Avx512 {
 
     #[inline(always)]
     fn enter<J: Job>(job: J) -> J::Output {
-        #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,bmi1,bmi2,lzcnt,popcnt")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,f16c,bmi1,bmi2,lzcnt,popcnt")]
         #[inline(never)]
         fn avx512<J: Job>(job: J) -> J::Output {
             job.run::<Avx512>()
         }
         x86!(avx512(job))
+    }
+
+    methods! {
+        fn widen_halves(x: [f16; 8]) -> [f32; 8] = super::avx2::Avx2::widen_halves(x);
+        fn narrow_to_halves(x: [f32; 8]) -> [f16; 8] = super::avx2::Avx2::narrow_to_halves(x);
     }
 }
 

@@ -56,6 +56,18 @@ pub trait Simd: Copy + 'static {
 
     /// Runs `job` in a function of its own that is compiled for this back end.
     fn enter<J: Job>(job: J) -> J::Output;
+
+    /// Converts eight `f16`.
+    #[inline(always)]
+    fn widen_halves(x: [crate::f16; 8]) -> [f32; 8] {
+        x.map(Convert::convert)
+    }
+
+    /// Rounds eight `f32` to nearest, ties to even.
+    #[inline(always)]
+    fn narrow_to_halves(x: [f32; 8]) -> [crate::f16; 8] {
+        x.map(Convert::convert)
+    }
 }
 
 /// One register of floats. The bit operators work on the floats' bits.

@@ -2,8 +2,8 @@
 
 use bytemuck::Pod;
 
-use super::TileFn;
-use super::loops::elements;
+use super::loops::{Loop, compiled, elements};
+use super::{Tile, TileFn};
 use crate::lanes::{Simd, Single};
 use crate::{Convert, DType, bf16, f16, with_element};
 
@@ -11,11 +11,57 @@ use crate::{Convert, DType, bf16, f16, with_element};
 pub trait Number: Convert + Pod {}
 impl<T: Convert + Pod> Number for T {}
 
+/// The conversion from `f16` to `f32` if `WIDENS`, and otherwise back.
+struct Halves<const WIDENS: bool>;
+
+impl<const WIDENS: bool> Loop for Halves<WIDENS> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(Tile { result, operands: [x, ..], len }: Tile) {
+        // SAFETY: this is the tile function's own contract.
+        unsafe {
+            if WIDENS {
+                in_eights(x.cast(), result.cast(), len, S::widen_halves)
+            } else {
+                in_eights(x.cast(), result.cast(), len, S::narrow_to_halves)
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `len` elements are readable at `from` and writable at `to`.
+#[inline(always)]
+unsafe fn in_eights<A: Convert, B: Convert>(
+    from: *const A,
+    to: *mut B,
+    len: usize,
+    convert: impl Fn([A; 8]) -> [B; 8],
+) {
+    let whole = len - len % 8;
+    // SAFETY: the caller's promise.
+    unsafe {
+        for at in (0..whole).step_by(8) {
+            to.add(at).cast::<[B; 8]>().write(convert(from.add(at).cast::<[A; 8]>().read()));
+        }
+        for at in whole..len {
+            to.add(at).write_volatile(from.add(at).read().convert());
+        }
+    }
+}
+
 pub fn pair<S: Simd, A: Number, B: Convert>() -> TileFn {
     elements!(S, <A: Number, B: Convert>, |x: A| -> B { x.convert() })
 }
 
 pub fn convert<S: Simd>(from: DType, to: DType) -> TileFn {
+    match (from, to) {
+        (DType::F16, DType::F32) => compiled::<S, Halves<true>>(),
+        (DType::F32, DType::F16) => compiled::<S, Halves<false>>(),
+        _ => by_element::<S>(from, to),
+    }
+}
+
+fn by_element<S: Simd>(from: DType, to: DType) -> TileFn {
     // Only the common pairs are compiled for each back end.
     macro_rules! pairs {
         ($($from:pat => $A:ty: $($to:ident $B:ty),*;)*) => {
@@ -36,9 +82,9 @@ pub fn convert<S: Simd>(from: DType, to: DType) -> TileFn {
         DType::U32 => u32: U64 u64, F32 f32;
         DType::I64 => i64: I32 i32, F32 f32, F64 f64;
         DType::U64 => u64: U32 u32, F32 f32, F64 f64;
-        DType::F16 => f16: F32 f32;
+        DType::F16 => f16: F64 f64;
         DType::BF16 => bf16: F32 f32;
-        DType::F32 => f32: I32 i32, F16 f16, BF16 bf16, F64 f64;
+        DType::F32 => f32: I32 i32, BF16 bf16, F64 f64;
         DType::F64 => f64: I32 i32, I64 i64, F32 f32;
     }
 }

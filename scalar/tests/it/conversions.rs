@@ -1,6 +1,7 @@
 //! Conversions of halves against the `half` crate, and the cases that rounding twice gets wrong.
 
-use abaca_scalar::{Convert, DType, Scalar, bf16, f16};
+use abaca_scalar::lanes::{Job, Simd, dispatch};
+use abaca_scalar::{Backend, Convert, DType, Scalar, bf16, f16};
 
 #[test]
 fn halves_convert_as_the_half_crate_does() {
@@ -20,6 +21,28 @@ fn halves_convert_as_the_half_crate_does() {
             }
         }
     }
+}
+
+#[test]
+fn every_back_end_converts_halves_as_one_element_does() {
+    struct Check;
+    impl Job for Check {
+        type Output = ();
+        #[inline(always)]
+        fn run<S: Simd>(self) {
+            let agree = |a: f32, b: f32| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
+            for bits in 0..=u16::MAX {
+                let half = f16::from_bits(bits);
+                assert!(agree(S::widen_halves([half; 8])[0], half.convert()), "{half}");
+                let near_ties = [0, 1, 0xfff, 0x1000, 0x1001, 0x3000, 0x4000, 0x8000];
+                let singles = near_ties.map(|low| f32::from_bits(u32::from(bits) << 16 | low));
+                for (got, x) in S::narrow_to_halves(singles).into_iter().zip(singles) {
+                    assert!(agree(got.convert(), x.convert::<f16>().convert()), "{x:e}");
+                }
+            }
+        }
+    }
+    Backend::for_each(|_| dispatch(Check));
 }
 
 #[test]

@@ -263,7 +263,11 @@ impl<'a> Assembler<'a> {
     fn store(&mut self, operand: usize, access: &Access, register: Register) -> Option<()> {
         let &Access::Run(offset, lanes) = access else { return None };
         if self.nest.operands[operand].dtype.size() > 1 {
-            return self.masked_move(operand, offset, (1 << lanes) - 1, register, true);
+            return if self.target.avx512 || lanes == self.target.lanes() {
+                self.masked_move(operand, offset, (1 << lanes) - 1, register, true)
+            } else {
+                self.store_in_pieces(operand, offset, lanes, register)
+            };
         }
         if self.target.avx512 {
             let (element, mask) = (self.element(operand, offset)?, self.mask((1 << lanes) - 1, true));
@@ -291,7 +295,33 @@ impl<'a> Assembler<'a> {
         Some(())
     }
 
-    /// Loads or stores the lanes whose bits are set.
+    /// Stores fewer lanes than AVX2 has, without the masked store that is slow on AMD's CPUs.
+    fn store_in_pieces(
+        &mut self,
+        operand: usize,
+        offset: isize,
+        lanes: usize,
+        mut register: Register,
+    ) -> Option<()> {
+        let (double, scratch) = (u8::from(self.target.double), self.target.scratch());
+        let (words, mut stored) = (lanes << double, 0);
+        for piece in [4, 2, 1].into_iter().filter(|piece| words & piece != 0) {
+            if stored == 4 {
+                // vextractf128
+                self.code.with_byte(Opcode(3, 1, 0x19), register, 0, scratch, 1);
+                register = scratch;
+            }
+            let element = self.element(operand, offset + (stored >> double) as isize)?;
+            // vextractps, vmovlps, vmovups
+            let opcode = [Opcode(3, 1, 0x17), Opcode(1, 0, 0x13), Opcode(1, 0, 0x11)][piece / 2];
+            self.code.vex(opcode, false, false, register, 0, element);
+            self.code.bytes.extend((piece == 1).then_some(stored as u8 % 4));
+            stored += piece;
+        }
+        Some(())
+    }
+
+    /// Loads or stores the lanes whose bits are set. On AVX2 a store has them all.
     fn masked_move(
         &mut self,
         operand: usize,
@@ -304,7 +334,7 @@ impl<'a> Assembler<'a> {
         if mask == 0 || self.target.avx512 {
             self.code.vector(self.code.floats(0x10 + u8::from(stores)), register, 0, element, mask); // vmovups
         } else {
-            let opcode = 0x2c + 2 * u8::from(stores) + u8::from(self.target.double); // vmaskmovps
+            let opcode = 0x2c + u8::from(self.target.double); // vmaskmovps
             self.code.vector(Opcode(2, 1, opcode), register, mask, element, 0);
         }
         Some(())
