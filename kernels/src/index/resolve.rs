@@ -44,20 +44,37 @@ impl<T: Convert> Leaf<[T; 1]> for Refine {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let extent = self.extent as i64;
-        // One formula serves every kind of bounds, so that one loop does.
-        let (wrap, low, high) = match self.bounds {
-            Bounds::Check => (extent, i64::MIN, i64::MAX),
-            Bounds::Clamp => (0, 0, extent - 1),
-            Bounds::Drop => (0, i64::MIN, i64::MAX),
-        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.bounds == Bounds::Clamp {
+                self.with::<T>(
+                    #[inline(always)]
+                    |index| index.max(0).min(extent - 1),
+                );
+            } else {
+                let wrap = if self.bounds == Bounds::Check { extent } else { 0 };
+                self.with::<T>(
+                    #[inline(always)]
+                    |index| index + if index < 0 { wrap } else { 0 },
+                );
+            }
+        }
+    }
+}
+
+impl Refine {
+    /// # Safety
+    /// As for [`Refine`].
+    #[inline(always)]
+    unsafe fn with<T: Convert>(&self, bounded: impl Fn(i64) -> i64) {
         let position = |index: T| {
             let index: i64 = if T::DTYPE == DType::U64 {
                 index.to_word().min(i64::MAX as u64) as i64
             } else {
                 index.convert()
             };
-            let at = (index + if index < 0 { wrap } else { 0 }).max(low).min(high);
-            if (at as u64) < extent as u64 { at as usize } else { DROPPED }
+            let at = bounded(index);
+            if (at as u64) < self.extent as u64 { at as usize } else { DROPPED }
         };
         let mut seen = 0;
         // SAFETY: the caller's promise.

@@ -8,7 +8,10 @@ use abaca_shape::{FiberPlan, Loop, Loops};
 use abaca_storage::{Piece, Tree};
 use smallvec::SmallVec;
 
-use crate::leaf::{Mover, Plane, Step, try_runs};
+use crate::leaf::{Mover, Plane, Step, for_runs, try_runs};
+
+/// A plane of fewer elements costs less than the call that moves it.
+const SMALL_PLANE: usize = 64;
 
 /// A [`FiberPlan`] in bytes, whose innermost loop over cells is the one that moves least in the input.
 #[derive(Debug)]
@@ -104,22 +107,56 @@ impl Walk {
         mover: Mover,
         tile: Tile<'_>,
         positions: Range<usize>,
-        mut to: *mut u8,
+        to: *mut u8,
         to_strides: [isize; 2],
     ) {
-        let from_strides = [self.cells.inner().strides[0], self.fiber.inner().strides[0]];
-        let Ok(()) = self.for_runs::<std::convert::Infallible>(positions, |at, len| {
-            let from = tile.from.step(1, at);
-            let plane = Plane { extents: [tile.cells, len], from, from_strides, to, to_strides };
-            // SAFETY: the caller's promise.
-            unsafe {
-                match tile.pages {
-                    None => mover.run(plane),
-                    Some(tree) => move_from_tree(mover, tree, plane),
-                }
+        let (run, cell_stride) = (self.fiber.inner(), self.cells.inner().strides[0]);
+        let place = |position: usize| to.step(position - positions.start, to_strides[1]);
+        // SAFETY: the caller's promise; every plane below is of the tile's cells and these positions.
+        let copy = |plane| unsafe {
+            match tile.pages {
+                None => mover.run(plane),
+                Some(tree) => move_from_tree(mover, tree, plane),
             }
-            to = to.step(len, to_strides[1]);
-            Ok(())
+        };
+        let run_by_run = |positions: Range<usize>| {
+            let (mut to, from_strides) = (place(positions.start), [cell_stride, run.strides[0]]);
+            for_runs(&self.fiber, positions, |[at], len| {
+                copy(Plane {
+                    extents: [tile.cells, len],
+                    from: tile.from.step(1, at),
+                    from_strides,
+                    to,
+                    to_strides,
+                });
+                to = to.step(len, to_strides[1]);
+            });
+        };
+        let [ref outer @ .., _] = self.fiber[..] else { return run_by_run(positions.clone()) };
+        let fewest = tile.cells.min(run.extent);
+        let is_small = tile.cells * run.extent < SMALL_PLANE && positions.len() >= 8 * run.extent;
+        if !is_small || outer.last().is_none_or(|next| next.extent <= fewest) {
+            return run_by_run(positions.clone());
+        }
+        // Whole runs go many at a time: a plane for each cell, or for each position in a run.
+        let (outer, runs): (Loops<1>, _) = (
+            outer.iter().copied().collect(),
+            positions.start.div_ceil(run.extent)..positions.end / run.extent,
+        );
+        run_by_run(positions.start..runs.start * run.extent);
+        run_by_run(runs.end * run.extent..positions.end);
+        let mut sides =
+            [(tile.cells, cell_stride, to_strides[0]), (run.extent, run.strides[0], to_strides[1])];
+        sides.sort_by_key(|side| side.0);
+        let ([apart, within], mut to) = (sides, place(runs.start * run.extent));
+        let (from_strides, to_strides) =
+            ([outer.inner().strides[0], within.1], [to_strides[1] * run.extent as isize, within.2]);
+        for_runs(&outer, runs, |[at], len| {
+            for i in 0..apart.0 {
+                let (from, to) = (tile.from.step(1, at).step(i, apart.1), to.step(i, apart.2));
+                copy(Plane { extents: [len, within.0], from, from_strides, to, to_strides });
+            }
+            to = to.step(len, to_strides[0]);
         });
     }
 }
