@@ -225,6 +225,8 @@ pub fn monoid_for(random: &mut Random, dtype: DType) -> Monoid {
 pub fn everywhere(threaded: bool, test: impl Fn() + Sync) {
     static POOLS: LazyLock<[ThreadPool; 3]> =
         LazyLock::new(|| [2, 3, 7].map(|n| ThreadPoolBuilder::new().num_threads(n).build().unwrap()));
+    // So that valgrind sees a use after free.
+    abaca_storage::pool::set_limit(0);
     Backend::for_each(|_| {
         abaca_kernels::threads::with_limit(1, &test);
         if threaded {
