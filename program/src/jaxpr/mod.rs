@@ -26,7 +26,11 @@ use winnow::stream::Offset;
 use crate::Program;
 
 /// The most bytes of text that are read.
-pub const MAX_TEXT: usize = 1 << 28;
+pub const MAX_TEXT: usize = 1 << 27;
+
+/// The most equations that the text may have, with each call expanded. A short text can nest calls that
+/// expand to more than memory holds, so this is lower than [`MAX_EQUATIONS`](crate::MAX_EQUATIONS).
+pub const MAX_SIZE: usize = 1 << 21;
 
 /// The most axes that an array in the text may have.
 pub const MAX_RANK: usize = 64;
@@ -63,6 +67,10 @@ struct Fault<'t> {
 impl<'t> Fault<'t> {
     fn new(at: &'t str, message: impl ToString) -> Self {
         Self { at, message: message.to_string() }
+    }
+
+    fn too_long(at: &'t str) -> Self {
+        Self::new(at, format_args!("the text has more than {MAX_SIZE} equations once its calls are expanded"))
     }
 }
 

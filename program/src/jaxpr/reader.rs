@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::parameters::{Python, array_type};
 use super::syntax::{File, Lambda, Parameter, Statement, Word};
-use super::{Fault, Jaxpr};
+use super::{Fault, Jaxpr, MAX_SIZE};
 use crate::error::ensure;
 use crate::print::Listed;
 use crate::{ArrayType, Atom, Builder, Emit, Error, MAX_DEPTH, Program, Result, Type};
@@ -47,7 +47,10 @@ impl<'t> Reader<'_, 't> {
             scope.extend(statement.results.iter().map(|result| result.text).zip(results));
         }
         self.depth -= 1;
-        b.finish(&atoms(&scope, &lambda.outputs)?).map_err(|error| Fault::new(lambda.start, error))
+        match b.finish(&atoms(&scope, &lambda.outputs)?) {
+            Ok(program) if program.size() > MAX_SIZE => Err(Fault::too_long(lambda.start)),
+            result => result.map_err(|error| Fault::new(lambda.start, error)),
+        }
     }
 
     fn statement(

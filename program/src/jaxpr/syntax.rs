@@ -7,7 +7,7 @@ use winnow::error::EmptyError;
 use winnow::stream::Offset;
 use winnow::token::{take_till, take_while};
 
-use super::Fault;
+use super::{Fault, MAX_SIZE};
 use crate::{Error, MAX_DEPTH};
 
 type Parsed<'t, T> = Result<T, Fault<'t>>;
@@ -50,7 +50,7 @@ pub(super) enum Parameter<'t> {
 }
 
 pub(super) fn parse(text: &str) -> Parsed<'_, File<'_>> {
-    let mut input = Input { text, rest: text.trim_start_matches('\u{feff}'), depth: 0 };
+    let mut input = Input { text, rest: text.trim_start_matches('\u{feff}'), depth: 0, statements: 0 };
     let mut shared = Vec::new();
     while input.eat("let") {
         let name = input.token(take_till(1.., ['=', '\n']), "a name")?.trim_end();
@@ -70,6 +70,7 @@ struct Input<'t> {
     text: &'t str,
     rest: &'t str,
     depth: usize,
+    statements: usize,
 }
 
 fn name<'t>(input: &mut &'t str) -> Result<&'t str, EmptyError> {
@@ -161,6 +162,10 @@ impl<'t> Input<'t> {
         self.expect("let")?;
         let (mut equations, mut outputs) = (Vec::new(), Vec::new());
         while self.try_token(("in", multispace0, '(')).is_none() {
+            self.statements += 1;
+            if self.statements > MAX_SIZE {
+                return Err(Fault::too_long(start));
+            }
             equations.push(self.statement()?);
             self.eat(";");
         }

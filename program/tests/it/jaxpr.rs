@@ -1,6 +1,6 @@
 //! The jaxpr reader. `sample.jaxpr` is JAX's own text for a function that uses many primitives.
 
-use abaca_program::jaxpr::read;
+use abaca_program::jaxpr::{MAX_SIZE, read};
 use abaca_program::{MAX_DEPTH, value_and_grad};
 
 const SAMPLE: &str = include_str!("sample.jaxpr");
@@ -86,7 +86,8 @@ fn depth_size_and_recursion_are_refused() {
         )
     };
     let last = "let f60 = { lambda ; a:f32[]. let b:f32[] = sin a in (b,) } in { lambda ; a:f32[]. let b:f32[] = jit[jaxpr=f0] a in (b,) }";
-    assert!(message(&((0..60).map(level).collect::<String>() + last)).contains("equations"));
+    let too_long = message(&((0..60).map(level).collect::<String>() + last));
+    assert!(too_long.contains(&format!("{MAX_SIZE} equations")), "{too_long}");
 }
 
 /// Set `ABACA_MUTATIONS` to try more.
