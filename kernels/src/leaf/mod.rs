@@ -7,13 +7,14 @@
 mod mover;
 mod pack;
 mod split;
+mod wide;
 
 pub(crate) use mover::{Mover, Plane};
 pub(crate) use pack::{
-    Family, Float, Floats, Integer, Leaf, Max, Min, Number, Operator, Pack, Product, Sum, Wide, enter,
-    with_family, with_row_parts,
+    Family, Float, Floats, Integer, Leaf, Max, Min, Number, Operator, Pack, Product, Sum, enter, with_family,
 };
 pub(crate) use split::{Shared, share_of, threads_for};
+pub(crate) use wide::{Wide, with_row_parts};
 
 use std::convert::Infallible;
 use std::ops::Range;

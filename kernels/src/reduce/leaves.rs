@@ -5,7 +5,8 @@ use abaca_scalar::{DType, Monoid};
 use super::STRIPES;
 use super::fibers::Fibers;
 use super::fold::Fold;
-use super::tree::{SplicedTree, Tree, balanced, in_order};
+use super::spliced::SplicedTree;
+use super::tree::{Tree, balanced, in_order};
 use crate::leaf::{Family, enter, with_family};
 
 /// The leaves of one monoid on one type.

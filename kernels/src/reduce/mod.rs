@@ -6,6 +6,7 @@ mod fibers;
 mod fold;
 mod folding;
 mod leaves;
+mod spliced;
 mod stripes;
 mod tile;
 mod tree;
