@@ -221,13 +221,13 @@ impl Product {
         } else {
             Feed::Packed
         };
-        // Inner positions that are a large power of two apart fall in few cache sets.
-        let along_rows = self.rows.inner();
-        let clashing = left_step != 0
-            && left_step % 2048 == 0
-            && along_rows.strides[0] == size as isize
-            && along_rows.extent >= 32;
-        self.packs_left = !native
-            || clashing && self.feed == Feed::Packed && columns >= 4 * self.panel && inner >= BLOCK / 2;
+        // Inner positions that are a large power of two apart fall in few cache sets, and no prefetcher
+        // follows those that are pages apart.
+        let Loop { extent, strides: [row_step, _] } = self.rows.inner();
+        let is_far = left_step != 0 && (left_step % 2048 == 0 || left_step.unsigned_abs() >= 8192);
+        let clashing = is_far && row_step == size as isize && extent >= 32 && columns >= 4 * self.panel;
+        // Rows that share their sets leave narrow panels no room in an L1 cache.
+        let crowded = row_step != 0 && row_step % 4096 == 0 && vector < LINE && columns >= 8 * self.panel;
+        self.packs_left = !native || (clashing || crowded) && self.feed == Feed::Packed && inner >= BLOCK / 2;
     }
 }

@@ -212,11 +212,16 @@ unsafe fn padded_row<V: Lanes, O: Operator, const N: usize>(
 /// A fiber's 16 stripes, folded until they fit one vector.
 #[inline(always)]
 fn fold_row<V: Lanes, O: Operator, const N: usize>(Wide(mut parts): Wide<Floats<V, O>, N>) -> V {
-    for half in [4, 2, 1].into_iter().filter(|&half| half < N) {
-        for i in 0..half {
-            parts[i] = parts[i].combine(parts[i + half]);
-        }
+    macro_rules! steps {
+        ($($half:literal)*) => {$(
+            if $half < N {
+                for i in 0..$half {
+                    parts[i] = parts[i].combine(parts[i + $half]);
+                }
+            }
+        )*};
     }
+    steps!(4 2 1);
     parts[0].lanes()
 }
 
