@@ -143,13 +143,7 @@ impl Folding {
             (Regime::Across(columns), direct, if direct { row } else { 4 * staged_row })
         } else if run_adjacent && walk.fiber.len() <= 1 && (len <= WHOLE_FIBER || bytes < 2 * THREAD_BYTES) {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
-        } else if run_adjacent
-            && run.extent >= STRIPES
-            && walk.fiber.len() > 1
-            && cell.extent >= 4
-            && leaves.spliced.is_some()
-        {
-            // Fewer cells would not pay for the table of rows that they share.
+        } else if run_adjacent && run.extent >= STRIPES && walk.fiber.len() > 1 && leaves.spliced.is_some() {
             (Regime::Spliced, true, row / STRIPES)
         } else if len.saturating_mul(size) <= STAGE_BYTES / if walk.fiber.len() == 1 { 1 } else { STRIPES } {
             (Regime::ShortAlong, false, (STAGE_BYTES / size / len).min(row))
