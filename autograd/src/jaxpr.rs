@@ -3,8 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use abaca_program::jaxpr::ReadError;
-use abaca_program::{Program, jaxpr};
+pub use abaca_jaxpr::ReadError;
+use abaca_program::Program;
 
 use crate::{AnyTensor, Result, Tensors};
 
@@ -22,13 +22,13 @@ use crate::{AnyTensor, Result, Tensors};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Jaxpr(jaxpr::Jaxpr);
+pub struct Jaxpr(abaca_jaxpr::Jaxpr);
 
 impl FromStr for Jaxpr {
     type Err = ReadError;
 
     fn from_str(text: &str) -> Result<Self, ReadError> {
-        jaxpr::read(text).map(Self)
+        abaca_jaxpr::read(text).map(Self)
     }
 }
 

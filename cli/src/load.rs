@@ -7,7 +7,7 @@ use std::path::Path;
 
 use abaca_autograd::files::npz;
 use abaca_autograd::{AnyTensor, Array, Jaxpr, ReadError};
-use abaca_program::jaxpr::MAX_TEXT;
+use abaca_jaxpr::MAX_TEXT;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, Result, anyhow};
 

@@ -99,7 +99,11 @@ impl Builder {
         Program::assemble(self.types, self.inputs, self.equations, outputs.to_vec())
     }
 
-    pub(crate) fn types_of(&self, atoms: &[Atom]) -> Result<List<Type>> {
+    /// The type of each atom.
+    ///
+    /// # Errors
+    /// If one belongs to another program.
+    pub fn types_of(&self, atoms: &[Atom]) -> Result<List<Type>> {
         let known = atoms.iter().filter_map(|atom| atom.var()).all(|var| var.index() < self.types.len());
         ensure!(known, "build", "a variable belongs to another program");
         Ok(atoms.iter().map(|atom| atom.type_in(&self.types)).collect())

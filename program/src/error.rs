@@ -35,6 +35,7 @@ impl Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Returns [`Error::Invalid`] unless a condition holds.
+#[macro_export]
 macro_rules! ensure {
     ($condition:expr, $operation:expr, $($why:tt)+) => {
         if !$condition {

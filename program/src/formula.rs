@@ -8,14 +8,17 @@ use abaca_scalar::{DType, Op, Scalar};
 use crate::{Atom, Builder, Emit, Error, Primitive, Result};
 
 /// A builder on loan to [`Term`]s. It holds their first error back until the formula is done.
-pub(crate) struct Formula {
+pub struct Formula {
     builder: RefCell<Builder>,
     error: OnceCell<Error>,
 }
 
 impl Builder {
     /// Adds the equations that `write` spells with terms.
-    pub(crate) fn formula<R>(&mut self, write: impl FnOnce(&Formula) -> R) -> Result<R> {
+    ///
+    /// # Errors
+    /// If the operands of one do not fit.
+    pub fn formula<R>(&mut self, write: impl FnOnce(&Formula) -> R) -> Result<R> {
         let formula = Formula { builder: RefCell::new(std::mem::take(self)), error: OnceCell::new() };
         let result = write(&formula);
         *self = formula.builder.into_inner();
@@ -24,6 +27,7 @@ impl Builder {
 }
 
 impl Formula {
+    /// The term for an atom of the builder.
     pub fn term(&self, atom: Atom) -> Term<'_> {
         Term { formula: self, atom }
     }
@@ -31,13 +35,15 @@ impl Formula {
 
 /// An atom whose operators add equations. A number beside it takes its element type.
 #[derive(Clone, Copy)]
-pub(crate) struct Term<'f> {
+pub struct Term<'f> {
     formula: &'f Formula,
+    /// What the term stands for.
     pub atom: Atom,
 }
 
 /// A term, or a number that can become one.
-pub(crate) trait Beside<'f>: Copy {
+pub trait Beside<'f>: Copy {
+    /// Itself as a term, in the element type of `other`.
     fn beside(self, other: Term<'f>) -> Term<'f>;
 }
 
@@ -54,6 +60,7 @@ impl<'f> Beside<'f> for f64 {
 }
 
 impl<'f> Term<'f> {
+    /// The type of its elements.
     pub fn dtype(self) -> DType {
         self.formula.builder.borrow().dtype(&self.atom)
     }
@@ -73,26 +80,32 @@ impl<'f> Term<'f> {
         }
     }
 
+    /// An operation on this term alone.
     pub fn map(self, op: Op) -> Self {
         self.emit(op, &[self.atom])
     }
 
+    /// An operation on this term and another.
     pub fn zip(self, op: Op, other: impl Beside<'f>) -> Self {
         self.emit(op, &[self.atom, other.beside(self).atom])
     }
 
+    /// `self == other`.
     pub fn equals(self, other: impl Beside<'f>) -> Self {
         self.zip(Op::Eq, other)
     }
 
+    /// `self < other`.
     pub fn below(self, other: impl Beside<'f>) -> Self {
         self.zip(Op::Lt, other)
     }
 
+    /// `self > other`.
     pub fn above(self, other: impl Beside<'f>) -> Self {
         other.beside(self).below(self)
     }
 
+    /// Where it is NaN.
     pub fn is_nan(self) -> Self {
         self.zip(Op::Ne, self)
     }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Shows items with commas between them.
-pub(crate) struct Listed<'a, T>(pub &'a [T]);
+pub struct Listed<'a, T>(pub &'a [T]);
 
 impl<T: Display> Display for Listed<'_, T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

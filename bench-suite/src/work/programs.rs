@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use abaca_autograd::compiler::Plan;
-use abaca_program::{jaxpr, value_and_grad, vmap};
+use abaca_program::{value_and_grad, vmap};
 use abaca_shape::{BroadcastPlan, FiberPlan, Layout, Shape, s};
 use anyhow::Result;
 
@@ -45,9 +45,9 @@ fn text(equations: usize) -> String {
 
 pub(super) fn transformation(row: &Row) -> Result<Work> {
     let text = text(row.size);
-    let program = jaxpr::read(&text)?.program;
+    let program = abaca_jaxpr::read(&text)?.program;
     match row.operation {
-        Operation::ReadJaxpr => unchecked(move || jaxpr::read(&text)),
+        Operation::ReadJaxpr => unchecked(move || abaca_jaxpr::read(&text)),
         Operation::Differentiate => unchecked(move || value_and_grad(&program, &[0])),
         Operation::Batch => unchecked(move || vmap(&program, &[true], 32)),
         _ => unchecked(move || Plan::new(&program)),

@@ -7,7 +7,7 @@ use abaca_autograd::files::npz;
 use abaca_autograd::{AnyTensor, Tensor};
 use tempfile::TempDir;
 
-const SAMPLE: &str = include_str!("../../../program/tests/it/sample.jaxpr");
+const SAMPLE: &str = include_str!("../../../jaxpr/tests/it/sample.jaxpr");
 
 /// What JAX 0.10 gives for the sample: its value, and its gradient by `x`.
 const JAX_VALUE: f32 = 11.599575;

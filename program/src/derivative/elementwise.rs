@@ -114,7 +114,7 @@ fn power_slope<'f>(x: Term<'f>, y: Term<'f>) -> Term<'f> {
 }
 
 /// The derivative of `digamma`: a recurrence, then the asymptotic series, reflected below one half.
-pub(crate) fn trigamma(x: Term<'_>) -> Term<'_> {
+pub fn trigamma(x: Term<'_>) -> Term<'_> {
     const STEPS: u8 = 12;
     const BERNOULLI: [f64; 7] =
         [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0];

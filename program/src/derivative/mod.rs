@@ -19,7 +19,7 @@ mod subtape;
 mod tape;
 mod transpose;
 
-pub(crate) use elementwise::trigamma;
+pub use elementwise::trigamma;
 pub use forward::jvp;
 pub use reads::{Reads, reads};
 pub use reverse::{Taped, subtape, value_and_grad, vjp};

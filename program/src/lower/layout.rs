@@ -8,7 +8,7 @@ use crate::error::ensure;
 use crate::{Emit, Emitted, Padding, Primitive, Result};
 
 /// The permutation that undoes `axes`.
-pub(crate) fn inverse(axes: &[usize]) -> Axes {
+pub fn inverse(axes: &[usize]) -> Axes {
     let mut order: Axes = (0..axes.len()).collect();
     order.sort_by_key(|&i| axes[i]);
     order

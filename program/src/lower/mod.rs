@@ -17,10 +17,11 @@ pub use conv::{conv, conv_as_dot, conv_grouped};
 pub use dot::{DotAxes, dot_general};
 pub use index::{along_axis, cell_positions, index_dtype, slice_indices, take_along_axis};
 pub(crate) use index::{clamped, widened};
+pub(crate) use layout::other_axes;
 pub use layout::{
-    SignedPadding, broadcast_in_dim, expand_dims, flip, move_axis, pad, split, stack, sum_to_shape, tile,
+    SignedPadding, broadcast_in_dim, expand_dims, flip, inverse, move_axis, pad, split, stack, sum_to_shape,
+    tile,
 };
-pub(crate) use layout::{inverse, other_axes};
 pub use power::integer_pow;
 pub use slices::{SliceAxes, dynamic_slice, dynamic_update_slice, gather_slices, scatter_slices};
 pub use sort::{sort, top_k};

@@ -2,5 +2,4 @@
 //! Their values are tested in `abaca-autograd`.
 
 mod checker;
-mod jaxpr;
 mod structure;

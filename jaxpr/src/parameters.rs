@@ -2,14 +2,13 @@
 
 use std::str::FromStr;
 
+use abaca_program::lower::SignedPadding;
+use abaca_program::{ArrayType, Error, Result, ensure};
 use abaca_scalar::{DType, Scalar};
 use abaca_shape::Axes;
 
-use super::MAX_RANK;
-use super::syntax::value_text;
-use crate::error::ensure;
-use crate::lower::SignedPadding;
-use crate::{ArrayType, Error, Result};
+use crate::MAX_RANK;
+use crate::syntax::value_text;
 
 fn unreadable(what: &str, text: &str) -> Error {
     let shown: String = text.chars().take(80).collect();
@@ -17,7 +16,7 @@ fn unreadable(what: &str, text: &str) -> Error {
 }
 
 /// `f32[2,3]`. A key of JAX's default generator is held as its 64 bits.
-pub(super) fn array_type(text: &str) -> Result<ArrayType> {
+pub(crate) fn array_type(text: &str) -> Result<ArrayType> {
     let (name, extents) = text.split_at(text.find('[').unwrap_or(0));
     let dtype = if name == "key<fry>" {
         Some(DType::U64)
@@ -31,7 +30,7 @@ pub(super) fn array_type(text: &str) -> Result<ArrayType> {
 
 /// Python's text for a value.
 #[derive(Clone, Copy)]
-pub(super) struct Python<'t>(pub &'t str);
+pub(crate) struct Python<'t>(pub &'t str);
 
 impl<'t> Python<'t> {
     pub fn is_none(self) -> bool {

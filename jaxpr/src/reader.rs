@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use abaca_program::{
+    ArrayType, Atom, Builder, Emit, Error, Listed, MAX_DEPTH, Program, Result, Type, ensure,
+};
 use rustc_hash::FxHashMap;
 
-use super::parameters::{Python, array_type};
-use super::syntax::{File, Lambda, Parameter, Statement, Word};
-use super::{Fault, Jaxpr, MAX_SIZE};
-use crate::error::ensure;
-use crate::print::Listed;
-use crate::{ArrayType, Atom, Builder, Emit, Error, MAX_DEPTH, Program, Result, Type};
+use crate::parameters::{Python, array_type};
+use crate::syntax::{File, Lambda, Parameter, Statement, Word};
+use crate::{Fault, Jaxpr, MAX_SIZE};
 
-pub(super) fn translate<'t>(file: &File<'t>) -> Result<Jaxpr, Fault<'t>> {
+pub(crate) fn translate<'t>(file: &File<'t>) -> Result<Jaxpr, Fault<'t>> {
     let shared = file.shared.iter().map(|(name, lambda)| (*name, (lambda, None))).collect();
     let program = Reader { shared, depth: 0 }.lambda(&file.main)?;
     Ok(Jaxpr { program, constants: file.main.constants.len() })
@@ -129,7 +129,7 @@ fn atoms<'t>(scope: &Scope<'t>, words: &[Word<'t>]) -> Result<Vec<Atom>, Fault<'
 }
 
 /// One use of a JAX primitive. Each family of primitives lowers those it knows, and gives `None` for others.
-pub(super) struct Bind<'a> {
+pub(crate) struct Bind<'a> {
     pub name: &'a str,
     parameters: &'a [(&'a str, Parameter<'a>)],
     programs: Vec<(&'a str, Arc<Program>)>,
@@ -139,7 +139,7 @@ pub(super) struct Bind<'a> {
 }
 
 /// What a family of primitives makes of an equation.
-pub(super) type Lowered = Result<Option<Vec<Atom>>>;
+pub(crate) type Lowered = Result<Option<Vec<Atom>>>;
 
 impl<'a> Bind<'a> {
     fn checked(&self, b: &mut Builder) -> Result<Vec<Atom>> {

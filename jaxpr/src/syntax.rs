@@ -1,5 +1,6 @@
 //! The grammar of a printed jaxpr. The tree borrows the text, so each part knows where it is.
 
+use abaca_program::{Error, MAX_DEPTH};
 use winnow::Parser;
 use winnow::ascii::multispace0;
 use winnow::combinator::{opt, preceded};
@@ -7,19 +8,18 @@ use winnow::error::EmptyError;
 use winnow::stream::Offset;
 use winnow::token::{take_till, take_while};
 
-use super::{Fault, MAX_SIZE};
-use crate::{Error, MAX_DEPTH};
+use crate::{Fault, MAX_SIZE};
 
 type Parsed<'t, T> = Result<T, Fault<'t>>;
 
 /// `let name = { … } in` any number of times, then the main jaxpr.
-pub(super) struct File<'t> {
+pub(crate) struct File<'t> {
     pub shared: Vec<(&'t str, Lambda<'t>)>,
     pub main: Lambda<'t>,
 }
 
 /// `{ lambda constants; inputs. let equations in (outputs) }`
-pub(super) struct Lambda<'t> {
+pub(crate) struct Lambda<'t> {
     pub start: &'t str,
     pub constants: Vec<Word<'t>>,
     pub inputs: Vec<Word<'t>>,
@@ -28,7 +28,7 @@ pub(super) struct Lambda<'t> {
 }
 
 /// `results = primitive[parameters] operands`
-pub(super) struct Statement<'t> {
+pub(crate) struct Statement<'t> {
     pub results: Vec<Word<'t>>,
     pub primitive: &'t str,
     pub parameters: Vec<(&'t str, Parameter<'t>)>,
@@ -37,19 +37,19 @@ pub(super) struct Statement<'t> {
 
 /// A variable, which has a type where it is bound, or a literal, which always has one.
 #[derive(Clone, Copy)]
-pub(super) struct Word<'t> {
+pub(crate) struct Word<'t> {
     pub text: &'t str,
     pub ty: Option<&'t str>,
 }
 
-pub(super) enum Parameter<'t> {
+pub(crate) enum Parameter<'t> {
     /// Python's text for a value, or the name of a shared jaxpr.
     Text(&'t str),
     Lambda(Box<Lambda<'t>>),
     Branches(Vec<Parameter<'t>>),
 }
 
-pub(super) fn parse(text: &str) -> Parsed<'_, File<'_>> {
+pub(crate) fn parse(text: &str) -> Parsed<'_, File<'_>> {
     let mut input = Input { text, rest: text.trim_start_matches('\u{feff}'), depth: 0, statements: 0 };
     let mut shared = Vec::new();
     while input.eat("let") {
@@ -98,7 +98,7 @@ fn key<'t>(input: &mut &'t str) -> Result<&'t str, EmptyError> {
 }
 
 /// Python's text for one value: up to a bracket that it did not open, or a separator outside brackets.
-pub(super) fn value_text(text: &str, ends_at: impl Fn(&str) -> bool) -> &str {
+pub(crate) fn value_text(text: &str, ends_at: impl Fn(&str) -> bool) -> &str {
     let mut depth = 0usize;
     let end = text.char_indices().find(|&(at, c)| {
         match c {

@@ -1,6 +1,6 @@
 //! The jaxpr reader. `sample.jaxpr` is JAX's own text for a function that uses many primitives.
 
-use abaca_program::jaxpr::{MAX_SIZE, read};
+use abaca_jaxpr::{MAX_SIZE, read};
 use abaca_program::{MAX_DEPTH, value_and_grad};
 
 const SAMPLE: &str = include_str!("sample.jaxpr");

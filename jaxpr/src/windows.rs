@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
+use abaca_program::lower::{self, Window, inverse};
+use abaca_program::{Atom, Builder, Emit, Program, Reduction, Result, ensure, jvp, vjp};
 use abaca_scalar::{Monoid, Op};
 use abaca_shape::Axes;
 
-use super::reader::{Bind, Lowered};
-use crate::error::ensure;
-use crate::lower::{self, Window, inverse};
-use crate::{Atom, Builder, Emit, Program, Reduction, Result, jvp, vjp};
+use crate::reader::{Bind, Lowered};
 
 impl Bind<'_> {
-    pub(super) fn windowed(&self, b: &mut Builder) -> Lowered {
+    pub(crate) fn windowed(&self, b: &mut Builder) -> Lowered {
         let result = match (self.name, self.operands) {
             ("conv_general_dilated", &[x, kernel]) => {
                 self.multiplied(b, x, kernel, |b, x, kernel| self.conv(b, x, kernel))?

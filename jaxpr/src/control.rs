@@ -1,20 +1,19 @@
 //! JAX's calls, branches and loops.
 
+use abaca_program::lower::expand_dims;
+use abaca_program::{Atom, Builder, CallKind, Emit, Error, Primitive, Reduction, Result, Type, ensure};
 use abaca_scalar::{Monoid, Op};
 use abaca_shape::Axes;
 
-use super::custom;
-use super::reader::{Bind, Lowered};
-use crate::error::ensure;
-use crate::lower::expand_dims;
-use crate::{Atom, Builder, CallKind, Emit, Error, Primitive, Reduction, Result, Type};
+use crate::custom;
+use crate::reader::{Bind, Lowered};
 
 /// A called jaxpr of up to this many equations is inlined. A larger one stays shared, so that a
 /// program's size stays in proportion to its text.
 const INLINED: usize = 64;
 
 impl Bind<'_> {
-    pub(super) fn control(&self, b: &mut Builder) -> Lowered {
+    pub(crate) fn control(&self, b: &mut Builder) -> Lowered {
         let primitive = match self.name {
             "jit" | "pjit" | "closed_call" | "core_call" => {
                 let body = self.program("jaxpr").or_else(|_| self.program("call_jaxpr"))?;

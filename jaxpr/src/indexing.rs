@@ -1,15 +1,14 @@
 //! JAX's gathers, scatters and dynamic slices.
 
+use abaca_program::lower::{self, SliceAxes};
+use abaca_program::{Atom, Builder, Emit, Result, ensure};
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::Bounds;
 
-use super::reader::{Bind, Lowered};
-use crate::error::ensure;
-use crate::lower::{self, SliceAxes};
-use crate::{Atom, Builder, Emit, Result};
+use crate::reader::{Bind, Lowered};
 
 impl Bind<'_> {
-    pub(super) fn indexing(&self, b: &mut Builder) -> Lowered {
+    pub(crate) fn indexing(&self, b: &mut Builder) -> Lowered {
         let result = match (self.name, self.operands) {
             ("dynamic_slice", [x, starts @ ..]) => {
                 lower::dynamic_slice(b, x, starts, &self.get("slice_sizes")?.axes()?)?

@@ -3,10 +3,9 @@
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
+use abaca_program::formula::Term;
+use abaca_program::{Atom, Builder, CallKind, CustomRule, Emit, Mode, Primitive, Program, Result, Type};
 use abaca_scalar::Op;
-
-use crate::formula::Term;
-use crate::{Atom, Builder, CallKind, CustomRule, Emit, Mode, Primitive, Program, Result, Type};
 
 /// A tangent from the operands, the results and the operands' tangents.
 type Rule = for<'f> fn(&[Term<'f>], &[Term<'f>], &[Term<'f>]) -> Term<'f>;
@@ -58,12 +57,12 @@ fn shares<'f>(exp: Op, x: &[Term<'f>], y: Term<'f>, t: &[Term<'f>]) -> Term<'f> 
 }
 
 /// How to differentiate a call, if it is one of JAX's own.
-pub(super) fn known(name: &str, rule_name: Option<&str>, body: &Program) -> Result<Option<CallKind>> {
+pub(crate) fn known(name: &str, rule_name: Option<&str>, body: &Program) -> Result<Option<CallKind>> {
     let Some(&(_, _, pattern, rule)) = KNOWN.iter().find(|row| (row.0, Some(row.1)) == (name, rule_name))
     else {
         return Ok(None);
     };
-    let has = |op: &str| body.equations.iter().any(|equation| equation.primitive.name() == op);
+    let has = |op: &str| body.equations().iter().any(|equation| equation.primitive.name() == op);
     let matches = if pattern.contains(' ') {
         pattern.split(' ').all(has)
     } else {
@@ -103,14 +102,14 @@ fn custom(name: &str, body: &Program, rule: Rule) -> Result<CallKind> {
 
 /// A small elementwise body as one expression over `a` and `b`, whatever its shapes.
 fn spell(body: &Program) -> Option<String> {
-    let mut spelled = vec![String::new(); body.types.len()];
-    body.inputs.iter().zip(["a", "b"]).for_each(|(input, name)| spelled[input.index()] = name.to_owned());
+    let mut spelled = vec![String::new(); body.types().len()];
+    body.inputs().iter().zip(["a", "b"]).for_each(|(input, name)| spelled[input.index()] = name.to_owned());
     let text = |spelled: &[String], atom: &Atom| match atom {
         Atom::Var(var) => spelled[var.index()].clone(),
         Atom::Literal(value) if value.to::<f64>().fract() == 0.0 => value.to::<f64>().to_string(),
         Atom::Literal(value) => format!("{:.1e}", value.to::<f64>()),
     };
-    for equation in &body.equations {
+    for equation in body.equations() {
         let operands =
             equation.operands.iter().map(|operand| text(&spelled, operand)).collect::<Vec<_>>().join(",");
         let expression = match &equation.primitive {
@@ -122,11 +121,11 @@ fn spell(body: &Program) -> Option<String> {
         spelled[equation.results.first()?.index()] =
             Some(expression).filter(|expression| expression.len() < 200)?;
     }
-    Some(text(&spelled, body.outputs.first()?))
+    Some(text(&spelled, body.outputs().first()?))
 }
 
 /// `log(exp(x) + exp(y))`, with its rule.
-pub(super) fn log_add_exp(b: &mut Builder, x: Atom, y: Atom) -> Result<Atom> {
+pub(crate) fn log_add_exp(b: &mut Builder, x: Atom, y: Atom) -> Result<Atom> {
     let body = Builder::build(&b.types_of(&[x, y])?, |b, inputs| {
         b.formula(|f| {
             let (x, y) = (f.term(inputs[0]), f.term(inputs[1]));

@@ -1,11 +1,5 @@
-//! Reads the text that JAX 0.10 prints for a jaxpr: `str(jax.make_jaxpr(f)(*args))`.
-//!
-//! ```
-//! let text = "{ lambda ; a:f32[3]. let b:f32[] = reduce_sum[axes=(0,)] a in (b,) }";
-//! let jaxpr = abaca_program::jaxpr::read(text)?;
-//! assert_eq!(jaxpr.program.equations()[0].primitive.to_string(), "reduce[add, axes [0]]");
-//! # Ok::<(), abaca_program::jaxpr::ReadError>(())
-//! ```
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
 
 mod arrays;
 mod control;
@@ -21,15 +15,14 @@ mod windows;
 use std::ops::Range;
 use std::sync::Arc;
 
+use abaca_program::Program;
 use winnow::stream::Offset;
-
-use crate::Program;
 
 /// The most bytes of text that are read.
 pub const MAX_TEXT: usize = 1 << 27;
 
 /// The most equations that the text may have, with each call expanded. A short text can nest calls that
-/// expand to more than memory holds, so this is lower than [`MAX_EQUATIONS`](crate::MAX_EQUATIONS).
+/// expand to more than memory holds, so this is lower than [`MAX_EQUATIONS`](abaca_program::MAX_EQUATIONS).
 pub const MAX_SIZE: usize = 1 << 21;
 
 /// The most axes that an array in the text may have.

@@ -1,16 +1,15 @@
 //! JAX's layout, reduction and product primitives.
 
+use abaca_program::lower::{self, DotAxes};
+use abaca_program::{Atom, Builder, Emit, Primitive, Reduction, Result, ensure};
 use abaca_scalar::{DType, Monoid, Op};
 use abaca_shape::{Axes, Run};
 
-use super::custom::log_add_exp;
-use super::reader::{Bind, Lowered};
-use crate::error::ensure;
-use crate::lower::{self, DotAxes};
-use crate::{Atom, Builder, Emit, Primitive, Reduction, Result};
+use crate::custom::log_add_exp;
+use crate::reader::{Bind, Lowered};
 
 impl Bind<'_> {
-    pub(super) fn array(&self, b: &mut Builder) -> Lowered {
+    pub(crate) fn array(&self, b: &mut Builder) -> Lowered {
         let axis = |key| self.get(key)?.number::<usize>();
         let result = match (self.name, self.operands) {
             ("iota", []) => {
@@ -117,7 +116,7 @@ impl Bind<'_> {
     }
 
     /// Reduces with the operator in the parameter `jaxpr`.
-    pub(super) fn reduce_with(
+    pub(crate) fn reduce_with(
         &self,
         b: &mut Builder,
         xs: &[Atom],
@@ -159,7 +158,7 @@ impl Bind<'_> {
     }
 
     /// Takes a product in the widest of the operands' types and the result's.
-    pub(super) fn multiplied(
+    pub(crate) fn multiplied(
         &self,
         b: &mut Builder,
         x: Atom,

@@ -1,12 +1,11 @@
 //! JAX's default generator. A key is a `u64` whose low half is JAX's first word.
 
+use abaca_program::formula::Term;
+use abaca_program::{Atom, Builder, Emit, Result, ensure, lower};
 use abaca_scalar::{DType, Op};
 use abaca_shape::Axes;
 
-use super::reader::{Bind, Lowered};
-use crate::error::ensure;
-use crate::formula::Term;
-use crate::{Atom, Builder, Emit, Result, lower};
+use crate::reader::{Bind, Lowered};
 
 fn swap_halves(x: Term<'_>) -> Term<'_> {
     x.zip(Op::ShiftLeft, 32.0) | x.zip(Op::ShiftRightLogical, 32.0)
@@ -25,7 +24,7 @@ fn halves(x: Term<'_>) -> [Atom; 2] {
 }
 
 impl Bind<'_> {
-    pub(super) fn random(&self, b: &mut Builder) -> Lowered {
+    pub(crate) fn random(&self, b: &mut Builder) -> Lowered {
         let result = match (self.name, self.operands) {
             ("random_seed", &[seed]) => b.formula(|f| swap_halves(widen(f.term(seed))).atom)?,
             ("random_clone", &[key]) => key,

@@ -1,13 +1,12 @@
 //! JAX's elementwise primitives.
 
+use abaca_program::derivative::trigamma;
+use abaca_program::formula::Term;
+use abaca_program::lower::integer_pow;
+use abaca_program::{Atom, Builder, Emit, Primitive, Result, ensure};
 use abaca_scalar::{DType, Op, Scalar};
 
-use super::reader::{Bind, Lowered};
-use crate::derivative::trigamma;
-use crate::error::ensure;
-use crate::formula::Term;
-use crate::lower::integer_pow;
-use crate::{Atom, Builder, Emit, Primitive, Result};
+use crate::reader::{Bind, Lowered};
 
 /// The operation that a primitive is, whatever its types.
 fn operation(name: &str) -> Option<Op> {
@@ -22,7 +21,7 @@ fn operation(name: &str) -> Option<Op> {
 }
 
 impl Bind<'_> {
-    pub(super) fn elementwise(&self, b: &mut Builder) -> Lowered {
+    pub(crate) fn elementwise(&self, b: &mut Builder) -> Lowered {
         let result = match (self.name, self.operands) {
             ("mul", &[x, y]) if self.optional("out_dtype").is_some() => {
                 let (x, y) = (b.convert(&x, self.result()?.dtype)?, b.convert(&y, self.result()?.dtype)?);
@@ -70,7 +69,7 @@ impl Bind<'_> {
                         (8, 23) => DType::F32,
                         (11, 52) => DType::F64,
                         _ => {
-                            return Err(crate::Error::invalid(
+                            return Err(abaca_program::Error::invalid(
                                 self.name,
                                 "only the precisions of f16, bf16, f32 and f64 are supported",
                             ));
