@@ -31,7 +31,13 @@ impl Bind<'_> {
                     self.optional("name").map_or(self.name, |name| name.0),
                 );
                 let kind = custom::known(name, self.optional("jvp").map(|rule| rule.0), &body)?;
-                Primitive::Call { body, kind: kind.unwrap_or_else(|| CallKind::Opaque(name.into())) }
+                Primitive::Call {
+                    body,
+                    kind: kind.unwrap_or_else(|| CallKind::Opaque {
+                        name: name.into(),
+                        why: "its custom derivative rule is not known".into(),
+                    }),
+                }
             }
             "cond" => Primitive::Cond(self.programs("branches").cloned().collect()),
             "platform_index" => {

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("equation {index}, `{text}`: {cause}")]
     Equation { index: usize, text: String, cause: Box<Error> },
     #[error("cannot differentiate `{name}`: {why}")]
-    NoDerivative { name: String, why: &'static str },
+    NoDerivative { name: String, why: String },
     #[error("loops, branches and calls nest more than {MAX_DEPTH} deep")]
     TooDeep,
     #[error("the program has more than {MAX_EQUATIONS} equations once its calls are expanded")]

@@ -202,8 +202,9 @@ pub enum CallKind {
     Checkpoint,
     /// By a rule of its own.
     Custom(Arc<CustomRule>),
-    /// Not at all: to differentiate it is an error that gives this name.
-    Opaque(Arc<str>),
+    /// Not at all: to differentiate it is an error that gives this name and reason.
+    #[allow(missing_docs, reason = "the variant explains its fields")]
+    Opaque { name: Arc<str>, why: Arc<str> },
 }
 
 /// The derivative of a call in one mode. The other mode is derived from it.
@@ -256,3 +257,7 @@ impl Hash for Foreign {
         Arc::as_ptr(&self.kernel).cast::<()>().hash(state);
     }
 }
+
+/// The kernel of a [`Foreign`] that returns nothing: to reach it is an error with this message.
+#[derive(Debug)]
+pub struct Failure(pub String);

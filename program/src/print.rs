@@ -115,7 +115,7 @@ impl Display for Primitive {
             }
             Call { kind: CallKind::Checkpoint, .. } => "checkpoint".to_owned(),
             Call { kind: CallKind::Custom(rule), .. } => format!("custom {}", rule.name),
-            Call { kind: CallKind::Opaque(name), .. } => format!("opaque {name}"),
+            Call { kind: CallKind::Opaque { name, .. }, .. } => format!("opaque {name}"),
             _ => return f.write_str(self.name()),
         };
         write!(f, "{}[{parameters}]", self.name())

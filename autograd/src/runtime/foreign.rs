@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abaca_program::{ArrayType, Foreign, Primitive};
+use abaca_program::{ArrayType, Failure, Foreign, Primitive};
 
 use super::Array;
 use crate::error::ensure;
@@ -27,6 +27,9 @@ pub fn foreign(
 }
 
 pub(super) fn call(foreign: &Foreign, operands: Vec<Array>) -> Result<Vec<Array>> {
+    if let Some(Failure(message)) = foreign.kernel.downcast_ref() {
+        return Err(Error::invalid(&foreign.name, message));
+    }
     let kernel = foreign
         .kernel
         .downcast_ref::<Kernel>()

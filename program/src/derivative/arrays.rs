@@ -27,7 +27,7 @@ pub(super) fn tangents(
         (Foreign(foreign), _) => {
             return Err(Error::NoDerivative {
                 name: foreign.name.clone(),
-                why: "it is a foreign kernel with no custom rule",
+                why: "it is a foreign kernel with no custom rule".into(),
             });
         }
         (Pop(frame), &[Some(stack)]) => {

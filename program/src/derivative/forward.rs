@@ -106,7 +106,7 @@ impl Emit for Pairs<'_> {
             operands.iter().map(|&Pair(value, tangent)| (value, tangent)).unzip();
         let is_varied = tangents.iter().any(Option::is_some);
         let has_rule =
-            matches!(primitive, Primitive::Call { kind: CallKind::Custom(_) | CallKind::Opaque(_), .. });
+            matches!(primitive, Primitive::Call { kind: CallKind::Custom(_) | CallKind::Opaque { .. }, .. });
         if is_varied && primitive.is_nested() && !has_rule {
             return self.nested(primitive, &operands, &present(&tangents)).map(List::from);
         }
@@ -115,7 +115,7 @@ impl Emit for Pairs<'_> {
             _ if !is_varied || !results.iter().any(|result| self.b.type_of(result).is_differentiable()) => {
                 List::from_elem(None, results.len())
             }
-            Primitive::Call { kind: CallKind::Opaque(name), .. } => return Err(opaque(name)),
+            Primitive::Call { kind: CallKind::Opaque { name, why }, .. } => return Err(opaque(name, why)),
             Primitive::Call { kind: CallKind::Custom(rule), .. } => {
                 self.custom(rule, &values, &results, &tangents)?.into()
             }

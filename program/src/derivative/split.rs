@@ -77,7 +77,9 @@ impl Split {
             Primitive::Call { body, kind: CallKind::Checkpoint } => {
                 unchanged(Rule::Checkpoint(Body::new(splitter, body, varied, &seeded)?.into()))
             }
-            Primitive::Call { kind: CallKind::Opaque(name), .. } => unchanged(Rule::Refuse(opaque(name))),
+            Primitive::Call { kind: CallKind::Opaque { name, why }, .. } => {
+                unchanged(Rule::Refuse(opaque(name, why)))
+            }
             Primitive::Call { kind: CallKind::Custom(rule), .. } => {
                 unchanged(match (rule.check_covers(varied), rule.mode) {
                     (Err(error), _) => Rule::Refuse(error),
@@ -171,8 +173,8 @@ impl Hash for Split {
     }
 }
 
-pub(super) fn opaque(name: &str) -> Error {
-    Error::NoDerivative { name: name.to_owned(), why: "its custom derivative rule is not known" }
+pub(super) fn opaque(name: &str, why: &str) -> Error {
+    Error::NoDerivative { name: name.to_owned(), why: why.to_owned() }
 }
 
 /// The items that stand for values with a derivative.
@@ -183,11 +185,7 @@ pub(super) fn of_floats<T: Clone>(types: &[Type], items: &[T]) -> Vec<T> {
 impl CustomRule {
     pub(super) fn check_covers(&self, varied: &[bool]) -> Result<()> {
         let why = "its custom rule does not cover the values that it captures";
-        if varied[..self.constants].contains(&true) {
-            Err(Error::NoDerivative { name: self.name.to_string(), why })
-        } else {
-            Ok(())
-        }
+        if varied[..self.constants].contains(&true) { Err(opaque(&self.name, why)) } else { Ok(()) }
     }
 
     /// Of one item for each operand, those for which the rule has a derivative.

@@ -84,7 +84,7 @@ pub(super) fn transpose(sums: &mut Cotangents, equation: &Equation, linear: &[Op
 }
 
 fn not_linear(name: &str) -> Error {
-    Error::NoDerivative { name: name.to_owned(), why: "it is not linear, so it has no transpose" }
+    Error::NoDerivative { name: name.to_owned(), why: "it is not linear, so it has no transpose".into() }
 }
 
 /// Adds a cotangent for each operand that is linear. The others' are left as dead code.
