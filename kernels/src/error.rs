@@ -13,6 +13,8 @@ pub enum Error {
     Operands { kernel: &'static str, why: String },
     #[error("index {index}{} is out of range for an axis of extent {extent}", signed(*index))]
     Index { index: i128, extent: usize },
+    #[error("the computation was cancelled")]
+    Cancelled,
 }
 
 impl Error {

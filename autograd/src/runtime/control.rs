@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use abaca_kernels::routine::cancel;
 use abaca_kernels::{Target, copy};
 use abaca_program::{Emit, Interpreter, List, Primitive, Program, Type};
 use abaca_scalar::{Op, Scalar};
@@ -86,6 +87,7 @@ impl Executor {
     ) -> Result<Vec<Value>> {
         let (condition, body) = (Interpreter::new(condition), Interpreter::new(body));
         while condition.eval(self, state.clone())?[0].as_array()?.item()?.to() {
+            cancel::with_flag(cancel::poll)?;
             let mut arguments = state[..constants].to_vec();
             arguments.extend(state.drain(constants..));
             state.extend(body.eval(self, arguments)?);
@@ -110,6 +112,7 @@ impl Executor {
         }
         let body = Interpreter::new(body);
         for step in steps {
+            cancel::with_flag(cancel::poll)?;
             let row = [Index::from(step)];
             let mut arguments = state[..constants].to_vec();
             arguments.extend(state.drain(constants..));

@@ -1,8 +1,10 @@
 //! Branches, loops, calls and sums.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use abaca_autograd::{
-    Either, Maybe, Result, Tensor, check_gradient, checkpoint, cond, fori_loop, grad, hessian, jacobian,
-    scan, scan_reverse, switch, vjp, vmap, while_loop,
+    Either, Maybe, Result, Tensor, cancellable, check_gradient, checkpoint, compile, cond, fori_loop, grad,
+    hessian, jacobian, scan, scan_reverse, switch, vjp, vmap, while_loop,
 };
 
 use crate::oracle::{T, assert_fails, assert_near, bits, check, check_at, noise};
@@ -188,4 +190,24 @@ fn misuse_is_named() {
         cond(&Tensor::scalar(true), forever, || Ok(()))
     }
     assert_fails(forever(), &["nest more than"]);
+}
+
+#[test]
+fn another_thread_can_cancel_an_endless_loop() -> Result<()> {
+    let halve = |x: &T| while_loop(x.clone(), |y| y.greater(1.0), |y| Ok(y * 0.5));
+    let (compiled, endless, flag) = (compile(halve), T::scalar(f64::INFINITY), AtomicBool::new(false));
+    let rows = compile(|x: &T| scan((), x, |(), row| Ok(((), halve(&row)?))));
+    let long = |x: &T| fori_loop(1 << 40, x.clone(), |_, y| Ok(y.sin()));
+    std::thread::scope(|threads| {
+        threads.spawn(|| flag.store(true, Ordering::Relaxed));
+        cancellable(&flag, || {
+            assert_fails(compiled.call(&endless), &["cancelled"]);
+            assert_fails(rows.call(T::from([f64::INFINITY; 4096])), &["cancelled"]);
+            assert_fails(halve(&endless), &["cancelled"]);
+            assert_fails(long(&endless), &["cancelled"]);
+            assert_fails(compile(long).call(&endless), &["cancelled"]);
+        });
+    });
+    assert_near(&compiled.call(T::scalar(6.0))?, T::scalar(0.75));
+    Ok(())
 }

@@ -6,6 +6,7 @@
 //!   passes between them stays in the cache.
 
 mod blocks;
+pub mod cancel;
 mod check;
 mod partial;
 mod run;

@@ -1,11 +1,12 @@
 //! Replaying a routine. Each `SAFETY` note cites the rules in `check`.
 
 use std::slice;
+use std::sync::atomic::AtomicBool;
 
 use abaca_storage::{Buffer, threads};
 use smallvec::SmallVec;
 
-use super::{Routine, Row, Slot, Step, Storage, Trips};
+use super::{Routine, Row, Slot, Step, Storage, Trips, cancel};
 use crate::kernel::check_buffer;
 use crate::{Bases, Error};
 
@@ -26,7 +27,8 @@ impl Routine {
     /// Runs the steps on the caller's buffers.
     ///
     /// # Errors
-    /// If a buffer is missing, too short or not aligned, memory runs out, or a step fails.
+    /// If a buffer is missing, too short or not aligned, memory runs out, a step fails, or the run is
+    /// [cancelled](cancel::cancellable).
     pub fn run<H: Host>(
         &self,
         inputs: &[&[u8]],
@@ -50,7 +52,10 @@ impl Routine {
             Storage::Private(_) | Storage::Row => std::ptr::null_mut(),
         };
         let mut starts: SmallVec<[_; 64]> = self.slots.iter().map(start).collect();
-        Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host }.steps(&self.steps)
+        cancel::with_flag(|cancelled| {
+            Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host, cancelled }
+                .steps(&self.steps)
+        })
     }
 }
 
@@ -62,6 +67,7 @@ impl Routine {
         rows: &[Vec<Row>; 2],
         private: &[Slot],
         body: &[Step],
+        cancelled: &AtomicBool,
     ) -> Result<(), Error> {
         let range = |&slot: &Slot| match self.slots[slot] {
             (Storage::Private(offset), bytes) => offset..offset.saturating_add(bytes),
@@ -75,11 +81,17 @@ impl Routine {
                 (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::new(bytes)?);
             let memory = memory.bytes_mut().as_mut_ptr();
             private.iter().for_each(|slot| starts[*slot] = memory.wrapping_add(range(slot).start));
-            let mut replay =
-                Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host: &mut NoHost };
+            let mut replay = Replay {
+                routine: self,
+                starts: &mut starts,
+                bases: SmallVec::new(),
+                host: &mut NoHost,
+                cancelled,
+            };
             let [first, end] =
                 [share, share + 1].map(|share| (trips as u128 * share as u128 / shares as u128) as usize);
             (first..end).try_for_each(|trip| {
+                cancel::poll(cancelled)?;
                 rows.iter().for_each(|rows| move_rows(replay.starts, rows, trip));
                 replay.steps(body)
             })
@@ -112,6 +124,7 @@ struct Replay<'a, H> {
     starts: &'a mut [*mut u8],
     bases: SmallVec<[*mut u8; 32]>,
     host: &'a mut H,
+    cancelled: &'a AtomicBool,
 }
 
 impl<H: Host> Replay<'_, H> {
@@ -129,7 +142,7 @@ impl<H: Host> Replay<'_, H> {
                 }
                 Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
                 Step::Parallel { trips, rows, private, body } => {
-                    self.routine.fork(Bases(self.starts), *trips, rows, private, body)?;
+                    self.routine.fork(Bases(self.starts), *trips, rows, private, body, self.cancelled)?;
                 }
                 Step::Branch(index, arms) => {
                     // SAFETY: rule 1.
@@ -152,6 +165,7 @@ impl<H: Host> Replay<'_, H> {
                 Trips::While(flag) if unsafe { self.starts[*flag].read() } == 0 => break,
                 Trips::While(_) => {}
             }
+            cancel::poll(self.cancelled)?;
             self.steps(body)?;
             swaps.iter().for_each(|&[a, b]| self.starts.swap(a, b));
             trip = trip.wrapping_add(1);
