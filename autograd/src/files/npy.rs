@@ -10,16 +10,17 @@ use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 use super::{failure, malformed, open, read_elements, replace, write_elements};
 use crate::{AnyTensor, Result};
 
-/// NumPy's name for an element type, without the byte order. It has none for `bf16`.
-fn code(dtype: DType) -> Option<String> {
+/// NumPy's name for an element type, without the byte order. It has none for `bf16`, so it saves JAX's as
+/// two raw bytes.
+fn code(dtype: DType) -> String {
     let kind = match dtype {
-        DType::BF16 => return None,
+        DType::BF16 => 'V',
         DType::Bool => 'b',
         _ if dtype.is_float() => 'f',
         _ if dtype.is_signed() => 'i',
         _ => 'u',
     };
-    Some(format!("{kind}{}", dtype.size()))
+    format!("{kind}{}", dtype.size())
 }
 
 /// Reads an `.npy` file.
@@ -42,7 +43,7 @@ pub fn from_bytes(mut bytes: &[u8]) -> Result<AnyTensor> {
 /// Writes an `.npy` file.
 ///
 /// # Errors
-/// If the file cannot be written, or the elements are `bf16`.
+/// If the file cannot be written.
 pub fn write(path: impl AsRef<Path>, tensor: &AnyTensor) -> Result<()> {
     replace(path.as_ref(), |file| write_to(file, tensor))
 }
@@ -55,7 +56,7 @@ pub(super) fn read_from(source: &mut impl Read, len: u64) -> io::Result<AnyTenso
     let npyz::DType::Plain(ty) = &described else { return Err(unsupported()) };
     let dtype = DType::ALL
         .into_iter()
-        .find(|&dtype| code(dtype).as_deref() == ty.to_string().get(1..))
+        .find(|&dtype| Some(&*code(dtype)) == ty.to_string().get(1..))
         .ok_or_else(unsupported)?;
     let mut extents = header
         .shape()
@@ -107,8 +108,7 @@ fn header_bytes(source: &mut impl Read) -> io::Result<Vec<u8>> {
 }
 
 pub(super) fn write_to(sink: &mut impl Write, tensor: &AnyTensor) -> io::Result<()> {
-    let code = code(tensor.dtype())
-        .ok_or_else(|| malformed("NumPy has no bf16; convert it to f32, or use safetensors"))?;
+    let code = code(tensor.dtype());
     let ty =
         format!("{}{code}", if tensor.dtype().size() == 1 { '|' } else { '<' }).parse().map_err(malformed)?;
     let shape: Vec<_> = tensor.shape().iter().map(|&extent| extent as u64).collect();

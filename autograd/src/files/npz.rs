@@ -59,7 +59,7 @@ fn read_from(source: impl Read + Seek, limit: u64) -> io::Result<Vec<(String, An
 /// Writes an `.npz` file, as `numpy.savez` does.
 ///
 /// # Errors
-/// If the file cannot be written, two arrays have one name, or one is of `bf16`.
+/// If the file cannot be written, or two arrays have one name.
 pub fn write(path: impl AsRef<Path>, tensors: &[(String, AnyTensor)]) -> Result<()> {
     write_with(path.as_ref(), tensors, CompressionMethod::Stored)
 }

@@ -8,10 +8,9 @@ use abaca_autograd::{AnyTensor, DType, Result, Tensor};
 use crate::oracle::{assert_fails, bits, noise};
 
 /// A transposed view of each element type, then a scalar and an empty array.
-fn samples(with_bf16: bool) -> Result<Vec<(String, AnyTensor)>> {
+fn samples() -> Result<Vec<(String, AnyTensor)>> {
     let view = (noise(1, &[3, 2]).abs() * 9.0).t();
-    let dtypes = DType::ALL.into_iter().filter(|&dtype| with_bf16 || dtype != DType::BF16);
-    let typed = dtypes.map(|dtype| Ok((dtype.to_string(), view.as_any().convert(dtype)?)));
+    let typed = DType::ALL.into_iter().map(|dtype| Ok((dtype.to_string(), view.as_any().convert(dtype)?)));
     typed
         .chain(
             [("scalar".to_owned(), AnyTensor::scalar(2i16)), ("empty".to_owned(), noise(1, &[0, 3]).into())]
@@ -28,7 +27,7 @@ fn npy_bytes(header: &str, data: &[u8]) -> Vec<u8> {
 #[test]
 fn every_type_round_trips() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
-    let (path, samples) = (folder.path().join("arrays"), samples(false)?);
+    let (path, samples) = (folder.path().join("arrays"), samples()?);
     for write in [npz::write, npz::write_compressed] {
         write(&path, &samples)?;
         assert_eq!(bits(&npz::read(&path)?), bits(&samples));
@@ -36,7 +35,7 @@ fn every_type_round_trips() -> Result<()> {
     npy::write(&path, &samples[3].1)?;
     assert_eq!(bits(&npy::read(&path)?), bits(&samples[3].1));
     let contents = safetensors::Contents {
-        tensors: self::samples(true)?.into_iter().collect(),
+        tensors: self::samples()?.into_iter().collect(),
         metadata: [("version".into(), "1".into())].into(),
     };
     safetensors::write(&path, &contents)?;
@@ -74,7 +73,7 @@ fn a_bad_file_is_an_error_that_names_it() -> Result<()> {
     assert_fails(header(&"[".repeat(2000), "()"), &["header"]);
     assert_fails(npz::read("no-such.npz"), &["no-such.npz"]);
     let whole = safetensors::to_bytes(&safetensors::Contents {
-        tensors: samples(true)?.into_iter().collect(),
+        tensors: samples()?.into_iter().collect(),
         ..Default::default()
     })?;
     assert!((0..whole.len()).step_by(37).all(|len| safetensors::from_bytes(&whole[..len]).is_err()));
@@ -99,8 +98,8 @@ fn an_archive_is_checked_for_size_and_damage() -> Result<()> {
 fn a_failed_write_leaves_the_old_file() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("kept.npz");
-    npz::write(&path, &samples(false)?[..2])?;
-    assert_fails(npz::write(&path, &samples(true)?), &["kept.npz", "bf16"]);
+    npz::write(&path, &samples()?[..2])?;
+    assert_fails(npz::write(&path, &[samples()?, samples()?].concat()), &["kept.npz", "Duplicate"]);
     assert_eq!((npz::read(&path)?.len(), fs::read_dir(folder.path()).unwrap().count()), (2, 1));
     Ok(())
 }
