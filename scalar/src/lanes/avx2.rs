@@ -26,6 +26,9 @@ pub fn detected() -> bool {
         && is_x86_feature_detected!("popcnt")
 }
 
+// SAFETY: a back end has no lanes of its own, and its vectors are sealed.
+unsafe impl super::Sealed for Avx2 {}
+
 impl Simd for Avx2 {
     type F32 = F32;
     type F64 = F64;
@@ -136,6 +139,9 @@ impl F32 {
     }
 }
 
+// SAFETY: `LANES` is the register's width, and partial loads and stores are masked.
+unsafe impl super::Sealed for F32 {}
+
 impl Lanes for F32 {
     type Elem = f32;
     type Mask = Self;
@@ -214,6 +220,9 @@ impl F64 {
             x86!((Self(_mm256_permute2f128_pd::<0x20>(self.0, b.0)), Self(_mm256_permute2f128_pd::<0x31>(self.0, b.0))));
     }
 }
+
+// SAFETY: `LANES` is the register's width, and partial loads and stores are masked.
+unsafe impl super::Sealed for F64 {}
 
 impl Lanes for F64 {
     type Elem = f64;

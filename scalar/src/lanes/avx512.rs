@@ -25,6 +25,9 @@ pub fn detected() -> bool {
         && is_x86_feature_detected!("avx512vl")
 }
 
+// SAFETY: a back end has no lanes of its own, and its vectors are sealed.
+unsafe impl super::Sealed for Avx512 {}
+
 impl Simd for Avx512 {
     type F32 = F32;
     type F64 = F64;
@@ -99,6 +102,9 @@ impl F32 {
         Self(x86!(_mm512_permutex2var_ps(self.0, bytemuck::cast(indices), other.0)))
     }
 }
+
+// SAFETY: `LANES` is the register's width, and partial loads and stores are masked.
+unsafe impl super::Sealed for F32 {}
 
 impl Lanes for F32 {
     type Elem = f32;
@@ -190,6 +196,9 @@ impl F64 {
         Self(x86!(_mm512_permutex2var_pd(self.0, bytemuck::cast(indices), other.0)))
     }
 }
+
+// SAFETY: `LANES` is the register's width, and partial loads and stores are masked.
+unsafe impl super::Sealed for F64 {}
 
 impl Lanes for F64 {
     type Elem = f64;

@@ -115,10 +115,16 @@ impl Backend {
     #[cold]
     fn choose() -> Result<Self, BackendError> {
         let name = std::env::var_os("ABACA_SIMD").unwrap_or_default().to_string_lossy().into_owned();
-        let wanted =
-            |backend: &Self| if name.is_empty() { backend.is_supported() } else { backend.name() == name };
-        let backend = Self::ALL.into_iter().rfind(wanted).ok_or(BackendError::Unknown(name))?;
+        let backend = Self::named(&name)?;
         backend.activate().map(|()| backend)
+    }
+
+    /// The back end of this name, in any case and as `AVX-512` too. With no name it is the widest.
+    fn named(name: &str) -> Result<Self, BackendError> {
+        let plain = name.trim().replace(['-', '_'], "").to_ascii_lowercase();
+        let wanted =
+            |backend: &Self| if plain.is_empty() { backend.is_supported() } else { backend.name() == plain };
+        Self::ALL.into_iter().rfind(wanted).ok_or_else(|| BackendError::Unknown(name.into()))
     }
 
     /// Makes this the back end of the whole process. Plans that exist already may keep the old one.
@@ -152,5 +158,16 @@ impl Backend {
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Backend, BackendError};
+
+    #[test]
+    fn names_are_read_as_people_write_them() {
+        assert_eq!(["Portable", "AVX2", " AVX-512"].map(Backend::named), Backend::ALL.map(Ok));
+        assert_eq!(Backend::named("AVX"), Err(BackendError::Unknown("AVX".into())));
     }
 }

@@ -20,6 +20,30 @@ pub use single::{OneLane, Single};
 
 use crate::{Convert, Element};
 
+/// Seals [`Simd`] and [`Lanes`], whose constants and methods `unsafe` code relies on. It is public only because
+/// the generator of machine code, in another of Abaca's crates, is a back end too.
+///
+/// ```compile_fail
+/// struct Mine;
+/// impl abaca_scalar::lanes::Sealed for Mine {}
+/// ```
+///
+/// ```
+/// use abaca_scalar::lanes::{Lanes, Sealed, Simd};
+///
+/// fn is_sealed<T: Sealed>() {}
+/// fn both_are<S: Simd, V: Lanes>() -> [fn(); 2] {
+///     [is_sealed::<S>, is_sealed::<V>]
+/// }
+/// ```
+///
+/// # Safety
+/// - `LANES` is a power of two, at most [`MAX_LANES`].
+/// - No load or store touches an element beyond those that its documentation names.
+/// - `mask_bits` sets no bit past the last lane.
+#[doc(hidden)]
+pub unsafe trait Sealed {}
+
 /// `f32` or `f64`.
 pub trait Real: Convert + bytemuck::Pod + num_traits::Float {
     /// The stored bits of the significand.
@@ -42,11 +66,11 @@ impl Real for f64 {
     type Vector<S: Simd> = S::F64;
 }
 
-/// The vector types of one back end.
+/// The vector types of one back end. The trait is sealed.
 ///
 /// Those that need CPU features are private and reach a [`Job`] only after the features were
 /// detected, which is what makes their methods safe.
-pub trait Simd: Copy + 'static {
+pub trait Simd: Sealed + Copy + 'static {
     /// A vector of `f32`.
     type F32: Lanes<Elem = f32>;
     /// A vector of `f64`.
@@ -70,9 +94,10 @@ pub trait Simd: Copy + 'static {
     }
 }
 
-/// One register of floats. The bit operators work on the floats' bits.
+/// One register of floats. The bit operators work on the floats' bits. The trait is sealed.
 pub trait Lanes:
-    Copy
+    Sealed
+    + Copy
     + Add<Output = Self>
     + Sub<Output = Self>
     + Mul<Output = Self>

@@ -11,6 +11,9 @@ use super::{Job, Lanes, Simd, fma, memory, methods, negation, operators};
 #[derive(Clone, Copy)]
 pub struct Portable;
 
+// SAFETY: a back end has no lanes of its own, and its vectors are sealed.
+unsafe impl super::Sealed for Portable {}
+
 impl Simd for Portable {
     type F32 = F32;
     type F64 = F64;
@@ -47,6 +50,9 @@ macro_rules! vector {
                 };
             }
         }
+
+        // SAFETY: `LANES` is the vector's width, and partial loads and stores copy only `len` elements.
+        unsafe impl super::Sealed for $name {}
 
         impl Lanes for $name {
             type Elem = $elem;

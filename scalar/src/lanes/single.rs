@@ -6,6 +6,9 @@ use super::{Job, Lanes, Simd, fma, memory, methods, negation, operators};
 #[derive(Clone, Copy, Debug)]
 pub struct Single;
 
+// SAFETY: a back end has no lanes of its own, and its vectors are sealed.
+unsafe impl super::Sealed for Single {}
+
 impl Simd for Single {
     type F32 = OneLane<f32>;
     type F64 = OneLane<f64>;
@@ -30,6 +33,9 @@ macro_rules! one_lane {
             BitXor bitxor $t::from_bits(a.to_bits() ^ b.to_bits());
         }
         negation!(OneLane<$t>);
+
+        // SAFETY: there is one lane, which a partial load or store of length 0 leaves alone.
+        unsafe impl super::Sealed for OneLane<$t> {}
 
         impl Lanes for OneLane<$t> {
             type Elem = $t;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::marker::PhantomData;
 
-use abaca_scalar::lanes::{Lanes, Real};
+use abaca_scalar::lanes::{Lanes, Real, Sealed};
 use abaca_scalar::{DType, Op, tile};
 use rustc_hash::FxHashMap;
 
@@ -183,6 +183,9 @@ operators! {
     [] Mask, BitOr bitor |a, b| Self(push(Step::Masks(Binary::Or, a.0, b.0)));
     [] Mask, Not not |a| Self(push(if has_avx512() { Step::Not(a.0) } else { Step::Masks(Binary::Xor, a.0, push(Step::Constant(u64::MAX))) }));
 }
+
+// SAFETY: a symbol has one lane, touches no memory, and its `mask_bits` is 0.
+unsafe impl<T> Sealed for Symbol<T> {}
 
 #[rustfmt::skip]
 impl<T: Real> Lanes for Symbol<T> {
