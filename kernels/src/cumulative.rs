@@ -6,21 +6,22 @@ use abaca_scalar::lanes::Simd;
 use abaca_scalar::{Monoid, Scalar, with_element};
 use abaca_shape::{Loop, Loops};
 use abaca_storage::Buffer;
+use abaca_threads::{Cost, Team};
 
 use crate::leaf::{
     Family, LINE, Leaf, Mover, Number, Operator, Pack, Plane, Shared, Stage, Step, check_output, computed,
-    enter, lines, origin, share_of, threads_for, try_runs, with_family,
+    enter, lines, origin, share_of, try_runs, with_family,
 };
 use crate::reduce::check_monoid;
-use crate::{Bases, Error, Kernel, Operand, Result, threads};
+use crate::{Bases, Error, Kernel, Operand, Result};
 
 const NAME: &str = "cumulative";
 const BLOCK: usize = 256;
 /// The most bytes of lanes that are scanned together.
 const TILE_BYTES: usize = 4096;
 const STAGE_BYTES: usize = 16 << 10;
-/// The bytes of input that are worth a thread.
-const THREAD_BYTES: usize = 64 << 10;
+/// About the cycles that a scan takes for each cache line of input.
+const LINE_CYCLES: usize = 12;
 
 /// Combines each prefix along an axis: a running sum, product, minimum or maximum.
 ///
@@ -313,14 +314,12 @@ impl Cumulative {
                 len,
             }
         };
-        let (threads, most) = (
-            threads_for(self.along.extent.saturating_mul(self.size()), THREAD_BYTES),
-            (LINE / self.size()).max(16),
-        );
+        let team = Team::for_work(Cost::per_line(self.along.extent.saturating_mul(self.size()), LINE_CYCLES));
+        let (threads, most) = (team.size(), (LINE / self.size()).max(16));
         // SAFETY: the caller's promise; shares have different blocks, and there is a carry for each and the rest.
         unsafe {
             let sweep = |pass: &(dyn Fn(usize) -> Pass + Sync)| {
-                threads::run(threads, |share| {
+                team.run(threads, |share| {
                     let own = share_of(blocks, most, share, threads);
                     own.clone().step_by(most).for_each(|first| {
                         self.scan_tile(tile(first, most.min(own.end - first), BLOCK), pass(first))
@@ -360,20 +359,21 @@ unsafe impl Kernel for Cumulative {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (cells, len) = (self.cells.count(), self.along.extent);
-        let threads = threads_for((cells * len).saturating_mul(self.size()), THREAD_BYTES);
+        let team = Team::for_work(Cost::per_line((cells * len).saturating_mul(self.size()), LINE_CYCLES));
+        let threads = team.size();
         // SAFETY: the caller's promise; shares have different cells.
         unsafe {
             if len == 0 {
                 Ok(())
             } else if self.cells.inner().extent < 8 && len >= 8 * BLOCK {
                 let shares = if cells >= 4 * threads { threads } else { 1 };
-                threads::try_run(shares, |share| {
+                team.try_run(shares, |share| {
                     share_of(cells, 1, share, shares).try_for_each(|cell| self.scan_blocks(bases, cell))
                 })
             } else if threads == 1 {
                 self.scan_cells(bases, 0..cells)
             } else {
-                threads::try_run(threads, |share| self.scan_cells(bases, share_of(cells, 16, share, threads)))
+                team.try_run(threads, |share| self.scan_cells(bases, share_of(cells, 16, share, threads)))
             }
         }
     }

@@ -15,6 +15,8 @@ pub enum Error {
     Index { index: i128, extent: usize },
     #[error("the computation was cancelled")]
     Cancelled,
+    #[error("{name} is {value:?}, but must be {expected}")]
+    Setting { name: &'static str, value: String, expected: &'static str },
 }
 
 impl Error {

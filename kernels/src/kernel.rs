@@ -1,6 +1,6 @@
 //! What every kernel is: a plan made from types and layouts, which then runs on any buffers.
 
-use abaca_scalar::DType;
+use abaca_scalar::{DType, DefaultFloatMode};
 use abaca_shape::{Layout, Shape};
 use smallvec::SmallVec;
 
@@ -70,7 +70,7 @@ pub unsafe trait Kernel: Send + Sync + std::fmt::Debug {
         false
     }
 
-    /// Runs the plan, on threads if it is large.
+    /// Runs the plan, on threads if it is large. The caller holds a [`DefaultFloatMode`].
     ///
     /// # Safety
     /// - There is one base for each operand, aligned to its element.
@@ -95,6 +95,7 @@ pub fn launch(kernel: &dyn Kernel, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) 
         check_buffer(base, len, operand.bytes(), operand.dtype.size())?;
         bases.push(base);
     }
+    let _mode = DefaultFloatMode::enter();
     // SAFETY: the loop checked count, size and alignment; the borrows keep outputs apart from all else.
     unsafe { kernel.run(Bases(&bases)) }
 }

@@ -13,7 +13,8 @@ mod sort;
 
 pub use abaca_scalar::{DType, Element, Monoid};
 pub use abaca_shape::{Bounds, Layout, Shape};
-pub use abaca_storage::{Tree, threads};
+pub use abaca_storage::Tree;
+pub use abaca_threads as threads;
 pub use cumulative::Cumulative;
 pub use dot::Dot;
 pub use error::{Error, Result};

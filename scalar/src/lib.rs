@@ -2,6 +2,7 @@
 
 mod convert;
 mod dtype;
+mod float_mode;
 pub mod lanes;
 mod math;
 mod op;
@@ -10,6 +11,7 @@ mod value;
 
 pub use convert::Convert;
 pub use dtype::{DType, Element};
+pub use float_mode::DefaultFloatMode;
 pub use half::{bf16, f16};
 pub use lanes::Backend;
 pub use op::{Monoid, Op};

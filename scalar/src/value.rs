@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{DType, Element, with_element};
+use crate::{DType, DefaultFloatMode, Element, with_element};
 
 /// One element of any type. Two are equal when their types and bits are.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,7 +70,10 @@ impl Scalar {
     /// integer by truncation, saturating, with NaN as 0. Anything but zero is `true`.
     pub fn convert(self, dtype: DType) -> Self {
         use crate::convert::Convert;
-        with_element!(self.dtype, A => with_element!(dtype, B => A::from_word(self.word).convert::<B>().into()))
+        DefaultFloatMode::apply(
+            self.word,
+            |word| with_element!(self.dtype, A => with_element!(dtype, B => A::from_word(word).convert::<B>().into())),
+        )
     }
 }
 

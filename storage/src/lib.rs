@@ -4,9 +4,9 @@ mod block;
 mod buffer;
 mod error;
 pub mod pool;
-pub mod threads;
 mod tree;
 
+pub use abaca_threads as threads;
 pub use buffer::Buffer;
 pub use error::{Error, Result};
 pub use tree::{Geometry, History, PAGE_BYTES, Piece, Route, Tree, Turn};

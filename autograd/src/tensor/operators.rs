@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops;
 
-use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
+use abaca_scalar::{DType, DefaultFloatMode, Element, Op, Scalar, bf16, f16};
 
 use super::{Bits, Float, Integer, Number, Tensor};
 use crate::error::OrPanic;
@@ -41,7 +41,7 @@ operands!(bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16);
 operands! {
     [T: Element] Tensor<T> as T: |x, _| Cow::Owned(x.any);
     [T: Element] &Tensor<T> as T: |x, _| Cow::Borrowed(&x.any);
-    [T: Float] f32 as T: |x, dtype| number(x.into(), dtype);
+    [T: Float] f32 as T: |x, dtype| number(DefaultFloatMode::apply(x, f64::from), dtype);
     [T: Float] f64 as T: |x, dtype| number(x, dtype);
     [] AnyTensor as AnyTensor: |x, _| Cow::Owned(x);
     [] &AnyTensor as AnyTensor: |x, _| Cow::Borrowed(x);
@@ -51,7 +51,7 @@ operands! {
 #[inline]
 fn number<'a>(value: f64, dtype: DType) -> Cow<'a, AnyTensor> {
     Cow::Owned(AnyTensor::scalar(if dtype == DType::F32 {
-        (value as f32).into()
+        DefaultFloatMode::apply(value, |value| value as f32).into()
     } else {
         Scalar::from_f64(dtype, value)
     }))

@@ -3,27 +3,26 @@
 use std::ops::Range;
 
 use abaca_storage::Buffer;
+use abaca_threads::{Cost, Team};
 
 use super::BLOCK;
 use super::plan::{Feed, Product};
 use super::task::{Matrices, Part, Worker};
-use crate::leaf::{LINE, Shared, Step, share_of, threads_for};
+use crate::leaf::{LINE, Shared, Step, share_of};
 use crate::reduce::add_rows_in_order;
-use crate::{Bases, Result, threads};
-
-/// The cycles of work that are worth a thread.
-const THREAD_CYCLES: usize = 10_000;
+use crate::{Bases, Result};
 
 impl Product {
     /// # Safety
     /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
     #[inline]
     pub unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        let team = Team::for_work(Cost::cycles(self.cycles));
         // SAFETY: the caller's promise.
         unsafe {
-            match threads_for(self.cycles, THREAD_CYCLES) {
+            match team.size() {
                 1 => self.run_batch(bases, 0..self.batch.count()),
-                threads => self.run_threaded(bases, threads),
+                _ => self.run_threaded(bases, &team),
             }
         }
     }
@@ -69,11 +68,12 @@ impl Product {
 
     /// # Safety
     /// As for `run`.
-    unsafe fn run_threaded(&self, bases: Bases<'_>, threads: usize) -> Result<()> {
+    unsafe fn run_threaded(&self, bases: Bases<'_>, team: &Team) -> Result<()> {
+        let threads = team.size();
         let (items, whole, [rows, _, columns]) = (self.batch.count(), self.whole(), self.extents);
         if items >= 4 * threads || items.is_multiple_of(threads) {
             // SAFETY: the caller's promise; shares have different items.
-            return threads::try_run(threads, |share| unsafe {
+            return team.try_run(threads, |share| unsafe {
                 self.run_batch(bases, share_of(items, 1, share, threads))
             });
         }
@@ -81,7 +81,7 @@ impl Product {
         let few_tiles = rows < 24 * threads && columns < 2 * line * threads;
         if few_tiles && whole.blocks.len() >= threads && self.feed != Feed::Transposed {
             // SAFETY: the caller's promise.
-            return (0..items).try_for_each(|item| unsafe { self.run_split_inner(bases, item, threads) });
+            return (0..items).try_for_each(|item| unsafe { self.run_split_inner(bases, item, team) });
         }
         // Columns meet at lines, or at panels if there are many. A part has a whole vector on any back end.
         let unit = if columns >= 8 * self.panel * threads { self.panel } else { line }.max(16);
@@ -95,7 +95,7 @@ impl Product {
         let grids =
             (1..=parts).filter(|n| parts.is_multiple_of(*n)).map(|n| (n.min(rows), (parts / n).min(units)));
         let (row_parts, column_parts) = grids.min_by_key(cost).unwrap_or((1, 1));
-        threads::try_run(items * row_parts * column_parts, |task| {
+        team.try_run(items * row_parts * column_parts, |task| {
             let (item, row_part, column_part) =
                 (task / (row_parts * column_parts), task / column_parts % row_parts, task % column_parts);
             let mut part = Part {
@@ -115,7 +115,8 @@ impl Product {
     ///
     /// # Safety
     /// As for `run`.
-    unsafe fn run_split_inner(&self, bases: Bases<'_>, item: usize, threads: usize) -> Result<()> {
+    unsafe fn run_split_inner(&self, bases: Bases<'_>, item: usize, team: &Team) -> Result<()> {
+        let threads = team.size();
         let ([rows, _, columns], blocks) = (self.extents, self.whole().blocks.len());
         let stride = columns * self.working.size();
         let bytes = (rows * stride).next_multiple_of(LINE);
@@ -123,7 +124,7 @@ impl Product {
         let head = share_of(blocks, 1, 0, threads).end;
         let mut sums = Buffer::new((1 + blocks - head).saturating_mul(bytes))?;
         let sums = Shared::new(sums.bytes_mut());
-        threads::try_run(threads, |share| {
+        team.try_run(threads, |share| {
             let (matrices, own) = (self.matrices(bases, item), share_of(blocks, 1, share, threads));
             Worker::with(self, |worker| {
                 let step = if share == 0 { head } else { 1 };

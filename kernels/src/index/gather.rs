@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use abaca_shape::Bounds;
+use abaca_threads::Team;
 use smallvec::SmallVec;
 
 use super::rows::moving;
-use super::{CHUNK, Indexing, THREAD_BYTES, apply};
-use crate::leaf::{Stage, check_output, share_of, threads_for};
-use crate::{Bases, Kernel, Operand, Result, threads};
+use super::{CHUNK, Indexing, apply};
+use crate::leaf::{Stage, check_output, share_of};
+use crate::{Bases, Kernel, Operand, Result};
 
 const NAME: &str = "gather";
 
@@ -73,16 +74,17 @@ unsafe impl Kernel for Gather {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (picks, row) = (self.indexing.picks.count(), self.indexing.row.count());
-        let threads = threads_for(self.indexing.work(), THREAD_BYTES);
+        let team = Team::for_work(self.indexing.cost());
+        let threads = team.size();
         let by_picks = picks >= 4 * threads && !(self.indexing.picks_innermost && row >= 4 * threads);
         // SAFETY: the caller's promise; shares have different parts of the output.
         unsafe {
             match threads {
                 1 => self.run_part(bases, 0..picks, 0..row),
-                _ if by_picks => threads::try_run(threads, |share| {
+                _ if by_picks => team.try_run(threads, |share| {
                     self.run_part(bases, share_of(picks, 1, share, threads), 0..row)
                 }),
-                _ => threads::try_run(threads, |share| {
+                _ => team.try_run(threads, |share| {
                     self.run_part(bases, 0..picks, share_of(row, 1, share, threads))
                 }),
             }

@@ -14,6 +14,7 @@ use std::ops::Range;
 
 use abaca_shape::{Bounds, Loops, Shape};
 
+use abaca_threads::Cost;
 pub use gather::Gather;
 pub use scatter::Scatter;
 
@@ -26,8 +27,8 @@ use crate::{Error, Operand, Result};
 const DROPPED: usize = isize::MIN as usize;
 /// How many picks are handled at a time.
 const CHUNK: usize = 512;
-/// The bytes of rows that are worth a thread. A row counts as at least a quarter of a line.
-const THREAD_BYTES: usize = 64 << 10;
+/// About the cycles that moving a cache line of rows takes. A row counts as at least a quarter of a line.
+const LINE_CYCLES: usize = 12;
 
 /// What gathers and scatters share. Strides are in bytes: the cells', then the picked array's.
 #[derive(Debug)]
@@ -99,13 +100,13 @@ impl Indexing {
     }
 
     /// The work in bytes.
-    fn work(&self) -> usize {
+    fn cost(&self) -> Cost {
         let row = if self.picks_innermost {
             self.row.count().saturating_mul(16)
         } else {
             self.row.count().saturating_mul(self.size)
         };
-        row.max(16).saturating_mul(self.picks.count())
+        Cost::per_line(row.max(16).saturating_mul(self.picks.count()), LINE_CYCLES)
     }
 
     /// Calls `visit` on runs of at most `most` elements that make up a part of the row.

@@ -6,13 +6,14 @@ use std::ops::Range;
 use abaca_scalar::Monoid;
 use abaca_scalar::lanes::{Job, Lanes, Simd, dispatch};
 use abaca_shape::Bounds;
+use abaca_threads::Team;
 use smallvec::SmallVec;
 
 use super::rows::{RowsLeaf, Widening, combining, moving};
-use super::{CHUNK, Indexing, THREAD_BYTES, apply};
-use crate::leaf::{LINE, Stage, check_output, share_of, threads_for};
+use super::{CHUNK, Indexing, apply};
+use crate::leaf::{LINE, Stage, check_output, share_of};
 use crate::reduce::check_monoid;
-use crate::{Bases, Kernel, Operand, Result, threads};
+use crate::{Bases, Kernel, Operand, Result};
 
 const NAME: &str = "scatter";
 
@@ -188,7 +189,8 @@ unsafe impl Kernel for Scatter {
         let (slots, row) = (plan.slots.count(), plan.row.count());
         // Every thread reads all the indices, so many do not help when rows are tiny.
         let is_tiny = !(plan.picks_innermost && row > 1 || row.saturating_mul(plan.size) >= LINE / 2);
-        let threads = threads_for(plan.work(), THREAD_BYTES).min(if is_tiny { 2 } else { usize::MAX });
+        let team = Team::of_at_most(if is_tiny { 2 } else { usize::MAX }, plan.cost());
+        let threads = team.size();
         let unit = if plan.picks_innermost { 1 } else { 16 * LINE / plan.size };
         let territory = |share| match row / unit >= threads {
             true => Territory { slots: 0..slots, row: share_of(row, unit.min(LINE), share, threads) },
@@ -198,7 +200,7 @@ unsafe impl Kernel for Scatter {
         unsafe {
             match threads {
                 1 => self.run_in(bases, Territory { slots: 0..slots, row: 0..row }),
-                _ => threads::try_run(threads, |share| self.run_in(bases, territory(share))),
+                _ => team.try_run(threads, |share| self.run_in(bases, territory(share))),
             }
         }
     }

@@ -13,7 +13,7 @@ pub(crate) use mover::{Mover, Plane};
 pub(crate) use pack::{
     Family, Float, Floats, Integer, Leaf, Max, Min, Number, Operator, Pack, Product, Sum, enter, with_family,
 };
-pub(crate) use split::{Shared, share_of, threads_for};
+pub(crate) use split::{Shared, share_of};
 pub(crate) use wide::{Wide, with_row_parts};
 
 use std::convert::Infallible;

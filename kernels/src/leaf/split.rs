@@ -2,14 +2,6 @@
 
 use std::ops::Range;
 
-use crate::threads;
-
-/// How many threads `work` keeps busy, when one is worth starting for `least`.
-#[inline]
-pub(crate) fn threads_for(work: usize, least: usize) -> usize {
-    if work < 2 * least { 1 } else { threads::available().min(work / least) }
-}
-
 /// Part `share` of `0..len` in `shares` nearly equal parts, which meet at multiples of `unit`.
 #[inline]
 pub(crate) fn share_of(len: usize, unit: usize, share: usize, shares: usize) -> Range<usize> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use abaca_scalar::tile::{self, Tile};
-use abaca_scalar::{DType, Op};
+use abaca_scalar::{DType, DefaultFloatMode, Op};
 use abaca_shape::Layout;
 use smallvec::SmallVec;
 
@@ -84,6 +84,7 @@ impl<'a> Checked<'a> {
 }
 
 fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Target<'_>) -> Result<()> {
+    let _mode = DefaultFloatMode::enter();
     let (name, arity) = op.map_or(("copy", 1), |op| (op.name(), op.arity()));
     let target = Checked::new(dtype, layout, bytes.as_mut_ptr(), bytes.len())?;
     let mut operands = [target; 4];

@@ -1,22 +1,12 @@
 //! The kernel that applies a formula to each element of some arrays.
 
-use std::ops::Range;
-
-use abaca_storage::threads;
+use abaca_threads::{Cost, Team};
 
 use super::formula::Formula;
 use super::native::Native;
+use super::permission::allows_machine_code;
 use super::walk::Walk;
 use crate::{Bases, Error, Kernel, Operand, Result};
-
-/// Work of fewer cycles than this is not worth a thread.
-const SHARE_CYCLES: usize = 12_000;
-
-/// How many shares a thread gets of work that takes it this many cycles. With several, a thread that is
-/// held up loses some to the others; but short work gains more from finding its data in the same cache.
-pub(crate) fn shares_each(cycles: usize) -> usize {
-    (cycles / 400_000).clamp(1, 8)
-}
 
 /// Applies a [`Formula`] to each element of arrays of one shape.
 ///
@@ -46,8 +36,7 @@ pub struct Map {
     native: Option<Native>,
     /// There is none for empty arrays, or if the machine code cannot fail.
     walk: Option<Walk>,
-    /// How many shares the work is worth.
-    most_shares: usize,
+    cost: Cost,
 }
 
 impl Map {
@@ -63,9 +52,9 @@ impl Map {
     /// machine code, which gives the same bits, unless `ABACA_MACHINE_CODE` is `off`.
     ///
     /// # Errors
-    /// As for `new`.
+    /// As for `new`, or if `ABACA_MACHINE_CODE` is neither on nor off.
     pub fn compiled(formula: &Formula, operands: Vec<Operand>) -> Result<Self> {
-        Self::plan(formula, operands, true)
+        Self::plan(formula, operands, allows_machine_code()?)
     }
 
     fn plan(formula: &Formula, mut operands: Vec<Operand>, is_compiled: bool) -> Result<Self> {
@@ -87,27 +76,7 @@ impl Map {
         let walk = needs_walk.then(|| Walk::new(formula, &operands));
         let cycles =
             (shape.count() / 16).saturating_mul(formula.cost() + 2 * walk.as_ref().map_or(0, Walk::moves));
-        Ok(Self { operands, inputs, native, walk, most_shares: cycles / SHARE_CYCLES })
-    }
-
-    /// Runs `pieces` of work, on threads if they are worth it.
-    fn share<E: Send>(
-        &self,
-        pieces: usize,
-        work: impl Fn(Range<usize>) -> std::result::Result<(), E> + Sync,
-    ) -> std::result::Result<(), E> {
-        let threads = if self.most_shares > 1 { threads::available() } else { 1 };
-        let shares = if threads == 1 {
-            1
-        } else {
-            self.most_shares.min(pieces).min(threads * shares_each(self.most_shares * SHARE_CYCLES / threads))
-        };
-        if shares == 1 {
-            return work(0..pieces);
-        }
-        let shares = if shares > threads { shares - shares % threads } else { shares };
-        let start = |share: usize| (pieces as u128 * share as u128 / shares as u128) as usize;
-        threads::try_run(shares, |share| work(start(share)..start(share + 1)))
+        Ok(Self { operands, inputs, native, walk, cost: Cost::cycles(cycles) })
     }
 }
 
@@ -137,14 +106,15 @@ unsafe impl Kernel for Map {
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         // SAFETY: the caller's contract; no two shares have an element in common.
         unsafe {
-            let is_done = self.native.as_ref().is_some_and(|native| match self.most_shares {
-                0 | 1 => native.run_all(bases),
-                _ => self
-                    .share(native.pieces(), |pieces| native.run(bases, pieces).then_some(()).ok_or(()))
+            let team = Team::for_work(self.cost);
+            let is_done = self.native.as_ref().is_some_and(|native| match team.size() {
+                1 => native.run_all(bases),
+                _ => team
+                    .try_split(native.pieces(), |pieces| native.run(bases, pieces).then_some(()).ok_or(()))
                     .is_ok(),
             });
             match &self.walk {
-                Some(walk) if !is_done => self.share(walk.tiles, |tiles| walk.run(bases, tiles)),
+                Some(walk) if !is_done => team.try_split(walk.tiles, |tiles| walk.run(bases, tiles)),
                 _ => Ok(()),
             }
         }

@@ -20,6 +20,7 @@ mod map;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_native.rs")]
 mod native;
 mod packer;
+mod permission;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -30,4 +31,3 @@ pub use assemble::Assemble;
 pub use eager::{Source, Target, copy, map};
 pub use formula::{Formula, Term, cycles};
 pub use map::Map;
-pub(crate) use map::shares_each;

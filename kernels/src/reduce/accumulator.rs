@@ -1,6 +1,6 @@
 //! A reduction that is fed a stream.
 
-use abaca_scalar::{DType, Element, Monoid};
+use abaca_scalar::{DType, DefaultFloatMode, Element, Monoid};
 
 use super::STRIPES;
 use super::leaves::Leaves;
@@ -91,6 +91,7 @@ impl Accumulator {
             );
             return if chunk.is_empty() { Ok(()) } else { Err(Error::operands(NAME, why)) };
         }
+        let _mode = DefaultFloatMode::enter();
         if self.dtype.is_half() {
             return self.feed_halves(chunk);
         }
@@ -132,6 +133,7 @@ impl Accumulator {
                 format_args!("cannot append a stream of {theirs:?} to one of {ours:?}"),
             ));
         }
+        let _mode = DefaultFloatMode::enter();
         let (end, start) = (self.stripes.position(), next.stripes.start());
         match end {
             _ if self.cells == 0 => Ok(()),
@@ -148,6 +150,7 @@ impl Accumulator {
     /// # Errors
     /// If the stream did not start at 0 or ends amid the cells, or `output` is short or not aligned.
     pub fn finish(&mut self, output: &mut [u8]) -> Result<()> {
+        let _mode = DefaultFloatMode::enter();
         let (cells, size) = (self.cells, self.dtype.size());
         check_buffer(output.as_ptr(), output.len(), cells * size, size)?;
         match (self.stripes.start(), self.stripes.position().1) {

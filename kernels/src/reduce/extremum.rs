@@ -11,12 +11,13 @@ use std::sync::OnceLock;
 
 use abaca_scalar::DType;
 use abaca_scalar::lanes::Simd;
+use abaca_threads::Team;
 
-use super::folding::THREAD_BYTES;
+use super::folding::cost;
 use super::tile::STAGE_BYTES;
 use super::walk::{Ends, Tile, Walk};
-use crate::leaf::{Leaf, Mover, Stage, Step, enter, share_of, threads_for};
-use crate::{Result, threads};
+use crate::Result;
+use crate::leaf::{Leaf, Mover, Stage, Step, enter, share_of};
 
 /// The most cells that are searched together.
 const TILE: usize = 1024;
@@ -225,11 +226,12 @@ impl Extremum {
     /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
     pub unsafe fn run(&self, ends: Ends<'_>) -> Result<()> {
         let (walk, cells) = (&self.walk, self.walk.cells.count());
-        let threads = threads_for((cells * walk.len).saturating_mul(self.size), THREAD_BYTES);
+        let team = Team::for_work(cost((cells * walk.len).saturating_mul(self.size)));
+        let threads = team.size();
         let unit = if self.across { walk.cells.inner().extent.min(256) } else { 1 };
         if threads == 1 || cells / unit >= 2 * threads || walk.len < threads {
             // SAFETY: the caller's promise; shares have different cells.
-            threads::run(threads, |share| unsafe {
+            team.run(threads, |share| unsafe {
                 self.for_winners(
                     ends,
                     share_of(cells, unit, share, threads),
@@ -240,7 +242,7 @@ impl Extremum {
             return Ok(());
         }
         let parts: Vec<OnceLock<Vec<Winner>>> = (0..threads).map(|_| OnceLock::new()).collect();
-        threads::run(threads, |share| {
+        team.run(threads, |share| {
             let mut part = Vec::with_capacity(cells);
             // SAFETY: the caller's promise.
             unsafe {

@@ -5,17 +5,18 @@ use std::sync::OnceLock;
 
 use abaca_scalar::{DType, Monoid};
 use abaca_shape::{FiberPlan, Loop};
+use abaca_threads::{Cost, Team};
 
 use super::leaves::Leaves;
 use super::stripes::{STREAMS, Stripes};
 use super::tile::STAGE_BYTES;
 use super::walk::{Ends, Walk};
 use super::{Order, STRIPES};
-use crate::leaf::{LINE, Mover, share_of, threads_for};
-use crate::{Result, threads};
+use crate::Result;
+use crate::leaf::{LINE, Mover, share_of};
 
-/// The bytes of input that are worth a thread.
-pub(super) const THREAD_BYTES: usize = 192 << 10;
+/// About the cycles that a reduction takes for each cache line of input.
+const LINE_CYCLES: usize = 4;
 /// The bytes of neighbouring cells that are read as one row, and whose results fit a stage.
 const ROW_BYTES: usize = 4096;
 /// Rows narrower than this waste the prefetchers, so threads do not split them further.
@@ -141,7 +142,10 @@ impl Folding {
             // One stripe at a time needs little memory, so its rows can be longer.
             let row = if columns == Columns::Wide && writes_directly { 4 * row } else { row };
             (Regime::Across(columns), direct, if direct { row } else { 4 * staged_row })
-        } else if run_adjacent && walk.fiber.len() <= 1 && (len <= WHOLE_FIBER || bytes < 2 * THREAD_BYTES) {
+        } else if run_adjacent
+            && walk.fiber.len() <= 1
+            && (len <= WHOLE_FIBER || !cost(bytes).is_worth_sharing())
+        {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
         } else if run_adjacent && run.extent >= STRIPES && walk.fiber.len() > 1 && leaves.spliced.is_some() {
             (Regime::Spliced, true, row / STRIPES)
@@ -161,11 +165,12 @@ impl Folding {
     /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
     #[inline]
     pub unsafe fn run(&self, ends: Ends<'_>) -> Result<()> {
+        let team = Team::for_work(cost(self.bytes));
         // SAFETY: the caller's promise.
         unsafe {
-            match threads_for(self.bytes, THREAD_BYTES) {
+            match team.size() {
                 1 => self.run_cells(ends, 0..self.walk.cells.count()),
-                threads => self.run_threaded(ends, threads),
+                _ => self.run_threaded(ends, &team),
             }
         }
     }
@@ -180,7 +185,8 @@ impl Folding {
 
     /// # Safety
     /// As for `run`.
-    unsafe fn run_threaded(&self, ends: Ends<'_>, threads: usize) -> Result<()> {
+    unsafe fn run_threaded(&self, ends: Ends<'_>, team: &Team) -> Result<()> {
+        let threads = team.size();
         let (cells, Loop { extent, .. }) = (self.walk.cells.count(), self.walk.cells.inner());
         let across = matches!(self.regime, Regime::Across(_) | Regime::Sequential | Regime::ShortAcross(1));
         // The fewest cells that a share should have, and what it should be a multiple of.
@@ -197,25 +203,24 @@ impl Folding {
             matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Crossed(_) | Regime::Across(_));
         if uneven && resumable && self.walk.len >= 4 * STRIPES * threads {
             // SAFETY: the caller's promise.
-            return unsafe { self.run_split_fibers(ends, threads) };
+            return unsafe { self.run_split_fibers(ends, team) };
         }
         let shares = threads.min(parts).max(1);
         // SAFETY: the caller's promise; shares have different cells.
-        threads::try_run(shares, |share| unsafe {
-            self.run_cells(ends, share_of(cells, unit, share, shares))
-        })
+        team.try_run(shares, |share| unsafe { self.run_cells(ends, share_of(cells, unit, share, shares)) })
     }
 
     /// Gives each thread a part of every fiber, one tile after another.
     ///
     /// # Safety
     /// As for `run`, and the regime keeps its state in [`Stripes`].
-    unsafe fn run_split_fibers(&self, ends: Ends<'_>, threads: usize) -> Result<()> {
+    unsafe fn run_split_fibers(&self, ends: Ends<'_>, team: &Team) -> Result<()> {
+        let threads = team.size();
         let (walk, cells) = (&self.walk, self.walk.cells.count());
         // Parts that meet at round positions have few subtrees to hand over.
         let unit = (walk.len / threads / 16).next_power_of_two().max(STRIPES);
         let parts: Vec<OnceLock<Vec<Stripes>>> = (0..threads).map(|_| OnceLock::new()).collect();
-        threads::try_run(threads, |share| -> Result<()> {
+        team.try_run(threads, |share| -> Result<()> {
             let mut part = Vec::new();
             walk.for_tiles(ends, 0..cells, self.tile, |tile| {
                 let mut stripes = Stripes::new(self.leaves);
@@ -237,4 +242,10 @@ impl Folding {
             Ok(())
         })
     }
+}
+
+/// The cost of reducing this many bytes.
+#[inline]
+pub(super) fn cost(bytes: usize) -> Cost {
+    Cost::per_line(bytes, LINE_CYCLES)
 }

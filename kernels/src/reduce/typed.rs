@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use abaca_scalar::{DType, Element, Monoid};
+use abaca_scalar::{DType, DefaultFloatMode, Element, Monoid};
 use abaca_shape::{Axes, Layout, Shape};
 use abaca_storage::{Buffer, Tree};
 use smallvec::SmallVec;
 
 use super::fibers::Fibers;
-use super::folding::THREAD_BYTES;
+use super::folding::cost;
 use super::leaves::Leaves;
 use super::walk::Ends;
 use super::{AsView, NAME, Order, Reduce, Reduction, Rounding, View};
@@ -19,12 +19,13 @@ use crate::{Error, Operand, Result};
 /// # Errors
 /// If the elements are `bool`, or memory runs out.
 pub fn sum<T: Element>(elements: &[T]) -> Result<T> {
-    if size_of_val(elements) >= 2 * THREAD_BYTES || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
+    if cost(size_of_val(elements)).is_worth_sharing() || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
         return Reducer::sum().value(elements);
     }
     // One leaf does it all, and a plan would take longer than a short sum.
     let mut total = T::default();
     let (from, to) = (elements.as_ptr().cast(), (&raw mut total).cast());
+    let _mode = DefaultFloatMode::enter();
     // SAFETY: the slice is one contiguous fiber of the leaves' type, and `total` its result.
     unsafe {
         (Leaves::of(Monoid::Sum, T::DTYPE).fibers)(&Fibers {
@@ -206,6 +207,7 @@ unsafe fn run(plan: &Reduce, view: &View<'_>, to: *mut u8, len: usize) -> Result
             format_args!("a result of shape {shape} does not have {len} elements"),
         ));
     }
+    let _mode = DefaultFloatMode::enter();
     // SAFETY: a view's elements are readable, and the output is contiguous and fits.
     unsafe { plan.run_between(Ends { pages: view.pages, from: view.base, to }) }
 }

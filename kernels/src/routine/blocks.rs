@@ -5,12 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use abaca_scalar::Monoid;
 use abaca_shape::{Axes, Shape};
-use abaca_storage::{Buffer, threads};
+use abaca_storage::Buffer;
+use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
 
 use super::check::{apart, meet, require};
 use super::partial::Partial;
-use crate::machine::shares_each;
 use crate::{Bases, Kernel, Operand, Result};
 
 /// The rows of a computation, and how they are dealt into blocks.
@@ -99,9 +99,6 @@ impl Grid {
 }
 
 impl Blocks {
-    /// Work of fewer cycles than this is not worth threads.
-    pub const THREADED_CYCLES: usize = 30_000;
-
     /// Plans stages over contiguous `operands`, of which the first `inputs` are read and the rest written.
     /// `stages` gives those for each of the grid's [`sizes`](Grid::sizes) that is not 0, and `cycles` is a
     /// guess at the whole cost.
@@ -348,24 +345,30 @@ unsafe impl Kernel for Blocks {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (blocks, has_folds) = (self.grid.blocks(), folds(&self.stages[0]).next().is_some());
-        let threads = if self.cycles >= Self::THREADED_CYCLES { threads::available() } else { 1 };
-        // With too few blocks to go round, the stages use the threads themselves.
-        let shares = if threads == 1 || 2 * blocks <= threads {
-            1
-        } else {
-            blocks.min(threads * if has_folds { 1 } else { shares_each(self.cycles / threads) })
-        };
-        let parts = Mutex::new(SmallVec::<[_; 4]>::new());
-        threads::try_run(shares, |share| {
-            let [start, end] =
-                [share, share + 1].map(|share| (blocks as u128 * share as u128 / shares as u128) as usize);
+        let (team, parts) =
+            (Team::for_work(Cost::cycles(self.cycles)), Mutex::new(SmallVec::<[_; 4]>::new()));
+        let work = |blocks: Range<usize>| {
+            let start = blocks.start;
             // SAFETY: the caller's contract; no two shares have a block in common.
-            let accumulators = unsafe { self.run_blocks(bases, start..end) }?;
+            let accumulators = unsafe { self.run_blocks(bases, blocks) }?;
             if has_folds {
                 parts.lock().unwrap_or_else(PoisonError::into_inner).push((start, accumulators));
             }
             Result::Ok(())
-        })?;
+        };
+        match team.size() {
+            // With too few blocks to go round, the stages use the threads themselves.
+            threads
+                if 2 * blocks <= threads
+                    && Cost::cycles(self.cycles / blocks / self.stages[0].len().max(1)).threads()
+                        > blocks =>
+            {
+                work(0..blocks)
+            }
+            // Each share's folds are joined afterwards on one thread, so there are as few as can be.
+            threads if has_folds => team.try_split_in(threads.min(blocks), blocks, work),
+            _ => team.try_split(blocks, work),
+        }?;
 
         let mut parts = parts.into_inner().unwrap_or_else(PoisonError::into_inner);
         parts.sort_unstable_by_key(|part| part.0);

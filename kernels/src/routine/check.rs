@@ -99,7 +99,9 @@ impl<'a> Checker<'a> {
                     apart(&**kernel, |a, b| self.overlap(slots[a], slots[b]), |a, b| slots[a] == slots[b])?;
                 }
                 Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
-                Step::Parallel { trips, rows, private, body } => self.fork(*trips, rows, private, body)?,
+                Step::Parallel { trips, rows, private, body, .. } => {
+                    self.fork(*trips, rows, private, body)?
+                }
                 Step::Branch(index, arms) => {
                     self.access(*index, 8, 8, false)?;
                     require(!arms.is_empty(), "a branch has no arm")?;

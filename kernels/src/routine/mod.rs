@@ -12,6 +12,7 @@ mod partial;
 mod run;
 
 use abaca_shape::Layout;
+use abaca_threads::Cost;
 use smallvec::SmallVec;
 
 pub use blocks::{Blocks, Grid, Place, Stage};
@@ -77,6 +78,8 @@ pub enum Step {
     Parallel {
         /// How many.
         trips: usize,
+        /// A guess at the cost of them all.
+        cost: Cost,
         /// The rows that a trip reads, and those that it writes.
         rows: [Vec<Row>; 2],
         /// The slots whose storage is [`Storage::Private`].

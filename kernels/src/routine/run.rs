@@ -3,7 +3,9 @@
 use std::slice;
 use std::sync::atomic::AtomicBool;
 
-use abaca_storage::{Buffer, threads};
+use abaca_scalar::DefaultFloatMode;
+use abaca_storage::Buffer;
+use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
 
 use super::{Routine, Row, Slot, Step, Storage, Trips, cancel};
@@ -42,6 +44,7 @@ impl Routine {
         for (bytes, &(size, align)) in reads.chain(outputs.iter().map(|bytes| &**bytes).zip(&self.needs[1])) {
             check_buffer(bytes.as_ptr(), bytes.len(), size, align)?;
         }
+        let _mode = DefaultFloatMode::enter();
         let mut workspace = Buffer::new(self.workspace).map_err(Error::from)?;
         let workspace = workspace.bytes_mut().as_mut_ptr();
         let outputs: SmallVec<[_; 16]> = outputs.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
@@ -63,7 +66,7 @@ impl Routine {
     fn fork(
         &self,
         starts: Bases<'_>,
-        trips: usize,
+        (trips, cost): (usize, Cost),
         rows: &[Vec<Row>; 2],
         private: &[Slot],
         body: &[Step],
@@ -75,8 +78,8 @@ impl Routine {
         };
         let bytes = private.iter().map(|slot| range(slot).end).max().unwrap_or(0);
         // Trips may differ in length, so each thread gets several shares.
-        let shares = trips.min(16 * threads::available());
-        threads::try_run(shares, |share| {
+        let team = Team::of_at_most(trips, cost);
+        team.try_split_in(trips.min(16 * team.size()), trips, |mut trips| {
             let (mut starts, mut memory) =
                 (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::new(bytes)?);
             let memory = memory.bytes_mut().as_mut_ptr();
@@ -88,9 +91,7 @@ impl Routine {
                 host: &mut NoHost,
                 cancelled,
             };
-            let [first, end] =
-                [share, share + 1].map(|share| (trips as u128 * share as u128 / shares as u128) as usize);
-            (first..end).try_for_each(|trip| {
+            trips.try_for_each(|trip| {
                 cancel::poll(cancelled)?;
                 rows.iter().for_each(|rows| move_rows(replay.starts, rows, trip));
                 replay.steps(body)
@@ -141,8 +142,15 @@ impl<H: Host> Replay<'_, H> {
                     unsafe { kernel.run(Bases(bases)) }?;
                 }
                 Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
-                Step::Parallel { trips, rows, private, body } => {
-                    self.routine.fork(Bases(self.starts), *trips, rows, private, body, self.cancelled)?;
+                Step::Parallel { trips, cost, rows, private, body } => {
+                    self.routine.fork(
+                        Bases(self.starts),
+                        (*trips, *cost),
+                        rows,
+                        private,
+                        body,
+                        self.cancelled,
+                    )?;
                 }
                 Step::Branch(index, arms) => {
                     // SAFETY: rule 1.

@@ -9,15 +9,16 @@ use std::ops::Range;
 use abaca_scalar::DType;
 use abaca_shape::{Loop, Loops};
 use abaca_storage::Buffer;
+use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
 
 use self::line::Line;
-use crate::leaf::{Step, check_output, lines, origin, share_of, threads_for};
-use crate::{Bases, Error, Kernel, Operand, Result, threads};
+use crate::leaf::{Step, check_output, lines, origin};
+use crate::{Bases, Error, Kernel, Operand, Result};
 
 const NAME: &str = "sort";
-/// The elements that are worth a thread.
-const THREAD_ELEMENTS: usize = 2048;
+/// About the cycles that sorting takes for each element of a short line.
+const ELEMENT_CYCLES: usize = 6;
 
 /// Sorts each line along an axis, or finds the positions that would.
 ///
@@ -109,13 +110,14 @@ unsafe impl Kernel for Sort {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (lines, elements) = (self.lines[0].0.count(), self.output.shape().count());
+        let team = Team::for_work(Cost::cycles(elements.saturating_mul(ELEMENT_CYCLES)));
         // A few lines go one after another, each on all the threads.
-        let shares = match threads_for(elements, THREAD_ELEMENTS) {
+        let shares = match team.size() {
             _ if elements == 0 => 0,
             threads if lines < threads => 1,
             threads => threads,
         };
         // SAFETY: the caller's promise; shares have different lines.
-        threads::try_run(shares, |share| unsafe { self.sort_lines(bases, share_of(lines, 1, share, shares)) })
+        team.try_split_in(shares, lines, |lines| unsafe { self.sort_lines(bases, lines) })
     }
 }

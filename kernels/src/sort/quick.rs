@@ -4,13 +4,9 @@ use std::sync::Mutex;
 
 use abaca_scalar::Element;
 use abaca_scalar::lanes::{Job, Lanes, Real, Simd, dispatch};
+use abaca_threads::{Cost, Team};
 
 use super::network::Network;
-use crate::leaf::threads_for;
-use crate::threads;
-
-/// The keys that are worth a thread.
-const THREAD_KEYS: usize = 8192;
 
 /// `i32` or `i64`.
 pub(super) trait Key: Element + Ord + bytemuck::Pod + num_traits::PrimInt {
@@ -29,7 +25,9 @@ impl Key for i64 {
 /// Writes the keys in increasing order to `sorted`. The other two slices are left in no order.
 pub(super) fn sort<K: Key>(keys: &mut [K], spare: &mut [K], sorted: &mut [K]) {
     assert!(keys.len() == spare.len() && keys.len() == sorted.len());
-    let (threads, budget) = (threads_for(keys.len(), THREAD_KEYS), 2 * keys.len().max(1).ilog2() + 2);
+    // Each round of partitions is handed out anew, so it is a round that must be worth the threads.
+    let team = Team::for_work(Cost::cycles(keys.len() + keys.len() / 2));
+    let (threads, budget) = (team.size(), 2 * keys.len().max(1).ilog2() + 2);
     let whole = Part { keys, spare, sorted, floor: K::min_value(), budget };
     if threads == 1 {
         return whole.finish();
@@ -37,15 +35,15 @@ pub(super) fn sort<K: Key>(keys: &mut [K], spare: &mut [K], sorted: &mut [K]) {
     // Parts are uneven, so each thread gets many.
     let mut parts = vec![whole];
     for _ in 0..(8 * threads).ilog2() {
-        parts = each(parts, dispatch).into_iter().flatten().flatten().collect();
+        parts = each(&team, parts, dispatch).into_iter().flatten().flatten().collect();
     }
-    each(parts, Part::finish);
+    each(&team, parts, Part::finish);
 }
 
 /// Maps items on threads.
-fn each<A: Send, B: Send>(items: Vec<A>, work: impl Fn(A) -> B + Sync) -> Vec<B> {
+fn each<A: Send, B: Send>(team: &Team, items: Vec<A>, work: impl Fn(A) -> B + Sync) -> Vec<B> {
     let slots: Vec<_> = items.into_iter().map(|item| Mutex::new((Some(item), None))).collect();
-    threads::run(slots.len(), |share| {
+    team.run(slots.len(), |share| {
         let mut slot = slots[share].lock().expect("only this share has the slot");
         slot.1 = slot.0.take().map(&work);
     });

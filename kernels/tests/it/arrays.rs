@@ -230,7 +230,7 @@ pub fn everywhere(threaded: bool, test: impl Fn() + Sync) {
     Backend::for_each(|_| {
         abaca_kernels::threads::with_limit(1, &test);
         if threaded {
-            POOLS.iter().for_each(|pool| pool.install(&test));
+            POOLS.iter().for_each(|pool| pool.install(|| abaca_kernels::threads::with_eager_helpers(&test)));
         }
     });
 }

@@ -54,6 +54,7 @@ fn run(steps: Vec<Step>) -> [u8; 4] {
 
 fn parallel(stride: isize, body: Vec<Step>) -> Step {
     Step::Parallel {
+        cost: abaca_kernels::threads::Cost::UNBOUNDED,
         trips: 2,
         rows: [vec![row(4, 0, 2, 2)], vec![row(5, 1, 2, stride)]],
         private: vec![6],

@@ -80,5 +80,9 @@ pub fn step(run: &Run, (inputs, labels): &Batch) -> Result<(Run, Tensor<f32>)> {
 }
 
 pub fn with_threads<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) -> R {
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads can start").install(work)
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build()
+        .expect("threads can start")
+        .install(|| abaca_storage::threads::with_eager_helpers(work))
 }

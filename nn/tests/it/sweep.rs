@@ -82,6 +82,32 @@ fn fused() -> Result<Vec<AnyTensor>> {
 
 #[test]
 fn every_kernel_has_its_committed_fingerprint() {
+    assert_committed_fingerprints();
+}
+
+/// A thread passes its mode on to those that it starts, so the pool's workers have it too.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_callers_floating_point_mode_changes_no_bit() {
+    use std::hint::black_box;
+    const FLUSHING_AND_ROUNDING_UP: u32 = 0x1f80 | 0x8040 | 0x4000;
+    let large = || {
+        let x = (Rng::new(0).normal::<f32>([600, 500])? * 1e-20).square();
+        let rows = compile(|x: &Tensor<f32>| Ok((x - x.mean_keepdims([1])?, Tensor::scalar(1e-39f32) * 0.1)));
+        fingerprint(&(x.sum_all(), x.t().matmul(&x.sqrt().narrow(1, 0, 8)?)?, &x / 3.0, rows.call(&x)?))
+    };
+    let expected = large().unwrap();
+    let caller = move || {
+        // SAFETY: no reserved bit is set and every exception stays masked. The thread ends with the test.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &FLUSHING_AND_ROUNDING_UP) };
+        assert_eq!(crate::models::with_threads(3, large).unwrap(), expected);
+        assert_committed_fingerprints();
+        assert_eq!(black_box(black_box(f32::MIN_POSITIVE) / 2.0).to_bits(), 0, "the caller keeps its mode");
+    };
+    std::thread::spawn(caller).join().unwrap();
+}
+
+fn assert_committed_fingerprints() {
     Backend::for_each(|backend| {
         let found =
             [maps, arrays, fused].map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));

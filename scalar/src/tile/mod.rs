@@ -102,6 +102,7 @@ impl Op {
             len: 1,
         };
         let function = find::<Single>(self, dtype).expect("every working type has a tile function");
+        let _mode = crate::DefaultFloatMode::enter();
         // SAFETY: each word is aligned, and holds one element in its first bytes on a little-endian CPU.
         unsafe { function(&tile) };
         Scalar::from_word(result, word)

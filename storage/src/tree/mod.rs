@@ -166,6 +166,7 @@ impl Tree {
         if self.geometry != other.geometry {
             return Err(Error::Geometry { left: self.geometry, right: other.geometry });
         }
+        let _mode = abaca_scalar::DefaultFloatMode::enter();
         Ok(Self { root: self.root.add(&other.root, self.place())?, ..*self })
     }
 

@@ -1,6 +1,7 @@
 //! The steps of loops, branches and calls to the host.
 
-use abaca_kernels::routine::{Blocks, Row, Slot, Step, Storage, Trips};
+use abaca_kernels::routine::{Row, Slot, Step, Storage, Trips};
+use abaca_kernels::threads::Cost;
 use abaca_shape::{Layout, Shape};
 
 use super::Emitter;
@@ -8,7 +9,7 @@ use super::memory::{Home, Owner, Wish};
 use crate::Result;
 use crate::compiler::fuse::Task;
 use crate::compiler::fuse::rows;
-use crate::compiler::graph::{Flow, Kind, NodeId, ScopeId};
+use crate::compiler::graph::{Control, Flow, Kind, NodeId, ScopeId};
 
 /// What a node costs however small it is.
 const STEP_CYCLES: usize = 20;
@@ -137,13 +138,16 @@ impl Emitter<'_> {
         if let Some(trips @ 2..) = *trips
             && !is_carried
             && !self.memory.is_parallel()
-            && self
-                .cycles(*scope)
-                .is_some_and(|cycles| cycles.saturating_mul(trips) >= Blocks::THREADED_CYCLES)
+            && let Some(cost) = self.cycles(*scope).map(|cycles| Cost::cycles(cycles.saturating_mul(trips)))
+            && cost.is_worth_sharing()
         {
+            // A `while` may run far longer than the guess, and one long call must not go without threads.
+            let is_while = |control: &Control| matches!(control.flow, Flow::Loop { trips: None, .. });
+            let cost = if graph.controls.iter().any(is_while) { Cost::UNBOUNDED } else { cost };
             self.memory.fork();
             let body = self.scope(*scope, &wishes)?;
             return Ok(Step::Parallel {
+                cost,
                 trips,
                 rows: [rows.split_off(stacked), rows],
                 private: self.memory.join(),

@@ -1,7 +1,8 @@
 //! Groups the nodes whose rows depend only on the same rows of each other.
 
-use abaca_kernels::routine::{Blocks, Grid};
-use abaca_kernels::{Reduction, threads};
+use abaca_kernels::Reduction;
+use abaca_kernels::routine::Grid;
+use abaca_kernels::threads::Cost;
 use abaca_scalar::Monoid;
 use abaca_shape::{Axes, Layout, Loops, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -139,7 +140,9 @@ fn local_cuts(layout: &Layout, seen: usize, node: &Node) -> Option<Cuts> {
 pub fn group(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> {
     let single = |&node: &NodeId| Task::single(graph, live, node);
     let total = nodes.iter().map(|&node| cycles(graph, &graph.nodes[node])).fold(0, usize::saturating_add);
-    if total < Blocks::THREADED_CYCLES && nodes.iter().all(|&node| graph.nodes[node].bytes() <= BLOCK_BYTES) {
+    if !Cost::cycles(total).is_worth_sharing()
+        && nodes.iter().all(|&node| graph.nodes[node].bytes() <= BLOCK_BYTES)
+    {
         return Ok(nodes.iter().map(single).collect());
     }
     let places: FxHashMap<NodeId, usize> = nodes.iter().enumerate().map(|(i, &node)| (node, i)).collect();
@@ -221,20 +224,23 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
         _ => node.bytes(),
     });
     let widest = widest.max()?;
-    let mut per_block = BLOCK_BYTES / widest.div_ceil(rows);
+    let mut fewest_rows = 1;
     for node in nodes.clone() {
         if let Kind::Dot { inner, columns } = node.kind {
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
             // Each block packs the right operand again, unless that is small.
             let is_packed = shared_bytes(node, inner + columns) > LAID_OUT_BYTES;
-            per_block =
-                per_block.max((PRODUCT_ROWS * if is_packed { 4 } else { 1 }).div_ceil(own_rows / rows));
+            fewest_rows =
+                fewest_rows.max((PRODUCT_ROWS * if is_packed { 4 } else { 1 }).div_ceil(own_rows / rows));
         }
     }
     // Reading and writing the rows counts too.
     let cycles = nodes.map(|node| cycles(graph, node)).fold(widest / 8, usize::saturating_add);
-    let threads = if cycles >= Blocks::THREADED_CYCLES { threads::available() } else { 1 };
-    per_block = rows.div_ceil(rows.div_ceil(per_block.max(1)).next_multiple_of(threads));
+    let blocks = rows.div_ceil((BLOCK_BYTES / widest.div_ceil(rows)).max(fewest_rows));
+    // A plan runs on any number of threads, so its blocks deal out evenly to a power of two of them. That at
+    // most doubles their count, and beyond two threads it leaves a product the rows that it needs.
+    let threads = Cost::cycles(cycles).threads().min(blocks.min(rows / fewest_rows / 2).max(2));
+    let per_block = rows.div_ceil(blocks.next_multiple_of(1 << threads.ilog2()));
     if per_block >= rows {
         return None;
     }

@@ -72,6 +72,8 @@ impl<'a> Assembler<'a> {
         let (extent, unit) = (i32::try_from(self.nest.along.extent).ok()?, unit as i32);
         let indices = &INDEX_REGISTERS[..self.strides.len()];
         let saved = indices.get(FIRST_SAVED..).unwrap_or_default();
+        // OpenBSD kills a process whose indirect call lands on anything else. Older CPUs take it for a no-op.
+        self.code.bytes.extend([0xf3, 0x0f, 0x1e, 0xfa]); // endbr64
         saved.iter().for_each(|&register| self.code.push_or_pop(0x50, register));
         self.code.bytes.extend([0x55, 0x48, 0x89, 0xe5]); // push rbp; mov rbp, rsp
         self.code.immediate(0x81, SUB, R(RSP), SPILL_BYTES as i32 + 8);

@@ -12,7 +12,6 @@ mod trace;
 mod x86;
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use abaca_scalar::{Backend, DType};
 use memmap2::{Mmap, MmapMut};
@@ -26,9 +25,6 @@ use self::x86::Target;
 use super::Formula;
 use super::tiling::Axis;
 use crate::{Bases, Operand};
-
-static ALLOWED: LazyLock<bool> =
-    LazyLock::new(|| std::env::var_os("ABACA_MACHINE_CODE").is_none_or(|value| value != "off"));
 
 /// More steps than this would not stay in the instruction cache.
 const MOST_STEPS: usize = 4000;
@@ -53,7 +49,7 @@ pub struct Native {
 impl Native {
     /// The code for operands of one shape, if the CPU, the system, the formula and the layouts allow.
     pub fn new(formula: &Formula, operands: &[Operand]) -> Option<Self> {
-        let backend = Some(Backend::active()).filter(|&backend| backend != Backend::Portable && *ALLOWED)?;
+        let backend = Some(Backend::active()).filter(|&backend| backend != Backend::Portable)?;
         let mut sizes = formula.types.iter().filter(|&&dtype| dtype != DType::Bool).map(|dtype| dtype.size());
         let size = sizes.next().filter(|&size| size >= 4 && sizes.all(|other| other == size))?;
         let target = Target { avx512: backend == Backend::Avx512, double: size == 8 };
@@ -179,5 +175,27 @@ impl Native {
                 positions,
             ) == 0
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use abaca_scalar::Op;
+    use abaca_shape::Shape;
+
+    use super::*;
+
+    #[test]
+    fn code_starts_with_a_landing_pad_for_indirect_calls() {
+        let mut formula = Formula::default();
+        let x = formula.input(DType::F32);
+        let negated = formula.apply(Op::Neg, &[x]).unwrap();
+        formula.output(negated).unwrap();
+        let vector = Operand::contiguous(DType::F32, Shape::new(&[100]).unwrap());
+        Backend::for_each(|backend| {
+            let start = Native::new(&formula, &[vector.clone(), vector.clone()])
+                .map(|native| native.code[..4].to_vec());
+            assert_eq!(start, (backend != Backend::Portable).then(|| vec![0xf3, 0x0f, 0x1e, 0xfa]));
+        });
     }
 }

@@ -1,0 +1,168 @@
+//! The one model of what threads cost. A kernel states its work in cycles, and all else is decided here.
+//!
+//! | Step | Cost | So |
+//! | --- | --- | --- |
+//! | Handing a share to a helper that is awake | about 1 µs, and the data's move to another cache | a share is at least [`SHARE`] |
+//! | Making one more offer | a cache miss, on the caller | `k` threads need `k²` times [`OFFER`] |
+//! | Waking a helper, which then polls before it sleeps again | about 50 µs of CPU | each [`WAKE`] of work in a streak pays for one |
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+/// The fewest cycles that are worth a share.
+const SHARE: usize = 12_000;
+/// The cycles that the caller spends on each helper.
+const OFFER: usize = 300;
+/// Work of this many cycles for each thread is cut in two, so that a thread that is held up loses a part
+/// to the others. Shorter work gains more from finding its data in the same cache.
+const BALANCED_SHARE: usize = 800_000;
+const CYCLES_A_NANOSECOND: usize = 3;
+
+/// The work that pays for waking one helper, which so adds a quarter to the CPU time at most.
+const WAKE: Duration = Duration::from_micros(200);
+/// Calls this close together are one streak, and no helper polls for longer.
+pub(crate) const GAP: Duration = Duration::from_micros(250);
+
+/// A guess at how long some work takes on one core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost(usize);
+
+impl Cost {
+    /// Work that is worth every thread.
+    pub const UNBOUNDED: Self = Self(usize::MAX);
+
+    /// Work of this many cycles.
+    #[inline]
+    pub const fn cycles(cycles: usize) -> Self {
+        Self(cycles)
+    }
+
+    /// Work that spends `cycles` on each cache line of `bytes`.
+    #[inline]
+    pub const fn per_line(bytes: usize, cycles: usize) -> Self {
+        Self((bytes / 64).saturating_mul(cycles))
+    }
+
+    /// Whether it is worth a second thread.
+    #[inline]
+    pub const fn is_worth_sharing(self) -> bool {
+        self.0 >= 2 * SHARE
+    }
+
+    /// The most threads that it is worth, on any machine. Plans may depend on this, and on nothing else here.
+    ///
+    /// ```
+    /// use abaca_threads::Cost;
+    ///
+    /// assert_eq!([1_000, 100_000, 10_000_000].map(|cycles| Cost::cycles(cycles).threads()), [1, 8, 182]);
+    /// ```
+    pub fn threads(self) -> usize {
+        // The time `work / k + k * OFFER` is least at this root.
+        (self.0 / SHARE).min((self.0 / OFFER).isqrt()).max(1)
+    }
+
+    /// How many shares each of `threads` gets, if shares are free to make.
+    pub(crate) fn shares_each(self, threads: usize) -> usize {
+        (2 * (self.0 / threads / BALANCED_SHARE)).clamp(1, 8)
+    }
+
+    /// How many helpers it is worth cutting a share for, though they are busy and may never come.
+    pub(crate) fn late_helpers(self) -> usize {
+        times(self.duration(), 10 * WAKE)
+    }
+
+    fn duration(self) -> Duration {
+        Duration::from_nanos((self.0 / CYCLES_A_NANOSECOND) as u64)
+    }
+}
+
+/// One thread's recent calls, each within [`GAP`] of the one before.
+///
+/// A call of 100 µs once a millisecond is a streak of its own, and wakes nobody. Back to back, the third
+/// such call has a helper, and the work that they then do together soon pays for all the others.
+#[derive(Clone, Copy)]
+pub(crate) struct Streak {
+    last: Instant,
+    /// The time that it has lasted, counted for each thread that worked.
+    worked: Duration,
+    woken: usize,
+}
+
+thread_local! {
+    static STREAK: Cell<Option<Streak>> = const { Cell::new(None) };
+}
+
+impl Streak {
+    /// This thread's streak, if it has not ended.
+    pub fn current(now: Instant) -> Option<Self> {
+        STREAK.get().filter(|streak| now - streak.last < GAP)
+    }
+
+    /// The streak that a call at `now` belongs to.
+    pub fn resume(now: Instant) -> Self {
+        match Self::current(now) {
+            Some(streak) => Self { last: now, worked: streak.worked + (now - streak.last), ..streak },
+            None => Self { last: now, worked: Duration::ZERO, woken: 0 },
+        }
+    }
+
+    /// Pays for waking a helper for work of this cost, if it can.
+    pub fn pay_for_wake(&mut self, cost: Cost) -> bool {
+        let can_pay = self.woken < times(self.worked + cost.duration(), WAKE);
+        self.woken += usize::from(can_pay);
+        can_pay
+    }
+
+    /// The work so far, for each of `threads`.
+    pub fn worked_each(&self, threads: usize) -> Duration {
+        self.worked / threads as u32
+    }
+
+    /// Makes it this thread's streak.
+    pub fn keep(self) {
+        STREAK.set(Some(self));
+    }
+
+    /// Counts a call that `threads` have just ended.
+    pub fn end_call(now: Instant, threads: usize) {
+        if let Some(streak) = STREAK.get() {
+            Self { last: now, worked: streak.worked + (now - streak.last) * threads as u32, ..streak }.keep();
+        }
+    }
+}
+
+/// How long a helper polls for the next call, when it and the streak's other threads have each worked so long.
+pub(crate) fn patience(worked: Duration) -> Duration {
+    (worked / 8).clamp(WAKE / 10, GAP)
+}
+
+fn times(whole: Duration, part: Duration) -> usize {
+    usize::try_from(whole.as_micros() as u64 / part.as_micros() as u64).unwrap_or(usize::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The helpers that each call wakes, when calls take `length` and start every `period`.
+    fn wakes(length: u64, period: u64) -> [usize; 6] {
+        let (start, cost) = (Instant::now(), Cost::cycles(length as usize * 1000 * CYCLES_A_NANOSECOND));
+        STREAK.set(None);
+        std::array::from_fn(|call| {
+            let now = start + Duration::from_micros(period * call as u64);
+            let mut streak = Streak::resume(now);
+            let woken = (0..63).filter(|_| streak.pay_for_wake(cost)).count();
+            streak.keep();
+            Streak::end_call(now + Duration::from_micros(length), 1);
+            woken
+        })
+    }
+
+    #[test]
+    fn work_pays_for_each_wake() {
+        assert_eq!(wakes(110, 1000), [0; 6]);
+        assert_eq!(wakes(110, 110), [0, 1, 0, 1, 0, 1]);
+        assert_eq!(wakes(1000, 2000), [5; 6]);
+        assert_eq!(wakes(100_000, 200_000), [63; 6]);
+    }
+}

@@ -1,0 +1,182 @@
+//! The threads of one call.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use abaca_scalar::DefaultFloatMode;
+use smallvec::SmallVec;
+
+use crate::cost::{Cost, Streak};
+use crate::job::{Job, edge};
+use crate::pool::Pool;
+use crate::{limit, mailbox};
+
+/// The caller, and the helpers that one piece of work can count on.
+///
+/// Its size depends on which helpers are awake, so results must not depend on it. Keep it until the work
+/// ends, even if that runs on one thread: the time until then is what pays for waking helpers.
+pub struct Team {
+    cost: Cost,
+    /// There is none if the work is small or threads are capped at one.
+    helpers: Option<Helpers>,
+}
+
+struct Helpers {
+    pool: Arc<Pool>,
+    chosen: SmallVec<[u16; 8]>,
+    /// The time of a call is counted in its own thread's streak.
+    thread: PhantomData<*const ()>,
+}
+
+impl Team {
+    /// The team for work of this cost.
+    #[inline]
+    pub fn for_work(cost: Cost) -> Self {
+        Self::of_at_most(usize::MAX, cost)
+    }
+
+    /// The team for work that has no use for more than `threads`.
+    #[inline]
+    pub fn of_at_most(threads: usize, cost: Cost) -> Self {
+        Self { cost, helpers: if cost.is_worth_sharing() { Helpers::choose(threads, cost) } else { None } }
+    }
+
+    /// How many threads it has, the caller among them.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.helpers.as_ref().map_or(1, |helpers| 1 + helpers.chosen.len())
+    }
+
+    /// Calls `work` once with each number in `0..shares`, and returns when all calls have.
+    ///
+    /// A share that runs beside others has the default floating-point mode, and one thread for its own
+    /// calls. If shares panic, others may be left out, and the lowest one's panic resumes in the caller.
+    #[inline]
+    pub fn run(&self, shares: usize, work: impl Fn(usize) + Sync) {
+        match &self.helpers {
+            Some(helpers) if shares > 1 && !helpers.chosen.is_empty() => helpers.run(shares, &work),
+            _ => (0..shares).for_each(work),
+        }
+    }
+
+    /// [`run`](Self::run) for work that can fail.
+    ///
+    /// # Errors
+    /// That of the lowest share that failed. Higher ones may be left out.
+    #[inline]
+    pub fn try_run<E: Send>(
+        &self,
+        shares: usize,
+        work: impl Fn(usize) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        if shares == 1 || self.size() == 1 {
+            return (0..shares).try_for_each(work);
+        }
+        let first = Mutex::new(None::<(usize, E)>);
+        self.run(shares, |share| {
+            if let Err(error) = work(share) {
+                let mut first = first.lock().unwrap_or_else(PoisonError::into_inner);
+                if first.as_ref().is_none_or(|(other, _)| share < *other) {
+                    *first = Some((share, error));
+                }
+            }
+        });
+        first.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Cuts `0..len` into as many ranges as keep the team evenly busy, and calls `work` with each.
+    ///
+    /// # Errors
+    /// As for [`try_run`](Self::try_run).
+    #[inline]
+    pub fn try_split<E: Send>(
+        &self,
+        len: usize,
+        work: impl Fn(Range<usize>) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let shares = match self.size() {
+            1 => return work(0..len),
+            threads if len < threads => len,
+            threads => threads * self.cost.shares_each(threads).min(len / threads),
+        };
+        self.try_split_in(shares, len, work)
+    }
+
+    /// [`try_split`](Self::try_split) into this many ranges, whose lengths differ by at most 1.
+    ///
+    /// # Errors
+    /// As for [`try_run`](Self::try_run).
+    #[inline]
+    pub fn try_split_in<E: Send>(
+        &self,
+        shares: usize,
+        len: usize,
+        work: impl Fn(Range<usize>) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        self.try_run(shares, |share| work(edge(len, share, shares)..edge(len, share + 1, shares)))
+    }
+}
+
+impl Helpers {
+    fn choose(threads: usize, cost: Cost) -> Option<Self> {
+        let wanted = limit::available().min(threads).min(cost.threads()).checked_sub(1).filter(|&n| n > 0)?;
+        let (pool, now, is_eager) = (Pool::current()?, Instant::now(), limit::has_eager_helpers());
+        let (mut streak, mut late, mut chosen) = (Streak::resume(now), cost.late_helpers(), SmallVec::new());
+        for (index, helper) in (0..u16::MAX).zip(&pool.helpers) {
+            if chosen.len() == wanted {
+                break;
+            }
+            if helper.is_asleep() && !is_eager && !streak.pay_for_wake(cost) {
+                continue;
+            }
+            if is_eager || !pool.is_busy(helper, now) {
+                chosen.push(index);
+            } else if late > 0 {
+                late -= 1;
+                chosen.push(index);
+            } else {
+                // Whether it comes tells later calls whether the pool is still busy.
+                pool.wake(index.into());
+            }
+        }
+        let worked = streak.worked_each(1 + chosen.len());
+        chosen.iter().for_each(|&index| pool.helpers[usize::from(index)].set_worked(worked));
+        streak.keep();
+        Some(Self { pool, chosen, thread: PhantomData })
+    }
+
+    fn run(&self, shares: usize, work: &(dyn Fn(usize) + Sync)) {
+        let chosen = self.chosen.iter().take(shares - 1).map(|&index| usize::from(index));
+        let job = Job::new(shares, 1 + chosen.len(), work);
+        let work = |worker| {
+            let _mode = DefaultFloatMode::enter();
+            limit::with_limit(1, || job.work(worker));
+        };
+        mailbox::offer(chosen.clone().map(|index| &self.pool.helpers[index].mailbox), &work, || {
+            chosen.for_each(|index| self.pool.wake(index));
+            work(0);
+        });
+        job.finish();
+    }
+}
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        Streak::end_call(Instant::now(), 1 + self.chosen.len());
+    }
+}
+
+/// [`Team::run`] for shares that are each worth waking a thread.
+pub fn run(shares: usize, work: impl Fn(usize) + Sync) {
+    Team::of_at_most(shares, Cost::UNBOUNDED).run(shares, work);
+}
+
+/// [`Team::try_run`] for shares that are each worth waking a thread.
+///
+/// # Errors
+/// That of the lowest share that failed.
+pub fn try_run<E: Send>(shares: usize, work: impl Fn(usize) -> Result<(), E> + Sync) -> Result<(), E> {
+    Team::of_at_most(shares, Cost::UNBOUNDED).try_run(shares, work)
+}
