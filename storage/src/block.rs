@@ -8,6 +8,9 @@ use crate::ALIGN;
 
 type Aligned = AVec<u8, ConstAlign<ALIGN>>;
 
+/// On Linux, a block of at least this size is mapped.
+const HUGE_PAGE: usize = 2 << 20;
+
 /// One of the sizes that blocks come in: multiples of 64 bytes up to 512, then four to each doubling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Class(pub u8);
@@ -43,7 +46,7 @@ impl Block {
     pub fn allocate(class: Class) -> Option<Self> {
         let bytes = class.bytes();
         #[cfg(all(target_os = "linux", not(miri)))]
-        if bytes >= huge::PAGE {
+        if bytes >= HUGE_PAGE {
             return huge::map(bytes).map(|start| Self { start, class });
         }
         let mut memory = Aligned::new(ALIGN);
@@ -58,6 +61,33 @@ impl Block {
     #[inline]
     pub fn class(&self) -> Class {
         self.class
+    }
+
+    /// Whether it is a mapping of its own, which can be offered to the system.
+    pub fn is_mapped(&self) -> bool {
+        cfg!(all(target_os = "linux", not(miri))) && self.class.bytes() >= HUGE_PAGE
+    }
+
+    /// Lets the system replace its pages by zeros whenever it needs them, until [`take_back`](Self::take_back).
+    pub fn offer_to_system(&mut self) {
+        debug_assert!(self.is_mapped());
+        // SAFETY: the range is this block's own mapping, and nothing reads it before `take_back`. A kernel
+        // that refuses the advice leaves the pages as they are.
+        #[cfg(all(target_os = "linux", not(miri)))]
+        unsafe {
+            libc::madvise(self.start.as_ptr().cast(), self.class.bytes(), libc::MADV_FREE)
+        };
+    }
+
+    /// Ends any offer, so that no byte changes under a reader. Linux keeps a page once it is written to.
+    pub fn take_back(&mut self) {
+        const SMALLEST_PAGE: usize = 4096;
+        if self.is_mapped() {
+            for offset in (0..self.class.bytes()).step_by(SMALLEST_PAGE) {
+                // SAFETY: `offset` is less than the block's size.
+                unsafe { self.start.add(offset).write_volatile(0) };
+            }
+        }
     }
 
     #[inline]
@@ -77,7 +107,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         let bytes = self.class.bytes();
         #[cfg(all(target_os = "linux", not(miri)))]
-        if bytes >= huge::PAGE {
+        if bytes >= HUGE_PAGE {
             // SAFETY: `allocate` maps every block of this size.
             return unsafe { huge::unmap(self.start.as_ptr(), bytes) };
         }
@@ -92,7 +122,7 @@ impl Drop for Block {
 mod huge {
     use std::ptr::{self, NonNull};
 
-    pub const PAGE: usize = 2 << 20;
+    use super::HUGE_PAGE as PAGE;
 
     /// `bytes` is a class's size of at least `PAGE`, so it is a multiple of every ordinary page size.
     pub fn map(bytes: usize) -> Option<NonNull<u8>> {
@@ -118,7 +148,7 @@ mod huge {
     /// - The range is whole pages of a mapping that `map` made, and nothing uses it again.
     pub unsafe fn unmap(start: *mut u8, bytes: usize) {
         if bytes > 0 {
-            // SAFETY: the caller's promise.
+            // SAFETY: the range is whole pages of our own mapping, which nothing uses again.
             unsafe { libc::munmap(start.cast(), bytes) };
         }
     }

@@ -2,8 +2,10 @@
 
 mod block;
 mod buffer;
+mod container;
 mod error;
 pub mod pool;
+mod shelves;
 mod tree;
 
 pub use abaca_threads as threads;

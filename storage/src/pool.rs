@@ -1,25 +1,48 @@
 //! The pool that keeps the memory of dropped buffers for the next ones.
 //!
-//! Fresh memory costs several times more to fill than reused memory. The pool is shared by all
-//! threads and holds at most [`limit`] bytes, freeing the oldest first. In front of it each thread
-//! keeps up to 2 MiB of small buffers. It reaches those with no lock, and they are in its own core's cache.
+//! Fresh memory costs several times more to fill than reused memory. The pool is shared by all threads,
+//! and frees its oldest blocks first. It keeps:
+//!
+//! - no more than [`limit`];
+//! - no more than has ever been in use at once, or 32 MiB if that is more.
+//!
+//! On Linux, the system may take back all but the newest of the blocks of 2 MiB and more, whenever it is
+//! short of memory. Until it does, they count as resident and are as quick to reuse.
+//!
+//! In front of the pool each thread keeps up to 2 MiB of small buffers. It reaches those with no lock, and
+//! they are in its own core's cache.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::block::{Block, Class};
+use crate::container;
+use crate::shelves::Shelves;
 
 const DEFAULT_LIMIT: usize = if usize::BITS < 64 { 128 << 20 } else { 1 << 30 };
+/// A loop that uses two sizes in turn needs more spare memory than is ever live, so this much is always allowed.
+const LEAST_ROOM: usize = 32 << 20;
+/// Offering a block to the system and taking it back adds up to a fifth to the time of filling it. So the
+/// newest blocks are not offered, up to this fraction of the limit.
+const WARM_FRACTION: usize = 8;
+/// Stands for the limit until one is set.
+const UNSET: usize = usize::MAX;
 const LOCAL_BYTES: usize = 2 << 20;
 const LOCAL_CLASSES: usize = Class::of(1 << 20).0 as usize + 1;
 
-static LIMIT: AtomicUsize = AtomicUsize::new(DEFAULT_LIMIT);
-static SHARED: Mutex<Shared> =
-    Mutex::new(Shared { shelves: Vec::new(), clock: 0, pooled: 0, lent: 0, peak: 0, allocations: 0 });
+static LIMIT: AtomicUsize = AtomicUsize::new(UNSET);
+static SHARED: Mutex<Shared> = Mutex::new(Shared {
+    warm: Shelves::EMPTY,
+    rest: Shelves::EMPTY,
+    clock: 0,
+    lent: 0,
+    peak: 0,
+    room: LEAST_ROOM,
+    allocations: 0,
+});
 
 thread_local! {
     static LOCAL: Local = const { Local { heads: [const { Cell::new(None) }; LOCAL_CLASSES], bytes: Cell::new(0) } };
@@ -42,8 +65,8 @@ pub struct Statistics {
 /// The pool's figures now.
 pub fn statistics() -> Statistics {
     let local = LOCAL.try_with(|local| local.bytes.get()).unwrap_or(0);
-    let Shared { pooled, lent, peak, allocations, .. } = *shared();
-    Statistics { live: lent - local, peak, pooled: pooled + local, allocations }
+    let Shared { ref warm, ref rest, lent, peak, allocations, .. } = *shared();
+    Statistics { live: lent - local, peak, pooled: warm.bytes() + rest.bytes() + local, allocations }
 }
 
 /// Starts the peak again from the bytes in use now.
@@ -53,20 +76,28 @@ pub fn reset_peak() {
     shared.peak = shared.lent;
 }
 
-/// The most bytes that the pool keeps: at first 1 GiB, or 128 MiB with 32-bit addresses.
+/// The most bytes that the pool keeps: at first 1 GiB, or 128 MiB with 32-bit addresses, or a quarter of
+/// a Linux container's memory if that is less.
 pub fn limit() -> usize {
-    LIMIT.load(Relaxed)
+    static DEFAULT: LazyLock<usize> = LazyLock::new(|| {
+        container::memory_limit().map_or(DEFAULT_LIMIT, |bytes| DEFAULT_LIMIT.min(bytes / 4))
+    });
+    match LIMIT.load(Relaxed) {
+        UNSET => *DEFAULT,
+        bytes => bytes,
+    }
 }
 
 /// Sets the most bytes that the pool keeps, and frees what is over. With 0 nothing is ever kept.
 pub fn set_limit(bytes: usize) {
-    LIMIT.store(bytes, Relaxed);
+    LIMIT.store(bytes.min(UNSET - 1), Relaxed);
     shrink_to(bytes);
 }
 
-/// Frees all that the pool and this thread keep.
+/// Frees all that the pool and this thread keep, and forgets how much has been in use.
 pub fn empty() {
     shrink_to(0);
+    shared().room = LEAST_ROOM;
 }
 
 fn shrink_to(bytes: usize) {
@@ -95,9 +126,14 @@ pub(crate) fn give(block: Block) {
 
 fn take_shared(class: Class) -> Option<(Block, bool)> {
     let mut pool = shared();
-    if let Some((_, block)) = pool.shelves.get_mut(usize::from(class.0)).and_then(VecDeque::pop_back) {
-        pool.pooled -= class.bytes();
+    if let Some(block) = pool.warm.take(class) {
         pool.lend(class);
+        return Some((block, false));
+    }
+    if let Some(mut block) = pool.rest.take(class) {
+        pool.lend(class);
+        drop(pool);
+        block.take_back();
         return Some((block, false));
     }
     drop(pool);
@@ -111,17 +147,26 @@ fn take_shared(class: Class) -> Option<(Block, bool)> {
     Some((block, true))
 }
 
-/// Blocks are freed after the lock is released, because unmapping is slow.
+/// Blocks are offered and freed while the lock is not held, because both are slow.
 fn give_shared(block: Block) {
     let (class, limit) = (block.class(), limit());
     let mut pool = shared();
     pool.lent -= class.bytes();
-    let evicted = if class.bytes() > limit {
-        vec![block]
-    } else {
-        pool.shelve(block);
-        pool.evict(limit)
-    };
+    if class.bytes() > limit {
+        drop(pool);
+        return drop(block);
+    }
+    pool.shelve(block);
+    while pool.warm.bytes() > limit / WARM_FRACTION
+        && let Some((at, mut aged)) = pool.warm.take_oldest()
+    {
+        drop(pool);
+        aged.offer_to_system();
+        pool = shared();
+        pool.rest.put(at, aged);
+    }
+    let most = limit.min(pool.room);
+    let evicted = pool.evict(most);
     drop(pool);
     drop(evicted);
 }
@@ -131,13 +176,16 @@ fn shared() -> MutexGuard<'static, Shared> {
 }
 
 struct Shared {
-    /// For each class, its blocks and when they came back, oldest first.
-    shelves: Vec<VecDeque<(u64, Block)>>,
+    /// The newest mapped blocks.
+    warm: Shelves,
+    /// Small blocks, and mapped ones that have been offered to the system.
+    rest: Shelves,
     clock: u64,
-    pooled: usize,
     /// Bytes in buffers and in threads' own lists.
     lent: usize,
     peak: usize,
+    /// The most that has been lent, and at least `LEAST_ROOM`. Unlike `peak`, a measurement does not reset it.
+    room: usize,
     allocations: u64,
 }
 
@@ -145,27 +193,21 @@ impl Shared {
     fn lend(&mut self, class: Class) {
         self.lent += class.bytes();
         self.peak = self.peak.max(self.lent);
+        self.room = self.room.max(self.lent);
     }
 
     fn shelve(&mut self, block: Block) {
-        let shelf = usize::from(block.class().0);
-        if self.shelves.len() <= shelf {
-            self.shelves.resize_with(shelf + 1, VecDeque::new);
-        }
         self.clock += 1;
-        self.pooled += block.class().bytes();
-        self.shelves[shelf].push_back((self.clock, block));
+        let shelves = if block.is_mapped() { &mut self.warm } else { &mut self.rest };
+        shelves.put(self.clock, block);
     }
 
     /// Takes out the oldest blocks until at most `bytes` are left.
-    fn evict(&mut self, bytes: usize) -> Vec<Block> {
+    fn evict(&mut self, bytes: usize) -> Vec<(u64, Block)> {
         let mut evicted = Vec::new();
-        while self.pooled > bytes {
-            let oldest =
-                self.shelves.iter_mut().min_by_key(|shelf| shelf.front().map_or(u64::MAX, |(at, _)| *at));
-            let (_, block) = oldest.and_then(VecDeque::pop_front).expect("pooled bytes are on a shelf");
-            self.pooled -= block.class().bytes();
-            evicted.push(block);
+        while self.warm.bytes() + self.rest.bytes() > bytes {
+            let age = |shelves: &&mut Shelves| shelves.oldest().map_or(u64::MAX, |(at, _)| at);
+            evicted.extend(std::cmp::min_by_key(&mut self.warm, &mut self.rest, age).take_oldest());
         }
         evicted
     }
@@ -202,7 +244,7 @@ impl Local {
         }
         let bytes = self.bytes.get() + block.class().bytes();
         match self.heads.get(usize::from(block.class().0)) {
-            Some(head) if bytes <= LOCAL_BYTES.min(limit()) => {
+            Some(head) if bytes <= LOCAL_BYTES.min(LIMIT.load(Relaxed)) => {
                 let start = block.into_raw();
                 // SAFETY: every block is large and aligned enough for a pointer, and we own this one.
                 unsafe { start.cast::<Link>().write(head.replace(Some(start))) };

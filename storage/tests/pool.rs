@@ -36,7 +36,39 @@ fn the_pool_reuses_bounds_and_counts_memory() {
     pool::empty();
     assert_eq!(figures(), (0, 0));
 
+    pool::set_limit(1024 * MIB);
+    spare_memory_stays_under_the_peak_and_the_system_can_take_it();
+
     pool::set_limit(0);
     drop(Buffer::new(100).unwrap());
     assert_eq!((pool::limit(), figures()), (0, (0, 0)));
+}
+
+fn spare_memory_stays_under_the_peak_and_the_system_can_take_it() {
+    let filled = |mebibytes: usize| {
+        let mut buffer = Buffer::new(mebibytes * MIB).unwrap();
+        buffer.bytes_mut().fill(7);
+        buffer
+    };
+    // No two rounds can share a block, and at most 320 MiB are live.
+    for size in [40, 48, 56, 64, 80] {
+        drop([size; 4].map(filled));
+        assert!(pool::statistics().pooled <= 4 * size * MIB);
+    }
+    assert_eq!(pool::statistics().pooled, 320 * MIB);
+    #[cfg(target_os = "linux")]
+    {
+        let offered = || {
+            let report = std::fs::read_to_string("/proc/self/smaps_rollup").unwrap();
+            let kibibytes =
+                report.lines().find_map(|line| line.strip_prefix("LazyFree:")?.strip_suffix("kB"));
+            kibibytes.unwrap().trim().parse::<usize>().unwrap() / 1024
+        };
+        // The kernel counts pages in batches, so it may be a few short of the three oldest blocks.
+        assert!((200..=240).contains(&offered()), "{} MiB", offered());
+        let (before, reused) =
+            (pool::statistics().allocations, [80; 4].map(|size| Buffer::new(size * MIB).unwrap()));
+        assert_eq!((pool::statistics().allocations, offered()), (before, 0));
+        drop(reused);
+    }
 }
