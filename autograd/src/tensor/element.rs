@@ -12,7 +12,10 @@ pub trait Summable: Element {
 pub trait Number: Summable {}
 
 /// `f16`, `bf16`, `f32` or `f64`.
-pub trait Float: Number<Total = Self> {}
+pub trait Float: Number<Total = Self> {
+    /// The type that it is computed in: `f32` for a half, and otherwise itself.
+    type Working: Float<Working = Self::Working>;
+}
 
 /// An integer or `bool`.
 pub trait Bits: Element {}
@@ -34,5 +37,15 @@ kinds! {
     bool => i64: [Bits];
     i8, i16, i32, i64 => i64: [Number, Bits, Integer];
     u8, u16, u32, u64 => u64: [Number, Bits, Integer];
-    f16, bf16, f32, f64 => Self: [Number, Float];
+    f16, bf16, f32, f64 => Self: [Number];
 }
+
+macro_rules! floats {
+    ($($t:ty => $working:ty),*) => {$(
+        impl Float for $t {
+            type Working = $working;
+        }
+    )*};
+}
+
+floats!(f16 => f32, bf16 => f32, f32 => f32, f64 => f64);

@@ -132,6 +132,13 @@ impl AnyTensor {
         Tensors.one(Primitive::StopGradient, &[self])
     }
 
+    /// The same value, off the tape that [`tracked`](Self::tracked) starts. Unlike with
+    /// [`stop_gradient`](Self::stop_gradient), an enclosing transformation still follows it.
+    pub fn untracked(self) -> Self {
+        let level = self.level().max(record::ambient_level()).marked();
+        self.below(level)
+    }
+
     /// The same tensor, on the same tapes, with its elements side by side in row-major order.
     pub(crate) fn into_contiguous(self) -> Result<Self> {
         Ok(match self.base {
