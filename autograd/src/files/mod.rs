@@ -1,6 +1,8 @@
 //! Tensors in files: NumPy's formats behind the feature `npy`, and safetensors behind `safetensors`.
 //!
 //! A file is written beside its path and renamed once it is on disk, so it is replaced whole or not at all.
+//! The folder is then synced, so the new file outlasts a power cut. On Unix it has the old one's mode, and its
+//! owner unless the system forbids that.
 
 #[cfg(feature = "npy")]
 pub mod npy;
@@ -10,12 +12,12 @@ pub mod npz;
 pub mod safetensors;
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read};
+use std::io::{self, BufWriter, Read};
 use std::path::Path;
 
 use abaca_scalar::DType;
 use abaca_shape::Shape;
+use atomic_write_file::AtomicWriteFile;
 
 use crate::{AnyTensor, Array, Error, Result};
 
@@ -27,27 +29,16 @@ fn malformed(why: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.to_string())
 }
 
-/// Reads a file, given its length.
-fn open<T>(path: &Path, read: impl FnOnce(BufReader<File>, u64) -> io::Result<T>) -> Result<T> {
-    let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
-    opened
-        .and_then(|(len, file)| read(BufReader::new(file), len))
-        .map_err(|error| failure(path.display(), error))
-}
-
-fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&mut File>) -> io::Result<()>) -> Result<()> {
+fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<AtomicWriteFile>) -> io::Result<()>) -> Result<()> {
     let attempt = || {
+        // A link stays, and the file that it leads to is replaced.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         if path.exists() && !path.is_file() {
             return Err(malformed("it is not a regular file"));
         }
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut partial = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        let mut writer = BufWriter::new(partial.as_file_mut());
+        let mut writer = BufWriter::new(AtomicWriteFile::open(path)?);
         write(&mut writer)?;
-        writer.into_inner()?.sync_all()?;
-        partial.persist(&path)?;
-        Ok(())
+        writer.into_inner()?.commit()
     };
     attempt().map_err(|error| failure(path.display(), error))
 }

@@ -1,13 +1,14 @@
 //! NumPy's file of one array, in either byte order and either order of axes.
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use abaca_scalar::DType;
 use abaca_shape::{Axes, Shape};
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 
-use super::{failure, malformed, open, read_elements, replace, write_elements};
+use super::{failure, malformed, read_elements, replace, write_elements};
 use crate::{AnyTensor, Result};
 
 /// NumPy's name for an element type, without the byte order. It has none for `bf16`, so it saves JAX's as
@@ -28,7 +29,8 @@ fn code(dtype: DType) -> String {
 /// # Errors
 /// If the file is missing, malformed or cut short, or its elements are not of a type that tensors have.
 pub fn read(path: impl AsRef<Path>) -> Result<AnyTensor> {
-    open(path.as_ref(), |mut file, len| read_from(&mut file, len))
+    let read = |file: File| read_from(&mut BufReader::new(&file), file.metadata()?.len());
+    File::open(&path).and_then(read).map_err(|error| failure(path.as_ref().display(), error))
 }
 
 /// Reads the bytes of an `.npy` file.
@@ -52,7 +54,12 @@ pub(super) fn read_from(source: &mut impl Read, len: u64) -> io::Result<AnyTenso
     let bytes = header_bytes(source)?;
     let header = NpyHeader::from_reader(&bytes[..])?;
     let described = header.dtype();
-    let unsupported = || malformed(format_args!("elements of type {} are not supported", described.descr()));
+    let unsupported = || {
+        io::Error::new(
+            io::ErrorKind::Unsupported,
+            format!("elements of type {} are not supported", described.descr()),
+        )
+    };
     let npyz::DType::Plain(ty) = &described else { return Err(unsupported()) };
     let dtype = DType::ALL
         .into_iter()

@@ -1,21 +1,25 @@
 //! NumPy's archive of named arrays, compressed or not.
 
-use std::io::{self, Cursor, Read, Seek};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{failure, malformed, npy, open, replace};
+use super::{failure, npy, replace};
 use crate::{AnyTensor, Result};
 
 /// The most bytes that [`read`] unpacks from one archive: 64 GiB.
 pub const MAX_UNPACKED: u64 = 1 << 36;
 
-/// Reads the arrays of an `.npz` file, with their names, in the file's order.
+/// Reads the arrays of an `.npz` file, with their names, in the file's order. To read only some, use an
+/// [`Archive`].
 ///
 /// # Errors
-/// If the file is missing or malformed, or would unpack to more than [`MAX_UNPACKED`] bytes.
+/// If the file is missing or malformed, holds an array that is not of numbers, or would unpack to more than
+/// [`MAX_UNPACKED`] bytes.
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, AnyTensor)>> {
     read_within(path, MAX_UNPACKED)
 }
@@ -25,7 +29,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, AnyTensor)>> {
 /// # Errors
 /// As for [`read`].
 pub fn read_within(path: impl AsRef<Path>, limit: u64) -> Result<Vec<(String, AnyTensor)>> {
-    open(path.as_ref(), |file, _| read_from(file, limit))
+    Archive::open(path)?.with_limit(limit).read_all()
 }
 
 /// Reads the bytes of an `.npz` file.
@@ -33,27 +37,124 @@ pub fn read_within(path: impl AsRef<Path>, limit: u64) -> Result<Vec<(String, An
 /// # Errors
 /// As for [`read`].
 pub fn from_bytes(bytes: &[u8]) -> Result<Vec<(String, AnyTensor)>> {
-    read_from(Cursor::new(bytes), MAX_UNPACKED).map_err(|error| failure("npz", error))
+    Archive::new("npz", Cursor::new(bytes))?.read_all()
 }
 
-fn read_from(source: impl Read + Seek, limit: u64) -> io::Result<Vec<(String, AnyTensor)>> {
-    let mut archive = ZipArchive::new(source)?;
-    let count = archive.len();
-    let unpacked = (0..count).try_fold(0u64, |total, index| {
-        archive.by_index_raw(index).map(|entry| total.saturating_add(entry.size()))
-    })?;
-    if unpacked > limit {
-        return Err(malformed(format_args!("it would unpack to {unpacked} bytes, and the limit is {limit}")));
+/// An `.npz` file whose arrays are read when they are asked for, as with `numpy.load`. The others may hold
+/// anything, such as strings or objects.
+///
+/// ```
+/// use abaca_autograd::Tensor;
+/// use abaca_autograd::files::npz::{self, Archive};
+///
+/// let folder = tempfile::tempdir()?;
+/// let arrays = ["x", "y"].map(|name| (name.to_owned(), Tensor::from([1, 2]).into_any()));
+/// npz::write(folder.path().join("data.npz"), &arrays)?;
+///
+/// let mut archive = Archive::open(folder.path().join("data.npz"))?;
+/// assert_eq!(archive.names(), ["x", "y"]);
+/// assert_eq!(archive.read("y")?.typed()?, Tensor::from([1, 2]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Archive<R = BufReader<File>> {
+    source: String,
+    zip: ZipArchive<R>,
+    names: Vec<String>,
+    sizes: Vec<u64>,
+    limit: u64,
+}
+
+impl Archive {
+    /// Reads a file's list of arrays.
+    ///
+    /// # Errors
+    /// If it is missing or is no archive.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let source = path.as_ref().display();
+        Self::new(&source, BufReader::new(File::open(&path).map_err(|error| failure(&source, error))?))
     }
-    let entry = |index| {
-        let mut entry = archive.by_index(index)?;
-        let (name, size) = (String::from_utf8_lossy(entry.name_raw()).into_owned(), entry.size());
-        // The checksum is tested when the entry's end is reached.
-        let tensor = npy::read_from(&mut entry, size).and_then(|tensor| entry.read(&mut [0]).map(|_| tensor));
-        let tensor = tensor.map_err(|error| malformed(format_args!("{name}: {error}")))?;
-        Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), tensor))
-    };
-    (0..count).map(entry).collect()
+}
+
+impl<R: Read + Seek> Archive<R> {
+    /// Reads the list of arrays from anywhere. Errors name the `source`.
+    ///
+    /// # Errors
+    /// If it is no archive.
+    pub fn new(source: impl Display, reader: R) -> Result<Self> {
+        let mut zip = ZipArchive::new(reader).map_err(|error| failure(&source, error))?;
+        let count = zip.len();
+        let entry = |index| {
+            let entry = zip.by_index_raw(index).map_err(|error| failure(&source, error))?;
+            let name = String::from_utf8_lossy(entry.name_raw());
+            Ok((name.strip_suffix(".npy").unwrap_or(&name).to_owned(), entry.size()))
+        };
+        let (names, sizes) = (0..count).map(entry).collect::<Result<_>>()?;
+        Ok(Self { source: source.to_string(), zip, names, sizes, limit: MAX_UNPACKED })
+    }
+
+    /// Sets the most bytes that one call unpacks. At first it is [`MAX_UNPACKED`].
+    pub fn with_limit(self, limit: u64) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// The names of the arrays, in the file's order.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// Reads one array.
+    ///
+    /// # Errors
+    /// If there is none of that name, or it is malformed, over the limit or not of numbers.
+    pub fn read(&mut self, name: &str) -> Result<AnyTensor> {
+        Ok(self.read_each([name])?.remove(0))
+    }
+
+    /// Reads some arrays, once it has checked that all together are within the limit.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    pub fn read_each(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<AnyTensor>> {
+        let index = |name: &str| {
+            let index = self.zip.index_for_name(&format!("{name}.npy"));
+            let index = index.or_else(|| self.names.iter().position(|known| known == name));
+            index.ok_or_else(|| failure(&self.source, format_args!("it has no array named `{name}`")))
+        };
+        let indices = names.into_iter().map(|name| index(name.as_ref())).collect::<Result<_>>()?;
+        self.unpack(indices)
+    }
+
+    fn read_all(mut self) -> Result<Vec<(String, AnyTensor)>> {
+        let tensors = self.unpack((0..self.names.len()).collect())?;
+        Ok(self.names.into_iter().zip(tensors).collect())
+    }
+
+    fn unpack(&mut self, indices: Vec<usize>) -> Result<Vec<AnyTensor>> {
+        let Self { source, zip, names, sizes, limit } = self;
+        let total = indices.iter().map(|&index| sizes[index]).fold(0, u64::saturating_add);
+        if total > *limit {
+            return Err(failure(
+                source,
+                format_args!("it would unpack to {total} bytes, and the limit is {limit}"),
+            ));
+        }
+        let mut read = |index: usize| {
+            let mut entry = zip.by_index(index)?;
+            let tensor = npy::read_from(&mut entry, sizes[index])?;
+            // The checksum is tested when the entry's end is reached.
+            io::copy(&mut entry.take(sizes[index]), &mut io::sink()).map(|_| tensor)
+        };
+        let named = |index: usize, error: io::Error| {
+            let way_out = if error.kind() == io::ErrorKind::Unsupported {
+                "; an `npz::Archive` reads the others"
+            } else {
+                ""
+            };
+            failure(&source, format_args!("{}.npy: {error}{way_out}", names[index]))
+        };
+        indices.into_iter().map(|index| read(index).map_err(|error| named(index, error))).collect()
+    }
 }
 
 /// Writes an `.npz` file, as `numpy.savez` does.

@@ -1,20 +1,27 @@
 //! The safetensors format. Tensors stream to and from the file, so peak memory is near their size.
+//!
+//! An 8-bit float is read as a `bf16`, which holds it exactly. A path that ends in `.json` names the index of a
+//! sharded model, such as `model.safetensors.index.json`.
+
+mod eight_bits;
+mod listing;
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::Path;
 
-use abaca_scalar::DType;
-use abaca_shape::Shape;
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
-use super::{failure, malformed, open, read_elements, replace, write_elements};
+pub use self::listing::{Listing, Stored, open, open_bytes};
+use super::{failure, malformed, replace, write_elements};
 use crate::{AnyTensor, Result};
 
 /// The format's own limit on its header.
 const LONGEST_HEADER: u64 = 100_000_000;
+/// The header's key for the metadata, which no tensor can have.
+const METADATA: &str = "__metadata__";
 
-/// The format's name for each of [`DType::ALL`].
+/// The format's name for each of [`DType::ALL`](crate::DType::ALL).
 const DTYPES: [Dtype; 13] = {
     use Dtype::*;
     [BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64]
@@ -29,12 +36,12 @@ pub struct Contents {
     pub metadata: BTreeMap<String, String>,
 }
 
-/// Reads a file. Its data need not be aligned.
+/// Reads every tensor of a file. Its data need not be aligned. To read only some, use [`open`].
 ///
 /// # Errors
 /// If the file is missing, malformed or cut short, or has elements of a type that tensors do not.
 pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
-    open(path.as_ref(), read_from)
+    open(path)?.read()
 }
 
 /// Reads the bytes of a file.
@@ -42,13 +49,14 @@ pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
 /// # Errors
 /// As for [`read`].
 pub fn from_bytes(bytes: &[u8]) -> Result<Contents> {
-    read_from(bytes, bytes.len() as u64).map_err(|error| failure("safetensors", error))
+    open_bytes(bytes)?.read()
 }
 
 /// Writes a file.
 ///
 /// # Errors
-/// If the file cannot be written.
+/// If the file cannot be written, or could not be read again: a tensor is named `__metadata__`, or the names
+/// and the metadata take over 100 MB.
 pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
     replace(path.as_ref(), |file| write_to(file, contents))
 }
@@ -56,46 +64,18 @@ pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
 /// The bytes of a file.
 ///
 /// # Errors
-/// If a tensor has no elements because it is being recorded.
+/// If they could not be read again, or a tensor has no elements because it is being recorded.
 pub fn to_bytes(contents: &Contents) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    write_to(&mut bytes, contents).map(|()| bytes).map_err(|error| failure("safetensors", error))
-}
-
-fn read_from(mut source: impl Read, len: u64) -> io::Result<Contents> {
-    let mut prefix = [0; 8];
-    let header_len = source.read_exact(&mut prefix).map_or(u64::MAX, |()| u64::from_le_bytes(prefix));
-    if header_len > LONGEST_HEADER.min(len.saturating_sub(8)) {
-        return Err(malformed("it is not a safetensors file, or is cut short"));
-    }
-    let mut header = vec![0; header_len as usize];
-    source.read_exact(&mut header)?;
-    // Parsing checks that the tensors lie end to end and have the sizes of their shapes.
-    let header: Metadata = serde_json::from_slice(&header)?;
-    let (data_len, mut contents) = (len - 8 - header_len, Contents::default());
-    if data_len != header.data_len() as u64 {
-        return Err(malformed(format_args!(
-            "it has {data_len} bytes of data, and its header describes {}",
-            header.data_len()
-        )));
-    }
-    for (name, info) in
-        header.offset_keys().into_iter().filter_map(|name| header.info(&name).map(|info| (name, info)))
-    {
-        let dtype = DTYPES.iter().position(|&dtype| dtype == info.dtype).map(|position| DType::ALL[position]);
-        let dtype = dtype.ok_or_else(|| {
-            malformed(format_args!("{name}: elements of type {} are not supported", info.dtype))
-        })?;
-        let array = read_elements(&mut source, data_len, dtype, Shape::new(&info.shape).map_err(malformed)?)?;
-        contents.tensors.insert(name, array.into());
-    }
-    contents
-        .metadata
-        .extend(header.metadata().iter().flatten().map(|(key, text)| (key.clone(), text.clone())));
-    Ok(contents)
+    write_to(&mut bytes, contents).map(|()| bytes).map_err(|error| failure(listing::UNNAMED, error))
 }
 
 fn write_to(sink: &mut impl Write, contents: &Contents) -> io::Result<()> {
+    if contents.tensors.contains_key(METADATA) {
+        return Err(malformed(format_args!(
+            "the format reserves the name `{METADATA}`; give the tensor another"
+        )));
+    }
     // The widest elements go first, which aligns every tensor.
     let mut tensors: Vec<_> = contents.tensors.iter().collect();
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));
@@ -117,6 +97,12 @@ fn write_to(sink: &mut impl Write, contents: &Contents) -> io::Result<()> {
     // A JSON value sorts its keys, so equal contents give equal bytes.
     let mut header = serde_json::to_vec(&serde_json::to_value(&header)?)?;
     header.resize(header.len().next_multiple_of(8), b' ');
+    if header.len() as u64 > LONGEST_HEADER {
+        let bytes = header.len();
+        return Err(malformed(format_args!(
+            "its header would have {bytes} bytes, and the format allows {LONGEST_HEADER}"
+        )));
+    }
     sink.write_all(&(header.len() as u64).to_le_bytes())?;
     sink.write_all(&header)?;
     tensors.into_iter().try_for_each(|(_, tensor)| write_elements(sink, tensor))
