@@ -127,35 +127,76 @@ impl Plan {
             .zip(&self.live.needed[self.fixed..])
             .map(dense)
             .collect::<Result<Vec<_>>>()?;
-        let reusing = self.routine_for(&arguments)?;
+        self.execute(&mut arguments, host)
+    }
+
+    /// Whether a step may fail once others have run: it checks an index, holds a loop or a user's kernel, or takes
+    /// scratch memory that grows with its operands.
+    pub(crate) fn can_fail_midway(&self) -> bool {
+        let is_sure = |node: &graph::Node| {
+            node.is_given()
+                || node.is_elementwise()
+                || matches!(node.kind, Kind::Reduce(..) | Kind::Assemble(_))
+        };
+        !self.graph.stacks.is_empty()
+            || !self.live.scopes[0].iter().all(|&node| is_sure(&self.graph.nodes[node]))
+    }
+
+    /// [`run`](Self::run) for a plan that cannot fail midway. On an error every argument is still there.
+    pub(crate) fn run_or_keep(&self, arguments: &mut [Option<Array>]) -> Result<Vec<Value>> {
+        debug_assert!(!self.can_fail_midway());
+        for (argument, _) in
+            arguments.iter_mut().zip(&self.live.needed[self.fixed..]).filter(|(_, is_needed)| **is_needed)
+        {
+            *argument = argument.clone().map(Array::into_contiguous).transpose()?;
+        }
+        self.execute(arguments, Host { graph: &self.graph, stacks: Vec::new() })
+    }
+
+    /// Runs on contiguous arguments. It takes those whose memory it reuses, and on an error puts them back.
+    fn execute(&self, arguments: &mut [Option<Array>], mut host: Host<'_>) -> Result<Vec<Value>> {
+        let reusing = self.routine_for(arguments)?;
         let Emitted { routine, given, writable, outputs } = reusing.as_deref().unwrap_or(&self.plain);
 
-        let buffer = |writable: &Writable| match *writable {
-            Writable::Argument(number) => {
-                Ok(arguments[number].take().expect("it is needed, and given up once"))
+        let mut buffers = Vec::with_capacity(writable.len());
+        let mut run = || {
+            for writable in writable {
+                buffers.push(match *writable {
+                    Writable::Argument(number) => {
+                        arguments[number].take().expect("it is needed, and given up once")
+                    }
+                    Writable::New(node) => {
+                        Array::allocate(self.graph.nodes[node].dtype, self.graph.nodes[node].shape.clone())?
+                    }
+                });
             }
-            Writable::New(node) => {
-                Array::allocate(self.graph.nodes[node].dtype, self.graph.nodes[node].shape.clone())
+            let mut inputs = SmallVec::<[&[u8]; 16]>::new();
+            for given in given {
+                inputs.push(match given {
+                    Given::Argument(number) => {
+                        let argument = arguments[*number].as_ref().expect("it is needed, and not given up");
+                        argument.contiguous_bytes()?.expect("it was made contiguous")
+                    }
+                    Given::Constant(index) => self.graph.constant_bytes(*index),
+                    Given::Literal(word) => bytemuck::bytes_of(word),
+                });
             }
+            routine.run(
+                &inputs,
+                &mut buffers.iter_mut().map(|buffer| buffer.fresh().2).collect::<SmallVec<[_; 16]>>(),
+                &mut host,
+            )
         };
-        let mut buffers = writable.iter().map(buffer).collect::<Result<Vec<_>>>()?;
-        let argument = |number: usize| arguments[number].as_ref().expect("it is needed, and not given up");
-        let mut inputs = SmallVec::<[&[u8]; 16]>::new();
-        for given in given {
-            inputs.push(match given {
-                Given::Argument(number) => {
-                    argument(*number).contiguous_bytes()?.expect("it was made contiguous")
+        if let Err(error) = run() {
+            for (writable, buffer) in writable.iter().zip(buffers) {
+                if let Writable::Argument(number) = *writable {
+                    arguments[number] = Some(buffer);
                 }
-                Given::Constant(index) => self.graph.constant_bytes(*index),
-                Given::Literal(word) => bytemuck::bytes_of(word),
-            });
+            }
+            return Err(error);
         }
-        routine.run(
-            &inputs,
-            &mut buffers.iter_mut().map(|buffer| buffer.fresh().2).collect::<SmallVec<[_; 16]>>(),
-            &mut host,
-        )?;
 
+        let argument = |number: usize| arguments[number].as_ref().expect("it is needed, and not given up");
         let output = |((&id, &buffer), &atom): ((&usize, &Option<usize>), &abaca_program::Atom)| {
             let node = &self.graph.nodes[id];
             let array = match (buffer, &node.kind) {

@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::{Arguments, Function, Traced, Transformed, trace};
+use super::{Argument, Arguments, Function, Traced, Transformed, trace};
 use crate::cache::Cache;
 use crate::compiler::Plan;
 use crate::error::ensure;
 use crate::parameters::{Skeleton, hollow, listed, refilled};
 use crate::trace::is_recording;
-use crate::{AnyTensor, Result, Value};
+use crate::{AnyTensor, Parameters, Result, Value};
 
 /// How many kinds of arguments a compiled function keeps plans for, unless it is told otherwise.
 const CAPACITY: usize = 64;
@@ -108,12 +108,62 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<
     }
 
     fn consume(&self, mut arguments: Args) -> Result<F::Output> {
-        if is_recording() || !listed(&arguments, |_, tensor| (!tensor.is_plain()).then_some(())).is_empty() {
+        if !can_replay(&arguments) {
             return self.function.consume(arguments);
         }
         let (replay, result) = &*self.planned(&arguments)?;
         Ok(refilled(result.clone(), replay.run(hollow(&mut arguments))?.into_iter().map(AnyTensor::from)))
     }
+}
+
+impl<F: Function<(S, A), Output = (S, R)>, S: Parameters, A: Parameters, R: Parameters>
+    Transformed<Compile<(S, R)>, F, (S, A)>
+{
+    /// Calls a function that returns its next state beside a result. On an error or a panic the state is as it was.
+    ///
+    /// A plan of maps and reductions allocates before it writes, and so updates the state in place. Any other
+    /// writes a new state beside the old one.
+    ///
+    /// ```
+    /// use abaca_autograd::{Tensor, compile};
+    ///
+    /// let add = compile(|total: &Tensor<i32>, row: &Tensor<i64>| Ok((total + Tensor::from([1, 2]).get(row)?, ())));
+    /// let mut total = Tensor::scalar(10);
+    /// add.update(&mut total, Tensor::scalar(1))?;
+    /// assert!(add.update(&mut total, Tensor::scalar(5)).is_err());
+    /// assert_eq!(total.item()?, 12);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for a call.
+    pub fn update(&self, state: &mut S, argument: impl Argument<A>) -> Result<R> {
+        let mut arguments = (state.clone(), argument.into_owned());
+        let planned = if can_replay(&arguments) { Some(self.planned(&arguments)?) } else { None };
+        let (next, result) = match planned.as_deref().filter(|(replay, _)| !replay.plan.can_fail_midway()) {
+            None => self.consume(arguments)?,
+            Some((replay, pattern)) => {
+                let array = |tensor: AnyTensor| tensor.into_value()?.into_array().map(Some);
+                let mut arrays = hollow(&mut arguments).into_iter().map(array).collect::<Result<Vec<_>>>()?;
+                // Now only `arrays` holds the state's memory, so the plan may reuse it.
+                drop(hollow(state));
+                match replay.plan.run_or_keep(&mut arrays) {
+                    Ok(values) => refilled(pattern.clone(), values.into_iter().map(AnyTensor::from)),
+                    Err(error) => {
+                        *state = refilled(arguments.0, arrays.into_iter().flatten().map(AnyTensor::from));
+                        return Err(error);
+                    }
+                }
+            }
+        };
+        *state = next;
+        Ok(result)
+    }
+}
+
+/// Whether a plan can run on these arguments: no transformation is following them.
+fn can_replay(arguments: &impl Parameters) -> bool {
+    !is_recording() && listed(arguments, |_, tensor| (!tensor.is_plain()).then_some(())).is_empty()
 }
 
 /// A plan whose constants are the tensors that the function captured.

@@ -31,6 +31,22 @@ fn threads_share_one_compiled_function_inside_a_pool_too() -> Result<()> {
 }
 
 #[test]
+#[cfg(target_pointer_width = "64")]
+fn an_update_reuses_the_states_memory_and_keeps_it_if_memory_runs_out() -> Result<()> {
+    let step = compile(|x: &Tensor<f32>, y: &Tensor<f32>| {
+        Ok((x + 1.0, y.reshape([-1, 1, 1])? * y.reshape([-1, 1])? + y))
+    });
+    let mut x = Tensor::<f32>::arange(1000)? + 0.0;
+    let address = x.as_slice().unwrap().as_ptr();
+    step.update(&mut x, Tensor::arange(2)?)?;
+    assert!(
+        step.update(&mut x, Tensor::arange(1 << 17)?).unwrap_err().to_string().contains("cannot allocate")
+    );
+    assert_eq!((x.as_slice().unwrap().as_ptr(), x), (address, Tensor::arange(1000)? + 1.0));
+    Ok(())
+}
+
+#[test]
 fn a_panic_in_a_closure_or_a_kernel_leaves_the_function_usable() -> Result<()> {
     let function = compile(|x: &Tensor<i32>| {
         assert!(x.size() > 1, "while recording");
