@@ -5,6 +5,7 @@ mod batches;
 #[cfg(feature = "safetensors")]
 pub mod checkpoint;
 mod fingerprint;
+mod halves;
 pub mod init;
 mod layers;
 pub mod loss;
@@ -38,3 +39,12 @@ macro_rules! ensure {
 }
 
 use ensure;
+
+/// Lets `work` draw from a generator, and puts that back as it was if `work` fails.
+fn all_or_nothing<R>(
+    rng: &mut abaca_autograd::Rng,
+    work: impl FnOnce(&mut abaca_autograd::Rng) -> abaca_autograd::Result<R>,
+) -> abaca_autograd::Result<R> {
+    let before = rng.clone();
+    work(rng).inspect_err(|_| *rng = before)
+}

@@ -2,7 +2,7 @@
 
 use abaca_autograd::{Float, Parameters, Result, Rng, Tensor, value_and_grad};
 
-use crate::{Optimizer, Rule};
+use crate::{Optimizer, Rule, ensure};
 
 /// A model, its optimiser and a generator: what a compiled step takes and returns, and what a checkpoint
 /// holds. The crate's first page has an example.
@@ -22,17 +22,31 @@ impl<M: Parameters, R: Rule> Training<M, R> {
     /// What `loss` changes in the model, such as a batch norm's statistics, is kept.
     ///
     /// # Errors
-    /// Those of `loss` and of [`Optimizer::step`].
+    /// Those of `loss` and of [`Optimizer::step`], or if the loss does not depend on the model that `loss` is given.
     pub fn step<T: Float>(
         mut self,
         loss: impl Fn(&mut M, &mut Rng) -> Result<Tensor<T>>,
     ) -> Result<(Self, Tensor<T>)> {
         let forward = |model: &M| {
             let (mut model, mut rng) = (model.clone(), self.rng.clone());
-            Ok((loss(&mut model, &mut rng)?, model, rng))
+            let loss = loss(&mut model, &mut rng)?;
+            check_trains(&loss)?;
+            Ok((loss, model, rng))
         };
-        let ((loss, mut model, rng), gradients) = value_and_grad(forward).call(self.model)?;
+        let model = self.model.map_trainable(|weight| Ok(weight.untracked()))?;
+        let ((loss, mut model, rng), gradients) = value_and_grad(forward).call(model)?;
         self.optimizer.step(&mut model, &gradients)?;
         Ok((Self { model, optimizer: self.optimizer, rng }, loss))
     }
+}
+
+/// Checks that a loss, inside `value_and_grad`, has a derivative to find.
+pub(crate) fn check_trains<T: Float>(loss: &Tensor<T>) -> Result<()> {
+    ensure!(
+        loss.as_any().clone().untracked().is_tracked(),
+        "step",
+        "the loss depends on no trainable weight of the model that the closure is given, so nothing would be \
+         trained; use the closure's argument, and not a model that it captures"
+    );
+    Ok(())
 }

@@ -38,6 +38,7 @@ impl Activation {
     /// # Errors
     /// If memory runs out.
     pub fn forward<T: Float>(self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        let wide = || x.astype::<T::Working>();
         Ok(match self {
             Self::Relu => x.relu(),
             Self::Relu6 => x.greater_equal(6.0)?.select(6.0, x.relu())?,
@@ -46,8 +47,14 @@ impl Activation {
             Self::Gelu => x.gelu(),
             Self::GeluTanh => x.gelu_tanh(),
             Self::Silu => x.silu(),
-            Self::Mish => x * x.softplus().tanh(),
-            Self::HardSwish => x * Self::Relu6.forward(&(x + 3.0))? / 6.0,
+            Self::Mish => {
+                let x = wide();
+                (&x * x.softplus().tanh()).astype()
+            }
+            Self::HardSwish => {
+                let x = wide();
+                (&x * Self::Relu6.forward(&(&x + 3.0))? / 6.0).astype()
+            }
             Self::Softplus => x.softplus(),
             Self::Sigmoid => x.sigmoid(),
             Self::Tanh => x.tanh(),

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use abaca_autograd::{Float, Parameters, Result, Rng, Tensor};
 
 use super::linear::affine;
-use crate::{ensure, init};
+use crate::{all_or_nothing, ensure, init};
 
 /// The formula of a [`Cell`].
 pub trait Gates: Clone {
@@ -73,13 +73,15 @@ impl<G: Gates, T: Float> Cell<G, T> {
     /// If it is too large.
     pub fn new(rng: &mut Rng, inputs: usize, width: usize) -> Result<Self> {
         let rows = width.saturating_mul(G::BLOCKS);
-        let mut draw = |shape: &[usize]| init::layer_default(rng, shape, width as f64);
-        Ok(Self {
-            weight_ih: draw(&[rows, inputs])?,
-            weight_hh: draw(&[rows, width])?,
-            bias_ih: draw(&[rows])?,
-            bias_hh: draw(&[rows])?,
-            gates: PhantomData,
+        all_or_nothing(rng, |rng| {
+            let mut draw = |shape: &[usize]| init::layer_default(rng, shape, width as f64);
+            Ok(Self {
+                weight_ih: draw(&[rows, inputs])?,
+                weight_hh: draw(&[rows, width])?,
+                bias_ih: draw(&[rows])?,
+                bias_hh: draw(&[rows])?,
+                gates: PhantomData,
+            })
         })
     }
 
@@ -96,7 +98,15 @@ impl<G: Gates, T: Float> Cell<G, T> {
     /// # Errors
     /// If the shapes do not fit.
     pub fn forward(&self, x: &Tensor<T>, state: &[Tensor<T>]) -> Result<Vec<Tensor<T>>> {
-        self.advance(&self.project(x)?, state)
+        let cell = self.widened();
+        Ok(converted(&cell.advance(&cell.project(&x.astype())?, &converted(state))?))
+    }
+
+    /// The same cell in the type that it works in.
+    pub(super) fn widened(&self) -> Cell<G, T::Working> {
+        let [weight_ih, weight_hh, bias_ih, bias_hh] =
+            [&self.weight_ih, &self.weight_hh, &self.bias_ih, &self.bias_hh].map(Tensor::astype);
+        Cell { weight_ih, weight_hh, bias_ih, bias_hh, gates: PhantomData }
     }
 
     /// The input's share of the gates, which one product finds for a whole sequence.
@@ -116,4 +126,9 @@ impl<G: Gates, T: Float> Cell<G, T> {
         );
         G::next(projected, &affine(&state[0], &self.weight_hh, Some(&self.bias_hh))?, state)
     }
+}
+
+/// A state in another type.
+pub(super) fn converted<T: Float, U: Float>(state: &[Tensor<T>]) -> Vec<Tensor<U>> {
+    state.iter().map(Tensor::astype).collect()
 }

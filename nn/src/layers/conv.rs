@@ -2,7 +2,7 @@
 
 use abaca_autograd::{Float, Parameters, Result, Rng, Sliding, Tensor};
 
-use crate::{ensure, init};
+use crate::{all_or_nothing, ensure, init};
 
 macro_rules! convolutions {
     ($($(#[$doc:meta])+ $name:ident, $method:ident, $shape:literal, |$inputs:ident, $outputs:ident| $channels:expr;)*) => {$(
@@ -44,8 +44,9 @@ macro_rules! convolutions {
             /// # Errors
             /// If the shape does not fit.
             pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
-                let y = x.$method(&self.weight, &self.sliding)?;
-                self.bias.as_ref().map_or(Ok(y.clone()), |bias| y.try_add(per_channel(bias, y.rank())?))
+                let Some(bias) = &self.bias else { return x.$method(&self.weight, &self.sliding) };
+                let [x, weight, bias] = [x, &self.weight, bias].map(Tensor::astype::<T::Working>);
+                Ok(x.$method(&weight, &self.sliding)?.try_add(per_channel(&bias, x.rank())?)?.astype())
             }
         }
     )*};
@@ -69,7 +70,9 @@ fn initial<T: Float>(
     ensure!(divides, "conv", "{groups} groups do not divide {first} and {second} channels");
     let shape = [&[first, second / groups], window].concat();
     let (fan_in, _) = init::fans(&shape)?;
-    Ok((init::layer_default(rng, shape, fan_in)?, init::layer_default(rng, [outputs], fan_in)?))
+    all_or_nothing(rng, |rng| {
+        Ok((init::layer_default(rng, shape, fan_in)?, init::layer_default(rng, [outputs], fan_in)?))
+    })
 }
 
 /// A vector, shaped to broadcast along axis 1 of a tensor of this rank.
@@ -97,7 +100,9 @@ impl Pool {
     pub fn forward<T: Float>(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
         match self {
             Self::Max(window, sliding) => x.max_pool(window, sliding),
-            Self::Average(window, sliding) => x.avg_pool(window, sliding),
+            Self::Average(window, sliding) => {
+                Ok(x.astype::<T::Working>().avg_pool(window, sliding)?.astype())
+            }
             Self::GlobalAverage => x.mean((2..x.rank() as isize).collect::<Vec<_>>()),
         }
     }

@@ -2,7 +2,7 @@
 
 use abaca_autograd::{Float, Parameters, Result, Rng, Tensor};
 
-use crate::ensure;
+use crate::{all_or_nothing, ensure};
 
 /// Whether a forward pass is part of training. It is an argument, so there is no switch to forget.
 #[derive(Debug)]
@@ -11,6 +11,16 @@ pub enum Mode<'a> {
     Train(&'a mut Rng),
     /// Dropout does nothing.
     Eval,
+}
+
+impl Mode<'_> {
+    /// Runs `work` in this mode, and keeps what it drew only if it succeeds.
+    pub(super) fn all_or_nothing<R>(&mut self, work: impl FnOnce(&mut Mode<'_>) -> Result<R>) -> Result<R> {
+        match self {
+            Self::Train(rng) => all_or_nothing(rng, |rng| work(&mut Mode::Train(rng))),
+            Self::Eval => work(self),
+        }
+    }
 }
 
 /// In training, zeroes each element with this probability and scales up the rest to keep the mean.
@@ -27,7 +37,8 @@ impl Dropout {
         match mode {
             Mode::Train(rng) if self.0 > 0.0 => {
                 let scale = if self.0 < 1.0 { (1.0 - self.0).recip() } else { 0.0 };
-                rng.bernoulli(self.0, x.shape())?.select(0.0, x * scale)
+                let scaled = x.astype::<T::Working>().try_mul(scale)?.astype::<T>();
+                all_or_nothing(rng, |rng| rng.bernoulli(self.0, x.shape())?.select(0.0, scaled))
             }
             _ => Ok(x.clone()),
         }

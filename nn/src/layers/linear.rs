@@ -2,7 +2,7 @@
 
 use abaca_autograd::{Float, Integer, Parameters, Result, Rng, Tensor};
 
-use crate::{ensure, init};
+use crate::{all_or_nothing, ensure, init};
 
 /// `x · weightᵀ + bias` along the last axis.
 #[derive(Clone, Debug, Parameters)]
@@ -19,8 +19,10 @@ impl<T: Float> Linear<T> {
     /// # Errors
     /// If it is too large.
     pub fn new(rng: &mut Rng, inputs: usize, outputs: usize) -> Result<Self> {
-        let weight = init::layer_default(rng, [outputs, inputs], inputs as f64)?;
-        Ok(Self { weight, bias: Some(init::layer_default(rng, [outputs], inputs as f64)?) })
+        all_or_nothing(rng, |rng| {
+            let weight = init::layer_default(rng, [outputs, inputs], inputs as f64)?;
+            Ok(Self { weight, bias: Some(init::layer_default(rng, [outputs], inputs as f64)?) })
+        })
     }
 
     /// The same layer with no bias.
@@ -44,8 +46,10 @@ pub(super) fn affine<T: Float>(
 ) -> Result<Tensor<T>> {
     let ([_, inputs], shape) = (weight.dims()?, x.shape());
     ensure!(shape.last() == Some(&inputs), "linear", "shape {shape:?} does not end with the {inputs} inputs");
-    let product = x.matmul(&weight.t())?;
-    bias.map_or(Ok(product.clone()), |bias| product.try_add(bias))
+    // A product alone already adds halves in `f32`, and needs no wide copy of the weight.
+    let Some(bias) = bias else { return x.matmul(&weight.t()) };
+    let [x, weight, bias] = [x, weight, bias].map(Tensor::astype::<T::Working>);
+    Ok(x.matmul(&weight.t())?.try_add(bias)?.astype())
 }
 
 /// A table with one vector for each token.

@@ -1,4 +1,6 @@
 //! Layers. Their tensors have the names, shapes and initial distributions of PyTorch's.
+//!
+//! A layer of halves works in `f32` and rounds its result once. One that fails leaves its generator as it was.
 
 mod activation;
 mod attention;

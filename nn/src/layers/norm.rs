@@ -4,6 +4,7 @@ use abaca_autograd::{DType, Float, Parameters, Result, Tensor};
 
 use super::conv::per_channel;
 use crate::ensure;
+use crate::halves::{new_copy, refined};
 
 /// Gives the last axes mean 0 and variance 1, then scales and shifts them.
 #[derive(Clone, Debug, Parameters)]
@@ -69,6 +70,10 @@ pub struct BatchNorm<T = f32> {
     /// The running mean of the batches' unbiased variances.
     #[abaca(frozen)]
     pub running_var: Tensor<T>,
+    /// For a layer of halves: those two as rows of `f32`, since a variance soon overflows `f16` and a running mean
+    /// stalls in `bf16`. An element counts only while it rounds to the one above.
+    #[abaca(frozen)]
+    pub f32_copy: Option<Tensor<f32>>,
     /// How many batches those have seen.
     pub num_batches_tracked: Tensor<i64>,
     /// The share of each batch in the running means. By default 0.1.
@@ -86,6 +91,7 @@ impl<T: Float> BatchNorm<T> {
             bias: zeros.clone(),
             running_mean: zeros,
             running_var: ones,
+            f32_copy: new_copy(T::DTYPE, &[2, channels]),
             num_batches_tracked: Tensor::scalar(0),
             momentum: 0.1,
             epsilon: 1e-5,
@@ -95,19 +101,28 @@ impl<T: Float> BatchNorm<T> {
     /// For training: normalises by this batch's statistics, and adds them to the running ones.
     ///
     /// # Errors
-    /// If axis 1 has another extent, or a channel has fewer than two values.
+    /// If axis 1 has another extent, or a channel has fewer than two values. Nothing is then changed.
     pub fn train(&mut self, x: &Tensor<T>) -> Result<Tensor<T>> {
         let count = self.values_per_channel(x)?;
         ensure!(count > 1, "batch_norm", "shape {:?} has too few values in a channel to train on", x.shape());
         let axes: Vec<_> = (0..x.rank() as isize).filter(|&axis| axis != 1).collect();
-        let (mean, variance) = (x.mean(&axes)?, x.var(&axes)?);
-        let unbiased = &variance * (count as f64 / (count - 1) as f64);
-        for (running, batch) in [(&mut self.running_mean, &mean), (&mut self.running_var, &unbiased)] {
-            *running *= 1.0 - self.momentum;
-            *running += batch.stop_gradient() * self.momentum;
-        }
-        self.num_batches_tracked += 1;
-        self.normalized(x, &mean, &variance)
+        let x = x.astype::<T::Working>();
+        let y = self.scaled_and_shifted(x.standardize(&axes, self.epsilon)?, self.weight.astype())?;
+
+        let (x, [mean, variance]) = (x.stop_gradient(), self.statistics()?);
+        let blend = |running: Tensor<_>, batch: Tensor<_>| {
+            (running * (1.0 - self.momentum)).try_add(batch * self.momentum)
+        };
+        let mean = blend(mean, x.mean(&axes)?)?;
+        let variance = blend(variance, x.var(&axes)? * (count as f64 / (count - 1) as f64))?;
+        let copy = self
+            .f32_copy
+            .as_ref()
+            .map(|_| Tensor::stack(&[mean.astype(), variance.astype()], 0))
+            .transpose()?;
+        (self.running_mean, self.running_var, self.f32_copy, self.num_batches_tracked) =
+            (mean.astype(), variance.astype(), copy, &self.num_batches_tracked + 1);
+        Ok(y)
     }
 
     /// For inference: normalises by the running statistics.
@@ -116,7 +131,9 @@ impl<T: Float> BatchNorm<T> {
     /// If axis 1 has another extent.
     pub fn eval(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
         self.values_per_channel(x)?;
-        self.normalized(x, &self.running_mean, &self.running_var)
+        let [mean, variance] = self.statistics()?;
+        let scale = self.weight.astype().try_mul((variance + self.epsilon).rsqrt())?;
+        self.scaled_and_shifted(x.astype().try_sub(per_channel(&mean, x.rank())?)?, scale)
     }
 
     fn values_per_channel(&self, x: &Tensor<T>) -> Result<usize> {
@@ -129,9 +146,17 @@ impl<T: Float> BatchNorm<T> {
         Ok(x.size() / channels.max(1))
     }
 
-    fn normalized(&self, x: &Tensor<T>, mean: &Tensor<T>, variance: &Tensor<T>) -> Result<Tensor<T>> {
-        let scale = self.weight.try_mul((variance + self.epsilon).rsqrt())?;
+    /// The running mean and variance.
+    fn statistics(&self) -> Result<[Tensor<T::Working>; 2]> {
+        let exact = |row: usize, running: &Tensor<T>| {
+            let copy = self.f32_copy.as_ref().map(|copy| copy.get(row)).transpose()?;
+            refined(running.as_any(), copy.as_ref())?.typed()
+        };
+        Ok([exact(0, &self.running_mean)?, exact(1, &self.running_var)?])
+    }
+
+    fn scaled_and_shifted(&self, x: Tensor<T::Working>, scale: Tensor<T::Working>) -> Result<Tensor<T>> {
         let spread = |values| per_channel(values, x.rank());
-        x.try_sub(spread(mean)?)?.try_mul(spread(&scale)?)?.try_add(spread(&self.bias)?)
+        Ok(x.try_mul(spread(&scale)?)?.try_add(spread(&self.bias.astype())?)?.astype())
     }
 }

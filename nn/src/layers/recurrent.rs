@@ -3,7 +3,8 @@
 use abaca_autograd::parameters::{Place, Visit, VisitMut};
 use abaca_autograd::{Float, Parameters, Result, Rng, Tensor, scan, scan_reverse};
 
-use crate::{Cell, Dropout, Gates, GruGates, LstmGates, Mode, ensure};
+use super::cell::converted;
+use crate::{Cell, Dropout, Gates, GruGates, LstmGates, Mode, all_or_nothing, ensure, padding_mask};
 
 /// PyTorch's `LSTM` with `batch_first=True`. A state is `[h, c]`.
 pub type Lstm<T = f32> = Recurrent<LstmGates, T>;
@@ -61,20 +62,37 @@ impl<G: Gates, T: Float> Recurrent<G, T> {
         directions: usize,
     ) -> Result<Self> {
         ensure!(layers > 0, "recurrent", "there must be a layer");
-        let cell =
-            |index| Cell::new(rng, if index < directions { inputs } else { directions * width }, width);
-        let cells = (0..layers.saturating_mul(directions)).map(cell).collect::<Result<_>>()?;
+        let inputs = (0..layers.saturating_mul(directions))
+            .map(|index| if index < directions { inputs } else { directions * width });
+        let cells = all_or_nothing(rng, |rng| inputs.map(|inputs| Cell::new(rng, inputs, width)).collect())?;
         Ok(Self { cells, dropout: Dropout(0.0), directions })
     }
 
     /// The last layer's outputs, `[batch, positions, directions * width]`, and the last state.
     ///
     /// The first state is `start`, or zeros. With `lengths`, each sequence ends at its own, as in a packed
-    /// sequence: its later outputs are zeros.
+    /// sequence: its later outputs are zeros, and its later inputs may hold anything, even NaN.
     ///
     /// # Errors
-    /// If the shapes do not fit.
+    /// If the shapes do not fit, or a length is not in `0..=positions`.
     pub fn forward(
+        &self,
+        x: &Tensor<T>,
+        start: Option<&[Tensor<T>]>,
+        lengths: Option<&Tensor<i64>>,
+        mode: &mut Mode<'_>,
+    ) -> Result<(Tensor<T>, State<T>)> {
+        let cells = self.cells.iter().map(Cell::widened).collect();
+        let (layers, start) =
+            (Recurrent { cells, dropout: self.dropout, directions: self.directions }, start.map(converted));
+        mode.all_or_nothing(|mode| {
+            let (outputs, state) = layers.run(&x.astype(), start.as_deref(), lengths, mode)?;
+            Ok((outputs.astype(), converted(&state)))
+        })
+    }
+
+    /// [`forward`](Self::forward) in the layers' own type.
+    fn run(
         &self,
         x: &Tensor<T>,
         start: Option<&[Tensor<T>]>,
@@ -84,10 +102,18 @@ impl<G: Gates, T: Float> Recurrent<G, T> {
         let ([batch, len, _], cells) = (x.dims()?, self.cells.len());
         let fits = start.unwrap_or_default().iter().all(|part| part.shape().first() == Some(&cells));
         ensure!(fits, "recurrent", "a state must have a row for each of the {cells} cells");
-        let is_within = lengths
-            .map(|lengths| Tensor::arange(len)?.reshape([len, 1, 1])?.less(lengths.reshape([batch, 1])?))
-            .transpose()?;
-        let (mut x, mut ends) = (x.swapaxes(0, 1)?, Vec::new());
+        let (mut x, mut ends, mut is_within) = (x.swapaxes(0, 1)?, Vec::new(), None);
+        if let Some(lengths) = lengths {
+            ensure!(
+                lengths.size() == batch,
+                "recurrent",
+                "{batch} sequences have {} lengths",
+                lengths.size()
+            );
+            let mask = padding_mask(&lengths.flatten(), len)?.reshape([batch, len, 1])?.swapaxes(0, 1)?;
+            // A weight's gradient multiplies each input by a cotangent, and 0 times NaN is NaN.
+            x = is_within.insert(mask).select(x, 0.0)?;
+        }
         for layer in self.cells.chunks(self.directions) {
             if !ends.is_empty() {
                 x = self.dropout.forward(&x, mode)?;
@@ -96,7 +122,7 @@ impl<G: Gates, T: Float> Recurrent<G, T> {
             for (direction, cell) in layer.iter().enumerate() {
                 let own = |start: &[Tensor<T>]| start.iter().map(|part| part.get(ends.len())).collect();
                 let (end, output) =
-                    run(cell, &x, start.map_or(cell.start(batch), own)?, &is_within, direction == 1)?;
+                    along(cell, &x, start.map_or(cell.start(batch), own)?, &is_within, direction == 1)?;
                 ends.push(end);
                 outputs.push(output);
             }
@@ -108,7 +134,7 @@ impl<G: Gates, T: Float> Recurrent<G, T> {
 }
 
 /// One cell along `[positions, batch, inputs]`.
-fn run<G: Gates, T: Float>(
+fn along<G: Gates, T: Float>(
     cell: &Cell<G, T>,
     x: &Tensor<T>,
     start: State<T>,

@@ -2,7 +2,7 @@
 
 use abaca_autograd::{Float, Integer, Parameters, Result, Tensor};
 
-use super::each::nll;
+use super::each::{check_labels, nll, weighted};
 use crate::ensure;
 
 /// The options of [`cross_entropy`](super::cross_entropy).
@@ -39,35 +39,39 @@ impl<T: Float> CrossEntropy<T> {
     /// # Errors
     /// If there is not one label for each row of logits, a label is no class, or an option does not fit.
     pub fn mean<I: Integer>(&self, logits: &Tensor<T>, labels: &Tensor<I>) -> Result<Tensor<T>> {
-        let (losses, weights) = self.losses_and_weights(logits, labels.astype())?;
-        // Two means, since the sum of a large batch overflows `f16`.
-        Ok(losses.mean_all() / weights.mean_all())
+        let [losses, weights] = self.losses_and_weights(logits, labels.astype())?;
+        Ok((losses.mean_all() / weights.mean_all()).astype())
     }
 
-    /// The loss of each item: 0 for one that is ignored.
+    /// The loss of each item: 0 for one that is ignored, whatever its logits hold.
     ///
     /// # Errors
     /// As for [`mean`](Self::mean).
     pub fn each<I: Integer>(&self, logits: &Tensor<T>, labels: &Tensor<I>) -> Result<Tensor<T>> {
-        Ok(self.losses_and_weights(logits, labels.astype())?.0)
+        Ok(self.losses_and_weights(logits, labels.astype())?[0].astype())
     }
 
-    fn losses_and_weights(&self, logits: &Tensor<T>, labels: Tensor<i64>) -> Result<(Tensor<T>, Tensor<T>)> {
+    fn losses_and_weights(&self, logits: &Tensor<T>, labels: Tensor<i64>) -> Result<[Tensor<T::Working>; 2]> {
         let smoothing = self.smoothing;
         ensure!((0.0..=1.0).contains(&smoothing), "cross_entropy", "smoothing {smoothing} is not in 0..=1");
+        check_labels(logits.shape(), labels.shape())?;
         let is_ignored =
             self.ignored.map_or(Ok(Tensor::full(labels.shape(), false)), |label| labels.equal(label))?;
         let labels = is_ignored.select(0, labels)?;
+        // The softmax of a row of NaN or of -inf would put NaN in the gradient, though the row does not count.
+        let logits = is_ignored.expand_dims(-1)?.select::<T::Working>(0.0, logits.astype())?;
         let (mut logs, mut weights) = (logits.log_softmax(-1)?, Tensor::ones([]));
         if let Some(by_class) = &self.weights {
             let (shape, classes) = (by_class.shape(), logits.extent(-1)?);
             ensure!(shape == [classes], "cross_entropy", "weights of shape {shape:?} for {classes} classes");
-            (logs, weights) = (logs * by_class, by_class.get(&labels)?);
+            let by_class = by_class.astype();
+            (logs, weights) = (weighted(&by_class, &logs)?, by_class.get(&labels)?);
         }
         let mut losses = nll(&logs, &labels)?;
         if smoothing > 0.0 {
-            losses = losses * (1.0 - smoothing) - logs.mean([-1])? * smoothing;
+            losses =
+                weighted(&Tensor::scalar(1.0 - smoothing).astype(), &losses)? - logs.mean([-1])? * smoothing;
         }
-        Ok((is_ignored.select(0.0, losses)?, is_ignored.select(0.0, weights)?))
+        Ok([is_ignored.select(0.0, losses)?, is_ignored.select(0.0, weights)?])
     }
 }

@@ -31,7 +31,7 @@ macro_rules! means {
         /// # Errors
         /// The same.
         pub fn $name<T: Float>($input: &Tensor<T>, target: &Tensor<T> $(, $parameter: f64)?) -> Result<Tensor<T>> {
-            Ok(each::$name($input, target $(, $parameter)?)?.mean_all())
+            Ok(each::$name::<T::Working>(&$input.astype(), &target.astype() $(, $parameter)?)?.mean_all().astype())
         }
     )*};
 }

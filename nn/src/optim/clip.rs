@@ -3,6 +3,7 @@
 use abaca_autograd::{AnyTensor, DType, Float, Op, Parameters, Result, Tensor};
 
 use crate::ensure;
+use crate::halves::working_type;
 
 /// Scales gradients down so that their joint Euclidean norm is at most `max_norm`, as PyTorch's
 /// `clip_grad_norm_` does. Also returns the norm that they had.
@@ -10,19 +11,27 @@ use crate::ensure;
 /// # Errors
 /// If `max_norm` is not positive.
 pub fn clip_norm<P: Parameters>(gradients: P, max_norm: f64) -> Result<(P, Tensor<f64>)> {
-    ensure!(max_norm > 0.0, "clip_norm", "the limit is {max_norm}, and must be positive");
-    let mut squares = Tensor::scalar(0.0);
-    for gradient in gradients.trainable() {
-        squares +=
-            if gradient.dtype() == DType::F64 { square_sum::<f64> } else { square_sum::<f32> }(&gradient)?;
-    }
-    let norm = squares.sqrt();
-    let factor = (max_norm / (&norm + 1e-6)).minimum(1.0)?.into_any();
+    let [norm, factor] = norm_and_factor(&gradients.trainable(), max_norm)?;
     let scaled = |gradient: AnyTensor| {
-        let factor = factor.convert(gradient.dtype())?;
-        gradient.into_zip(Op::Mul, factor)
+        // The factor may be too small for a half to hold.
+        let (dtype, working) = (gradient.dtype(), working_type(gradient.dtype()));
+        let wide = if dtype == working { gradient } else { gradient.convert(working)? };
+        wide.into_zip(Op::Mul, factor.as_any().convert(working)?)?.convert(dtype)
     };
     Ok((gradients.map_trainable(scaled)?, norm))
+}
+
+/// The joint norm of some gradients, and what [`clip_norm`] multiplies them by.
+pub(super) fn norm_and_factor(gradients: &[AnyTensor], max_norm: f64) -> Result<[Tensor<f64>; 2]> {
+    ensure!(max_norm > 0.0, "clip_norm", "the limit is {max_norm}, and must be positive");
+    let mut squares = Tensor::scalar(0.0);
+    for gradient in gradients {
+        squares +=
+            if gradient.dtype() == DType::F64 { square_sum::<f64> } else { square_sum::<f32> }(gradient)?;
+    }
+    let norm = squares.sqrt();
+    let factor = (max_norm / (&norm + 1e-6)).minimum(1.0)?;
+    Ok([norm, factor])
 }
 
 /// Moves each element of the gradients into `-limit..=limit`.

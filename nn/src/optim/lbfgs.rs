@@ -1,9 +1,10 @@
 //! Limited-memory BFGS.
 
-use abaca_autograd::{AnyTensor, Float, Parameters, Result, Tensor};
+use abaca_autograd::{AnyTensor, DType, Float, Parameters, Result, Tensor};
 
 use super::line_search::{Point, strong_wolfe};
 use crate::ensure;
+use crate::halves::{refined, working_type};
 
 /// A move whose curvature is below this would spoil the estimate of the Hessian, and is not remembered.
 const LEAST_CURVATURE: f64 = 1e-10;
@@ -47,6 +48,8 @@ struct Memory {
     last_gradient: Tensor<f64>,
     /// Newest first. Those not yet filled have no curvature.
     history: Vec<Secant>,
+    /// If any weights are halves: all the weights, so that moves below their precision add up.
+    f32_copy: Option<Tensor<f32>>,
 }
 
 /// A move, and how the gradient changed over it.
@@ -62,6 +65,7 @@ impl Lbfgs {
     /// default is 100.
     pub fn new(model: &impl Parameters, history: usize) -> Self {
         let zeros = Tensor::zeros([model.parameter_count()]);
+        let has_halves = model.trainable().iter().any(|weight| weight.dtype().is_half());
         let unfilled = Secant { moved: zeros.clone(), change: zeros.clone(), curvature: Tensor::scalar(0.0) };
         Self {
             rate: 1.0,
@@ -74,6 +78,7 @@ impl Lbfgs {
                 last_move: zeros.clone(),
                 last_gradient: zeros,
                 history: vec![unfilled; history],
+                f32_copy: has_halves.then(|| Tensor::zeros([model.parameter_count()])),
             },
         }
     }
@@ -82,9 +87,21 @@ impl Lbfgs {
     /// the loss before the first move.
     ///
     /// # Errors
-    /// Those of `objective`, or if the model has another size or the rate is not positive. The model is
-    /// then where the last whole move left it.
+    /// Those of `objective`, or if the model has another size or the rate is not positive. Nothing is
+    /// then changed.
     pub fn step<M: Parameters, T: Float>(
+        &mut self,
+        model: &mut M,
+        objective: impl FnMut(&M) -> Result<(Tensor<T>, M)>,
+    ) -> Result<f64> {
+        // A clone copies no tensor, and a move makes new ones in any case.
+        let (mut next, mut moved) = (self.clone(), model.clone());
+        let loss = next.descend(&mut moved, objective)?;
+        (*self, *model) = (next, moved);
+        Ok(loss)
+    }
+
+    fn descend<M: Parameters, T: Float>(
         &mut self,
         model: &mut M,
         mut objective: impl FnMut(&M) -> Result<(Tensor<T>, M)>,
@@ -114,12 +131,13 @@ impl Lbfgs {
                 Point { length, loss, gradient, .. } =
                     strong_wolfe(start, length, reach, budget, |length| {
                         evaluations += 1;
-                        let (loss, gradient) = evaluate(&moved(model, &(&direction * length))?)?;
+                        let (loss, gradient) =
+                            evaluate(&self.memory.moved(model, &(&direction * length))?.0)?;
                         Ok(Point { length, loss, slope: dot(&gradient, &direction)?, gradient })
                     })?;
             }
             self.memory.last_move = direction * length;
-            *model = moved(model, &self.memory.last_move)?;
+            (*model, self.memory.f32_copy) = self.memory.moved(model, &self.memory.last_move)?;
             if !self.line_search && iteration < self.max_iterations {
                 (loss, gradient) = evaluate(model)?;
                 evaluations += 1;
@@ -149,6 +167,26 @@ impl Memory {
         let caution =
             if self.moves.item()? == 1 { gradient.abs().sum_all().item()?.recip().min(1.0) } else { 1.0 };
         Ok((self.direction(gradient)?, caution * rate))
+    }
+
+    /// The model after a move, and its new copy.
+    fn moved<M: Parameters>(&self, model: &M, offset: &Tensor<f64>) -> Result<(M, Option<Tensor<f32>>)> {
+        let (mut start, mut copies) = (0, Vec::new());
+        let model = model.clone().map_trainable(|weight| {
+            let (shape, size) = (&weight.shape()[..], weight.shape().count());
+            let copy =
+                self.f32_copy.as_ref().map(|copy| copy.narrow(0, start, size)?.reshape(shape)).transpose()?;
+            let exact = widened(&refined(&weight, copy.as_ref())?)?;
+            let mut next = exact.try_add(offset.narrow(0, start, size)?.reshape(shape)?)?.into_any();
+            start += size;
+            if copy.is_some() {
+                copies.push(next.convert(DType::F32)?.typed::<f32>()?.flatten());
+                // A half must be its copy rounded, and rounding twice can differ from rounding once.
+                next = next.convert(working_type(weight.dtype()))?;
+            }
+            next.convert(weight.dtype())
+        })?;
+        Ok((model, self.f32_copy.as_ref().map(|_| Tensor::concatenate(&copies, 0)).transpose()?))
     }
 
     /// The two-loop recursion: the estimated inverse Hessian times the negated gradient.
@@ -181,21 +219,11 @@ fn largest(x: &Tensor<f64>) -> Result<f64> {
 }
 
 fn widened(tensor: &AnyTensor) -> Result<Tensor<f64>> {
-    tensor.convert(abaca_autograd::DType::F64)?.typed()
+    tensor.clone().untracked().convert(DType::F64)?.typed()
 }
 
 fn flattened(value: &impl Parameters) -> Result<Tensor<f64>> {
     let parts =
         value.trainable().iter().map(|part| Ok(widened(part)?.flatten())).collect::<Result<Vec<_>>>()?;
     Tensor::concatenate(&parts, 0)
-}
-
-fn moved<M: Parameters>(model: &M, offset: &Tensor<f64>) -> Result<M> {
-    let mut start = 0;
-    model.clone().map_trainable(|weight| {
-        let wide = widened(&weight)?;
-        let part = offset.narrow(0, start, wide.size())?.reshape(wide.shape())?;
-        start += wide.size();
-        (wide + part).as_any().convert(weight.dtype())
-    })
 }

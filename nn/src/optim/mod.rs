@@ -3,25 +3,29 @@
 mod clip;
 mod lbfgs;
 mod line_search;
+mod name;
 mod rules;
 mod schedule;
 mod update;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use abaca_autograd::{AnyTensor, DType, Parameters, Result, Tensor};
+use abaca_autograd::{AnyTensor, Parameters, Result, Tensor};
 
 pub use self::clip::{clip_norm, clip_value};
 pub use self::lbfgs::Lbfgs;
+use self::name::RuleName;
+pub(crate) use self::name::optimizers;
 pub use self::rules::{Adam, AdamW, Rule, Sgd, Step};
 pub use self::schedule::Schedule;
-use self::update::{State, Updates};
+use self::update::{Moving, State, Updates};
 use crate::ensure;
 
 /// Updates a model's trainable tensors by a [`Rule`], in place where nothing else holds them.
 ///
-/// All that changes is in tensors, so a step can be compiled and the optimiser saved. Half floats are
-/// updated in `f32`, which is also the type of their moments.
+/// All that changes is in tensors, so a step can be compiled and the optimiser saved. Each weight counts
+/// its own steps, so one that is thawed late starts as if it were new. A weight of halves is updated through an
+/// `f32` copy, so that changes below its precision add up; its moments are `f32` too.
 ///
 /// ```
 /// use abaca_autograd::Tensor;
@@ -39,6 +43,7 @@ pub struct Optimizer<R: Rule> {
     #[abaca(frozen)]
     pub rate: Tensor<f64>,
     steps: Tensor<u64>,
+    rule: RuleName,
     /// By the name of the weight.
     #[abaca(frozen)]
     state: BTreeMap<String, State<R>>,
@@ -68,19 +73,16 @@ impl<R: Rule> Optimizer<R> {
         for (name, weight) in model.named_trainable() {
             let rule = rule_for(&name);
             rule.check()?;
-            let zeros = match weight.dtype() {
-                DType::F64 => Tensor::<f64>::zeros(&weight.shape()[..]).into_any(),
-                _ => Tensor::<f32>::zeros(&weight.shape()[..]).into_any(),
-            };
             ensure!(!state.contains_key(&name), "optimizer", "two tensors are named `{name}`");
-            state.insert(name, State { buffers: vec![zeros; rule.buffers()], rule });
+            state.insert(name, State::new(rule, &weight)?);
         }
         ensure!(!state.is_empty(), "optimizer", "the model has no trainable tensor");
         let (rate, steps) = (Tensor::scalar(rate), Tensor::scalar(0));
         Ok(Self {
             rate,
             steps,
-            updates: Updates::new(state.len()),
+            rule: RuleName(R::name()),
+            updates: Updates::default(),
             state,
             schedule: Schedule::Constant,
             max_norm: None,
@@ -115,42 +117,33 @@ impl<R: Rule> Optimizer<R> {
 
     /// Moves the model against its gradients.
     ///
+    /// As in PyTorch, [`backward`](Tensor::backward) does not follow a step: the new weights are not tracked. A
+    /// transformation such as [`grad`](abaca_autograd::grad) does.
+    ///
     /// # Errors
-    /// If the model or the gradients have a trainable tensor that it was not made for. Nothing is then changed.
+    /// If the model has no trainable tensor, it or the gradients have one that the optimiser was not made for, the
+    /// rule fails, or memory runs out. Nothing is then changed.
     pub fn step<M: Parameters>(&mut self, model: &mut M, gradients: &M) -> Result<()> {
         let names = self.fitting_names(model, gradients)?;
-        let step = Step { number: self.steps.astype::<f64>() + 1.0, rate: self.next_rate()? };
-        let gradients = match self.max_norm {
-            Some(max_norm) => clip_norm(gradients.trainable(), max_norm)?.0,
-            None => gradients.trainable(),
-        };
-        let update = |((name, weight), gradient): ((&String, AnyTensor), AnyTensor)| {
-            self.updates.apply(
-                self.state.get_mut(name).expect("the names were checked"),
-                weight,
-                gradient,
-                &step,
-            )
-        };
-        let weights =
-            names.iter().zip(model.take_trainable()).zip(gradients).map(update).collect::<Result<_>>()?;
-        self.steps += 1;
-        model.set_trainable(weights)
+        let (rate, steps) = (self.next_rate()?.into_any().untracked().typed()?, self.steps.try_add(1)?);
+        let gradients = gradients.trainable().into_iter().map(AnyTensor::untracked).collect();
+        let mut moving = Moving::take(model, &mut self.state, names);
+        self.updates.apply(&mut moving, gradients, rate, self.max_norm)?;
+        self.steps = steps;
+        Ok(())
     }
 
     fn fitting_names<M: Parameters>(&self, model: &M, gradients: &M) -> Result<Vec<String>> {
         let (weights, gradients) = (model.named_trainable(), gradients.named_trainable());
         let (ours, theirs) = (weights.len(), gradients.len());
+        let mut names = BTreeSet::new();
+        ensure!(ours > 0, "optimizer", "the model has no trainable tensor, so a step would train nothing");
         ensure!(ours == theirs, "optimizer", "{ours} trainable tensors have {theirs} gradients");
         for ((name, weight), (gradient_name, gradient)) in weights.iter().zip(&gradients) {
             let (ty, given) = (weight.ty(), gradient.ty());
             let is_alike = name == gradient_name && ty == given;
             ensure!(is_alike, "optimizer", "`{name}` is {ty}, but its gradient `{gradient_name}` is {given}");
-            let fits = |buffer: &AnyTensor| {
-                buffer.shape() == weight.shape()
-                    && (buffer.dtype() == DType::F64) == (weight.dtype() == DType::F64)
-            };
-            let is_known = self.state.get(name).is_some_and(|state| state.buffers.iter().all(fits));
+            let is_known = self.state.get(name).is_some_and(|state| state.fits(weight)) && names.insert(name);
             ensure!(is_known, "optimizer", "it was made for a model without a trainable {ty} named `{name}`");
         }
         Ok(weights.into_iter().map(|(name, _)| name).collect())

@@ -6,6 +6,16 @@ use crate::ensure;
 
 /// The formula of an [`Optimizer`](super::Optimizer).
 pub trait Rule: Parameters + 'static {
+    /// What a checkpoint calls it, so that no other rule resumes from its buffers. By default it is the type's
+    /// own name; if you rename the type, return the old one.
+    fn name() -> &'static str {
+        std::any::type_name::<Self>()
+            .split('<')
+            .next()
+            .and_then(|path| path.rsplit("::").next())
+            .unwrap_or_default()
+    }
+
     /// How many tensors it keeps for each weight. They have its shape, and start as zeros.
     fn buffers(&self) -> usize;
 
@@ -33,7 +43,7 @@ pub trait Rule: Parameters + 'static {
 #[derive(Clone, Debug, Parameters)]
 #[non_exhaustive]
 pub struct Step {
-    /// Counts from 1.
+    /// Counts this weight's steps from 1.
     pub number: Tensor<f64>,
     /// The learning rate, after the schedule.
     pub rate: Tensor<f64>,

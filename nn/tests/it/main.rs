@@ -4,12 +4,14 @@ mod bad_input;
 mod batches;
 #[cfg(feature = "safetensors")]
 mod checkpoints;
+mod halves;
 mod memory;
 mod models;
 mod process;
 mod pytorch;
 mod same_bits;
 mod sequences;
+mod steps;
 mod sweep;
 mod weights;
 

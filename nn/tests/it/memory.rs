@@ -1,7 +1,7 @@
 //! Memory stays flat, and large tensors are not copied.
 
 use abaca_autograd::{Parameters, Result, Rng, Tensor, compile};
-use abaca_nn::{Adam, KeyValueCache, Linear, MultiheadAttention, Optimizer, Weights};
+use abaca_nn::{Adam, KeyValueCache, Linear, MultiheadAttention, Optimizer, Training, Weights, fingerprint};
 use abaca_storage::pool;
 
 use crate::models::{Sizes, TINY, step};
@@ -30,6 +30,60 @@ fn training_takes_flat_memory() {
         };
         let steps = if cfg!(debug_assertions) { 2_000 } else { 100_000 };
         assert_eq!(live_after(10, 10)?, live_after(steps, steps / 20)?);
+        Ok(())
+    });
+}
+
+#[test]
+fn tracked_weights_take_flat_memory() {
+    alone(|| {
+        let (mut rng, x) = (Rng::new(0), Tensor::<f32>::ones([4, 32]));
+        let mut model = Linear::new(&mut rng, 32, 32)?;
+        let mut optimizer = Optimizer::new(&model, Adam { weight_decay: 0.1, ..Adam::default() }, 1e-3)?;
+        let mut training = Training { model: model.clone().tracked(), optimizer: optimizer.clone(), rng };
+        let loss = |model: &Linear| Ok(model.forward(&x)?.square().mean_all());
+        let mut live = Vec::new();
+        for _ in 0..30 {
+            model = model.tracked();
+            let gradients = loss(&model)?.backward()?.wrt(&model)?;
+            optimizer.step(&mut model, &gradients)?;
+            (training, _) = training.step(|model, _| loss(model))?;
+            live.push(pool::statistics().live);
+        }
+        assert_eq!((live[9], fingerprint(&model)?), (live[29], fingerprint(&training.model)?));
+        Ok(())
+    });
+}
+
+#[test]
+fn an_eager_step_keeps_no_second_copy() {
+    alone(|| {
+        let rng = &mut Rng::new(0);
+        let mut layers = || (0..8).map(|_| Linear::new(rng, 512, 512)).collect::<Result<Vec<Linear>>>();
+        let (mut model, gradients) = (layers()?, layers()?);
+        let mut optimizer = Optimizer::new(&model, Adam::default(), 0.1)?.with_clip_norm(1.0);
+        optimizer.step(&mut model, &gradients)?;
+        pool::reset_peak();
+        let before = pool::statistics().live;
+        optimizer.step(&mut model, &gradients)?;
+        let extra = pool::statistics().peak - before;
+        assert!(extra <= 2 * 4 * 512 * 512, "{extra} bytes");
+        Ok(())
+    });
+}
+
+#[test]
+#[cfg(feature = "safetensors")]
+fn loading_a_model_does_not_read_its_optimiser() {
+    use abaca_nn::checkpoint;
+    alone(|| {
+        let (sizes, folder) = (Sizes { batch: 2, inputs: 512, hidden: 512 }, tempfile::tempdir().unwrap());
+        checkpoint::save(folder.path().join("run"), &sizes.start()?)?;
+        pool::reset_peak();
+        let weights = checkpoint::read(folder.path().join("run"))?.within("model");
+        let model = weights.load(&mut Rng::new(0), |rng| sizes.network(rng))?;
+        // Checking the one large matrix takes a copy of it.
+        assert!(pool::statistics().peak < 4 * model.parameter_count() * 9 / 4);
         Ok(())
     });
 }

@@ -1,10 +1,10 @@
 //! A position's result depends on nothing that it cannot see: not padding, other rows, or a cache.
 
-use abaca_autograd::{Parameters, Result, Rng, Sliding, Tensor, compile};
+use abaca_autograd::{Parameters, Result, Rng, Sliding, Tensor, compile, value_and_grad};
 use abaca_nn::Mode::Eval;
 use abaca_nn::{
-    Conv, Embedding, KeyValueCache, LayerNorm, Linear, Lstm, MultiheadAttention, causal_mask, fingerprint,
-    padding_mask,
+    Conv, Dropout, Embedding, Gru, KeyValueCache, LayerNorm, Linear, Lstm, MultiheadAttention, attention,
+    causal_mask, fingerprint, padding_mask,
 };
 
 use crate::assert_fails;
@@ -97,6 +97,52 @@ fn a_padded_sequence_equals_itself_alone() -> Result<()> {
         let (outputs, state) = lstm.forward(&padded, None, Some(&lengths), &mut Eval)?;
         assert_eq!((outputs.narrow(1, 0, len)?, state), lstm.forward(&alone, None, None, &mut Eval)?);
     }
+    Ok(())
+}
+
+#[test]
+fn padding_that_is_not_finite_changes_no_value_and_no_gradient() -> Result<()> {
+    let rng = &mut Rng::new(0);
+    let layers =
+        (Lstm::bidirectional(rng, 4, 3, 2)?, Gru::new(rng, 4, 3, 1)?, MultiheadAttention::new(rng, 4, 2)?);
+    let (x, lengths) = (rng.normal::<f32>([3, 5, 4])?, Tensor::from([5i64, 2, 0]));
+    let mask = padding_mask(&lengths, 5)?;
+    let is_within = mask.reshape([3, 5, 1])?;
+    let objective =
+        value_and_grad(|((lstm, gru, heads), x): &((Lstm, Gru, MultiheadAttention), Tensor<f32>)| {
+            let queries = is_within.select(x, 0.0)?;
+            let outputs = [
+                lstm.forward(x, None, Some(&lengths), &mut Eval)?.0,
+                gru.forward(x, None, Some(&lengths), &mut Eval)?.0,
+                heads.forward(x, Some(&mask), &mut Eval)?,
+                heads.cross([&queries, x, x], Some(&mask), &mut Eval)?,
+                attention([&queries, x, x], Some(&mask.reshape([3, 1, 5])?), Dropout(0.0), &mut Eval)?,
+            ];
+            Ok(is_within.select(Tensor::concatenate(&outputs, -1)?, 0.0)?.square().sum_all())
+        });
+    let with_padding = |padding: f32| objective.call((layers.clone(), is_within.select(&x, padding)?));
+    let (loss, gradients) = with_padding(0.0)?;
+    for padding in [f32::NAN, f32::INFINITY, -7.0] {
+        let (found, theirs) = with_padding(padding)?;
+        assert_eq!(found, loss);
+        for ((name, ours), theirs) in gradients.named_tensors().into_iter().zip(theirs.tensors()) {
+            assert_eq!(ours.typed::<f32>()?, theirs.typed()?, "{name} with {padding}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_length_beyond_its_sequence_is_an_error_even_when_compiled() -> Result<()> {
+    let (lstm, x) = (Lstm::new(&mut Rng::new(0), 2, 2, 1)?, Tensor::<f32>::ones([2, 5, 2]));
+    let run = |lengths: &Tensor<i64>| lstm.forward(&x, None, Some(lengths), &mut Eval);
+    for length in [-3, 6, 99] {
+        let (lengths, shown) = (Tensor::from([5, length]), length.to_string());
+        assert_fails(run(&lengths), &["lengths", "0..=5", &shown]);
+        assert_fails(padding_mask(&lengths, 5), &["lengths", "0..=5", &shown]);
+        assert_fails(compile(run).call(&lengths), &["out of range", &shown]);
+    }
+    assert_fails(run(&Tensor::from([5])), &["2 sequences", "1 lengths"]);
     Ok(())
 }
 

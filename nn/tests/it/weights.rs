@@ -72,3 +72,30 @@ fn data_need_not_be_aligned() -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(feature = "safetensors")]
+#[test]
+fn only_the_tensors_that_are_asked_for_are_read() -> Result<()> {
+    let header = r#"{"weight":{"dtype":"F8_E4M3","shape":[2,1],"data_offsets":[0,2]},"phases":{"dtype":"C64","shape":[1,1],"data_offsets":[2,10]}}"#;
+    let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[0x3c, 0xc0], &[0; 8]].concat();
+    let folder = tempfile::tempdir().unwrap();
+    let (shard, index) =
+        (folder.path().join("1.safetensors"), folder.path().join("model.safetensors.index.json"));
+    std::fs::write(&shard, &bytes).unwrap();
+    std::fs::write(&index, r#"{"weight_map": {"weight": "1.safetensors", "phases": "absent.safetensors"}}"#)
+        .unwrap();
+    for weights in [Weights::from_bytes(&bytes)?, Weights::read(&shard)?, Weights::read(&index)?] {
+        assert!(weights.names().eq(["phases", "weight"]) && weights.try_tensors().is_err());
+        let weights = weights.transpose(|_| true)?.skip(|name| name == "phases").cast();
+        let layer =
+            weights.load(&mut Rng::new(0), |rng| Ok(Linear::<f32>::new(rng, 2, 1)?.without_bias()))?;
+        assert_eq!(layer.weight, Tensor::from([[1.5, -2.0]]));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_name_that_is_given_twice_is_an_error() {
+    let twice = [1, 2].map(|value| (String::new(), Tensor::scalar(value).into_any()));
+    assert_fails(Weights::new("theirs", twice).load_into(&mut Tensor::scalar(0)), &["two tensors"]);
+}
