@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-/// Runs, differentiates and times programs printed by JAX.
+/// Runs, differentiates and times functions written in JAX.
 #[derive(Parser)]
 #[command(
     name = "abaca",
@@ -54,7 +54,7 @@ pub enum Command {
     },
     /// Prints a program, the values that it tapes, and its plan
     Explain {
-        /// The text of str(jax.make_jaxpr(f)(*args))
+        /// A file from abaca.export, or the text of str(jax.make_jaxpr(f)(*args))
         program: PathBuf,
         /// Explain the value and the gradients by the inputs at these positions
         #[arg(long, value_delimiter = ',')]
@@ -67,9 +67,9 @@ pub enum Command {
 /// A program, its inputs, and what runs it.
 #[derive(Args)]
 pub struct Task {
-    /// The text of str(jax.make_jaxpr(f)(*args))
+    /// A file from abaca.export, or the text of str(jax.make_jaxpr(f)(*args))
     pub program: PathBuf,
-    /// An .npz file with arr_0, arr_1, …: the jaxpr's constants, then its arguments
+    /// An .npz file with arr_0, arr_1, …: the arguments' leaves, after the constants of printed text
     #[arg(long)]
     pub inputs: PathBuf,
     /// What runs the program; all give the same bits

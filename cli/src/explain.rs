@@ -11,10 +11,17 @@ use crate::job;
 
 pub fn explain(function: &Jaxpr, wrt: Option<&[usize]>, out: &mut impl Write) -> Result<()> {
     let program = job::program(function, wrt)?;
-    let plan = Plan::new(&program)?;
+    let plan = Plan::with_constants(&program, function.stored().to_vec())?;
+    if !function.names().is_empty() {
+        writeln!(out, "inputs")?;
+        for (position, (name, ty)) in function.names().iter().zip(function.input_types()).enumerate() {
+            writeln!(out, "  {position:<4} {:<20} {name}", ty.to_string())?;
+        }
+        writeln!(out)?;
+    }
     writeln!(out, "program\n{program}\n")?;
     if let Some(wrt) = wrt {
-        let taped = subtape(function.program(), wrt)?;
+        let taped = subtape(function.program(), &job::program_inputs(function, wrt)?)?;
         let bytes = taped
             .iter()
             .filter_map(|value| value.ty.as_array())

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use abaca_autograd::compiler::Plan;
 use abaca_autograd::{AnyTensor, Array, Jaxpr, Tensors, Value, reference};
 use abaca_program::{Emit, Program, value_and_grad};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::arguments::Executor;
 
 pub enum Job<'a> {
     Compiled(Box<Plan>),
     Eager { function: &'a Jaxpr, wrt: Option<&'a [usize]> },
-    Reference(Arc<Program>),
+    Reference { program: Arc<Program>, stored: &'a [Array] },
 }
 
 /// The positions of the arguments that are floats. Constants are no arguments.
 pub fn float_arguments(function: &Jaxpr) -> Vec<usize> {
-    let types = function.program().input_types();
+    let types = function.input_types();
     (function.constants()..types.len()).filter(|&position| types[position].is_differentiable()).collect()
 }
 
@@ -26,7 +26,18 @@ pub fn program(function: &Jaxpr, wrt: Option<&[usize]>) -> Result<Arc<Program>> 
     let Some(wrt) = wrt else { return Ok(function.program().clone()) };
     let outputs = function.program().outputs().len();
     ensure!(outputs == 1, "grad: the program must return one float, but it has {outputs} outputs");
-    Ok(value_and_grad(function.program(), wrt)?)
+    Ok(value_and_grad(function.program(), &program_inputs(function, wrt)?)?)
+}
+
+/// Where some of the function's inputs are among its program's, which begin with the stored constants.
+pub fn program_inputs(function: &Jaxpr, wrt: &[usize]) -> Result<Vec<usize>> {
+    let types = function.input_types();
+    let shifted = |&position: &usize| {
+        let ty = types.get(position).with_context(|| format!("--wrt: there is no input {position}"))?;
+        ensure!(ty.is_differentiable(), "--wrt: input {position} is {ty}, which has no derivative");
+        Ok(function.stored().len() + position)
+    };
+    wrt.iter().map(shifted).collect()
 }
 
 impl<'a> Job<'a> {
@@ -34,9 +45,11 @@ impl<'a> Job<'a> {
         // Every executor refuses the same programs, with the same words.
         let program = program(function, wrt)?;
         Ok(match executor {
-            Executor::Compiled => Self::Compiled(Plan::new(&program)?.into()),
+            Executor::Compiled => {
+                Self::Compiled(Plan::with_constants(&program, function.stored().to_vec())?.into())
+            }
             Executor::Eager => Self::Eager { function, wrt },
-            Executor::Reference => Self::Reference(program),
+            Executor::Reference => Self::Reference { program, stored: function.stored() },
         })
     }
 
@@ -47,7 +60,10 @@ impl<'a> Job<'a> {
         };
         let outputs = match *self {
             Self::Compiled(ref plan) => plan.run(values(inputs.to_vec())?)?,
-            Self::Reference(ref program) => reference::run(program, values(inputs.to_vec())?)?,
+            Self::Reference { ref program, stored } => {
+                let stored = stored.iter().cloned().map(Value::Array);
+                reference::run(program, stored.chain(values(inputs.to_vec())?).collect())?
+            }
             Self::Eager { function, wrt: None } => values(function.call(inputs)?)?,
             Self::Eager { function, wrt: Some(wrt) } => values(taped(function, inputs, wrt)?)?,
         };

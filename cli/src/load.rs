@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::Read;
+use std::io::BufReader;
 use std::path::Path;
 
 use abaca_autograd::files::npz;
-use abaca_autograd::{AnyTensor, Array, Jaxpr, ReadError};
-use abaca_jaxpr::MAX_TEXT;
+use abaca_autograd::{AnyTensor, Array, DType, Jaxpr, ReadError};
+use abaca_program::Type;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::arguments::Task;
 
@@ -17,10 +17,11 @@ use crate::arguments::Task;
 const LONGEST_SHOWN: usize = 10_000;
 
 pub fn function(path: &Path) -> Result<Jaxpr> {
-    let mut text = String::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_TEXT as u64 + 1).read_to_string(&mut text));
-    read.with_context(|| path.display().to_string())?;
-    text.parse().map_err(|error| anyhow!(diagnostic(path, &text, &error)))
+    let name = || path.display().to_string();
+    let mut source = BufReader::new(File::open(path).with_context(name)?);
+    let text = abaca_jaxpr::file::text(&mut source).with_context(name)?;
+    let read = abaca_jaxpr::read(&text).map_err(|error| anyhow!(diagnostic(path, &text, &error)))?;
+    Jaxpr::with_elements(read, source).with_context(name)
 }
 
 /// The error, with its line of the text marked.
@@ -39,20 +40,45 @@ fn diagnostic(path: &Path, text: &str, error: &ReadError) -> String {
 
 /// A task's function, and inputs that fit it.
 pub fn task(task: &Task) -> Result<(Jaxpr, Vec<AnyTensor>)> {
-    let (function, file) = (function(&task.program)?, task.inputs.display());
-    let mut arrays: HashMap<_, _> = npz::read(&task.inputs)?.into_iter().collect();
-    let count = arrays.len();
-    let input = |position| {
-        let missing = || {
-            anyhow!(
-                "{file}: expected arrays named arr_0, arr_1, … as numpy.savez names them, but arr_{position} is missing"
-            )
+    let (function, arrays) = (function(&task.program)?, npz::read(&task.inputs)?);
+    let inputs = inputs(&function, arrays).with_context(|| task.inputs.display().to_string())?;
+    Ok((function, inputs))
+}
+
+/// Finds each input by its position, as `numpy.savez` names it, or by its name in an exported file.
+fn inputs(function: &Jaxpr, arrays: Vec<(String, AnyTensor)>) -> Result<Vec<AnyTensor>> {
+    let (count, types, mut arrays) =
+        (arrays.len(), function.input_types(), HashMap::<_, _>::from_iter(arrays));
+    let input = |position: usize| {
+        let name = function.names().get(position);
+        let Some(array) = arrays.remove(&format!("arr_{position}")).or_else(|| arrays.remove(name?)) else {
+            let or_name = name.map(|name| format!(", or {name},")).unwrap_or_default();
+            bail!(
+                "expected arrays named arr_0, arr_1, … as numpy.savez names them, but arr_{position}{or_name} is missing"
+            );
         };
-        arrays.remove(&format!("arr_{position}")).ok_or_else(missing)
+        match types.get(position).and_then(Type::as_array) {
+            Some(ty) => narrowed(array, ty.dtype).with_context(|| format!("input {position}")),
+            None => Ok(array),
+        }
     };
     let inputs = (0..count).map(input).collect::<Result<Vec<_>>>()?;
-    function.program().check_arguments(inputs.iter().map(AnyTensor::ty)).with_context(|| file.to_string())?;
-    Ok((function, inputs))
+    function.check(&inputs)?;
+    Ok(inputs)
+}
+
+/// NumPy saves 64 bits by default, and JAX by default takes them as 32.
+fn narrowed(array: AnyTensor, dtype: DType) -> Result<AnyTensor> {
+    match (array.dtype(), dtype) {
+        (DType::F64, DType::F32) => Ok(array.convert(dtype)?),
+        (wide @ DType::I64, DType::I32) | (wide @ DType::U64, DType::U32) => {
+            let narrow = array.convert(dtype)?;
+            let [given, kept] = [&array, &narrow].map(|x| x.convert(DType::I64)?.typed::<i64>());
+            ensure!(given? == kept?, "an element of type {wide} does not fit in {dtype}");
+            Ok(narrow)
+        }
+        _ => Ok(array),
+    }
 }
 
 pub fn save(path: &Path, outputs: Vec<Array>) -> Result<()> {

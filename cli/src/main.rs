@@ -1,4 +1,4 @@
-//! The `abaca` command: runs, differentiates and times programs printed by JAX.
+//! The `abaca` command: runs, differentiates and times functions written in JAX.
 #![forbid(unsafe_code)]
 
 mod arguments;

@@ -3,10 +3,11 @@
 use abaca_program::lower::{self, DotAxes};
 use abaca_program::{Atom, Builder, Emit, Primitive, Reduction, Result, ensure};
 use abaca_scalar::{DType, Monoid, Op};
-use abaca_shape::{Axes, Run};
+use abaca_shape::{Axes, Bounds, Run};
 
+use crate::bind::{Bind, Lowered};
 use crate::custom::log_add_exp;
-use crate::reader::{Bind, Lowered};
+use crate::elementwise::total_order;
 
 impl Bind<'_> {
     pub(crate) fn array(&self, b: &mut Builder) -> Lowered {
@@ -30,7 +31,10 @@ impl Bind<'_> {
                     self.optional("dimensions").map_or(Ok(*x), |order| b.transpose(x, &order.axes()?))?;
                 b.reshape(&ordered, &self.result()?.shape)?
             }
-            ("squeeze" | "expand_dims", [x]) => b.reshape(x, &self.result()?.shape)?,
+            ("squeeze" | "expand_dims", [x]) => {
+                self.ignore(&["dimensions"]);
+                b.reshape(x, &self.result()?.shape)?
+            }
             ("transpose", [x]) => b.transpose(x, &self.get("permutation")?.axes()?)?,
             ("rev", [x]) => lower::flip(b, x, &self.get("dimensions")?.axes()?)?,
             ("slice", [x]) => b.slice(x, &self.runs()?)?,
@@ -65,8 +69,11 @@ impl Bind<'_> {
             ("sort", arrays) => {
                 return lower::sort(b, arrays, axis("num_keys")?, axis("dimension")?).map(Some);
             }
-            ("top_k", [x]) => {
-                let (values, positions) = lower::top_k(b, x, axis("k")?, axis("axis")?)?;
+            ("top_k", &[x]) => {
+                // Unlike a sort, it puts `-0.0` below `+0.0`.
+                let (keys, along) = (total_order(b, x)?, axis("axis")?);
+                let positions = lower::top_k(b, &keys, axis("k")?, along)?.1;
+                let values = lower::take_along_axis(b, &x, &positions, along, Bounds::Clamp)?;
                 return Ok(Some(vec![values, b.convert(&positions, self.result()?.dtype)?]));
             }
             _ => return Ok(None),
@@ -123,9 +130,10 @@ impl Bind<'_> {
         seeds: &[Atom],
         axes: &[usize],
     ) -> Result<Vec<Atom>> {
+        self.ignore(&["computation", "consts"]);
         let operator = self.program("jaxpr")?;
         lower::reduce_with(b, xs, Some(seeds), axes, &mut |b, p, q| {
-            lower::elementwise(b, operator, &[], &[p, q].concat())
+            lower::elementwise(b, operator, self.captured, &[p, q].concat())
         })
     }
 
@@ -165,6 +173,10 @@ impl Bind<'_> {
         y: Atom,
         product: impl FnOnce(&mut Builder, Atom, Atom) -> Result<Atom>,
     ) -> Result<Atom> {
+        // `Precision.HIGH` and the like only allow more rounding, but an algorithm demands it.
+        if let Some(precision) = self.optional("precision").filter(|value| !value.0.contains("Precision.")) {
+            return Err(self.unsupported("precision", precision.0));
+        }
         let result = self.result()?.dtype;
         let widest = [b.dtype(&x), b.dtype(&y), result]
             .into_iter()

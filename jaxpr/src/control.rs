@@ -1,12 +1,16 @@
 //! JAX's calls, branches and loops.
 
+use std::sync::Arc;
+
 use abaca_program::lower::expand_dims;
-use abaca_program::{Atom, Builder, CallKind, Emit, Error, Primitive, Reduction, Result, Type, ensure};
+use abaca_program::{
+    Atom, Builder, CallKind, Emit, Error, Failure, Foreign, Primitive, Reduction, Result, Type, ensure,
+};
 use abaca_scalar::{Monoid, Op};
 use abaca_shape::Axes;
 
-use crate::custom;
-use crate::reader::{Bind, Lowered};
+use crate::bind::{Bind, Lowered};
+use crate::parameters::Python;
 
 /// A called jaxpr of up to this many equations is inlined. A larger one stays shared, so that a
 /// program's size stays in proportion to its text.
@@ -14,59 +18,73 @@ const INLINED: usize = 64;
 
 impl Bind<'_> {
     pub(crate) fn control(&self, b: &mut Builder) -> Lowered {
+        let operands = || [self.captured, self.operands].concat();
         let primitive = match self.name {
             "jit" | "pjit" | "closed_call" | "core_call" => {
                 let body = self.program("jaxpr").or_else(|_| self.program("call_jaxpr"))?;
                 if body.size() <= INLINED {
-                    return b.inline(body, self.operands).map(Some);
+                    return b.inline(body, &operands()).map(Some);
                 }
                 Primitive::call(body.clone())
             }
             "remat2" | "checkpoint" => {
                 Primitive::Call { body: self.program("jaxpr")?.clone(), kind: CallKind::Checkpoint }
             }
-            "custom_jvp_call" | "custom_vjp_call" => {
-                let (body, name) = (
-                    self.program("call_jaxpr")?.clone(),
-                    self.optional("name").map_or(self.name, |name| name.0),
-                );
-                let kind = custom::known(name, self.optional("jvp").map(|rule| rule.0), &body)?;
-                Primitive::Call {
-                    body,
-                    kind: kind.unwrap_or_else(|| CallKind::Opaque {
-                        name: name.into(),
-                        why: "its custom derivative rule is not known".into(),
-                    }),
-                }
+            "custom_call" | "custom_jvp_call" | "custom_vjp_call" => self.custom()?,
+            "cond" => {
+                let (index, rest) = self.split(1)?;
+                let branches = Primitive::Cond(self.programs("branches").cloned().collect());
+                return Ok(Some(b.apply(branches, &[index, self.captured, rest].concat())?.to_vec()));
             }
-            "cond" => Primitive::Cond(self.programs("branches").cloned().collect()),
+            "fail" => self.failure()?,
+            "refused" => return Err(Error::invalid(self.get("name")?.string(), self.get("why")?.string())),
+            "pure_callback" | "io_callback" | "debug_callback" | "debug_print" => {
+                return Err(Error::invalid(self.name, "a program cannot call back into Python"));
+            }
             "platform_index" => {
                 let platforms = self.get("platforms")?.items()?;
-                let ours =
-                    platforms.iter().position(|platform| platform.is_none() || platform.0.contains("'cpu'"));
+                let ours = platforms.iter().position(|platform| {
+                    platform.is_none() || platform.0.split(['"', '\'']).any(|name| name == "cpu")
+                });
                 ensure!(ours.is_some(), self.name, "there is no branch for the CPU");
                 return Ok(ours.map(|index| vec![Atom::Literal((index as i32).into())]));
             }
             "scan" => Primitive::Scan {
                 body: self.program("jaxpr")?.clone(),
                 length: self.get("length")?.number()?,
-                constants: self.get("num_consts")?.number()?,
+                constants: self.captured.len().saturating_add(self.get("num_consts")?.number()?),
                 carries: self.get("num_carry")?.number()?,
                 reverse: self.get("reverse")?.flag()?,
             },
             "while" => self.while_loop(b)?,
             _ => return Ok(None),
         };
-        Ok(Some(b.apply(primitive, self.operands)?.to_vec()))
+        Ok(Some(b.apply(primitive, &operands())?.to_vec()))
+    }
+
+    /// A check that has failed, as Equinox's `error_if` makes. The operand picks the error's message.
+    fn failure(&self) -> Result<Primitive> {
+        let name = self.get("name")?.string();
+        let arm = |message: Python<'_>| {
+            let kernel = Arc::new(Failure(message.string().to_owned()));
+            let fail =
+                Foreign { name: name.to_owned(), operands: Vec::new(), results: self.types.to_vec(), kernel };
+            Builder::build(&[], |b, _| Ok(b.apply(Primitive::Foreign(fail.into()), &[])?.to_vec()))
+        };
+        Ok(Primitive::Cond(self.get("messages")?.items()?.into_iter().map(arm).collect::<Result<_>>()?))
     }
 
     /// JAX gives the condition and the body their own constants; here both take them all. Under `jax.vmap`
     /// the condition is an array: the loop goes on while any of it holds, and the other rows stand still.
     fn while_loop(&self, b: &Builder) -> Result<Primitive> {
-        let first: usize = self.get("cond_nconsts")?.number()?;
-        let constants = self.split(first.saturating_add(self.get("body_nconsts")?.number()?))?.0.len();
-        let (types, test, step) =
-            (b.types_of(self.operands)?, self.program("cond_jaxpr")?, self.program("body_jaxpr")?);
+        let (captured, tested) = (self.captured.len(), self.get("cond_nconsts")?.number::<usize>()?);
+        let own = self.split(tested.saturating_add(self.get("body_nconsts")?.number()?))?.0.len();
+        let (first, constants) = (captured + tested, captured + own);
+        let (types, test, step) = (
+            b.types_of(&[self.captured, self.operands].concat())?,
+            self.program("cond_jaxpr")?,
+            self.program("body_jaxpr")?,
+        );
         let [Type::Array(flags)] = &test.output_types()[..] else {
             return Err(Error::invalid(self.name, "the condition must be one array"));
         };
@@ -83,7 +101,7 @@ impl Bind<'_> {
         })?;
         let body = Builder::build(&types, |b, all| {
             if flags.shape.is_empty() {
-                return b.inline(step, &all[first..]);
+                return b.inline(step, &[&all[..captured], &all[first..]].concat());
             }
             let live = live(b, all)?;
             let pick = |b: &mut Builder, yes: &Atom, no: &Atom| {
@@ -91,7 +109,7 @@ impl Bind<'_> {
                     expand_dims(b, &live, &(flags.shape.rank()..b.shape(no).rank()).collect::<Axes>())?;
                 b.map(Op::Select, &[&live, yes, no])
             };
-            let mut guarded = all[first..constants].to_vec();
+            let mut guarded = [&all[..captured], &all[first..constants]].concat();
             for carry in &all[constants..] {
                 let stopped = b.one(Primitive::StopGradient, &[carry])?;
                 guarded.push(pick(b, carry, &stopped)?);

@@ -2,11 +2,12 @@
 
 use abaca_program::derivative::trigamma;
 use abaca_program::formula::Term;
-use abaca_program::lower::integer_pow;
-use abaca_program::{Atom, Builder, Emit, Primitive, Result, ensure};
+use abaca_program::lower::{expand_dims, integer_pow};
+use abaca_program::{ArrayType, Atom, Builder, Emit, Primitive, Result, ensure};
 use abaca_scalar::{DType, Op, Scalar};
 
-use crate::reader::{Bind, Lowered};
+use crate::bind::{Bind, Lowered};
+use crate::precision::{Format, reduce_precision};
 
 /// The operation that a primitive is, whatever its types.
 fn operation(name: &str) -> Option<Op> {
@@ -39,14 +40,11 @@ impl Bind<'_> {
                 let y = b.convert(y, b.dtype(x))?;
                 b.map(Op::Pow, &[x, &y])?
             }
-            ("round", [x]) => b.map(
-                if matches!(self.get("rounding_method")?.0, "1" | "RoundingMethod.TO_NEAREST_EVEN") {
-                    Op::RoundEven
-                } else {
-                    Op::RoundAway
-                },
-                &[x],
-            )?,
+            ("round", [x]) => match self.get("rounding_method")?.variant() {
+                "0" | "AWAY_FROM_ZERO" => b.map(Op::RoundAway, &[x])?,
+                "1" | "TO_NEAREST_EVEN" => b.map(Op::RoundEven, &[x])?,
+                method => return Err(self.unsupported("rounding_method", method)),
+            },
             ("is_finite", &[x]) => b.formula(|f| f.term(x).map(Op::Abs).below(f64::INFINITY).atom)?,
             ("clamp", &[low, x, high]) => b.formula(|f| clamp(f.term(low), f.term(x), f.term(high)).atom)?,
             ("nextafter", &[x, toward]) => b.formula(|f| next_after(f.term(x), f.term(toward)).atom)?,
@@ -60,23 +58,14 @@ impl Bind<'_> {
             }
             ("select_n", [which, first, rest @ ..]) => self.select(b, which, first, rest)?,
             ("convert_element_type", [x]) => b.convert(x, self.result()?.dtype)?,
-            ("bitcast_convert_type", [x]) => b.map(Op::Bitcast(self.result()?.dtype), &[x])?,
-            ("reduce_precision", [x]) => {
-                let narrow =
-                    match (self.get("exponent_bits")?.number()?, self.get("mantissa_bits")?.number()?) {
-                        (5u32, 10u32) => DType::F16,
-                        (8, 7) => DType::BF16,
-                        (8, 23) => DType::F32,
-                        (11, 52) => DType::F64,
-                        _ => {
-                            return Err(abaca_program::Error::invalid(
-                                self.name,
-                                "only the precisions of f16, bf16, f32 and f64 are supported",
-                            ));
-                        }
-                    };
-                let rounded = b.convert(x, narrow)?;
-                b.convert(&rounded, b.dtype(x))?
+            ("bitcast_convert_type", &[x]) => bitcast(b, x, self.result()?)?,
+            ("reduce_precision", &[x]) => {
+                let bits = |key| self.get(key)?.number();
+                reduce_precision(
+                    b,
+                    x,
+                    Format { exponent: bits("exponent_bits")?, mantissa: bits("mantissa_bits")? },
+                )?
             }
             ("stop_gradient", [x]) => b.one(Primitive::StopGradient, &[x])?,
             (
@@ -117,12 +106,39 @@ fn clamp<'f>(low: Term<'f>, x: Term<'f>, high: Term<'f>) -> Term<'f> {
 }
 
 /// The signed integer of a float's size.
-fn signed(dtype: DType) -> DType {
+pub(crate) fn signed(dtype: DType) -> DType {
     DType::ALL.into_iter().find(|signed| signed.is_signed() && signed.size() == dtype.size()).unwrap_or(dtype)
 }
 
+/// The same bits in another type. The narrow parts of a wide element lie along a last axis, lowest first.
+fn bitcast(b: &mut Builder, x: Atom, to: &ArrayType) -> Result<Atom> {
+    let from = b.dtype(&x);
+    if from == to.dtype {
+        return Ok(x);
+    }
+    if from.size() == to.dtype.size() {
+        return b.map(Op::Bitcast(to.dtype), &[&x]);
+    }
+    let [from_word, to_word] = [from, to.dtype].map(|dtype| signed(dtype).unsigned());
+    let (narrow, wide) =
+        if from.size() < to.dtype.size() { (from_word, to_word) } else { (to_word, from_word) };
+    let (bits, axis) = (b.map(Op::Bitcast(from_word), &[&x])?, b.shape(&x).rank().min(to.shape.rank()));
+    let parts = b.iota(wide, wide.size() / narrow.size(), axis, axis + 1)?;
+    let shifts = b.map_with(Op::Mul, &parts, 8 * narrow.size() as u64)?;
+    let bits = if from_word == wide {
+        let bits = expand_dims(b, &bits, &[axis])?;
+        let shifted = b.map(Op::ShiftRightLogical, &[&bits, &shifts])?;
+        b.convert(&shifted, narrow)?
+    } else {
+        let widened = b.convert(&bits, wide)?;
+        let shifted = b.map(Op::ShiftLeft, &[&widened, &shifts])?;
+        b.sum(&shifted, &[axis])?
+    };
+    b.map(Op::Bitcast(to.dtype), &[&bits])
+}
+
 /// Integers that are ordered as IEEE's total order has the floats. Other types are their own keys.
-fn total_order(b: &mut Builder, x: Atom) -> Result<Atom> {
+pub(crate) fn total_order(b: &mut Builder, x: Atom) -> Result<Atom> {
     let dtype = b.dtype(&x);
     if !dtype.is_float() {
         return Ok(x);

@@ -5,7 +5,7 @@ use abaca_program::{Atom, Builder, Emit, Result, ensure};
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::Bounds;
 
-use crate::reader::{Bind, Lowered};
+use crate::bind::{Bind, Lowered};
 
 impl Bind<'_> {
     pub(crate) fn indexing(&self, b: &mut Builder) -> Lowered {
@@ -23,10 +23,8 @@ impl Bind<'_> {
                     "start_indices_batching_dims",
                     "offset_dims",
                 ])?;
-                let fill = self
-                    .get("mode")?
-                    .0
-                    .ends_with("FILL_OR_DROP")
+                self.ignore(&["fill_value"]);
+                let fill = (self.bounds(Bounds::Clamp)? == Bounds::Drop)
                     .then(|| self.fill(b.dtype(x)))
                     .transpose()?;
                 lower::gather_slices(b, x, starts, &axes, &self.get("slice_sizes")?.axes()?, fill)?
@@ -51,6 +49,16 @@ impl Bind<'_> {
         })
     }
 
+    /// What an index out of range does. `promised` is for one that JAX was told would not be.
+    fn bounds(&self, promised: Bounds) -> Result<Bounds> {
+        match self.get("mode")?.variant() {
+            "CLIP" => Ok(Bounds::Clamp),
+            "FILL_OR_DROP" => Ok(Bounds::Drop),
+            "PROMISE_IN_BOUNDS" => Ok(promised),
+            mode => Err(self.unsupported("mode", mode)),
+        }
+    }
+
     fn fill(&self, dtype: DType) -> Result<Scalar> {
         match self.optional("fill_value") {
             Some(value) => value.scalar(dtype),
@@ -66,7 +74,9 @@ impl Bind<'_> {
             "scatter_indices_batching_dims",
             "update_window_dims",
         ])?;
-        let bounds = if self.get("mode")?.0.ends_with("CLIP") { Bounds::Clamp } else { Bounds::Drop };
+        let bounds = self.bounds(Bounds::Drop)?;
+        // Each primitive but plain `scatter` has its operator in its name too.
+        self.ignore(&["update_jaxpr", "update_consts"]);
         let combine = match (self.name, b.dtype(&x)) {
             ("scatter", _) => {
                 ensure!(

@@ -15,16 +15,19 @@ fn unreadable(what: &str, text: &str) -> Error {
     Error::invalid("read", format_args!("expected {what}, found `{shown}`"))
 }
 
-/// `f32[2,3]`. A key of JAX's default generator is held as its 64 bits.
-pub(crate) fn array_type(text: &str) -> Result<ArrayType> {
+/// The element type of the keys of JAX's default generator.
+pub(crate) const KEY: &str = "key<fry>";
+
+/// `f32[2,3]`. A key is held as its 64 bits. An error names `operation`.
+pub(crate) fn array_type(operation: &str, text: &str) -> Result<ArrayType> {
     let (name, extents) = text.split_at(text.find('[').unwrap_or(0));
-    let dtype = if name == "key<fry>" {
+    let dtype = if name == KEY {
         Some(DType::U64)
     } else {
         DType::ALL.into_iter().find(|dtype| dtype.name() == name)
     };
     let dtype = dtype
-        .ok_or_else(|| Error::invalid("read", format_args!("element type `{name}` is not supported")))?;
+        .ok_or_else(|| Error::invalid(operation, format_args!("element type `{name}` is not supported")))?;
     Ok(ArrayType { dtype, shape: abaca_shape::Shape::new(&Python(extents).axes()?)? })
 }
 
@@ -35,6 +38,16 @@ pub(crate) struct Python<'t>(pub &'t str);
 impl<'t> Python<'t> {
     pub fn is_none(self) -> bool {
         self.0 == "None"
+    }
+
+    /// The text without its double quotes, if it has any.
+    pub fn string(self) -> &'t str {
+        self.0.trim_matches('"')
+    }
+
+    /// `CLIP` for `GatherScatterMode.CLIP`.
+    pub fn variant(self) -> &'t str {
+        self.0.rsplit('.').next().unwrap_or_default()
     }
 
     /// `3` for `np.int64(3)`.

@@ -1,11 +1,11 @@
 //! JAX's default generator. A key is a `u64` whose low half is JAX's first word.
 
 use abaca_program::formula::Term;
-use abaca_program::{Atom, Builder, Emit, Result, ensure, lower};
+use abaca_program::{Atom, Builder, Emit, Result, Type, ensure, lower};
 use abaca_scalar::{DType, Op};
 use abaca_shape::Axes;
 
-use crate::reader::{Bind, Lowered};
+use crate::bind::{Bind, Lowered};
 
 fn swap_halves(x: Term<'_>) -> Term<'_> {
     x.zip(Op::ShiftLeft, 32.0) | x.zip(Op::ShiftRightLogical, 32.0)
@@ -21,6 +21,24 @@ fn join<'f>(low: Term<'f>, high: Term<'f>) -> Term<'f> {
 
 fn halves(x: Term<'_>) -> [Atom; 2] {
     [x, x.zip(Op::ShiftRightLogical, 32.0)].map(|half| half.map(Op::Convert(DType::U32)).atom)
+}
+
+/// Keys of this shape, from their two words along a last axis.
+fn wrap(b: &mut Builder, words: &Atom, shape: &[usize]) -> Result<Atom> {
+    let words = lower::split(b, words, shape.len(), &[1, 1])?;
+    let key = b.formula(|f| join(f.term(words[0]), f.term(words[1])).atom)?;
+    b.reshape(&key, shape)
+}
+
+pub(crate) fn unwrap(b: &mut Builder, key: Atom) -> Result<Atom> {
+    let words = b.formula(|f| halves(f.term(key)))?;
+    lower::stack(b, &words, b.shape(&key).rank())
+}
+
+/// Keys of this shape, from a new input that holds their words.
+pub(crate) fn key_input(b: &mut Builder, shape: &[usize]) -> Result<Atom> {
+    let words = b.input(Type::array(DType::U32, &[shape, &[2]].concat())?);
+    wrap(b, &words, shape)
 }
 
 impl Bind<'_> {
@@ -43,16 +61,8 @@ impl Bind<'_> {
                     }
                 })?
             }
-            ("random_wrap", [words]) => {
-                let shape = &self.result()?.shape;
-                let words = lower::split(b, words, shape.rank(), &[1, 1])?;
-                let key = b.formula(|f| join(f.term(words[0]), f.term(words[1])).atom)?;
-                b.reshape(&key, shape)?
-            }
-            ("random_unwrap", &[key]) => {
-                let words = b.formula(|f| halves(f.term(key)))?;
-                lower::stack(b, &words, b.shape(&key).rank())?
-            }
+            ("random_wrap", [words]) => wrap(b, words, &self.result()?.shape)?,
+            ("random_unwrap", &[key]) => unwrap(b, key)?,
             ("threefry2x32", _) => {
                 let words = self.exactly::<4>()?;
                 return b.formula(|f| {

@@ -1,208 +1,247 @@
-//! Turns the syntax tree into programs, checking each equation against its printed types.
+//! Turns the syntax tree into programs.
+//!
+//! A program is closed, but any jaxpr of an exported file may read a stored constant. So each takes the
+//! constants that it or its nested jaxprs read as its first inputs, and its caller passes them on.
 
 use std::sync::Arc;
 
-use abaca_program::{
-    ArrayType, Atom, Builder, Emit, Error, Listed, MAX_DEPTH, Program, Result, Type, ensure,
-};
+use abaca_program::{ArrayType, Atom, Builder, Error, MAX_DEPTH, Program, Result, Type};
 use rustc_hash::FxHashMap;
 
-use crate::parameters::{Python, array_type};
+use crate::bind::Bind;
+use crate::parameters::{KEY, Python, array_type};
 use crate::syntax::{File, Lambda, Parameter, Statement, Word};
-use crate::{Fault, Jaxpr, MAX_SIZE};
+use crate::{Fault, Jaxpr, MAX_SIZE, random};
 
-pub(crate) fn translate<'t>(file: &File<'t>) -> Result<Jaxpr, Fault<'t>> {
-    let shared = file.shared.iter().map(|(name, lambda)| (*name, (lambda, None))).collect();
-    let program = Reader { shared, depth: 0 }.lambda(&file.main)?;
-    Ok(Jaxpr { program, constants: file.main.constants.len() })
+type Read<'t, T> = Result<T, Fault<'t>>;
+
+pub(crate) fn translate<'t>(file: &File<'t>) -> Read<'t, Jaxpr> {
+    let File { names, stored, shared, main } = file;
+    if !names.is_empty() && names.len() != main.inputs.len() {
+        return Err(Fault::new(names[0], "the arguments and their names differ in number"));
+    }
+    let mut reader = Reader {
+        stored: stored.iter().map(|word| Ok((word.text, declared("read", word)?))).collect::<Read<_>>()?,
+        shared: shared.iter().map(|(name, lambda)| (*name, (lambda, None))).collect(),
+        depth: 0,
+    };
+    Ok(Jaxpr {
+        program: reader.main(stored, main)?,
+        stored: stored.len(),
+        constants: main.constants.len(),
+        names: names.iter().map(|&name| name.to_owned()).collect(),
+    })
 }
 
 struct Reader<'f, 't> {
+    stored: FxHashMap<&'t str, ArrayType>,
     /// Each shared jaxpr, translated at its first use.
-    shared: FxHashMap<&'t str, (&'f Lambda<'t>, Option<Arc<Program>>)>,
+    shared: FxHashMap<&'t str, (&'f Lambda<'t>, Option<Read<'t, Closure<'t>>>)>,
     depth: usize,
 }
 
-type Scope<'t> = FxHashMap<&'t str, Atom>;
+/// A nested jaxpr, with the stored constants that its program takes first.
+#[derive(Clone)]
+struct Closure<'t> {
+    program: Arc<Program>,
+    captures: Vec<&'t str>,
+}
 
-impl<'t> Reader<'_, 't> {
-    fn lambda(&mut self, lambda: &Lambda<'t>) -> Result<Arc<Program>, Fault<'t>> {
-        // This also stops a shared jaxpr that calls itself.
-        if self.depth > MAX_DEPTH {
-            return Err(Fault::new(lambda.start, Error::TooDeep));
-        }
-        if let Some(constant) = lambda.constants.first().filter(|_| self.depth > 0) {
-            return Err(Fault::new(
-                constant.text,
-                "the text has lost the value of this nested jaxpr's constant",
-            ));
-        }
-        self.depth += 1;
-        let (mut b, mut scope) = (Builder::new(), Scope::default());
-        for input in lambda.constants.iter().chain(&lambda.inputs) {
-            scope.insert(input.text, b.input(declared(input)?.into()));
-        }
-        for statement in &lambda.equations {
-            let results = self.statement(&mut b, &scope, statement)?;
-            scope.extend(statement.results.iter().map(|result| result.text).zip(results));
-        }
-        self.depth -= 1;
-        match b.finish(&atoms(&scope, &lambda.outputs)?) {
-            Ok(program) if program.size() > MAX_SIZE => Err(Fault::too_long(lambda.start)),
-            result => result.map_err(|error| Fault::new(lambda.start, error)),
-        }
+/// A jaxpr that is being translated.
+#[derive(Default)]
+struct Frame<'t> {
+    b: Builder,
+    /// Each variable's value, and whether it holds keys.
+    variables: FxHashMap<&'t str, (Atom, bool)>,
+    captures: Vec<&'t str>,
+}
+
+impl<'t> Frame<'t> {
+    fn define(&mut self, word: &Word<'t>, atom: Atom) {
+        self.variables.insert(word.text, (atom, is_key(word)));
     }
 
-    fn statement(
-        &mut self,
-        b: &mut Builder,
-        scope: &Scope<'t>,
-        statement: &Statement<'t>,
-    ) -> Result<Vec<Atom>, Fault<'t>> {
-        let mut programs = Vec::new();
-        for (key, parameter) in
-            statement.parameters.iter().filter(|(key, _)| key.ends_with("jaxpr") || *key == "branches")
-        {
-            self.programs(key, parameter, &mut programs)?;
-        }
-        let (operands, types) = (
-            atoms(scope, &statement.operands)?,
-            statement.results.iter().map(declared).collect::<Result<Vec<_>, _>>()?,
-        );
-        let bind = Bind {
-            name: statement.primitive,
-            parameters: &statement.parameters,
-            programs,
-            operands: &operands,
-            types: &types,
-        };
-        bind.checked(b).map_err(|error| Fault::new(statement.primitive, error))
-    }
-
-    fn programs(
-        &mut self,
-        key: &'t str,
-        parameter: &Parameter<'t>,
-        programs: &mut Vec<(&'t str, Arc<Program>)>,
-    ) -> Result<(), Fault<'t>> {
-        let program = match *parameter {
-            Parameter::Text("None") => return Ok(()),
-            Parameter::Branches(ref branches) => {
-                return branches.iter().try_for_each(|branch| self.programs(key, branch, programs));
-            }
-            Parameter::Lambda(ref lambda) => self.lambda(lambda)?,
-            Parameter::Text(name) => match self.shared.get(name).cloned() {
-                None => return Err(Fault::new(name, format_args!("there is no shared jaxpr `{name}`"))),
-                Some((_, Some(program))) => program,
-                Some((lambda, None)) => {
-                    let program = self.lambda(lambda)?;
-                    self.shared.insert(name, (lambda, Some(program.clone())));
-                    program
-                }
-            },
-        };
-        programs.push((key, program));
+    fn input(&mut self, word: &Word<'t>) -> Read<'t, ()> {
+        let input = self.b.input(declared("read", word)?.into());
+        self.define(word, input);
         Ok(())
     }
 }
 
-fn declared<'t>(word: &Word<'t>) -> Result<ArrayType, Fault<'t>> {
-    let text = word.ty.unwrap_or(word.text);
-    array_type(text).map_err(|error| Fault::new(text, error))
+fn is_key(word: &Word<'_>) -> bool {
+    word.ty.is_some_and(|ty| ty.starts_with(KEY))
 }
 
-fn atoms<'t>(scope: &Scope<'t>, words: &[Word<'t>]) -> Result<Vec<Atom>, Fault<'t>> {
-    let atom = |word: &Word<'t>| {
-        if word.ty.is_none() {
-            return scope
-                .get(word.text)
-                .copied()
-                .ok_or_else(|| Fault::new(word.text, format_args!("`{}` is not defined", word.text)));
-        }
-        let ty = declared(word)?;
-        if !ty.shape.is_empty() {
-            return Err(Fault::new(word.text, "the text has lost the elements of this array"));
-        }
-        Python(word.text).scalar(ty.dtype).map(Atom::Literal).map_err(|error| Fault::new(word.text, error))
-    };
-    words.iter().map(atom).collect()
-}
-
-/// One use of a JAX primitive. Each family of primitives lowers those it knows, and gives `None` for others.
-pub(crate) struct Bind<'a> {
-    pub name: &'a str,
-    parameters: &'a [(&'a str, Parameter<'a>)],
-    programs: Vec<(&'a str, Arc<Program>)>,
-    pub operands: &'a [Atom],
-    /// The printed types of the results.
-    pub types: &'a [ArrayType],
-}
-
-/// What a family of primitives makes of an equation.
-pub(crate) type Lowered = Result<Option<Vec<Atom>>>;
-
-impl<'a> Bind<'a> {
-    fn checked(&self, b: &mut Builder) -> Result<Vec<Atom>> {
-        for family in
-            [Self::elementwise, Self::array, Self::indexing, Self::windowed, Self::control, Self::random]
-        {
-            if let Some(results) = family(self, b)? {
-                let found: Vec<_> = results.iter().map(|result| b.type_of(result)).collect();
-                let agrees = found.iter().map(Type::as_array).eq(self.types.iter().map(Some));
-                ensure!(
-                    agrees,
-                    self.name,
-                    "it gives ({}), but the text says ({})",
-                    Listed(&found),
-                    Listed(self.types)
-                );
-                return Ok(results);
+impl<'t> Reader<'_, 't> {
+    /// NumPy has no keys, so the caller passes and gets each as the two words of `jax.random.key_data`.
+    fn main(&mut self, stored: &[Word<'t>], main: &Lambda<'t>) -> Read<'t, Arc<Program>> {
+        let (mut frame, at_start) = (Frame::default(), |error| Fault::new(main.start, error));
+        stored.iter().try_for_each(|word| frame.input(word))?;
+        for word in main.constants.iter().chain(&main.inputs) {
+            if is_key(word) {
+                let keys =
+                    random::key_input(&mut frame.b, &declared("read", word)?.shape).map_err(at_start)?;
+                frame.define(word, keys);
+            } else {
+                frame.input(word)?;
             }
         }
-        Err(Error::invalid(self.name, "unknown primitive"))
+        let mut outputs = self.body(&mut frame, main)?;
+        for (output, word) in outputs.iter_mut().zip(&main.outputs) {
+            if word.ty.is_none() && frame.variables[word.text].1 {
+                *output = random::unwrap(&mut frame.b, *output).map_err(at_start)?;
+            }
+        }
+        finish(frame.b, &outputs, main)
     }
 
-    /// The operands, which must be `N`.
-    pub fn exactly<const N: usize>(&self) -> Result<[Atom; N]> {
-        self.operands.try_into().map_err(|_| {
-            Error::invalid(self.name, format_args!("it takes {N} operands, not {}", self.operands.len()))
+    fn nested(&mut self, lambda: &Lambda<'t>) -> Read<'t, Closure<'t>> {
+        // This also stops a shared jaxpr that calls itself.
+        if self.depth >= MAX_DEPTH {
+            return Err(Fault::new(lambda.start, Error::TooDeep));
+        }
+        if let Some(constant) = lambda.constants.first() {
+            return Err(Fault::new(constant.text, lost("the value of this nested jaxpr's constant")));
+        }
+        let mut frame = Frame::default();
+        lambda.inputs.iter().try_for_each(|word| frame.input(word))?;
+        self.depth += 1;
+        let outputs = self.body(&mut frame, lambda);
+        self.depth -= 1;
+        frame.b.rotate_inputs(lambda.inputs.len());
+        Ok(Closure { program: finish(frame.b, &outputs?, lambda)?, captures: frame.captures })
+    }
+
+    fn body(&mut self, frame: &mut Frame<'t>, lambda: &Lambda<'t>) -> Read<'t, Vec<Atom>> {
+        for statement in &lambda.equations {
+            let results =
+                self.statement(frame, statement).map_err(|fault| fault.under(statement.string("source")))?;
+            statement.results.iter().zip(results).for_each(|(word, result)| frame.define(word, result));
+        }
+        lambda.outputs.iter().map(|word| self.atom(frame, "read", word)).collect()
+    }
+
+    fn statement(&mut self, frame: &mut Frame<'t>, statement: &Statement<'t>) -> Read<'t, Vec<Atom>> {
+        let Statement { results, primitive: name, parameters, operands } = statement;
+        let (mut closures, mut rule_fault) = (Vec::new(), None);
+        for (key, parameter) in
+            parameters.iter().filter(|(key, _)| key.ends_with("jaxpr") || *key == "branches")
+        {
+            match self.closures(key, parameter, &mut closures) {
+                Ok(()) => {}
+                // A rule that cannot be read matters only to whoever differentiates the call.
+                Err(fault) if matches!(*key, "jvp_jaxpr" | "vjp_jaxpr") => {
+                    rule_fault = Some(fault.to_string())
+                }
+                Err(fault) => {
+                    return Err(Fault { function: fault.function.or(statement.string("name")), ..fault });
+                }
+            }
+        }
+        let mut captures: Vec<_> =
+            closures.iter().flat_map(|(_, closure)| &closure.captures).copied().collect();
+        captures.sort_unstable();
+        captures.dedup();
+        let captured =
+            captures.iter().map(|constant| self.variable(frame, constant)).collect::<Read<Vec<_>>>()?;
+        let operands = operands.iter().map(|word| self.atom(frame, name, word)).collect::<Read<Vec<_>>>()?;
+        let types = results.iter().map(|word| declared(name, word)).collect::<Read<Vec<_>>>()?;
+        let lower = || {
+            let capture_types = frame.b.types_of(&captured)?;
+            let program =
+                |(key, closure): (_, Closure<'_>)| Ok((key, closure.taking(&captures, &capture_types)?));
+            let bind = Bind {
+                name,
+                parameters,
+                asked: vec![false.into(); parameters.len()],
+                programs: closures.into_iter().map(program).collect::<Result<_>>()?,
+                rule_fault,
+                captured: &captured,
+                operands: &operands,
+                types: &types,
+            };
+            bind.lower(&mut frame.b)
+        };
+        lower().map_err(|error| Fault::new(name, error))
+    }
+
+    fn closures(
+        &mut self,
+        key: &'t str,
+        parameter: &Parameter<'t>,
+        closures: &mut Vec<(&'t str, Closure<'t>)>,
+    ) -> Read<'t, ()> {
+        let closure = match *parameter {
+            Parameter::Text("None") => return Ok(()),
+            Parameter::Branches(ref branches) => {
+                return branches.iter().try_for_each(|branch| self.closures(key, branch, closures));
+            }
+            Parameter::Lambda(ref lambda) => self.nested(lambda),
+            Parameter::Text(name) => match self.shared.get(name).cloned() {
+                None => Err(Fault::new(name, format_args!("there is no shared jaxpr `{name}`"))),
+                Some((_, Some(closure))) => closure,
+                Some((lambda, None)) => {
+                    let closure = self.nested(lambda);
+                    self.shared.insert(name, (lambda, Some(closure.clone())));
+                    closure
+                }
+            },
+        };
+        closures.push((key, closure?));
+        Ok(())
+    }
+
+    /// A variable of the frame, or a stored constant, which its first use makes an input.
+    fn variable(&self, frame: &mut Frame<'t>, name: &'t str) -> Read<'t, Atom> {
+        if let Some(&(atom, _)) = frame.variables.get(name) {
+            return Ok(atom);
+        }
+        let ty =
+            self.stored.get(name).ok_or_else(|| Fault::new(name, format_args!("`{name}` is not defined")))?;
+        let input = frame.b.input(ty.clone().into());
+        frame.define(&Word { text: name, ty: None }, input);
+        frame.captures.push(name);
+        Ok(input)
+    }
+
+    fn atom(&self, frame: &mut Frame<'t>, operation: &str, word: &Word<'t>) -> Read<'t, Atom> {
+        if word.ty.is_none() {
+            return self.variable(frame, word.text);
+        }
+        let ty = declared(operation, word)?;
+        if !ty.shape.is_empty() {
+            return Err(Fault::new(word.text, lost("the elements of this array")));
+        }
+        Python(word.text).scalar(ty.dtype).map(Atom::Literal).map_err(|error| Fault::new(word.text, error))
+    }
+}
+
+impl Closure<'_> {
+    /// The program that takes all of `captures` first. They are sorted, and include its own.
+    fn taking(self, captures: &[&str], types: &[Type]) -> Result<Arc<Program>> {
+        if self.captures == captures {
+            return Ok(self.program);
+        }
+        Builder::build(&[types, &self.program.input_types()[self.captures.len()..]].concat(), |b, inputs| {
+            let own = self.captures.iter().map(|name| inputs[captures.partition_point(|other| other < name)]);
+            b.inline(&self.program, &own.chain(inputs[captures.len()..].iter().copied()).collect::<Vec<_>>())
         })
     }
+}
 
-    /// The first `count` operands and the rest.
-    pub fn split(&self, count: usize) -> Result<(&'a [Atom], &'a [Atom])> {
-        self.operands
-            .split_at_checked(count)
-            .ok_or_else(|| Error::invalid(self.name, "it has too few operands"))
+fn finish<'t>(b: Builder, outputs: &[Atom], lambda: &Lambda<'t>) -> Read<'t, Arc<Program>> {
+    match b.finish(outputs) {
+        Ok(program) if program.size() > MAX_SIZE => Err(Fault::too_long(lambda.start)),
+        result => result.map_err(|error| Fault::new(lambda.start, error)),
     }
+}
 
-    /// The printed type of the last result.
-    pub fn result(&self) -> Result<&'a ArrayType> {
-        self.types.last().ok_or_else(|| Error::invalid(self.name, "it needs a result"))
-    }
+fn declared<'t>(operation: &str, word: &Word<'t>) -> Read<'t, ArrayType> {
+    let text = word.ty.unwrap_or(word.text);
+    array_type(operation, text).map_err(|error| Fault::new(text, error))
+}
 
-    /// A parameter, unless it is missing or `None`.
-    pub fn optional(&self, key: &str) -> Option<Python<'a>> {
-        let text = self.parameters.iter().find_map(|parameter| match parameter {
-            &(name, Parameter::Text(text)) if name == key => Some(Python(text)),
-            _ => None,
-        });
-        text.filter(|text| !text.is_none())
-    }
-
-    pub fn get(&self, key: &str) -> Result<Python<'a>> {
-        self.optional(key).ok_or_else(|| self.missing(key))
-    }
-
-    pub fn programs(&self, key: &str) -> impl Iterator<Item = &Arc<Program>> {
-        self.programs.iter().filter(move |(name, _)| *name == key).map(|(_, program)| program)
-    }
-
-    pub fn program(&self, key: &str) -> Result<&Arc<Program>> {
-        self.programs(key).next().ok_or_else(|| self.missing(key))
-    }
-
-    fn missing(&self, key: &str) -> Error {
-        Error::invalid(self.name, format_args!("parameter `{key}` is missing"))
-    }
+/// What to say of something that JAX does not print.
+pub(crate) fn lost(what: &str) -> String {
+    format!("printed text has lost {what}; write the function with `abaca.export`, which keeps it")
 }

@@ -1,19 +1,23 @@
-//! The grammar of a printed jaxpr. The tree borrows the text, so each part knows where it is.
+//! The grammar of a printed jaxpr, and of an exported file's text.
+//! The tree borrows the text, so each part knows where it is.
 
 use abaca_program::{Error, MAX_DEPTH};
 use winnow::Parser;
 use winnow::ascii::multispace0;
-use winnow::combinator::{opt, preceded};
+use winnow::combinator::{delimited, opt, preceded};
 use winnow::error::EmptyError;
 use winnow::stream::Offset;
 use winnow::token::{take_till, take_while};
 
+use crate::parameters::Python;
 use crate::{Fault, MAX_SIZE};
 
 type Parsed<'t, T> = Result<T, Fault<'t>>;
 
-/// `let name = { … } in` any number of times, then the main jaxpr.
+/// Any number of `argument "name"`, `constant name:type` and `let name = { … } in`, then the main jaxpr.
 pub(crate) struct File<'t> {
+    pub names: Vec<&'t str>,
+    pub stored: Vec<Word<'t>>,
     pub shared: Vec<(&'t str, Lambda<'t>)>,
     pub main: Lambda<'t>,
 }
@@ -35,6 +39,16 @@ pub(crate) struct Statement<'t> {
     pub operands: Vec<Word<'t>>,
 }
 
+impl<'t> Statement<'t> {
+    /// A parameter that is a string.
+    pub fn string(&self, key: &str) -> Option<&'t str> {
+        self.parameters.iter().find_map(|parameter| match *parameter {
+            (name, Parameter::Text(text)) if name == key => Some(Python(text).string()),
+            _ => None,
+        })
+    }
+}
+
 /// A variable, which has a type where it is bound, or a literal, which always has one.
 #[derive(Clone, Copy)]
 pub(crate) struct Word<'t> {
@@ -51,7 +65,13 @@ pub(crate) enum Parameter<'t> {
 
 pub(crate) fn parse(text: &str) -> Parsed<'_, File<'_>> {
     let mut input = Input { text, rest: text.trim_start_matches('\u{feff}'), depth: 0, statements: 0 };
-    let mut shared = Vec::new();
+    let (mut names, mut stored, mut shared) = (Vec::new(), Vec::new(), Vec::new());
+    while input.eat("argument") {
+        names.push(input.token(delimited('"', take_till(0.., ['"', '\n']), '"'), "a name in quotes")?);
+    }
+    while input.eat("constant") {
+        stored.push(input.token(binder, "a name and a type")?);
+    }
     while input.eat("let") {
         let name = input.token(take_till(1.., ['=', '\n']), "a name")?.trim_end();
         input.expect("=")?;
@@ -60,7 +80,7 @@ pub(crate) fn parse(text: &str) -> Parsed<'_, File<'_>> {
     }
     let main = input.lambda()?;
     if input.rest.trim_start().is_empty() {
-        Ok(File { shared, main })
+        Ok(File { names, stored, shared, main })
     } else {
         Err(input.expected("the end of the text"))
     }
@@ -84,6 +104,10 @@ fn ty<'t>(input: &mut &'t str) -> Result<&'t str, EmptyError> {
         .parse_next(input)
 }
 
+fn binder<'t>(input: &mut &'t str) -> Result<Word<'t>, EmptyError> {
+    (name, ':', ty).map(|(text, _, ty)| Word { text, ty: Some(ty) }).parse_next(input)
+}
+
 fn word<'t>(input: &mut &'t str) -> Result<Word<'t>, EmptyError> {
     let elided = ('[', take_till(0.., [':', '\n'])).take();
     let plain = take_while(1.., |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '+' | '.'));
@@ -97,11 +121,14 @@ fn key<'t>(input: &mut &'t str) -> Result<&'t str, EmptyError> {
     (name, '=').map(|(key, _)| key).parse_next(input)
 }
 
-/// Python's text for one value: up to a bracket that it did not open, or a separator outside brackets.
+/// Python's text for one value: up to a bracket that it did not open, or a separator outside brackets
+/// and double quotes.
 pub(crate) fn value_text(text: &str, ends_at: impl Fn(&str) -> bool) -> &str {
-    let mut depth = 0usize;
+    let (mut depth, mut is_quoted) = (0usize, false);
     let end = text.char_indices().find(|&(at, c)| {
         match c {
+            '"' => is_quoted = !is_quoted,
+            _ if is_quoted => {}
             '(' | '[' | '{' => depth += 1,
             ')' | ']' | '}' if depth > 0 => depth -= 1,
             ')' | ']' | '}' => return true,
@@ -142,10 +169,7 @@ impl<'t> Input<'t> {
     }
 
     fn binders(&mut self) -> Vec<Word<'t>> {
-        std::iter::from_fn(|| {
-            self.try_token((name, ':', ty).map(|(text, _, ty)| Word { text, ty: Some(ty) }))
-        })
-        .collect()
+        std::iter::from_fn(|| self.try_token(binder)).collect()
     }
 
     fn lambda(&mut self) -> Parsed<'t, Lambda<'t>> {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use abaca_program::lower::{self, Window, inverse};
 use abaca_program::{Atom, Builder, Emit, Program, Reduction, Result, ensure, jvp, vjp};
-use abaca_scalar::{Monoid, Op};
+use abaca_scalar::{DType, Monoid, Op};
 use abaca_shape::Axes;
 
-use crate::reader::{Bind, Lowered};
+use crate::bind::{Bind, Lowered};
 
 impl Bind<'_> {
     pub(crate) fn windowed(&self, b: &mut Builder) -> Lowered {
@@ -24,10 +24,19 @@ impl Bind<'_> {
             }
             // These two are JAX's derivatives of pooling, so they are ours.
             ("select_and_scatter_add" | "select_and_gather_add", &[derivative, x]) => {
-                let pool = self.first_extreme(b, x, self.get("select_prim")?.0 == "ge")?;
+                // Only floats have derivatives, and an `f64` holds a narrow integer exactly.
+                let dtype = b.dtype(&x);
+                let float = if dtype.is_float() || dtype.size() == 8 { dtype } else { DType::F64 };
+                let (derivative, x) = (b.convert(&derivative, float)?, b.convert(&x, float)?);
+                let pool = match self.get("select_prim")?.0 {
+                    order @ ("ge" | "le") => self.first_extreme(b, x, order == "ge")?,
+                    other => return Err(self.unsupported("select_prim", other)),
+                };
                 let rule =
                     if self.name.contains("scatter") { vjp(&pool, &[true]) } else { jvp(&pool, &[true]) };
-                b.inline(&*rule?, &[x, derivative])?[1]
+                let result = b.inline(&*rule?, &[x, derivative])?[1];
+                let whole = b.convert(&result, if float == dtype { dtype } else { DType::I64 })?;
+                b.convert(&whole, dtype)?
             }
             ("reduce_window", _) => {
                 let ((xs, seeds), windows) = (self.split(self.types.len())?, self.pool_windows()?);

@@ -194,13 +194,15 @@ fn a_repeated_tape_gives_the_bits_of_the_first() -> Result<()> {
 
 #[test]
 fn a_jaxpr_is_a_function_like_any_other() -> Result<()> {
-    let relu = "{ lambda ; a:f64[]. let b:f64[] = custom_jvp_call[name=relu call_jaxpr={ lambda ; c:f64[]. let d:f64[] = max c 0.0:f64[] in (d,) } jvp=jvp] a in (b,) }";
+    let relu = "{ lambda ; a:f64[]. let b:f64[] = custom_call[name=relu
+        call_jaxpr={ lambda ; x:f64[]. let y:f64[] = max x 0.0:f64[] in (y,) }
+        jvp_jaxpr={ lambda ; x:f64[] y:f64[] t:f64[]. let s:f64[] = sign y; u:f64[] = mul s t in (u,) }
+    ] a in (b,) }";
     let slopes = |text: &str| {
         let function: Jaxpr = text.parse().unwrap();
         compile(vmap(grad(|x: &T| function.call(&x.tensors())))).call(T::from([-1.0, 0.0, 1.0]))
     };
     assert_near(&slopes(relu)?, [0.0, 0.0, 1.0]);
-    assert_fails(slopes(&relu.replace("max", "min")), &["differentiate", "relu"]);
-    assert_fails(slopes(&relu.replace("relu", "mine")), &["differentiate", "mine"]);
+    assert_fails(slopes(&relu.replace("sign", "fft")), &["differentiate", "relu", "fft"]);
     Ok(())
 }

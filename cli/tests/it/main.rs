@@ -4,24 +4,21 @@ use std::fs;
 use std::process::Command;
 
 use abaca_autograd::files::npz;
-use abaca_autograd::{AnyTensor, Tensor};
+use abaca_autograd::{AnyTensor, Jaxpr, Result, Tensor, grad, jvp};
 use tempfile::TempDir;
 
-const SAMPLE: &str = include_str!("../../../jaxpr/tests/it/sample.jaxpr");
+/// A file that `abaca.export` wrote in format version 1, from `version-1.py`.
+const SAMPLE: &[u8] = include_bytes!("version-1.abaca");
 
 /// What JAX 0.10 gives for the sample: its value, and its gradient by `x`.
-const JAX_VALUE: f32 = 11.599575;
-const JAX_GRADIENT: [[f32; 4]; 3] = [
-    [7.704348, 7.073406, 14.154196, 14.88689],
-    [2.2844307, 12.720178, 15.65872, 16.91535],
-    [7.0468836, 11.509553, 13.188919, 12.555725],
-];
+const JAX_VALUE: f32 = 6.444132;
+const JAX_GRADIENT: [f32; 3] = [0.15685838, 1.0, 1.0];
 
 /// A folder with `f.jaxpr` and `in.npz`.
 struct Folder(TempDir);
 
 impl Folder {
-    fn new(program: &str, inputs: &[AnyTensor]) -> Self {
+    fn new(program: impl AsRef<[u8]>, inputs: &[AnyTensor]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("f.jaxpr"), program).unwrap();
         let named: Vec<_> = inputs
@@ -66,25 +63,61 @@ impl Folder {
 }
 
 fn sample_inputs() -> [AnyTensor; 3] {
-    let x = (Tensor::<f32>::arange(12).unwrap() * 2.0 + 1.0).sin().reshape([3, 4]).unwrap();
-    [Tensor::from([1f32, 2.0, 3.0, 4.0]).into(), x.into(), Tensor::from([2, 0]).into()]
+    [Tensor::from([-0.5f32, 0.25, 1.0]).into(), AnyTensor::scalar(0f32), Tensor::from([0u32, 7]).into()]
 }
 
 #[test]
 fn every_executor_gives_jaxs_answer_with_the_same_bits() {
     let folder = Folder::new(SAMPLE, &sample_inputs());
     let outputs = folder.outputs("grad");
-    assert_eq!(outputs.len(), 2);
+    assert_eq!(outputs[2..], [Tensor::scalar(2.0)]);
     assert!(outputs[0].allclose(&Tensor::scalar(JAX_VALUE), 1e-5, 0.0).unwrap(), "{}", outputs[0]);
     assert!(outputs[1].allclose(&JAX_GRADIENT.into(), 1e-5, 0.0).unwrap(), "{}", outputs[1]);
     for line in [
         "grad --executor eager",
         "grad --executor reference",
-        "ABACA_SIMD=portable RAYON_NUM_THREADS=3 grad --wrt 1",
+        "ABACA_SIMD=portable RAYON_NUM_THREADS=3 grad --wrt 0,1",
     ] {
         assert_eq!(folder.outputs(line), outputs, "{line}");
     }
     assert_eq!(folder.outputs("run"), outputs[..1]);
+}
+
+#[test]
+fn printed_text_takes_its_constants_first() {
+    let text = "\u{feff}{ lambda c:f32[]; a:f32[]. let\r\n    b:f32[] = mul a c\r\n  in (b,) }\r\n";
+    let folder = Folder::new(text, &[AnyTensor::scalar(3f32), AnyTensor::scalar(2f64)]);
+    assert_eq!(folder.outputs("grad"), [6.0, 3.0].map(Tensor::scalar));
+}
+
+#[test]
+fn in_rust_an_exported_rule_has_four_orders() -> Result<()> {
+    type Scalar = Tensor<f32>;
+    let (function, [x, _, key]) = (Jaxpr::from_bytes(SAMPLE)?, sample_inputs());
+    let value =
+        |y: &Scalar| function.call(&[x.clone(), y.clone().into(), key.clone()])?.remove(0).typed::<f32>();
+    let zero = Scalar::scalar(0.0);
+    assert_eq!(jvp(value, &zero, &Scalar::scalar(1.0))?.1.item()?, 2.0);
+    let fourth = || grad(grad(grad(grad(value))));
+    assert_eq!(fourth().call(&zero)?.item()?, 16.0);
+    let error = grad(fourth()).call(&zero).unwrap_err().to_string();
+    assert!(error.contains("`growth`") && error.contains("order 4"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_damaged_file_is_refused_or_well_typed() {
+    for len in 0..SAMPLE.len() {
+        assert!(Jaxpr::from_bytes(&SAMPLE[..len]).is_err(), "{len} bytes");
+    }
+    assert!(Jaxpr::from_bytes(&[SAMPLE, b"\n"].concat()).is_err());
+    for at in (0..SAMPLE.len()).filter(|&at| SAMPLE[at].is_ascii_digit()) {
+        let mut damaged = SAMPLE.to_vec();
+        damaged[at] ^= 1;
+        if let Ok(function) = Jaxpr::from_bytes(&damaged) {
+            function.program().check().unwrap();
+        }
+    }
 }
 
 #[test]
@@ -98,7 +131,7 @@ fn it_times_and_explains() {
     folder.expect(
         "explain f.jaxpr --wrt 1",
         0,
-        &["program\nfn(v0: f32[4]", "tape: ", " input 1\n", "plan\n"],
+        &["inputs\n", " params['y']\n", "program\nfn(v0: f32[3]", "tape: ", "plan\n"],
     );
     folder.expect(
         "ABACA_SIMD=portable RAYON_NUM_THREADS=3 info",
@@ -120,18 +153,18 @@ fn a_bad_program_is_shown_where_it_is_wrong() {
 
 #[test]
 fn bad_inputs_show_what_was_expected_and_leave_the_output_alone() {
-    let [table, x, indices] = sample_inputs();
+    let [x, y, key] = sample_inputs();
     let run = "run f.jaxpr --inputs in.npz --output f.jaxpr";
     Folder::new(SAMPLE, std::slice::from_ref(&x)).expect(
         run,
         1,
-        &["in.npz", "expected 3 inputs (f32[4], f32[3, 4], i32[2]), got 1"],
+        &["in.npz", "expected 3 inputs (f32[3], f32[], u32[2]), got 1"],
     );
-    let folder = Folder::new(SAMPLE, &[table, indices, x]);
-    folder.expect(run, 1, &["expected input 1 to be f32[3, 4], got i32[2]"]);
-    assert_eq!(fs::read_to_string(folder.0.path().join("f.jaxpr")).unwrap(), SAMPLE);
+    let folder = Folder::new(SAMPLE, &[x, key, y]);
+    folder.expect(run, 1, &["expected input 1, params['y'], to be f32[], got u32[2]"]);
+    assert_eq!(fs::read(folder.0.path().join("f.jaxpr")).unwrap(), SAMPLE);
     folder.expect("run f.jaxpr --inputs f.jaxpr --output out.npz", 1, &["f.jaxpr"]);
-    folder.expect("explain f.jaxpr --wrt 2", 1, &["input 2 is i32[2]"]);
+    folder.expect("explain f.jaxpr --wrt 2", 1, &["input 2 is u32[2]"]);
     folder.expect("explain f.jaxpr --wrt 3", 1, &["no input 3"]);
     folder.expect("ABACA_SIMD=mmx info", 1, &["mmx"]);
 }

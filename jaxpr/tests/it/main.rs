@@ -1,6 +1,6 @@
 //! The jaxpr reader. `sample.jaxpr` is JAX's own text for a function that uses many primitives.
 
-use abaca_jaxpr::{MAX_SIZE, read};
+use abaca_jaxpr::{MAX_SIZE, file, read};
 use abaca_program::{MAX_DEPTH, value_and_grad};
 
 const SAMPLE: &str = include_str!("sample.jaxpr");
@@ -69,6 +69,51 @@ fn a_lost_value_is_never_guessed() {
         (1, 48),
         "lost",
     );
+}
+
+#[test]
+fn no_parameter_is_passed_over() {
+    let refusal = |equation: &str| {
+        read(&format!("{{ lambda ; a:f32[]. let b:f32[] = {equation} a in (b,) }}"))
+            .err()
+            .map(|error| error.message)
+    };
+    assert_eq!(refusal("exp[accuracy=Tolerance(ulps=4) base=None]"), None);
+    assert_eq!(refusal("exp[base=3]").unwrap(), "exp: parameter `base` is not supported");
+    assert_eq!(refusal("round[rounding_method=2]").unwrap(), "round: `rounding_method=2` is not supported");
+}
+
+#[test]
+fn a_printed_rule_is_not_guessed_from_its_name() {
+    let relu = "{ lambda ; a:f32[]. let b:f32[] = custom_jvp_call[name=relu jvp=jvp symbolic_zeros=False
+        call_jaxpr={ lambda ; c:f32[]. let d:f32[] = max c 0.0:f32[] in (d,) }] a in (b,) }";
+    let error = value_and_grad(&read(relu).unwrap().program, &[0]).unwrap_err().to_string();
+    assert!(error.contains("`relu`") && error.contains("abaca.export"), "{error}");
+}
+
+#[test]
+fn an_error_names_the_lines_of_python_around_it() {
+    let text = r#"let f = { lambda ; a:f32[]. let b:f32[] = fft[source="a [1].py:3"] a in (b) } in
+        { lambda ; a:f32[]. let b:f32[] = jit[jaxpr=f name="spectrum" source="b.py:9"] a in (b) }"#;
+    assert_refused(text, (1, 43), "fft: unknown primitive, in `spectrum`, at a [1].py:3, called from b.py:9");
+}
+
+#[test]
+fn a_file_is_an_export_or_printed_text() {
+    let exported = [&file::header(4).unwrap()[..], b"textelements"].concat();
+    let mut rest = &exported[..];
+    assert_eq!((&*file::text(&mut rest).unwrap(), rest), ("text", &b"elements"[..]));
+    assert_eq!(file::text(&mut SAMPLE.as_bytes()).unwrap(), SAMPLE);
+    for (bytes, words) in [
+        (exported[..18].to_vec(), "cut short"),
+        ([&exported[..8], &[2], &exported[9..]].concat(), "version 2"),
+        ([&exported[..6], &exported[7..]].concat(), "copied as text"),
+        ([&exported[..12], &[255; 4]].concat(), "longer than"),
+        (b"PK\x03\x04\xff".to_vec(), "neither"),
+    ] {
+        let error = file::text(&mut &bytes[..]).unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
 }
 
 #[test]
