@@ -1,0 +1,13 @@
+from collections.abc import Sequence
+from typing import Any
+
+IGNORED: list[str]
+
+class Error(RuntimeError): ...
+
+class Plan:
+    is_brief: bool
+    def __init__(self, text: str, elements: bytes) -> None: ...
+    def run(self, arguments: Sequence[Any], interruptible: bool) -> list[Any]: ...
+
+def header(text: str) -> bytes: ...
