@@ -20,6 +20,19 @@ pub struct Config {
     pub eos_token_id: u32,
 }
 
+impl Config {
+    /// What changes a model's results without changing the shape of a weight.
+    pub fn settings(&self) -> Tensor<f64> {
+        Tensor::from([
+            self.n_head as f64,
+            self.layer_norm_epsilon,
+            self.embd_pdrop,
+            self.attn_pdrop,
+            self.resid_pdrop,
+        ])
+    }
+}
+
 /// A decoder-only transformer whose output layer is its table of tokens.
 #[derive(Clone, Debug, Parameters)]
 pub struct Gpt2 {

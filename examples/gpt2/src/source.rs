@@ -21,8 +21,10 @@ pub fn file(source: &str, filename: &str) -> Result<PathBuf> {
     );
     let style = ProgressStyle::with_template("downloading {wide_bar} {bytes}/{total_bytes}")?;
     let progress = Download(ProgressBar::no_length().with_style(style));
-    let found =
-        HFClientSync::new()?.model(owner, name).download_file().filename(filename).progress(progress).send();
+    let model = HFClientSync::new()?.model(owner, name);
+    // The cache comes first, so that a model needs no network once it is there, and never changes under a run.
+    let cached = model.download_file().filename(filename).local_files_only(true).send();
+    let found = cached.or_else(|_| model.download_file().filename(filename).progress(progress).send());
     found.with_context(|| format!("`{source}` is no folder, and Hugging Face did not give its {filename}"))
 }
 

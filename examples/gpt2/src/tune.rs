@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use abaca_autograd::{Parameters, Rng, Tensor, compile};
+use abaca_autograd::{AnyTensor, Parameters, Rng, Tensor, compile};
 use abaca_nn::loss::cross_entropy;
 use abaca_nn::{AdamW, Batches, Mode, Optimizer, Training, checkpoint, fingerprint};
 use anyhow::{Result, ensure};
@@ -48,6 +48,8 @@ struct Saved {
     training: Training<Gpt2, AdamW>,
     /// A hash of the text and the options, so that no other run resumes from it or overwrites it.
     job: Tensor<u64>,
+    /// A hash of the model that the run started from, likewise. The first release did not save it.
+    origin: Tensor<u64>,
 }
 
 /// The state before the first step.
@@ -77,7 +79,7 @@ pub fn run(pretrained: &Pretrained, options: &Options) -> Result<()> {
 
     let settings = Tensor::from([batch as u64, options.rate.to_bits(), options.seed]);
     let job = Tensor::scalar(fingerprint(&(passages.clone(), settings))?);
-    let Saved { mut training, job } = start_or_resume(pretrained, options, job)?;
+    let Saved { mut training, job, origin } = start_or_resume(pretrained, options, job)?;
     let done = training.optimizer.steps()?;
     if done >= steps {
         println!("{path} is at step {done} already; give a greater --steps to go on");
@@ -98,7 +100,15 @@ pub fn run(pretrained: &Pretrained, options: &Options) -> Result<()> {
         progress.inc(1);
         // The first save shows at once whether the path can be written.
         if number == 1 || number % options.save_every == 0 || number == steps {
-            checkpoint::save(&options.checkpoint, &Saved { training: training.clone(), job: job.clone() })?;
+            // The loss is from before the update, so it does not vouch for what would replace the last checkpoint.
+            for (name, tensor) in training.named_tensors() {
+                ensure!(
+                    is_finite(tensor)?,
+                    "`{name}` is not finite after step {number}, and was not saved; try a lower --rate"
+                );
+            }
+            let saved = Saved { training: training.clone(), job: job.clone(), origin: origin.clone() };
+            checkpoint::save(&options.checkpoint, &saved)?;
             progress.suspend(|| println!("step {number}  loss {loss:.4}  saved {path}"));
         }
     }
@@ -108,11 +118,35 @@ pub fn run(pretrained: &Pretrained, options: &Options) -> Result<()> {
 }
 
 fn start_or_resume(pretrained: &Pretrained, options: &Options, job: Tensor<u64>) -> Result<Saved> {
-    let fresh = |model| Ok(Saved { training: start(model, options.rate, options.seed)?, job: job.clone() });
+    let model = pretrained.model()?;
+    let origin = Tensor::scalar(fingerprint(&(model.clone(), pretrained.config.settings()))?);
+    let fresh = |model| {
+        Ok(Saved {
+            training: start(model, options.rate, options.seed)?,
+            job: job.clone(),
+            origin: origin.clone(),
+        })
+    };
     if !options.checkpoint.try_exists()? {
-        return Ok(fresh(pretrained.model()?)?);
+        return Ok(fresh(model)?);
     }
-    let weights = checkpoint::read(&options.checkpoint)?;
+    drop(model);
+    let mut weights = checkpoint::read(&options.checkpoint)?;
+    if !weights.names().any(|name| name == "origin") {
+        eprintln!(
+            "{} does not say which model it came from; it goes on as a run of this --model",
+            options.checkpoint.display()
+        );
+        weights = weights.leave_fresh(|name| name == "origin");
+    } else {
+        let mut saved = origin.clone();
+        weights.clone().skip(|name| name != "origin").rename(|_| String::new())?.load_into(&mut saved)?;
+        ensure!(
+            saved == origin,
+            "{} is from a run with another --model; give another --checkpoint",
+            options.checkpoint.display()
+        );
+    }
     let saved = weights.load(&mut Rng::new(0), |rng| fresh(Gpt2::new(rng, &pretrained.config)?))?;
     ensure!(
         saved.job == job,
@@ -120,6 +154,11 @@ fn start_or_resume(pretrained: &Pretrained, options: &Options, job: Tensor<u64>)
         options.checkpoint.display()
     );
     Ok(saved)
+}
+
+fn is_finite(tensor: AnyTensor) -> Result<bool> {
+    let Ok(floats) = tensor.typed::<f32>() else { return Ok(true) };
+    Ok(floats.is_finite().flatten().all([0])?.item()?)
 }
 
 /// The text as `[count, length + 1]` tokens. The last passage ends with the text, so none of it is left out.
