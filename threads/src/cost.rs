@@ -136,6 +136,11 @@ pub(crate) fn patience(worked: Duration) -> Duration {
     (worked / 8).clamp(WAKE / 10, GAP)
 }
 
+/// What it adds to a call to hand shares to the others of `threads`, and to hear that they are done.
+pub(crate) fn hand_over(threads: usize) -> Duration {
+    Duration::from_micros(1) + Cost(OFFER * threads).duration()
+}
+
 fn times(whole: Duration, part: Duration) -> usize {
     usize::try_from(whole.as_micros() as u64 / part.as_micros() as u64).unwrap_or(usize::MAX)
 }

@@ -5,9 +5,11 @@ mod job;
 mod limit;
 mod mailbox;
 mod pool;
+mod simulation;
 mod sync;
 mod team;
 
 pub use cost::Cost;
 pub use limit::{available, set_limit, with_eager_helpers, with_limit};
+pub use simulation::{Simulation, simulate};
 pub use team::{Team, run, try_run};

@@ -34,7 +34,7 @@ pub fn with_eager_helpers<R>(work: impl FnOnce() -> R) -> R {
 pub fn available() -> usize {
     match LIMIT.load(Relaxed).min(LOCAL_LIMIT.get()) {
         1 => 1,
-        limit => crate::pool::size().min(limit),
+        limit => crate::simulation::threads().unwrap_or_else(crate::pool::size).min(limit),
     }
 }
 

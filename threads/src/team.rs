@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::cost::{Cost, Streak};
 use crate::job::{Job, edge};
 use crate::pool::Pool;
-use crate::{limit, mailbox};
+use crate::{limit, mailbox, simulation};
 
 /// The caller, and the helpers that one piece of work can count on.
 ///
@@ -19,8 +19,14 @@ use crate::{limit, mailbox};
 /// ends, even if that runs on one thread: the time until then is what pays for waking helpers.
 pub struct Team {
     cost: Cost,
-    /// There is none if the work is small or threads are capped at one.
-    helpers: Option<Helpers>,
+    members: Members,
+}
+
+enum Members {
+    /// The work is small, or threads are capped at one.
+    Caller,
+    Real(Helpers),
+    Simulated(usize),
 }
 
 struct Helpers {
@@ -40,13 +46,20 @@ impl Team {
     /// The team for work that has no use for more than `threads`.
     #[inline]
     pub fn of_at_most(threads: usize, cost: Cost) -> Self {
-        Self { cost, helpers: if cost.is_worth_sharing() { Helpers::choose(threads, cost) } else { None } }
+        Self {
+            cost,
+            members: if cost.is_worth_sharing() { Members::choose(threads, cost) } else { Members::Caller },
+        }
     }
 
     /// How many threads it has, the caller among them.
     #[inline]
     pub fn size(&self) -> usize {
-        self.helpers.as_ref().map_or(1, |helpers| 1 + helpers.chosen.len())
+        match &self.members {
+            Members::Caller => 1,
+            Members::Real(helpers) => 1 + helpers.chosen.len(),
+            Members::Simulated(threads) => *threads,
+        }
     }
 
     /// Calls `work` once with each number in `0..shares`, and returns when all calls have.
@@ -55,8 +68,9 @@ impl Team {
     /// calls. If shares panic, others may be left out, and the lowest one's panic resumes in the caller.
     #[inline]
     pub fn run(&self, shares: usize, work: impl Fn(usize) + Sync) {
-        match &self.helpers {
-            Some(helpers) if shares > 1 && !helpers.chosen.is_empty() => helpers.run(shares, &work),
+        match &self.members {
+            Members::Real(helpers) if shares > 1 && !helpers.chosen.is_empty() => helpers.run(shares, &work),
+            &Members::Simulated(threads) if shares > 1 => simulation::run(threads, shares, &work),
             _ => (0..shares).for_each(work),
         }
     }
@@ -119,9 +133,18 @@ impl Team {
     }
 }
 
+impl Members {
+    fn choose(most: usize, cost: Cost) -> Self {
+        match limit::available().min(most).min(cost.threads()) {
+            0 | 1 => Self::Caller,
+            threads if simulation::threads().is_some() => Self::Simulated(threads),
+            threads => Helpers::choose(threads - 1, cost).map_or(Self::Caller, Self::Real),
+        }
+    }
+}
+
 impl Helpers {
-    fn choose(threads: usize, cost: Cost) -> Option<Self> {
-        let wanted = limit::available().min(threads).min(cost.threads()).checked_sub(1).filter(|&n| n > 0)?;
+    fn choose(wanted: usize, cost: Cost) -> Option<Self> {
         let (pool, now, is_eager) = (Pool::current()?, Instant::now(), limit::has_eager_helpers());
         let (mut streak, mut late, mut chosen) = (Streak::resume(now), cost.late_helpers(), SmallVec::new());
         for (index, helper) in (0..u16::MAX).zip(&pool.helpers) {
