@@ -1,5 +1,6 @@
 //! One number that tells whether two runs ended with the same bits.
 
+use abaca_autograd::parameters::{Part, Place};
 use abaca_autograd::{DType, Op, Parameters, Result};
 
 /// A hash of the types, shapes and bits of all the tensors in a value. Every NaN counts as one NaN.
@@ -30,6 +31,19 @@ pub fn fingerprint(value: &impl Parameters) -> Result<u64> {
         hash.bytes(bits.array()?.clone().into_contiguous()?.contiguous_bytes()?.unwrap_or_default());
     }
     Ok(hash.0)
+}
+
+/// A hash of a value's names, types, shapes and numbers, which reads no tensor's elements.
+pub(crate) fn outline(value: &impl Parameters) -> u64 {
+    let mut hash = Hash(MULTIPLIER);
+    value.visit(Place::ROOT, &mut |place, part| match part {
+        Part::Tensor(tensor) => {
+            hash.bytes(format!("{place} {} {}", tensor.ty(), place.trains(tensor)).as_bytes())
+        }
+        Part::Word(word) => hash.bytes(&word.to_le_bytes()),
+        Part::Constant(_) => {}
+    });
+    hash.0
 }
 
 /// 2⁶⁴ over the golden ratio.

@@ -10,6 +10,7 @@ pub mod init;
 mod layers;
 pub mod loss;
 mod optim;
+mod shards;
 mod training;
 mod weights;
 
@@ -21,6 +22,7 @@ pub use layers::{
     attention, causal_mask, padding_mask,
 };
 pub use optim::{Adam, AdamW, Lbfgs, Optimizer, Rule, Schedule, Sgd, Step, clip_norm, clip_value};
+pub use shards::{Alone, Processes, Shards};
 pub use training::Training;
 pub use weights::Weights;
 

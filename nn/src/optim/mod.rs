@@ -50,7 +50,6 @@ pub struct Optimizer<R: Rule> {
     #[abaca(constant)]
     schedule: Schedule,
     max_norm: Option<f64>,
-    #[abaca(constant)]
     updates: Updates<R>,
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::{fmt, mem};
 
+use abaca_autograd::parameters::{Place, Visit, VisitMut};
 use abaca_autograd::transform::{Compile, Transformed};
 use abaca_autograd::{AnyTensor, DType, Float, Op, Parameters, Result, Tensor, compile};
 
@@ -84,13 +85,11 @@ impl<R: Rule> Updates<R> {
 }
 
 /// Plans change no result, so they tell no two optimisers apart.
-impl<R> PartialEq for Updates<R> {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
+impl<R: Clone> Parameters for Updates<R> {
+    fn visit(&self, _: Place<'_>, _: Visit<'_>) {}
 
-impl<R> Eq for Updates<R> {}
+    fn visit_mut(&mut self, _: Place<'_>, _: VisitMut<'_>) {}
+}
 
 impl<R> fmt::Debug for Updates<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

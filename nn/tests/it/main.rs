@@ -11,6 +11,7 @@ mod process;
 mod pytorch;
 mod same_bits;
 mod sequences;
+mod shards;
 mod steps;
 mod sweep;
 mod weights;
