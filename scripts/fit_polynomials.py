@@ -58,6 +58,11 @@ def erfc_rest(t: Any) -> Any:
     return mp.log(mp.erfc(x) / t) + x * x
 
 
+def normal_tail(t: Any) -> Any:
+    a = 4 * (t + 0.5) / (0.5 - t)
+    return mp.ncdf(-a) * mp.exp(a * a / 2) * (a + 4)
+
+
 FITS = [
     Fit("EXP", "`(e^r - 1 - r) / r²`", lambda r: (mp.expm1(r) - r) / r**2, abs,
         (-0.3467, 0.3467, 5), (-0.3467, 0.3467, 11)),
@@ -76,6 +81,8 @@ FITS = [
         (0, 1, 7), (0, 1, 12)),
     Fit("ERF_TAIL", "`log erfc(1 + t)`", lambda t: mp.log(mp.erfc(1 + t)), lambda t: mp.erfc(1 + t) + 1e-7,
         (0, 3, 7), (0, 5, 20)),
+    Fit("NDTR", "`ndtr(-a) e^(a² / 2) (a + 4)` in `a / (a + 4) - 1 / 2`", normal_tail,
+        lambda t: 1 / normal_tail(t), (-0.5, 0.29, 10), (-0.5, 0.407, 22)),
     Fit("ERFC", "`log(erfc(x) / t) + x²` in `t = 2 / (2 + x)`", erfc_rest, lambda _: 1, (0.16, 1, 11), None),
     Fit("ATAN", "`atan(x) / x` in `x²`", of_root(lambda x: mp.atan(x) / x), lambda _: 1, (0, 1, 11), None),
 ]  # fmt: skip

@@ -18,6 +18,18 @@ pub enum Error {
          `cond` or `while_loop`"
     )]
     Recording,
+    /// A tensor was used after the recorded function that made it had returned.
+    #[error("a tensor has outlived the recorded function that made it; return it instead")]
+    Escaped,
+    /// A function that is recorded once and run many times drew from a generator outside it.
+    #[error(
+        "{construct}: the function draws from a generator that it borrows, so every run would get the same \
+         numbers; pass the `Rng` in as state or as an argument, or give each row one with `Rng::split`"
+    )]
+    BorrowedGenerator {
+        /// What recorded the function, such as `scan`.
+        construct: &'static str,
+    },
     /// A file that could not be read or written.
     #[error("{name}: {why}")]
     File {

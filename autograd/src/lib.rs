@@ -22,6 +22,7 @@ pub use abaca_derive::Parameters;
 pub use abaca_kernels::routine::cancel::cancellable;
 pub use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
 pub use abaca_shape::{Index, s};
+pub use cache::free_memory;
 pub use error::{Error, Result};
 pub use jaxpr::{Jaxpr, ReadError};
 pub use parameters::Parameters;

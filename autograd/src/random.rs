@@ -7,13 +7,16 @@ use abaca_scalar::{DType, Element, Op};
 use abaca_shape::Shape;
 
 use crate::error::{OrPanic, ensure};
+use crate::parameters::{Place, Visit, VisitMut};
 use crate::tensor::{Float, Integer};
+use crate::trace::Level;
 use crate::{AnyTensor, Parameters, Result, Tensor, Tensors};
 
 /// A generator: Threefry-2x32 of a key and a counter. Number `i` depends on those alone, so every thread
 /// count and CPU draws the same.
 ///
 /// Its state is in tensors. Pass it to a compiled step and return it, and each call draws new numbers.
+/// To draw from a borrowed one in a loop's body, a `vmap` or a compiled function is an error.
 ///
 /// ```
 /// use abaca_autograd::{Rng, Tensor};
@@ -24,21 +27,45 @@ use crate::{AnyTensor, Parameters, Result, Tensor, Tensors};
 /// assert_ne!(noise, again.normal([2, 3])?);
 /// # Ok::<(), abaca_autograd::Error>(())
 /// ```
-#[derive(Clone, Debug, Parameters)]
+#[derive(Debug)]
 pub struct Rng {
     key: Tensor<u64>,
     counter: Tensor<u64>,
+    /// When this value was made or cloned. A recording that opened later only borrows it.
+    made: Level,
+}
+
+impl Clone for Rng {
+    fn clone(&self) -> Self {
+        Self::from_state(self.key.clone(), self.counter.clone())
+    }
+}
+
+impl Parameters for Rng {
+    fn visit(&self, place: Place<'_>, visit: Visit<'_>) {
+        self.key.visit(place.field("key"), visit);
+        self.counter.visit(place.field("counter"), visit);
+    }
+
+    fn visit_mut(&mut self, place: Place<'_>, visit: VisitMut<'_>) {
+        self.key.visit_mut(place.field("key"), visit);
+        self.counter.visit_mut(place.field("counter"), visit);
+    }
 }
 
 impl Rng {
     /// The generator with this seed.
     pub fn new(seed: u64) -> Self {
-        Self { key: Tensor::scalar(seed), counter: Tensor::scalar(0) }
+        Self::from_state(Tensor::scalar(seed), Tensor::scalar(0))
+    }
+
+    fn from_state(key: Tensor<u64>, counter: Tensor<u64>) -> Self {
+        Self { key, counter, made: Level::open() }
     }
 
     /// A generator whose numbers are independent of this one's.
     pub fn fork(&mut self) -> Self {
-        Self { key: self.bits([]).or_panic(), counter: Tensor::scalar(0) }
+        Self::from_state(self.bits([]).or_panic(), Tensor::scalar(0))
     }
 
     /// `count` independent generators as the rows of one, to pass through `vmap` or `scan`.
@@ -46,7 +73,8 @@ impl Rng {
     /// # Errors
     /// If memory runs out.
     pub fn split(&mut self, count: usize) -> Result<Self> {
-        Ok(Self { key: self.bits([count])?, counter: Tensor::try_full([count], 0)? })
+        let counters = Tensor::try_full([count], 0)?;
+        Ok(Self::from_state(self.bits([count])?, counters))
     }
 
     /// 64 random bits in each element.
@@ -63,8 +91,9 @@ impl Rng {
         let counters = Tensors
             .one(Primitive::Iota { dtype: DType::U64, len }, &[])?
             .into_zip(Op::Add, self.counter.as_any())?;
+        let bits = self.key.as_any().drawn_from(self.made).into_zip(Op::Threefry, counters)?;
         self.counter += len as u64;
-        Tensors.reshape(&self.key.as_any().zip(Op::Threefry, counters)?, shape)
+        Tensors.reshape(&bits, shape)
     }
 
     /// Floats that are uniform in `[0, 1)`.

@@ -75,12 +75,18 @@ impl<'a> Field<'a> {
     }
 
     /// The call of a method of `Parameters`, if the field holds tensors of its own.
-    fn walk(&self, method: TokenStream) -> TokenStream {
+    fn walk(&self, method: TokenStream, of_constant: TokenStream) -> TokenStream {
         let Self { variable, name, ty, .. } = self;
         let place = match self.role {
             Role::Trained => quote!(place.field(#name)),
             Role::Frozen => quote!(place.field(#name).frozen()),
-            Role::Constant | Role::Tied(_) => return TokenStream::new(),
+            Role::Constant => {
+                return quote!({
+                    use ::abaca_autograd::parameters::VisitField as _;
+                    (&&&&::abaca_autograd::parameters::Field::<#ty>(::core::marker::PhantomData)).#of_constant(#variable, place.field(#name), visit);
+                });
+            }
+            Role::Tied(_) => return TokenStream::new(),
         };
         // A type that lacks the trait is reported at the field.
         let function = quote_spanned!(ty.span()=> <#ty as ::abaca_autograd::Parameters>::#method);
@@ -88,15 +94,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn visit(&self) -> TokenStream {
-        let variable = &self.variable;
-        match self.role {
-            Role::Constant => quote!(visit(place, ::abaca_autograd::parameters::Part::Constant(#variable));),
-            _ => self.walk(quote!(visit)),
-        }
+        self.walk(quote!(visit), quote!(visit_field))
     }
 
     pub fn visit_mut(&self) -> TokenStream {
-        self.walk(quote!(visit_mut))
+        self.walk(quote!(visit_mut), quote!(visit_field_mut))
     }
 
     /// Makes a tied field a copy of its source again.

@@ -30,6 +30,7 @@ const CHECKSUM: &str = "checksum:";
 /// # Errors
 /// If the file cannot be written, or two tensors have one name.
 pub fn save(path: impl AsRef<Path>, value: &impl Parameters) -> Result<()> {
+    abaca_autograd::parameters::check_no_hidden_tensor(value)?;
     let mut tensors = BTreeMap::new();
     let mut metadata = BTreeMap::from(
         [("format", FORMAT), ("version", VERSION)].map(|(key, text)| (key.into(), text.into())),

@@ -40,7 +40,7 @@ pub(crate) fn outline(value: &impl Parameters) -> u64 {
         Part::Tensor(tensor) => {
             hash.bytes(format!("{place} {} {}", tensor.ty(), place.trains(tensor)).as_bytes())
         }
-        Part::Word(word) => hash.bytes(&word.to_le_bytes()),
+        Part::Word(word) | Part::Float(word) => hash.bytes(&word.to_le_bytes()),
         Part::Constant(_) => {}
     });
     hash.0

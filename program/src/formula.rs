@@ -71,7 +71,11 @@ impl<'f> Term<'f> {
     }
 
     fn emit(self, op: Op, operands: &[Atom]) -> Self {
-        match self.formula.builder.borrow_mut().apply(Primitive::Map(op), operands) {
+        self.apply(Primitive::Map(op), operands)
+    }
+
+    fn apply(self, primitive: Primitive, operands: &[Atom]) -> Self {
+        match self.formula.builder.borrow_mut().apply(primitive, operands) {
             Ok(results) => self.formula.term(results[0]),
             Err(error) => {
                 self.formula.error.get_or_init(|| error);
@@ -88,6 +92,25 @@ impl<'f> Term<'f> {
     /// An operation on this term and another.
     pub fn zip(self, op: Op, other: impl Beside<'f>) -> Self {
         self.emit(op, &[self.atom, other.beside(self).atom])
+    }
+
+    /// The same value, with no derivative.
+    pub fn constant(self) -> Self {
+        self.apply(Primitive::StopGradient, &[self.atom])
+    }
+
+    /// The product, in which a zero wins.
+    pub fn times(self, other: Self) -> Self {
+        self.zip(if other.is_ordinary_number() { Op::Mul } else { Op::StrongMul }, other)
+    }
+
+    /// The quotient, in which a zero over anything, and anything over an infinity, is zero.
+    pub fn over(self, other: Self) -> Self {
+        self.zip(if other.is_ordinary_number() { Op::Div } else { Op::StrongDiv }, other)
+    }
+
+    fn is_ordinary_number(self) -> bool {
+        matches!(self.atom, Atom::Literal(value) if value.to::<f64>().is_normal())
     }
 
     /// `self == other`.

@@ -119,6 +119,8 @@ operations! {
     Erfc "erfc" 1 Float;
     /// The inverse of the error function.
     ErfInv "erf_inv" 1 Float;
+    /// The standard normal distribution's share below `x`. `f32` error: 4 ULP.
+    Ndtr "ndtr" 1 Float;
     /// The logarithm of the gamma function's magnitude. `f32` error: 0.51 ULP.
     Lgamma "lgamma" 1 Float;
     /// The derivative of `lgamma`.
@@ -139,6 +141,13 @@ operations! {
     Mul "mul" 2 Number;
     /// `x / y`. Integers round toward zero; `x / 0` has every bit set, and `MIN / -1` is `MIN`.
     Div "div" 2 Number;
+    /// `x * y` with strong zeros: where that is NaN and an operand is zero, it is `+0.0`. Derivatives multiply
+    /// so, because what has no effect must add nothing, even beside an infinity.
+    StrongMul "strong_mul" 2 Float;
+    /// `x / y` with strong zeros: where that is NaN, and `x` is zero or `y` infinite, it is `+0.0`.
+    StrongDiv "strong_div" 2 Float;
+    /// `e^(-x² y)` for a positive `y`, with the exponent not rounded. `f32` error: 1.5 ULP.
+    Gaussian "gaussian" 2 Float;
     /// The remainder with the sign of `x`. For integers `x % 0` is `x`, and `MIN % -1` is 0.
     Rem "rem" 2 Number;
     /// The lesser operand. NaN wins, and `-0.0 < +0.0`.
@@ -192,6 +201,16 @@ impl Op {
     #[inline]
     pub const fn is_comparison(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
+    }
+
+    /// For an operation with strong zeros, the ordinary one. They agree wherever that is not NaN.
+    #[inline]
+    pub const fn ieee(self) -> Option<Self> {
+        match self {
+            Self::StrongMul => Some(Self::Mul),
+            Self::StrongDiv => Some(Self::Div),
+            _ => None,
+        }
     }
 
     /// The type of the result, or `None` if the operation does not take such operands.

@@ -2,6 +2,7 @@
 
 mod block;
 mod buffer;
+mod cache;
 mod container;
 mod error;
 pub mod pool;
@@ -10,6 +11,7 @@ mod tree;
 
 pub use abaca_threads as threads;
 pub use buffer::Buffer;
+pub use cache::Cache;
 pub use error::{Error, Result};
 pub use tree::{Geometry, History, PAGE_BYTES, Piece, Route, Tree, Turn};
 

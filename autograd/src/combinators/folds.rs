@@ -7,8 +7,8 @@ use super::lanes::{each, joined, like_elements, narrowed, reshaped};
 use super::{Delayed, planned};
 use crate::error::ensure;
 use crate::parameters::{check_alike, refilled};
-use crate::transform::{Traced, scanned, trace};
-use crate::{AnyTensor, Parameters, Result, Tensors};
+use crate::transform::{Traced, scanned};
+use crate::{AnyTensor, Parameters, Recorder, Result, Tensors};
 
 /// A long fiber is reduced in subtrees of this many elements, each within the cache.
 const SUBTREE: usize = 2048;
@@ -87,9 +87,10 @@ impl<E: Parameters> Delayed<E> {
         let (cells, len) = self.last_axis(operation, least)?;
         planned(|| {
             let sources = self.sources.replay()?;
-            let row = trace(&like_elements(&sources, cells.len())?, |sources| {
-                function(Row { element: &self.element, sources, len })
-            })?;
+            let row = Recorder::repeating("fold")
+                .trace(&like_elements(&sources, cells.len())?, |sources| {
+                    function(Row { element: &self.element, sources, len })
+                })?;
             each(&row, sources, cells)
         })
     }
@@ -250,7 +251,8 @@ impl<E: Parameters> Delayed<E> {
     ) -> Result<Traced<E>> {
         let element = &self.element.result;
         ensure!(!element.tensors().is_empty(), operation, "an element has no tensor");
-        let traced = trace(&(element.clone(), element.clone()), |(left, right)| operator(left, right))?;
+        let traced = Recorder::repeating("reduce")
+            .trace(&(element.clone(), element.clone()), |(left, right)| operator(left, right))?;
         check_alike(operation, "the operator's operands and its result", element, &traced.result)
             .map(|()| traced)
     }

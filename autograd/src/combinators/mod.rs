@@ -38,7 +38,7 @@ pub use self::stencil::{Edge, Neighbours};
 use crate::error::{OrPanic, ensure};
 use crate::parameters::refilled;
 use crate::transform::{Traced, apply, trace};
-use crate::{AnyTensor, Parameters, Result, Tensor, Tensors};
+use crate::{AnyTensor, Parameters, Recorder, Result, Tensor, Tensors};
 
 /// A position in an array: an `i64` scalar for each axis.
 pub type Position<const N: usize> = [Tensor<i64>; N];
@@ -98,7 +98,8 @@ impl<E: Parameters> Delayed<E> {
         element: impl FnOnce(Vec<AnyTensor>) -> Result<E>,
     ) -> Result<Self> {
         let sources = trace(&(), |()| sources())?;
-        let element = trace(&lanes::like_elements(&sources.result, shape.rank())?, element)?;
+        let element = Recorder::repeating("map")
+            .trace(&lanes::like_elements(&sources.result, shape.rank())?, element)?;
         Ok(Self { shape, sources, element })
     }
 
@@ -139,7 +140,7 @@ impl<E: Parameters> Delayed<E> {
             self.shape
         );
         let indices: Vec<_> = position.iter().map(|index| index.as_any().clone()).collect();
-        let read = |source: &AnyTensor| Tensors.gather(source, 0, &indices, abaca_shape::Bounds::Check);
+        let read = |source: &AnyTensor| Tensors.gather(source, 0, &indices, abaca_shape::Bounds::Strict);
         let sources = self.sources.replay()?;
         self.element.call(if indices.is_empty() {
             sources

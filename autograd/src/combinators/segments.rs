@@ -9,8 +9,7 @@ use super::permute::as_scatters;
 use super::{Delayed, foreign, planned};
 use crate::error::ensure;
 use crate::parameters::refilled;
-use crate::transform::trace;
-use crate::{AnyTensor, Error, Integer, Parameters, Result, Tensor, Tensors, while_loop};
+use crate::{AnyTensor, Error, Integer, Parameters, Recorder, Result, Tensor, Tensors, while_loop};
 
 /// An axis cut into runs: the rows of a sparse matrix, say.
 #[derive(Clone, Debug, Parameters)]
@@ -91,7 +90,8 @@ impl<E: Parameters> Delayed<E> {
         step: impl FnOnce(S, E) -> Result<S>,
     ) -> Result<S> {
         let (cells, shape) = self.segmented("fold_segments", segments)?;
-        let step = trace(&(seed.clone(), self.element.result.clone()), |(state, x)| step(state, x))?;
+        let step = Recorder::repeating("fold_segments")
+            .trace(&(seed.clone(), self.element.result.clone()), |(state, x)| step(state, x))?;
         // A scatter adds in order too, but in `f64`, which is not what a fold of narrower floats means.
         let is_exact = |(monoid, state): (&Option<Monoid>, AnyTensor)| {
             *monoid != Some(Monoid::Product)
@@ -168,13 +168,14 @@ impl<E: Parameters> Delayed<E> {
                 .chain(ranges)
                 .map(|index| Tensors.broadcast(&index?, shape))
                 .collect::<Result<Vec<_>>>()?;
-            let walk = trace(&like_elements(&lanes, rank)?, |indices| {
-                let indices: Vec<_> = indices.into_iter().map(Tensor::<i64>::wrap).collect();
-                let (cell, start, end) = (&indices[..rank - 1], &indices[rank - 1], &indices[rank]);
-                let read = |at: &Tensor<i64>| self.element_at(&[cell, std::slice::from_ref(at)].concat());
-                let next = |(at, state): (Tensor<i64>, S)| Ok((&at + 1, step(state, read(&at)?)?));
-                Ok(while_loop(begin(start.clone(), &read)?, |(at, _)| at.less(end), next)?.1)
-            })?;
+            let walk =
+                Recorder::repeating("fold_segments").trace(&like_elements(&lanes, rank)?, |indices| {
+                    let indices: Vec<_> = indices.into_iter().map(Tensor::<i64>::wrap).collect();
+                    let (cell, start, end) = (&indices[..rank - 1], &indices[rank - 1], &indices[rank]);
+                    let read = |at: &Tensor<i64>| self.element_at(&[cell, std::slice::from_ref(at)].concat());
+                    let next = |(at, state): (Tensor<i64>, S)| Ok((&at + 1, step(state, read(&at)?)?));
+                    Ok(while_loop(begin(start.clone(), &read)?, |(at, _)| at.less(end), next)?.1)
+                })?;
             each(&walk, lanes, shape)
         })
     }

@@ -100,6 +100,7 @@ pub struct Graph {
     pub controls: Vec<Control>,
     /// Each is contiguous.
     pub constants: Vec<Array>,
+    pub folded: super::folded::Folded,
     /// For each scope after the first, the node of its control.
     pub owners: Vec<NodeId>,
     /// The nodes that stand for stacks: each is a `u64` that the host gave out.

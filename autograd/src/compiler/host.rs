@@ -10,6 +10,8 @@ pub struct Host<'a> {
     pub graph: &'a Graph,
     /// The stacks of this run. A routine knows each by its index.
     pub stacks: Vec<Stack>,
+    /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
+    pub committed_steps: usize,
 }
 
 impl Host<'_> {
@@ -25,6 +27,14 @@ impl Host<'_> {
 
 impl routine::Host for Host<'_> {
     type Error = Error;
+
+    fn failing(&mut self, steps_left: usize) {
+        // Only a cache's worth of scratch can be missing there. As for any allocation that small the process
+        // ends, since an error would hand back a state that is half updated.
+        if steps_left <= self.committed_steps {
+            std::alloc::handle_alloc_error(std::alloc::Layout::new::<[u8; 1 << 20]>());
+        }
+    }
 
     fn call(&mut self, node: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let (graph, control) = (self.graph, self.graph.control(node));

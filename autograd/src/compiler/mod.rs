@@ -11,6 +11,7 @@
 
 mod emit;
 mod explain;
+mod folded;
 mod fuse;
 mod graph;
 mod host;
@@ -52,6 +53,8 @@ pub struct Plan {
     plain: Emitted,
     /// The arguments whose memory could hold an output.
     reusable: Marks,
+    /// Those of them that are still read after the last task that can fail.
+    reusable_late: Marks,
     reusing: Mutex<Vec<(Marks, Arc<Emitted>)>>,
 }
 
@@ -70,6 +73,28 @@ impl Plan {
     /// # Errors
     /// If the constants do not have those inputs' types, or memory runs out.
     pub fn with_constants(program: &Arc<Program>, constants: Vec<Array>) -> Result<Self> {
+        Self::sharing(program, constants, &[])
+    }
+
+    /// Whether it has computed constants that another plan could share.
+    pub(crate) fn has_folded(&self) -> bool {
+        !self.graph.folded.is_empty()
+    }
+
+    /// About how much memory the plan itself holds, less what it shares.
+    pub(crate) fn bytes(&self) -> usize {
+        // A kernel's machine code takes a page.
+        let (node, kernel) = (512, 6 << 10);
+        let kernels: usize = self.tasks.iter().flatten().map(|task| task.members.len().min(4)).sum();
+        (self.graph.nodes.len() + self.program.size()) * node + kernels * kernel + self.graph.folded.bytes
+    }
+
+    /// [`with_constants`](Self::with_constants), sharing what `others` have computed from the same ones.
+    pub(crate) fn sharing(
+        program: &Arc<Program>,
+        constants: Vec<Array>,
+        others: &[Arc<Self>],
+    ) -> Result<Self> {
         let (fixed, types) = (constants.len(), program.input_types());
         let given: Vec<_> = constants
             .iter()
@@ -77,10 +102,8 @@ impl Plan {
             .chain(types.iter().skip(fixed).cloned())
             .collect();
         program.check_arguments(given.into_iter())?;
-        let graph = lower::graph(
-            &*program.pruned()?,
-            constants.into_iter().map(Array::into_contiguous).collect::<Result<_>>()?,
-        )?;
+        let others: Vec<_> = others.iter().map(|other| &other.graph.folded).collect();
+        let graph = lower::graph(&*program.pruned()?, constants, &others)?;
         let live = Live::new(&graph);
         let tasks =
             live.scopes.iter().map(|nodes| fuse::tasks(&graph, &live, nodes)).collect::<Result<Vec<_>>>()?;
@@ -93,6 +116,13 @@ impl Plan {
             .iter()
             .map(|argument| sizes.contains(&argument.bytes()))
             .collect();
+        let mut reusable_late = Marks::from_elem(false, reusable.len());
+        let late = tasks[0].iter().rev().take_while(|task| !task.can_fail(&graph));
+        for view in late.flat_map(|task| &task.inputs) {
+            if let Kind::Argument(number) = graph.nodes[view.node].kind {
+                reusable_late[number] = reusable[number];
+            }
+        }
         let plain = emit::emit(&graph, &live, &tasks, &vec![false; reusable.len()])?;
         Ok(Self {
             program: program.clone(),
@@ -102,6 +132,7 @@ impl Plan {
             tasks,
             plain,
             reusable,
+            reusable_late,
             reusing: Mutex::default(),
         })
     }
@@ -110,97 +141,85 @@ impl Plan {
     ///
     /// # Errors
     /// If the arguments do not have the inputs' types, an equation fails, or memory runs out.
-    pub fn run(&self, arguments: Vec<Value>) -> Result<Vec<Value>> {
+    pub fn run(&self, mut arguments: Vec<Value>) -> Result<Vec<Value>> {
+        self.run_on(&mut arguments, false)
+    }
+
+    /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
+    /// last read after all that can fail.
+    pub(crate) fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
+        self.run_on(arguments, true)
+    }
+
+    fn run_on(&self, arguments: &mut [Value], keeps: bool) -> Result<Vec<Value>> {
         let ty = |i: usize| {
             i.checked_sub(self.fixed)
                 .map_or_else(|| self.graph.constants[i].ty().into(), |i| arguments[i].ty())
         };
         self.program.check_arguments((0..self.fixed + arguments.len()).map(ty))?;
-        let mut host = Host { graph: &self.graph, stacks: Vec::new() };
-        let dense = |(argument, &is_needed): (Value, &bool)| match argument {
-            Value::Array(array) if is_needed => array.into_contiguous().map(Some),
-            Value::Array(_) => Ok(None),
-            Value::Stack(stack) => Ok(Some(Array::scalar(host.keep(stack).into()))),
-        };
-        let mut arguments = arguments
-            .into_iter()
-            .zip(&self.live.needed[self.fixed..])
-            .map(dense)
-            .collect::<Result<Vec<_>>>()?;
-        self.execute(&mut arguments, host)
-    }
-
-    /// Whether a step may fail once others have run: it checks an index, holds a loop or a user's kernel, or takes
-    /// scratch memory that grows with its operands.
-    pub(crate) fn can_fail_midway(&self) -> bool {
-        let is_sure = |node: &graph::Node| {
-            node.is_given()
-                || node.is_elementwise()
-                || matches!(node.kind, Kind::Reduce(..) | Kind::Assemble(_))
-        };
-        !self.graph.stacks.is_empty()
-            || !self.live.scopes[0].iter().all(|&node| is_sure(&self.graph.nodes[node]))
-    }
-
-    /// [`run`](Self::run) for a plan that cannot fail midway. On an error every argument is still there.
-    pub(crate) fn run_or_keep(&self, arguments: &mut [Option<Array>]) -> Result<Vec<Value>> {
-        debug_assert!(!self.can_fail_midway());
-        for (argument, _) in
-            arguments.iter_mut().zip(&self.live.needed[self.fixed..]).filter(|(_, is_needed)| **is_needed)
+        let (mut host, mut handles) =
+            (Host { graph: &self.graph, stacks: Vec::new(), committed_steps: 0 }, Vec::new());
+        for (argument, _) in arguments.iter_mut().zip(&self.live.needed[self.fixed..]).filter(|pair| *pair.1)
         {
-            *argument = argument.clone().map(Array::into_contiguous).transpose()?;
+            match argument {
+                Value::Array(array) if array.tree().is_none() && array.layout().is_contiguous() => {}
+                Value::Array(array) => *array = array.clone().into_contiguous()?,
+                Value::Stack(stack) => handles.push(Array::scalar(host.keep(stack.clone()).into())),
+            }
         }
-        self.execute(arguments, Host { graph: &self.graph, stacks: Vec::new() })
-    }
+        let mut handles = handles.iter_mut();
+        let mut arguments: SmallVec<[Option<&mut Array>; 16]> =
+            (arguments.iter_mut().zip(&self.live.needed[self.fixed..]))
+                .map(|(argument, &is_needed)| match argument {
+                    _ if !is_needed => None,
+                    Value::Array(array) => Some(array),
+                    Value::Stack(_) => handles.next(),
+                })
+                .collect();
+        let reusing =
+            self.routine_for(&arguments, if keeps { &self.reusable_late } else { &self.reusable })?;
+        host.committed_steps = reusing.as_ref().filter(|_| keeps).map_or(0, |emitted| emitted.sure_steps);
+        let Emitted { routine, given, writable, outputs, .. } = reusing.as_deref().unwrap_or(&self.plain);
 
-    /// Runs on contiguous arguments. It takes those whose memory it reuses, and on an error puts them back.
-    fn execute(&self, arguments: &mut [Option<Array>], mut host: Host<'_>) -> Result<Vec<Value>> {
-        let reusing = self.routine_for(arguments)?;
-        let Emitted { routine, given, writable, outputs } = reusing.as_deref().unwrap_or(&self.plain);
-
-        let mut buffers = Vec::with_capacity(writable.len());
-        let mut run = || {
-            for writable in writable {
-                buffers.push(match *writable {
-                    Writable::Argument(number) => {
-                        arguments[number].take().expect("it is needed, and given up once")
-                    }
-                    Writable::New(node) => {
-                        Array::allocate(self.graph.nodes[node].dtype, self.graph.nodes[node].shape.clone())?
-                    }
-                });
+        let mut allocated = SmallVec::<[Array; 4]>::new();
+        for writable in writable {
+            if let Writable::New(node) = *writable {
+                allocated.push(Array::allocate(
+                    self.graph.nodes[node].dtype,
+                    self.graph.nodes[node].shape.clone(),
+                )?);
             }
-            let mut inputs = SmallVec::<[&[u8]; 16]>::new();
-            for given in given {
-                inputs.push(match given {
-                    Given::Argument(number) => {
-                        let argument = arguments[*number].as_ref().expect("it is needed, and not given up");
-                        argument.contiguous_bytes()?.expect("it was made contiguous")
-                    }
-                    Given::Constant(index) => self.graph.constant_bytes(*index),
-                    Given::Literal(word) => bytemuck::bytes_of(word),
-                });
+        }
+        let mut allocated = allocated.iter_mut();
+        let buffer = |writable: &Writable| {
+            match *writable {
+                Writable::Argument(number) => arguments[number].take(),
+                Writable::New(_) => allocated.next(),
             }
-            routine.run(
-                &inputs,
-                &mut buffers.iter_mut().map(|buffer| buffer.fresh().2).collect::<SmallVec<[_; 16]>>(),
-                &mut host,
-            )
+            .expect("an argument is given up once, and each new buffer was allocated")
         };
-        if let Err(error) = run() {
-            for (writable, buffer) in writable.iter().zip(buffers) {
-                if let Writable::Argument(number) = *writable {
-                    arguments[number] = Some(buffer);
+        let mut buffers: SmallVec<[&mut Array; 16]> = writable.iter().map(buffer).collect();
+        let argument = |number: usize| arguments[number].as_deref().expect("it is needed, and not given up");
+        let mut inputs = SmallVec::<[&[u8]; 16]>::new();
+        for given in given {
+            inputs.push(match given {
+                Given::Argument(number) => {
+                    argument(*number).contiguous_bytes()?.expect("it was made contiguous")
                 }
-            }
-            return Err(error);
+                Given::Constant(index) => self.graph.constant_bytes(*index),
+                Given::Literal(word) => bytemuck::bytes_of(word),
+            });
         }
+        routine.run(
+            &inputs,
+            &mut buffers.iter_mut().map(|buffer| buffer.fresh().2).collect::<SmallVec<[_; 16]>>(),
+            &mut host,
+        )?;
 
-        let argument = |number: usize| arguments[number].as_ref().expect("it is needed, and not given up");
         let output = |((&id, &buffer), &atom): ((&usize, &Option<usize>), &abaca_program::Atom)| {
             let node = &self.graph.nodes[id];
             let array = match (buffer, &node.kind) {
-                (Some(buffer), _) => &buffers[buffer],
+                (Some(buffer), _) => &*buffers[buffer],
                 (_, &Kind::Argument(number)) => argument(number),
                 (_, &Kind::Constant(index)) => &self.graph.constants[index],
                 (_, &Kind::Literal(value)) => &Array::scalar(value),
@@ -221,11 +240,15 @@ impl Plan {
     }
 
     /// The routine that overwrites the arguments that nothing else holds, if there are any.
-    fn routine_for(&self, arguments: &[Option<Array>]) -> Result<Option<Arc<Emitted>>> {
-        let is_given_up = |(argument, &reusable): (&Option<Array>, &bool)| {
-            reusable && argument.as_ref().is_some_and(Array::is_reusable)
+    fn routine_for(
+        &self,
+        arguments: &[Option<&mut Array>],
+        reusable: &[bool],
+    ) -> Result<Option<Arc<Emitted>>> {
+        let is_given_up = |(argument, &reusable): (&Option<&mut Array>, &bool)| {
+            reusable && argument.as_deref().is_some_and(Array::is_reusable)
         };
-        let marks: Marks = arguments.iter().zip(&self.reusable).map(is_given_up).collect();
+        let marks: Marks = arguments.iter().zip(reusable).map(is_given_up).collect();
         if !marks.contains(&true) {
             return Ok(None);
         }

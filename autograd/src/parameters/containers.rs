@@ -14,29 +14,26 @@ impl Parameters for AnyTensor {
     }
 
     fn visit_mut(&mut self, place: Place<'_>, visit: VisitMut<'_>) {
-        visit(place, Slot { tensor: self, frozen: None });
+        visit(place, Slot { tensor: self });
     }
 }
 
 impl<T: Element> Parameters for Tensor<T> {
     fn visit(&self, place: Place<'_>, visit: Visit<'_>) {
-        visit(if self.is_frozen { place.frozen() } else { place }, Part::Tensor(&self.any));
+        self.any.visit(place, visit);
     }
 
     fn visit_mut(&mut self, place: Place<'_>, visit: VisitMut<'_>) {
-        visit(
-            if self.is_frozen { place.frozen() } else { place },
-            Slot { tensor: &mut self.any, frozen: Some(&mut self.is_frozen) },
-        );
+        self.any.visit_mut(place, visit);
     }
 }
 
 macro_rules! without_tensors {
-    ($($($t:ty),+: |$x:ident| $words:expr;)*) => {$($(
+    ($($($t:ty),+: $part:ident |$x:ident| $words:expr;)*) => {$($(
         impl Parameters for $t {
             fn visit(&self, place: Place<'_>, visit: Visit<'_>) {
                 let $x = self;
-                $words.into_iter().for_each(|word| visit(place, Part::Word(word)));
+                $words.into_iter().for_each(|word| visit(place, Part::$part(word)));
             }
 
             fn visit_mut(&mut self, _: Place<'_>, _: VisitMut<'_>) {}
@@ -45,10 +42,11 @@ macro_rules! without_tensors {
 }
 
 without_tensors! {
-    bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64: |x| [x.to_word()];
-    usize, isize, char: |x| [*x as u64];
-    String, &str: |text| std::iter::once(text.len() as u64).chain(text.bytes().map(u64::from));
-    (): |_unit| [];
+    bool, i8, i16, i32, i64, u8, u16, u32, u64: Word |x| [x.to_word()];
+    f16, bf16, f32, f64: Float |x| [x.to_word()];
+    usize, isize, char: Word |x| [*x as u64];
+    String, &str: Word |text| std::iter::once(text.len() as u64).chain(text.bytes().map(u64::from));
+    (): Word |_unit| [];
 }
 
 impl<T> Parameters for PhantomData<T> {

@@ -1,5 +1,6 @@
 //! Users' own structs, tuples and vectors of tensors.
 
+mod constant;
 mod containers;
 mod place;
 mod skeleton;
@@ -7,10 +8,12 @@ mod skeleton;
 use abaca_program::Emit;
 use abaca_scalar::{Op, Scalar};
 
+pub(crate) use self::constant::COMPARED_TENSORS;
+pub use self::constant::{Constant, Field, VisitField, check_no_hidden_tensor};
 pub use self::place::{Part, Place, Slot, Visit, VisitMut};
-pub use self::skeleton::Constant;
-pub(crate) use self::skeleton::{Skeleton, check_alike};
+pub(crate) use self::skeleton::{Skeleton, check_alike, check_has_derivative};
 use crate::error::ensure;
+use crate::trace::Role;
 use crate::{AnyTensor, Array, Result, Tensors};
 
 /// A value made of tensors. Every transformation takes and returns such values.
@@ -22,7 +25,7 @@ use crate::{AnyTensor, Array, Result, Tensors};
 /// | --- | --- |
 /// | `#[abaca(frozen)]` | Its tensors are saved and passed along, but not differentiated or trained. |
 /// | `#[abaca(tied = a.b)]` | It is a copy of the field `a.b`, which gets the gradient of both. |
-/// | `#[abaca(constant)]` | It holds no tensor, and is of any `Clone + PartialEq` type. |
+/// | `#[abaca(constant)]` | It is a setting of any `Clone + PartialEq` type. |
 /// | `#[abaca(rename = "x")]` | Its name in files. An empty name adds nothing to its tensors' names. |
 ///
 /// ```
@@ -148,9 +151,11 @@ pub trait Parameters: Clone {
     }
 
     /// Freezes the tensors whose names `is_frozen` picks, and thaws the others. A field that is declared
-    /// frozen stays so.
+    /// frozen stays so, and so does one that is assigned an update of itself, such as `&w * 0.9 + other`.
     fn freeze(&mut self, is_frozen: impl Fn(&str) -> bool) {
-        self.visit_mut(Place::ROOT, &mut |place, slot| slot.set_frozen(is_frozen(&place.to_string())));
+        self.visit_mut(Place::ROOT, &mut |place, slot| {
+            slot.tensor.role = if is_frozen(&place.to_string()) { Role::Frozen } else { Role::Trained };
+        });
     }
 }
 
@@ -168,12 +173,33 @@ pub(crate) fn listed<T>(
     items
 }
 
-/// Lends each tensor, and says whether it is trainable. It must keep its element type.
-pub(crate) fn each_tensor(value: &mut impl Parameters, mut change: impl FnMut(&mut AnyTensor, bool)) {
+/// Lends each tensor. It must keep its element type, and it stays frozen or not.
+fn each_place(value: &mut impl Parameters, mut change: impl FnMut(&mut AnyTensor, Place<'_>)) {
     value.visit_mut(Place::ROOT, &mut |place, slot| {
-        let trains = place.trains(slot.tensor);
-        change(slot.tensor, trains);
+        let role = slot.tensor.role;
+        change(slot.tensor, place);
+        slot.tensor.role = role;
     });
+}
+
+/// Lends each tensor, and says whether it is trainable.
+pub(crate) fn each_tensor(value: &mut impl Parameters, mut change: impl FnMut(&mut AnyTensor, bool)) {
+    each_place(value, |tensor, place| change(tensor, place.trains(tensor)));
+}
+
+/// A tangent or a cotangent of `value`: what `derivative` gives for each tensor of floats, which it is told is
+/// trainable or not. Where it gives nothing there are zeros, and a sum keeps its arm.
+pub(crate) fn derivative_like<P: Parameters>(
+    mut value: P,
+    mut derivative: impl FnMut(&AnyTensor, bool) -> Option<AnyTensor>,
+) -> P {
+    each_place(&mut value, |tensor, place| {
+        if !place.is_tag() {
+            let given = tensor.dtype().is_float().then(|| derivative(tensor, place.trains(tensor)));
+            *tensor = given.flatten().unwrap_or_else(|| zeros_like(tensor));
+        }
+    });
+    value
 }
 
 pub(crate) fn each_trainable(value: &mut impl Parameters, mut change: impl FnMut(&mut AnyTensor)) {
@@ -218,9 +244,9 @@ fn set<P: Parameters>(
     ensure!(expected == tensors.len(), "set", "expected {expected} tensors, got {}", tensors.len());
     ensure!(misfits.is_empty(), "set", "{}", misfits[0]);
     let mut tensors = tensors.into_iter();
-    value.visit_mut(Place::ROOT, &mut |place, slot| {
-        if let Some(tensor) = is_picked(place, slot.tensor).then(|| tensors.next()).flatten() {
-            *slot.tensor = tensor;
+    each_place(value, |old, place| {
+        if let Some(tensor) = is_picked(place, old).then(|| tensors.next()).flatten() {
+            *old = tensor;
         }
     });
     Ok(())

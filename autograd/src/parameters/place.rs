@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Constant;
 use crate::AnyTensor;
+use crate::trace::Role;
 
 /// What [`Parameters::visit`](super::Parameters::visit) calls.
 pub type Visit<'a> = &'a mut dyn FnMut(Place<'_>, Part<'_>);
@@ -16,8 +17,10 @@ pub type VisitMut<'a> = &'a mut dyn FnMut(Place<'_>, Slot<'_>);
 pub enum Part<'a> {
     /// A tensor.
     Tensor(&'a AnyTensor),
-    /// A number, a length or the tag of a variant.
+    /// An integer, a length or the tag of a variant.
     Word(u64),
+    /// The bits of a float that is no tensor.
+    Float(u64),
     /// Anything else that a recorded function could depend on.
     Constant(&'a dyn Constant),
 }
@@ -25,13 +28,6 @@ pub enum Part<'a> {
 /// A tensor on loan to a walk. Only the trait's own methods change it, since they keep its element type.
 pub struct Slot<'a> {
     pub(crate) tensor: &'a mut AnyTensor,
-    pub(crate) frozen: Option<&'a mut bool>,
-}
-
-impl Slot<'_> {
-    pub(super) fn set_frozen(self, frozen: bool) {
-        self.frozen.into_iter().for_each(|flag| *flag = frozen);
-    }
 }
 
 /// Where a part is within a value. It prints as a name such as `layers.0.weight`.
@@ -40,6 +36,8 @@ pub struct Place<'a> {
     parent: Option<&'a Place<'a>>,
     step: Step<'a>,
     is_frozen: bool,
+    is_field: bool,
+    is_tag: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,16 +48,17 @@ enum Step<'a> {
 
 impl<'a> Place<'a> {
     /// The whole value.
-    pub const ROOT: Self = Self { parent: None, step: Step::Field(""), is_frozen: false };
+    pub const ROOT: Self =
+        Self { parent: None, step: Step::Field(""), is_frozen: false, is_field: false, is_tag: false };
 
     /// A field of what is here.
     pub fn field(&'a self, name: &'a str) -> Self {
-        Self { parent: Some(self), step: Step::Field(name), is_frozen: self.is_frozen }
+        Self { parent: Some(self), step: Step::Field(name), is_field: true, ..*self }
     }
 
     /// An item of what is here.
     pub fn index(&'a self, index: usize) -> Self {
-        Self { parent: Some(self), step: Step::Index(index), is_frozen: self.is_frozen }
+        Self { parent: Some(self), step: Step::Index(index), ..*self }
     }
 
     /// The same place, with all in it frozen.
@@ -69,7 +68,22 @@ impl<'a> Place<'a> {
 
     /// Whether a tensor that is here is trainable.
     pub fn trains(self, tensor: &AnyTensor) -> bool {
-        !self.is_frozen && tensor.dtype().is_float()
+        let is_frozen = tensor.role == Role::Frozen || tensor.role == Role::Updated && self.is_field;
+        !self.is_frozen && !is_frozen && tensor.dtype().is_float()
+    }
+
+    /// Whether it is within a struct or a map.
+    pub(crate) fn is_field(self) -> bool {
+        self.is_field
+    }
+
+    /// The same place, for the tensor that tells a sum's arm. A derivative keeps that as it is.
+    pub(crate) fn tag(self) -> Self {
+        Self { is_tag: true, ..self }
+    }
+
+    pub(crate) fn is_tag(self) -> bool {
+        self.is_tag
     }
 
     /// Writes the name, and says whether it wrote anything.

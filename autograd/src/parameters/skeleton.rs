@@ -1,29 +1,9 @@
 //! All that there is to a value but the elements of its tensors.
 
-use std::any::Any;
 use std::hash::{Hash, Hasher};
 
-use super::{Parameters, Part, Place, listed};
+use super::{Constant, Parameters, Part, Place, listed};
 use crate::{Error, Result};
-
-/// A value that holds no tensor. A function is recorded again when one changes.
-pub trait Constant: Any + Send + Sync {
-    /// Whether `other` has this type and is equal.
-    fn equals(&self, other: &dyn Any) -> bool;
-
-    /// A clone.
-    fn boxed(&self) -> Box<dyn Constant>;
-}
-
-impl<T: Any + Send + Sync + Clone + PartialEq> Constant for T {
-    fn equals(&self, other: &dyn Any) -> bool {
-        other.downcast_ref() == Some(self)
-    }
-
-    fn boxed(&self) -> Box<dyn Constant> {
-        Box::new(self.clone())
-    }
-}
 
 /// What a recording can depend on: types, shapes, lengths, variants and constants.
 pub(crate) struct Skeleton {
@@ -49,7 +29,7 @@ impl Skeleton {
                 );
                 self.words.extend(tensor.shape().iter().map(|&extent| extent as u64));
             }
-            Part::Word(word) => self.words.push(word),
+            Part::Word(word) | Part::Float(word) => self.words.push(word),
             Part::Constant(constant) => self.constants.push(constant.boxed()),
         }
     }
@@ -92,4 +72,24 @@ pub(crate) fn check_alike<P: Parameters>(operation: &str, what: &str, first: &P,
             format_args!("{what} must have the same types, but are ({first}) and ({second})"),
         )
     })
+}
+
+/// Checks that a derivative by `value` means something. A derivative has the type of what it is taken by, so
+/// a plain number would come back unchanged, and pass for its own derivative. A struct's field is a setting.
+pub(crate) fn check_has_derivative(operation: &str, value: &impl Parameters) -> Result<()> {
+    let (mut floats, mut others, mut is_bare) = (0, 0, false);
+    value.visit(Place::ROOT, &mut |place, part| match part {
+        Part::Tensor(tensor) if tensor.dtype().is_float() => floats += 1,
+        Part::Tensor(_) => others += 1,
+        Part::Float(_) => (others, is_bare) = (others + 1, is_bare || !place.is_field()),
+        Part::Word(_) | Part::Constant(_) => {}
+    });
+    crate::error::ensure!(
+        !is_bare && (floats > 0 || others == 0),
+        operation,
+        "only tensors of floats have derivatives, but the first argument is `{}`; put its numbers in a `Tensor`, \
+         or pass them as a later argument",
+        std::any::type_name_of_val(value)
+    );
+    Ok(())
 }

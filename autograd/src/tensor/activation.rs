@@ -42,23 +42,17 @@ fn activate(activation: Activation, x: &AnyTensor) -> Result<AnyTensor> {
             call("leaky_relu", slope, formula!(|x| x.greater(0.0)?.select(x, x * slope)?), None)
         }
         Activation::Elu(alpha) => {
-            // The side that is not picked must not overflow, or its derivative would be NaN.
-            let body = formula!(|x| {
-                let is_positive = x.greater(0.0)?;
-                is_positive.select(x, is_positive.select(0.0, x)?.expm1() * alpha)?
-            });
-            call("elu", alpha, body, None)
+            call("elu", alpha, formula!(|x| x.greater(0.0)?.select(x, x.expm1() * alpha)?), None)
         }
         Activation::Silu => call("silu", 0.0, formula!(|x| x * x.sigmoid()), None),
-        Activation::Gelu => {
-            call("gelu", 0.0, formula!(|x| x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1.0)), None)
-        }
+        Activation::Gelu => call("gelu", 0.0, formula!(|x| x * x.ndtr()), None),
         Activation::GeluTanh => {
-            const SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+            // `(1 + tanh u) / 2` is `sigmoid(2u)`, which does not cancel for a negative `u`.
+            const SCALE: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
             call(
                 "gelu_tanh",
                 0.0,
-                formula!(|x| x * 0.5 * ((x * (x * x * (0.044715 * SCALE) + SCALE)).tanh() + 1.0)),
+                formula!(|x| x * (x * (x * x * (0.044715 * SCALE) + SCALE)).sigmoid()),
                 None,
             )
         }

@@ -32,7 +32,7 @@ unary! {
         exp Exp, exp2 Exp2, expm1 Expm1, log Log, log2 Log2, log10 Log10, log1p Log1p,
         sin Sin, cos Cos, tan Tan, asin Asin, acos Acos, atan Atan,
         sinh Sinh, cosh Cosh, tanh Tanh, asinh Asinh, acosh Acosh, atanh Atanh,
-        sigmoid Sigmoid, erf Erf, erfc Erfc, erfinv ErfInv, lgamma Lgamma, digamma Digamma,
+        sigmoid Sigmoid, erf Erf, erfc Erfc, erfinv ErfInv, ndtr Ndtr, lgamma Lgamma, digamma Digamma,
     }
 }
 
@@ -76,8 +76,8 @@ binary! {
 }
 
 impl Tensor<bool> {
-    /// NumPy's `where`: `yes` where this mask holds, and `no` elsewhere. Both are computed whole, so a NaN
-    /// in the side that is not picked can reach a gradient; [`cond`](crate::cond) prevents that.
+    /// NumPy's `where`: `yes` where this mask holds, and `no` elsewhere. Both are computed whole;
+    /// [`cond`](crate::cond) computes one.
     ///
     /// # Errors
     /// If the shapes do not broadcast.

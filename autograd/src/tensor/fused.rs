@@ -1,29 +1,25 @@
 //! Functions of several equations that even eager code runs as one fused plan.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use abaca_program::{CallKind, CustomRule, Emit, List, Mode, Primitive, Type};
 use abaca_scalar::DType;
 
-use crate::cache::{Cache, remembered};
+use crate::cache::{Cache, EQUATION_BYTES};
 use crate::{AnyTensor, Recorder, Result, Tensors};
-
-const REMEMBERED: usize = 256;
 
 type Key = (&'static str, List<u64>, List<Type>);
 
-thread_local! {
-    static CALLS: RefCell<Cache<Key, Primitive>> = RefCell::new(Cache::new(REMEMBERED));
+static CALLS: Cache<Key, Primitive> = Cache::new(8 << 20);
+
+pub(crate) fn free_calls() {
+    CALLS.clear();
 }
 
 /// From a list of tensors to one.
 pub(super) type Formula<'a> = &'a dyn Fn(&[AnyTensor]) -> Result<AnyTensor>;
 
-/// Calls a function, which is recorded once for each name, parameters and types.
-///
-/// `body` takes the operands. `tangent`, if there is one, takes them, the result and their tangents. Both
-/// see `f32` in place of a half, so a result is rounded once.
+/// [`call`], with both formulas seeing `f32` in place of a half, so that a result is rounded once.
 pub(super) fn fused(
     name: &'static str,
     parameters: &[u64],
@@ -31,15 +27,31 @@ pub(super) fn fused(
     body: Formula<'_>,
     tangent: Option<Formula<'_>>,
 ) -> Result<AnyTensor> {
+    let tangent = tangent.map(|tangent| move |arguments: &[AnyTensor]| widened(tangent, arguments));
+    let tangent = tangent.as_ref().map(|tangent| tangent as Formula<'_>);
+    call(name, parameters, operands, &|operands| widened(body, operands), tangent)
+}
+
+/// Calls a function, which is recorded once for each name, parameters and types.
+///
+/// `body` takes the operands. `tangent`, if there is one, takes them, the result and their tangents.
+pub(super) fn call(
+    name: &'static str,
+    parameters: &[u64],
+    operands: &[&AnyTensor],
+    body: Formula<'_>,
+    tangent: Option<Formula<'_>>,
+) -> Result<AnyTensor> {
     let key = (name, parameters.into(), operands.iter().map(|operand| operand.ty()).collect());
-    let call = remembered(&CALLS, key, |(_, _, types)| {
+    let call = CALLS.get_or_make(key, |(_, _, types)| {
         let (mut recorder, mut result) = (Recorder::default(), Vec::new());
-        recorder.record(types, |operands| widened(body, &operands).inspect(|y| result.push(y[0].ty())))?;
+        recorder.record(types, |operands| Ok(vec![body(&operands).inspect(|y| result.push(y.ty()))?]))?;
         if let Some(tangent) = tangent {
             recorder
-                .record(&[types, &result[..], types].concat(), |arguments| widened(tangent, &arguments))?;
+                .record(&[types, &result[..], types].concat(), |arguments| Ok(vec![tangent(&arguments)?]))?;
         }
         let mut programs = recorder.finish()?.programs;
+        let bytes = programs.iter().map(|program| (program.size() + 2) * EQUATION_BYTES).sum();
         let body = programs.remove(0);
         let rule = programs.pop().map(|program| CustomRule {
             name: name.into(),
@@ -47,22 +59,20 @@ pub(super) fn fused(
             program,
             constants: 0,
         });
-        Ok(Primitive::Call {
-            body,
-            kind: rule.map_or(CallKind::Plain, |rule| CallKind::Custom(Arc::new(rule))),
-        })
+        let kind = rule.map_or(CallKind::Plain, |rule| CallKind::Custom(Arc::new(rule)));
+        Result::<_>::Ok((Primitive::Call { body, kind }, bytes))
     })?;
-    Tensors.one(call, operands)
+    Tensors.one(Primitive::clone(&call), operands)
 }
 
-fn widened(formula: Formula<'_>, arguments: &[AnyTensor]) -> Result<Vec<AnyTensor>> {
+fn widened(formula: Formula<'_>, arguments: &[AnyTensor]) -> Result<AnyTensor> {
     let dtype = arguments[0].dtype();
     if !dtype.is_half() {
-        return Ok(vec![formula(arguments)?]);
+        return formula(arguments);
     }
     let arguments =
         arguments.iter().map(|argument| argument.convert(DType::F32)).collect::<Result<Vec<_>>>()?;
-    Ok(vec![formula(&arguments)?.convert(dtype)?])
+    formula(&arguments)?.convert(dtype)
 }
 
 /// A [`Formula`] written once with typed tensors, for whichever of `f32` and `f64` it is given.

@@ -30,11 +30,12 @@ pub struct At {
     indices: List<AnyTensor>,
     axis: isize,
     bounds: Bounds,
+    wraps: bool,
 }
 
 impl At {
     fn new(indices: impl IntoIterator<Item = AnyTensor>) -> Self {
-        Self { indices: indices.into_iter().collect(), axis: 0, bounds: Bounds::Check }
+        Self { indices: indices.into_iter().collect(), axis: 0, bounds: Bounds::Check, wraps: false }
     }
 
     /// Indexes the axes from this one.
@@ -52,6 +53,24 @@ impl At {
         Self { bounds: Bounds::Drop, ..self }
     }
 
+    /// Counts a negative index from the end before it is clamped or dropped, as JAX does.
+    pub fn wrap(self) -> Self {
+        Self { wraps: true, ..self }
+    }
+
+    /// Moves negative indices up by their axes' extents, if that was asked for.
+    fn apply_wrap(&mut self, extents: &[usize]) -> Result<()> {
+        let wraps = self.wraps;
+        for (index, &extent) in
+            self.indices.iter_mut().zip(extents).filter(|(index, _)| wraps && index.dtype().is_signed())
+        {
+            let wide = index.convert(DType::I64)?;
+            let wrapped = wide.zip(Op::Add, AnyTensor::scalar(extent as i64))?;
+            *index = select(&wide.zip(Op::Lt, 0.0)?, Cow::Owned(wrapped), Cow::Owned(wide))?;
+        }
+        Ok(())
+    }
+
     /// The first axis, and the indices at one rank.
     fn resolve(mut self, operation: &str, x: &AnyTensor) -> Result<(usize, List<AnyTensor>)> {
         let axis = x.axis(operation, self.axis)?;
@@ -62,6 +81,9 @@ impl At {
             self.indices.len(),
             x.shape()
         );
+        if self.bounds != Bounds::Check {
+            self.apply_wrap(&x.shape()[axis..])?;
+        }
         let rank = self.indices.iter().map(|index| index.shape().rank()).max().unwrap_or(0);
         for index in self.indices.iter_mut().filter(|index| !index.shape().is_empty()) {
             *index =
@@ -76,7 +98,7 @@ impl At {
     }
 
     fn read_or(self, x: &AnyTensor, fill: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
-        let (axis, indices) = self.resolve("get", x)?;
+        let (axis, indices) = self.drop().resolve("get", x)?;
         let picked = Tensors.gather(x, axis, &indices, Bounds::Drop)?;
         let is_outside = cell_positions(&mut Tensors, &indices, &x.shape()[axis..], Bounds::Drop)?
             .into_zip(Op::Lt, 0.0)?;
@@ -128,9 +150,28 @@ indices! {
     [I: Integer] &Tensor<I>: |i| [i.any.clone()];
     [I: Integer] &[Tensor<I>]: |list| list.iter().map(|i| i.any.clone());
     [I: Integer, const N: usize] [Tensor<I>; N]: |list| list.map(|i| i.any);
-    [A: Indices, B: Indices] (A, B): |(a, b)| [a.at(), b.at()].into_iter().flat_map(|at| at.indices);
-    [A: Indices, B: Indices, C: Indices] (A, B, C): |(a, b, c)| ((a, b), c).at().indices;
-    [A: Indices, B: Indices, C: Indices, D: Indices] (A, B, C, D): |(a, b, c, d)| ((a, b), (c, d)).at().indices;
+}
+
+/// An option that is set on any item holds for the whole tuple; of two that disagree the first wins.
+impl<A: Indices, B: Indices> Indices for (A, B) {
+    fn at(self) -> At {
+        let (mut first, second) = (self.0.at(), self.1.at());
+        first.indices.extend(second.indices);
+        let bounds = if first.bounds == Bounds::Check { second.bounds } else { first.bounds };
+        At { bounds, wraps: first.wraps || second.wraps, ..first }
+    }
+}
+
+impl<A: Indices, B: Indices, C: Indices> Indices for (A, B, C) {
+    fn at(self) -> At {
+        ((self.0, self.1), self.2).at()
+    }
+}
+
+impl<A: Indices, B: Indices, C: Indices, D: Indices> Indices for (A, B, C, D) {
+    fn at(self) -> At {
+        ((self.0, self.1), (self.2, self.3)).at()
+    }
 }
 
 macro_rules! writes {
@@ -225,7 +266,7 @@ impl<T: Element> Tensor<T> {
     pub fn dynamic_slice(&self, start: impl Indices, len: usize, axis: isize) -> Result<Self> {
         let (axis, mut sizes) = (self.any.axis("dynamic_slice", axis)?, Axes::from_slice(self.shape()));
         sizes[axis] = len;
-        lower::dynamic_slice(&mut Tensors, &self.any, &starts(start.at(), axis, self.rank())?, &sizes)
+        lower::dynamic_slice(&mut Tensors, &self.any, &starts(start.at(), axis, self.shape())?, &sizes)
             .map(Self::wrap)
     }
 
@@ -235,7 +276,7 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If `update` has another rank, or is larger.
     pub fn dynamic_update_slice(self, update: &Self, start: impl Indices, axis: isize) -> Result<Self> {
-        let starts = starts(start.at(), self.any.axis("dynamic_update_slice", axis)?, self.rank())?;
+        let starts = starts(start.at(), self.any.axis("dynamic_update_slice", axis)?, self.shape())?;
         lower::dynamic_update_slice(&mut Tensors, self.any, &update.any, &starts).map(Self::wrap)
     }
 }
@@ -244,7 +285,8 @@ impl<T: Number> Tensor<T> {
     /// Adds each row into the one of `count` segments that its id names.
     ///
     /// # Errors
-    /// If there is not one id for each row, or one is out of range.
+    /// If there is not one id for each row, or one is outside `0..count`. To leave out rows with such ids,
+    /// use `zeros.scatter_add(ids.at().drop(), rows)`.
     pub fn segment_sum<I: Integer>(&self, ids: &Tensor<I>, count: usize) -> Result<Self> {
         ensure!(
             self.shape().starts_with(ids.shape()),
@@ -253,7 +295,8 @@ impl<T: Number> Tensor<T> {
             ids.shape(),
             self.shape()
         );
-        Self::try_full([&[count], &self.shape()[ids.rank()..]].concat(), T::default())?.scatter_add(ids, self)
+        Self::try_full([&[count], &self.shape()[ids.rank()..]].concat(), T::default())?
+            .scatter_add(At { bounds: Bounds::Strict, ..ids.at() }, self)
     }
 }
 
@@ -272,9 +315,10 @@ fn along_axis(x: &AnyTensor, indices: &AnyTensor, axis: isize) -> Result<At> {
     lower::along_axis(&mut Tensors, x.shape(), indices, x.axis("take_along_axis", axis)?).map(At::new)
 }
 
-fn starts(mut start: At, axis: usize, rank: usize) -> Result<Vec<AnyTensor>> {
+fn starts(mut start: At, axis: usize, shape: &[usize]) -> Result<Vec<AnyTensor>> {
     ensure!(start.indices.len() == 1, "dynamic_slice", "there must be one start");
-    let mut starts = vec![AnyTensor::scalar(0); rank];
+    start.apply_wrap(&shape[axis..])?;
+    let mut starts = vec![AnyTensor::scalar(0); shape.len()];
     starts[axis] = start.indices.remove(0);
     Ok(starts)
 }

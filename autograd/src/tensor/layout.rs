@@ -257,7 +257,10 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If there is no such axis.
     pub fn unstack(&self, axis: isize) -> Result<Vec<Self>> {
-        (0..self.extent(axis)?).map(|position| self.narrow(axis, position, 1)?.squeeze(axis)).collect()
+        const MOST: usize = abaca_program::MAX_EQUATIONS;
+        let rows = self.extent(axis)?;
+        ensure!(rows <= MOST, "unstack", "{rows} rows are more than the {MOST} tensors that it makes");
+        (0..rows).map(|position| self.narrow(axis, position, 1)?.squeeze(axis)).collect()
     }
 }
 

@@ -23,6 +23,7 @@ use abaca_scalar::{DType, Element};
 
 pub(crate) use self::create::band;
 pub use self::element::{Bits, Float, Integer, Number, Summable};
+pub(crate) use self::fused::free_calls;
 pub use self::index::{At, Indices};
 pub use self::layout::{Boundary, Extents};
 pub use self::operators::Operand;
@@ -53,8 +54,6 @@ use crate::{AnyTensor, Error, Gradients, Result};
 #[derive(Clone)]
 pub struct Tensor<T> {
     pub(crate) any: AnyTensor,
-    /// Belongs to this place in a struct of parameters; no operation passes it on.
-    pub(crate) is_frozen: bool,
     element: PhantomData<T>,
 }
 
@@ -63,7 +62,7 @@ impl<T: Element> Tensor<T> {
     #[inline]
     pub(crate) fn wrap(any: AnyTensor) -> Self {
         debug_assert_eq!(any.dtype(), T::DTYPE);
-        Self { any, is_frozen: false, element: PhantomData }
+        Self { any, element: PhantomData }
     }
 
     /// The same tensor, with its element type known only at run time.
@@ -163,7 +162,7 @@ impl<T: Element> Tensor<T> {
 
     /// The same value as a new variable, with no history. [`backward`](Self::backward) finds its gradient.
     pub fn tracked(self) -> Self {
-        Self { any: self.any.tracked(), ..self }
+        Self::wrap(self.any.tracked())
     }
 
     /// Whether it depends on a tracked tensor, or on the argument of an enclosing derivative.
@@ -248,10 +247,12 @@ impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {
     }
 }
 
-/// Tensors are equal when their shapes and elements are. One that is being recorded equals none.
+/// Tensors are equal when their shapes and elements are. To compare one that depends on the argument of a
+/// recorded function panics; use [`equal`](Tensor::equal) and [`cond`](crate::cond) there.
 impl<T: Element> PartialEq for Tensor<T> {
+    #[track_caller]
     fn eq(&self, other: &Self) -> bool {
-        self.shape() == other.shape()
-            && self.to_vec().is_ok_and(|ours| other.to_vec().is_ok_and(|theirs| ours == theirs))
+        crate::parameters::COMPARED_TENSORS.set(true);
+        self.shape() == other.shape() && self.to_vec().or_panic() == other.to_vec().or_panic()
     }
 }

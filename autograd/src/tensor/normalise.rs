@@ -24,11 +24,18 @@ fn peaks<T: Float>(x: &Tensor<T>, axes: &[usize]) -> Result<Tensor<T>> {
     lower::expand_dims(&mut Tensors, &peaks, axes).map(Tensor::wrap)
 }
 
+/// `x` less its mean. The second pass takes out the first's rounding error, which is all that there is to
+/// the spread of numbers that lie close together.
+fn centred<T: Float>(x: &Tensor<T>, axes: &[isize]) -> Result<Tensor<T>> {
+    let rough = x - x.stop_gradient().mean_keepdims(axes)?;
+    Ok(&rough - rough.mean_keepdims(axes)?)
+}
+
 pub(super) fn variance(x: &AnyTensor, axes: &[usize], ddof: usize, root: bool) -> Result<AnyTensor> {
     let ((over, key), count) =
         (keyed(axes, &[ddof as u64, root.into()]), fiber_len(x, axes).saturating_sub(ddof) as f64);
     let body = formula!(|x| {
-        let variance = (x - x.mean_keepdims(&over)?).square().sum(&over)? / count;
+        let variance = centred(x, &over)?.square().sum(&over)? / count;
         if root { variance.sqrt() } else { variance }
     });
     fused("var", &key, &[x], body, None)
@@ -73,7 +80,7 @@ fn scaled_to_unit<T: Float>(x: &Tensor<T>, axes: &[isize], epsilon: f64) -> Resu
 }
 
 fn standardized<T: Float>(x: &Tensor<T>, axes: &[isize], epsilon: f64) -> Result<Tensor<T>> {
-    scaled_to_unit(&(x - x.mean_keepdims(axes)?), axes, epsilon)
+    scaled_to_unit(&centred(x, axes)?, axes, epsilon)
 }
 
 fn standardize(x: &AnyTensor, axes: &[usize], epsilon: f64) -> Result<AnyTensor> {

@@ -6,23 +6,31 @@ use std::ops;
 use abaca_scalar::{DType, DefaultFloatMode, Element, Op, Scalar, bf16, f16};
 
 use super::{Bits, Float, Integer, Number, Tensor};
-use crate::error::OrPanic;
+use crate::error::{OrPanic, ensure};
 use crate::trace::map;
-use crate::{AnyTensor, Result};
+use crate::{AnyTensor, Array, Result};
 
 /// What can stand beside a tensor of `T`s: another, a reference to one, or a number.
 ///
-/// A float tensor takes an `f32` or an `f64`, rounded to its own type; any other takes its own type.
+/// A float tensor takes an `f32` or an `f64`; any other takes its own type. The number is rounded to the
+/// tensor's type, but arithmetic beside `f16` or `bf16` takes it as an `f32` and rounds only the result.
 pub trait Operand<T> {
     /// The operand as a tensor, with a number in the type `dtype`.
     #[doc(hidden)]
     fn operand<'a>(self, dtype: DType) -> Cow<'a, AnyTensor>
     where
         Self: 'a;
+
+    /// Its value, if it is a number that would be rounded to the tensor's type.
+    #[doc(hidden)]
+    #[inline]
+    fn unrounded(&self) -> Option<f64> {
+        None
+    }
 }
 
 macro_rules! operands {
-    ($([$($generics:tt)*] $t:ty as $element:ty: |$x:ident, $dtype:pat_param| $operand:expr;)*) => {$(
+    ($([$($generics:tt)*] $t:ty as $element:ty: |$x:ident, $dtype:pat_param| $operand:expr $(, $unrounded:expr)?;)*) => {$(
         impl<$($generics)*> Operand<$element> for $t {
             #[inline]
             fn operand<'a>(self, $dtype: DType) -> Cow<'a, AnyTensor>
@@ -32,6 +40,12 @@ macro_rules! operands {
                 let $x = self;
                 $operand
             }
+
+            $(#[inline]
+            fn unrounded(&self) -> Option<f64> {
+                let $x = *self;
+                Some($unrounded)
+            })?
         }
     )*};
     ($($t:ty),*) => { operands! { $([] $t as $t: |x, _| Cow::Owned(AnyTensor::scalar(x));)* } };
@@ -41,11 +55,11 @@ operands!(bool, i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16);
 operands! {
     [T: Element] Tensor<T> as T: |x, _| Cow::Owned(x.any);
     [T: Element] &Tensor<T> as T: |x, _| Cow::Borrowed(&x.any);
-    [T: Float] f32 as T: |x, dtype| number(DefaultFloatMode::apply(x, f64::from), dtype);
-    [T: Float] f64 as T: |x, dtype| number(x, dtype);
+    [T: Float] f32 as T: |x, dtype| number(DefaultFloatMode::apply(x, f64::from), dtype), DefaultFloatMode::apply(x, f64::from);
+    [T: Float] f64 as T: |x, dtype| number(x, dtype), x;
     [] AnyTensor as AnyTensor: |x, _| Cow::Owned(x);
     [] &AnyTensor as AnyTensor: |x, _| Cow::Borrowed(x);
-    [] f64 as AnyTensor: |x, dtype| number(x, dtype);
+    [] f64 as AnyTensor: |x, dtype| number(x, dtype), x;
 }
 
 #[inline]
@@ -97,7 +111,7 @@ impl AnyTensor {
     /// If the types or shapes do not fit, or memory runs out.
     #[inline]
     pub fn zip(&self, op: Op, other: impl Operand<Self>) -> Result<Self> {
-        binary(op, Cow::Borrowed(self), other.operand(self.dtype()))
+        beside(op, self.dtype(), self, other)
     }
 
     /// [`zip`](Self::zip), reusing this tensor's memory if nothing else holds it.
@@ -106,8 +120,7 @@ impl AnyTensor {
     /// As for `zip`.
     #[inline]
     pub fn into_zip(self, op: Op, other: impl Operand<Self>) -> Result<Self> {
-        let other = other.operand(self.dtype());
-        binary(op, Cow::Owned(self), other)
+        beside(op, self.dtype(), self, other)
     }
 }
 
@@ -118,7 +131,55 @@ pub(super) fn zip<T: Element, R: Element>(
     x: impl Operand<T>,
     y: impl Operand<T>,
 ) -> Result<Tensor<R>> {
-    binary(op, x.operand(T::DTYPE), y.operand(T::DTYPE)).map(Tensor::wrap)
+    beside(op, T::DTYPE, x, y).map(Tensor::wrap)
+}
+
+#[inline(always)]
+fn beside<T>(op: Op, dtype: DType, x: impl Operand<T>, y: impl Operand<T>) -> Result<AnyTensor> {
+    if dtype.is_half() && needs_f32(op, dtype, x.unrounded().or(y.unrounded())) {
+        return in_f32(op, dtype, &x.operand(DType::F32), &y.operand(DType::F32));
+    }
+    binary(op, x.operand(dtype), y.operand(dtype))
+}
+
+/// Whether rounding a number to a half would spoil an operation. A comparison does round it, so that a half
+/// made from `0.1` equals `0.1`, unless that gives a zero or an infinity.
+#[inline(always)]
+fn needs_f32(op: Op, dtype: DType, number: Option<f64>) -> bool {
+    number.is_some_and(|number| {
+        let rounded = Scalar::from_f64(dtype, number).to::<f64>();
+        rounded != number && (!op.is_comparison() || rounded == 0.0 || rounded.is_infinite())
+    })
+}
+
+/// An operation on a half and an `f32`, rounded once.
+fn in_f32(op: Op, half: DType, x: &AnyTensor, y: &AnyTensor) -> Result<AnyTensor> {
+    let body = |operands: &[AnyTensor]| {
+        let wide = operands[0].convert(DType::F32)?.into_zip(op, operands[1].convert(DType::F32)?)?;
+        if op.is_comparison() { Ok(wide) } else { wide.convert(half) }
+    };
+    super::fused::call(op.name(), &[], &[x, y], &body, None)
+}
+
+/// `target = target op other`. Whatever fails, the target keeps its value.
+fn assign<T>(op: Op, target: &mut AnyTensor, other: impl Operand<T>) -> Result<()> {
+    let (dtype, role) = (target.dtype(), target.role);
+    *target = if dtype.is_half() && needs_f32(op, dtype, other.unrounded()) {
+        in_f32(op, dtype, target, &other.operand(DType::F32))
+    } else {
+        assigned(op, target, other.operand(dtype))
+    }?;
+    target.role = role;
+    Ok(())
+}
+
+fn assigned(op: Op, target: &mut AnyTensor, other: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
+    let (ours, theirs) = (target.shape(), other.shape());
+    let fits = theirs.is_empty() || ours.broadcast(theirs).is_ok_and(|shape| shape == *ours);
+    ensure!(fits, op.name(), "shape {theirs} does not broadcast to the target's, {ours}");
+    // In place nothing is allocated, so nothing can fail once the target has been taken.
+    let is_in_place = target.dense().is_some_and(Array::is_reusable) && other.dense().is_some();
+    binary(op, if is_in_place { Cow::Owned(target.take()) } else { Cow::Borrowed(target) }, other)
 }
 
 const fn shift_right(dtype: DType) -> Op {
@@ -141,8 +202,7 @@ macro_rules! binary_operators {
         impl<T: $kind, R: Operand<T>> ops::$assign_trait<R> for Tensor<T> {
             #[track_caller]
             fn $assign(&mut self, other: R) {
-                let this = std::mem::replace(&mut self.any, AnyTensor::scalar(T::default()));
-                self.any = binary($op, Cow::Owned(this), other.operand(T::DTYPE)).or_panic();
+                assign($op, &mut self.any, other).or_panic();
             }
         }
 

@@ -109,6 +109,24 @@ impl Sliding {
     }
 }
 
+/// Checks that there is room for one window along each of the last axes of `x`.
+fn check_room(operation: &str, x: &AnyTensor, windows: &[Window]) -> Result<()> {
+    for (window, &extent) in
+        windows.iter().rev().zip(x.shape().iter().rev()).filter(|&(_, &extent)| extent > 0)
+    {
+        let SignedPadding { low, high, interior } = window.padding;
+        let room = (extent as i128 - 1) * (interior as i128 + 1) + 1 + low as i128 + high as i128;
+        let reach = (window.size as i128 - 1) * window.dilation as i128 + 1;
+        ensure!(
+            reach <= room,
+            operation,
+            "a window of {reach} does not fit an axis of shape {} that has {room} once it is padded",
+            x.shape()
+        );
+    }
+    Ok(())
+}
+
 impl<T: Number> Tensor<T> {
     /// Correlates `[batch, channels, space…]` with a kernel `[features, channels / groups, window…]`, to
     /// give `[batch, features, space…]`, for any number of axes of space.
@@ -197,6 +215,7 @@ fn check_channels(operation: &str, x: &AnyTensor, kernel: &AnyTensor, channels: 
 }
 
 fn conv(x: &AnyTensor, kernel: &AnyTensor, windows: &[Window], sliding: &Sliding) -> Result<AnyTensor> {
+    check_room("conv", x, windows)?;
     let last = x.shape().rank() - 1;
     let kernel = Tensors.transpose(kernel, &(2..=last).chain([1, 0]).collect::<Axes>())?;
     let result = lower::conv_grouped(
@@ -253,5 +272,6 @@ fn pool(
     let windows =
         [vec![Window::default(); first], sliding.windows(operation, &x.shape()[first..], sizes, true)?]
             .concat();
+    check_room(operation, x, &windows)?;
     lower::pool(&mut Tensors, reduction, x, &windows)
 }

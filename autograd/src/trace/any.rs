@@ -7,9 +7,9 @@ use abaca_scalar::{DType, Scalar};
 use abaca_shape::Shape;
 use smallvec::SmallVec;
 
+use super::expression::Expression;
 use super::node::{Node, Track};
-use super::record::{self, Symbol};
-use super::{Level, Tensors};
+use super::{Level, Tensors, record};
 use crate::{Array, Error, Result, Stack, Value};
 
 /// A tensor of any element type: what a [`Tensor`](crate::Tensor) wraps, and what files, jaxprs and
@@ -19,6 +19,17 @@ pub struct AnyTensor {
     pub(super) base: Base,
     /// Its place on the tape of each derivative that it belongs to, outermost first.
     pub(super) tracks: SmallVec<[Track; 1]>,
+    pub(crate) role: Role,
+}
+
+/// Whether a tensor of floats is trained where it stands among some parameters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Trained,
+    Frozen,
+    /// It is a frozen weight's next value, such as `&w + 0.5`. It is frozen as a struct's field, so that
+    /// assigning it does not thaw the weight. Elsewhere it may be an activation, and is trained.
+    Updated,
 }
 
 #[derive(Clone)]
@@ -26,13 +37,14 @@ pub(super) enum Base {
     Data(Value),
     /// A number written in a function that is being recorded. It goes into the program's text.
     Literal(Array),
-    Symbol(Arc<Symbol>),
+    /// One result of a primitive that has not run.
+    Expression(Arc<Expression>, u32),
 }
 
 impl AnyTensor {
     #[inline]
     pub(super) fn new(base: Base) -> Self {
-        Self { base, tracks: SmallVec::new() }
+        Self { base, tracks: SmallVec::new(), role: Role::Trained }
     }
 
     /// The tensor of rank 0 with this element.
@@ -47,7 +59,9 @@ impl AnyTensor {
     fn array_type(&self) -> Option<(DType, &Shape)> {
         match &self.base {
             Base::Data(Value::Array(array)) | Base::Literal(array) => Some((array.dtype(), array.shape())),
-            Base::Symbol(symbol) => symbol.ty.as_array().map(|ty| (ty.dtype, &ty.shape)),
+            Base::Expression(expression, result) => {
+                expression.types[*result as usize].as_array().map(|ty| (ty.dtype, &ty.shape))
+            }
             _ => None,
         }
     }
@@ -87,7 +101,17 @@ impl AnyTensor {
         match &self.base {
             Base::Data(value) => value.as_array(),
             Base::Literal(array) => Ok(array),
-            Base::Symbol(_) => Err(Error::Recording),
+            Base::Expression(expression, result) => expression.force()?[*result as usize].array(),
+        }
+    }
+
+    /// Its array, if that is in one buffer and an operation on it would run at once.
+    pub(crate) fn dense(&self) -> Option<&Array> {
+        match &self.base {
+            Base::Data(Value::Array(array)) if array.tree().is_none() && !record::is_recording() => {
+                Some(array)
+            }
+            _ => None,
         }
     }
 
@@ -100,7 +124,8 @@ impl AnyTensor {
         match self.base {
             Base::Data(value) => Ok(value),
             Base::Literal(array) => Ok(array.into()),
-            Base::Symbol(_) => Err(Error::Recording),
+            Base::Expression(ref expression, _) if !expression.is_deferred() => Err(Error::Recording),
+            Base::Expression(..) => self.forced()?.into_value(),
         }
     }
 
@@ -116,12 +141,14 @@ impl AnyTensor {
     /// and booleans stay untracked.
     pub fn tracked(self) -> Self {
         let level = self.level().max(record::ambient_level()).marked();
-        self.below(level).tracked_at(level)
+        Self { role: Role::Trained, ..self.untracked().tracked_at(level) }
     }
 
     /// Whether it depends on a tracked tensor, or on the argument of an enclosing derivative.
     pub fn is_tracked(&self) -> bool {
+        let is_hidden = || self.deferred().is_some_and(|deferred| deferred.level != Level::default());
         !self.tracks.is_empty()
+            || is_hidden() && self.clone().forced().is_ok_and(|forced| forced.is_tracked())
     }
 
     /// The same value, with no derivative.
@@ -135,12 +162,22 @@ impl AnyTensor {
     /// The same value, off the tape that [`tracked`](Self::tracked) starts. Unlike with
     /// [`stop_gradient`](Self::stop_gradient), an enclosing transformation still follows it.
     pub fn untracked(self) -> Self {
-        let level = self.level().max(record::ambient_level()).marked();
+        let ambient = record::ambient_level();
+        let level = self.level().max(ambient).marked();
+        // A tensor that cannot be computed stays deferred, and fails where it is read.
+        if ambient < level
+            && let Ok(shown) = self.clone().shown_to(level)
+        {
+            return shown.below(level);
+        }
         self.below(level)
     }
 
     /// The same tensor, on the same tapes, with its elements side by side in row-major order.
     pub(crate) fn into_contiguous(self) -> Result<Self> {
+        if self.deferred().is_some() && !record::is_recording() {
+            return self.forced()?.into_contiguous();
+        }
         Ok(match self.base {
             Base::Data(value) => Self { base: Base::Data(value.into_dense()?), ..self },
             _ => self,
@@ -166,7 +203,7 @@ impl AnyTensor {
     pub(crate) fn level(&self) -> Level {
         match (self.tracks.last(), &self.base) {
             (Some(track), _) => track.node.level,
-            (None, Base::Symbol(symbol)) => symbol.level(),
+            (None, Base::Expression(expression, _)) => expression.level,
             _ => Level::default(),
         }
     }
@@ -175,6 +212,12 @@ impl AnyTensor {
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.level() == Level::default()
+    }
+
+    /// The tensor with its place on the tape at `level` in sight, which a deferred one hides.
+    #[inline]
+    pub(crate) fn shown_to(self, level: Level) -> Result<Self> {
+        if self.deferred().is_some_and(|deferred| deferred.level >= level) { self.forced() } else { Ok(self) }
     }
 
     /// The tensor as the transformations outside `level` see it.

@@ -1,8 +1,6 @@
 //! Sends each primitive to the level that handles it.
 
 use std::borrow::Cow;
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use abaca_program::derivative::{Reads, Split, reads};
@@ -10,15 +8,23 @@ use abaca_program::{Builder, Emit, List, Primitive, Type};
 use abaca_scalar::{Op, Scalar};
 
 use super::any::Base;
+use super::expression::{Expression, Source};
 use super::node::{Node, Track};
-use super::{AnyTensor, Level, record};
-use crate::cache::{Cache, remembered};
+use super::{AnyTensor, Level, Role, record};
+use crate::cache::{Cache, EQUATION_BYTES};
 use crate::compiler::Plan;
 use crate::error::ensure;
 use crate::{Array, Error, Result, Value, eager};
 
-/// How many loops, branches and calls each thread keeps plans and derivatives for.
-const REMEMBERED: usize = 256;
+/// The plans of the loops, branches and calls that eager code has run, and their derivatives.
+static PLANS: Cache<Primitive, Plan> = Cache::new(64 << 20);
+static SPLITS: Cache<Taped, Taping> = Cache::new(32 << 20);
+
+pub(crate) fn free_caches() {
+    PLANS.clear();
+    SPLITS.clear();
+    super::backward::DUALS.clear();
+}
 
 /// The emitter whose values are tensors. Through it, every lowering and every program applies to them.
 ///
@@ -51,19 +57,12 @@ impl Emit for Tensors {
             };
             return Ok(smallvec::smallvec![result?]);
         }
-        let ambient = record::ambient_level();
-        let innermost =
-            operands.iter().max_by_key(|operand| operand.level()).filter(|operand| operand.level() > ambient);
-        let recording = match innermost.map(|operand| (operand.tracks.last(), &operand.base)) {
-            Some((Some(track), _)) => return tape(track.node.level, primitive, operands),
-            Some((None, Base::Symbol(symbol))) => Some(symbol.recording.clone()),
-            _ if ambient == Level::default() => None,
-            _ => record::ambient(),
-        };
-        match recording {
-            Some(recording) => recording.apply(primitive, operands),
-            None => run(primitive, operands),
+        let updated = updated_shape(primitive, operands.iter());
+        let mut results = dispatch(primitive, operands)?;
+        if let [result] = &mut results[..] {
+            mark_updated(result, updated);
         }
+        Ok(results)
     }
 
     fn one(&mut self, primitive: Primitive, operands: &[&AnyTensor]) -> Result<AnyTensor> {
@@ -71,6 +70,7 @@ impl Emit for Tensors {
             let arrays: List<_> = operands.iter().filter_map(|operand| operand.array().ok()).collect();
             if let Some(result) = eager::borrowing(&primitive, &arrays) {
                 let mut result = AnyTensor::from(result?);
+                mark_updated(&mut result, updated_shape(&primitive, operands.iter().copied()));
                 if level != Level::default() {
                     let (node, reads) = node(level, primitive, operands.iter().copied());
                     attach(node, std::slice::from_mut(&mut result), |_| reads.result);
@@ -100,9 +100,47 @@ impl Emit for Tensors {
     }
 }
 
-thread_local! {
-    static PLANS: RefCell<Cache<Primitive, Rc<Plan>>> = RefCell::new(Cache::new(REMEMBERED));
-    static SPLITS: RefCell<Cache<Taped, Rc<Taping>>> = RefCell::new(Cache::new(REMEMBERED));
+fn dispatch(primitive: &Primitive, mut operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
+    let innermost = operands.iter().max_by_key(|operand| operand.level());
+    let level = innermost.map(AnyTensor::level).unwrap_or_default();
+    if level.is_recording() || level < record::ambient_level() {
+        let recording = innermost.and_then(AnyTensor::recording).cloned();
+        recording.as_deref().map_or(Ok(()), record::Recording::admit)?;
+        let types = primitive.infer(&operands.iter().map(AnyTensor::ty).collect::<List<_>>())?;
+        let source = Source::Equation(primitive.clone(), operands);
+        return Ok(Expression::results(source, types.into_iter().collect(), level, recording));
+    }
+    if operands.iter().any(|operand| operand.deferred().is_some_and(|deferred| deferred.level == level)) {
+        operands = operands.into_iter().map(|operand| operand.shown_to(level)).collect::<Result<_>>()?;
+        return dispatch(primitive, operands);
+    }
+    if level == Level::default() { run(primitive, operands) } else { tape(level, primitive, operands) }
+}
+
+/// The shape of the frozen weight whose next value a result of that shape is. Such a weight is the first of
+/// the largest operands, as in `&w * 0.99 + other`, and nothing is being differentiated.
+#[inline]
+fn updated_shape<'a>(
+    primitive: &Primitive,
+    operands: impl DoubleEndedIterator<Item = &'a AnyTensor> + Clone,
+) -> Option<abaca_shape::Shape> {
+    let is_frozen = |operand: &AnyTensor| operand.role != Role::Trained;
+    if !operands.clone().any(is_frozen)
+        || matches!(primitive, Primitive::Dot { .. } | Primitive::Conv(_))
+        || operands.clone().any(|operand| !operand.tracks.is_empty())
+    {
+        return None;
+    }
+    let floats = operands.rev().filter(|operand| operand.dtype().is_float());
+    let leader = floats.max_by_key(|x| (x.shape().count(), x.shape().count() == 1 && is_frozen(x)))?;
+    is_frozen(leader).then(|| leader.shape().clone())
+}
+
+#[inline]
+fn mark_updated(result: &mut AnyTensor, weight: Option<abaca_shape::Shape>) {
+    if weight.is_some_and(|shape| shape == *result.shape()) {
+        result.role = Role::Updated;
+    }
 }
 
 fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
@@ -119,12 +157,14 @@ fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTenso
         Primitive::Call { body, .. } => Primitive::call(body.clone()),
         _ => primitive.clone(),
     };
-    let plan = remembered(&PLANS, planned, |planned| {
+    let plan = PLANS.get_or_make(planned, |planned| {
         let program = match planned {
             Primitive::Call { body, .. } => body.clone(),
             _ => Builder::build(&types, |b, inputs| Ok(b.apply(planned.clone(), inputs)?.to_vec()))?,
         };
-        Plan::new(&program).map(Rc::new)
+        let plan = Plan::new(&program)?;
+        let bytes = plan.bytes();
+        Ok::<_, Error>((plan, bytes))
     })?;
     Ok(plan.run(operands.into_vec())?.into_iter().map(AnyTensor::from).collect())
 }
@@ -151,9 +191,11 @@ fn tape(level: Level, primitive: &Primitive, operands: List<AnyTensor>) -> Resul
     }
     let varied: List<_> = operands.iter().map(|operand| operand.track_at(level).is_some()).collect();
     let key = (primitive.clone(), operands.iter().map(AnyTensor::ty).collect(), varied);
-    let taping = remembered(&SPLITS, key, |(_, types, varied)| {
+    let taping = SPLITS.get_or_make(key, |(_, types, varied)| {
         let split = Split::new(primitive, types, varied)?;
-        Ok(Rc::new(Taping { reads: split.reads(primitive, varied), split }))
+        // It holds the equation, its primal, a tape of that, and a dual about twice as long.
+        let bytes = 5 * EQUATION_BYTES * split.primal().size();
+        Ok::<_, Error>((Taping { reads: split.reads(primitive, varied), split }, bytes))
     })?;
     let mut node = Node::new(level, primitive.clone(), operands.iter(), |position| taping.reads[position]);
     node.split = Some(taping.split.clone());
@@ -218,6 +260,17 @@ fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> 
 /// An elementwise operation on operands that broadcast as NumPy's do.
 #[inline]
 pub(crate) fn map<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
+    if operands.iter().all(|operand| operand.role == Role::Trained) {
+        return map_values(op, operands);
+    }
+    let updated = updated_shape(&Primitive::Map(op), operands.iter().map(|operand| &**operand));
+    let mut result = map_values(op, operands)?;
+    mark_updated(&mut result, updated);
+    Ok(result)
+}
+
+#[inline]
+fn map_values<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
     let level = direct_level(operands.iter().map(|operand| &**operand));
     if level == Some(Level::default()) {
         return eager::map(op, &mut data(operands)).map(AnyTensor::from);

@@ -1,40 +1,75 @@
 //! The backward pass of eager code.
 
-use std::cell::{OnceCell, RefCell};
 use std::fmt;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use abaca_program::derivative::{Dual, Request, Tape};
-use abaca_program::{Atom, Emit, List, Var};
-use rustc_hash::FxHashMap;
+use abaca_program::{Atom, Emit, List, Program, Var};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::node::{Input, Node, Track};
 use super::{AnyTensor, Level, Tensors, is_recording};
-use crate::cache::{Cache, remembered};
+use crate::cache::{Cache, EQUATION_BYTES};
 use crate::compiler::Plan;
 use crate::error::ensure;
 use crate::{Error, Result, eager};
 
-/// How many tapes each thread keeps the duals of, and the most equations that such a tape has.
-const REMEMBERED: usize = 32;
-const LONGEST_REMEMBERED: usize = 20_000;
+pub(super) static DUALS: Cache<(Tape, Request), Derived> = Cache::new(128 << 20);
 
-thread_local! {
-    static DUALS: RefCell<Cache<(Tape, Request), Rc<Derived>>> = RefCell::new(Cache::new(REMEMBERED));
+/// In nanoseconds: what planning an equation costs, and what a plan saves each time that the equation runs,
+/// beside a nanosecond for every 16 bytes that fusion keeps out of memory.
+const PLANNING_COST: usize = 20_000;
+const DISPATCH_COST: usize = 250;
+
+/// A tape's dual, and its plan once running without one has cost as much as making it does. So however few
+/// times a tape comes again, planning at most doubles its cost.
+pub(super) struct Derived {
+    dual: Dual,
+    plan: Option<Plan>,
+    /// How many more runs it takes to earn a plan. At 0 there is one, or none can be made.
+    runs_to_plan: AtomicUsize,
 }
 
-/// A tape's dual. It is planned when it is seen again: a tape that repeats is likely to go on repeating.
-struct Derived {
-    dual: Dual,
-    plan: OnceCell<Option<Plan>>,
+impl Derived {
+    fn of(key: (Tape, Request), equations: usize) -> Result<Arc<Self>> {
+        let hash = FxBuildHasher.hash_one(&key);
+        let count = |runs: usize| runs.checked_sub(1);
+        let derived = match DUALS.find(hash, |old| *old == key) {
+            None => {
+                let dual = key.0.dual(&key.1)?;
+                Self { runs_to_plan: runs_to_plan(&dual.program).into(), dual, plan: None }
+            }
+            Some(old) if is_recording() => return Ok(old),
+            Some(old)
+                if old.runs_to_plan.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count) == Ok(1) =>
+            {
+                // A plan's outputs are dense, so a sparse gradient is left to the eager executor.
+                let program = &old.dual.program;
+                let plan = (!eager::makes_trees(program)).then(|| Plan::new(program)).transpose()?;
+                Self { dual: old.dual.clone(), plan, runs_to_plan: 0.into() }
+            }
+            Some(old) => return Ok(old),
+        };
+        let bytes = (equations + derived.dual.program.size()) * EQUATION_BYTES
+            + derived.plan.as_ref().map_or(0, Plan::bytes);
+        let derived = Arc::new(derived);
+        DUALS.insert(hash, key, derived.clone(), bytes);
+        Ok(derived)
+    }
+}
+
+fn runs_to_plan(dual: &Program) -> usize {
+    let bytes = dual.types().iter().filter_map(|ty| ty.as_array()).map(|array| array.bytes());
+    let saving = bytes.fold(0, usize::saturating_add) / 16 + DISPATCH_COST * dual.equations().len();
+    (PLANNING_COST * dual.size()).div_ceil(saving.max(1)).max(1)
 }
 
 /// A tape that has been listed and differentiated. It holds only the values that its dual reads.
 pub(crate) struct Listing {
     level: Level,
-    derived: Rc<Derived>,
-    is_repeat: bool,
+    derived: Arc<Derived>,
     reads: Vec<AnyTensor>,
     leaves: Vec<Arc<Node>>,
     /// Which of the outputs are on the tape.
@@ -105,17 +140,8 @@ impl Listing {
         let (mut lister, tracks) = (Lister::default(), outputs.iter().map(|output| output.track_at(level)));
         let seeds = tracks.clone().flatten().map(|track| lister.walk(track)).collect::<Result<_>>()?;
         let (targets, leaves) = lister.leaves.into_iter().unzip();
-        let (key, mut is_repeat) =
-            ((lister.tape, Request { seeds, unit, targets, accumulated: Vec::new() }), true);
-        let mut derive = |(tape, request): &(Tape, Request)| {
-            is_repeat = false;
-            Ok(Rc::new(Derived { dual: tape.dual(request)?, plan: OnceCell::new() }))
-        };
-        let derived = if lister.listed.len() <= LONGEST_REMEMBERED {
-            remembered(&DUALS, key, derive)
-        } else {
-            derive(&key)
-        }?;
+        let request = Request { seeds, unit, targets, accumulated: Vec::new() };
+        let derived = Derived::of((lister.tape, request), lister.listed.len())?;
         let value = |var| {
             lister
                 .values
@@ -124,44 +150,31 @@ impl Listing {
                 .ok_or_else(|| Error::invalid("backward", "the tape lacks a value"))
         };
         let reads = derived.dual.reads.iter().map(value).collect::<Result<_>>()?;
-        Ok(Self {
-            level,
-            derived,
-            is_repeat,
-            reads,
-            leaves,
-            seeded: tracks.map(|track| track.is_some()).collect(),
-        })
+        Ok(Self { level, derived, reads, leaves, seeded: tracks.map(|track| track.is_some()).collect() })
     }
 
     /// Runs the dual, given a cotangent for each output unless they are units.
     pub fn run(self, cotangents: Vec<AnyTensor>) -> Result<Gradients> {
-        let (Derived { dual, plan }, mut arguments) = (&*self.derived, self.reads);
+        let (Derived { dual, plan, .. }, mut arguments) = (&*self.derived, self.reads);
         arguments.extend(
             cotangents
                 .into_iter()
                 .zip(self.seeded)
                 .filter_map(|(cotangent, seeded)| seeded.then_some(cotangent)),
         );
-        let results = if is_recording() || !arguments.iter().all(AnyTensor::is_plain) {
-            dual.program.eval(&mut Tensors, arguments)?
-        } else {
-            // A plan's outputs are dense, so a sparse gradient is left to the eager executor.
-            let planned =
-                || if eager::makes_trees(&dual.program) { None } else { Plan::new(&dual.program).ok() };
-            match self.is_repeat.then(|| plan.get_or_init(planned).as_ref()).flatten() {
-                Some(plan) => plan
-                    .run(arguments.into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?)?
-                    .into_iter()
-                    .map(AnyTensor::from)
-                    .collect(),
-                None => dual.program.eval(&mut Tensors, arguments)?,
-            }
+        let results = match plan {
+            Some(plan) if !is_recording() && arguments.iter().all(AnyTensor::is_plain) => plan
+                .run(arguments.into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?)?
+                .into_iter()
+                .map(AnyTensor::from)
+                .collect(),
+            _ => dual.program.eval(&mut Tensors, arguments)?,
         };
         let given =
             self.leaves.into_iter().zip(&dual.gives).filter_map(|(leaf, &gives)| gives.then_some(leaf));
         Ok(Gradients {
             level: self.level,
+            outer: None,
             found: given
                 .zip(results)
                 .map(|(leaf, gradient)| (Arc::as_ptr(&leaf).addr(), (leaf, gradient)))
@@ -176,6 +189,8 @@ pub struct Gradients {
     level: Level,
     /// By each leaf's address, which holding the leaf reserves.
     found: FxHashMap<usize, (Arc<Node>, AnyTensor)>,
+    /// The value on the tapes of variables that were tracked further out, and its gradients by those.
+    outer: Option<Arc<(AnyTensor, OnceLock<Result<Self>>)>>,
 }
 
 impl Gradients {
@@ -187,6 +202,15 @@ impl Gradients {
     pub fn of(&self, variable: &AnyTensor) -> Result<AnyTensor> {
         let leaf = variable.track_at(self.level).filter(|track| track.node.primitive.is_none());
         let Some(leaf) = leaf else {
+            if let Some((value, gradients)) = self.outer.as_deref()
+                && variable.level() < self.level
+            {
+                return gradients
+                    .get_or_init(|| value.backward())
+                    .as_ref()
+                    .map_err(Error::clone)?
+                    .of(variable);
+            }
             return Err(Error::invalid(
                 "wrt",
                 format_args!("this {} is not a variable that `tracked` returned", variable.ty()),
@@ -212,11 +236,23 @@ impl AnyTensor {
     /// no derivative.
     pub fn backward(&self) -> Result<Gradients> {
         self.check_is_loss("backward")?;
-        let level = self.tracks.iter().map(|track| track.node.level).rfind(|level| *level == level.marked());
+        let is_hidden =
+            self.deferred().is_some() && self.tracks.iter().all(|track| !track.node.level.is_marked());
+        let value = if is_hidden { self.clone().forced()? } else { self.clone() };
+        let level = value.tracks.iter().map(|track| track.node.level).rfind(|level| level.is_marked());
         let level = level.ok_or_else(|| {
             Error::invalid("backward", "the value depends on no tensor that `tracked` returned")
         })?;
-        Listing::new(level, std::slice::from_ref(self), true)?.run(Vec::new())
+        ensure!(
+            value.level() == level,
+            "backward",
+            "the value depends on the argument of an enclosing `grad`, which cannot see through these \
+             gradients; find them with `grad` too"
+        );
+        let gradients = Listing::new(level, std::slice::from_ref(&value), true)?.run(Vec::new())?;
+        let outer =
+            Some(value.below(level)).filter(|outer| !outer.is_plain() && !outer.level().is_recording());
+        Ok(Gradients { outer: outer.map(|value| Arc::new((value, OnceLock::new()))), ..gradients })
     }
 
     pub(crate) fn check_is_loss(&self, operation: &str) -> Result<()> {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use abaca_program::derivative::Split;
-use abaca_program::{Primitive, Type};
+use abaca_program::{List, Primitive, Type};
 use smallvec::SmallVec;
 
-use super::{AnyTensor, Level};
+use super::{AnyTensor, Level, Role, record};
 
 /// One result of a node.
 #[derive(Clone)]
@@ -18,6 +18,8 @@ pub(super) struct Track {
 /// An equation on a tape, or a leaf, which has one constant input and no primitive.
 pub(super) struct Node {
     pub level: Level,
+    /// When it was made, if a recording was open then. It keeps all its operands, for that to absorb it.
+    pub born: Level,
     pub primitive: Option<Primitive>,
     pub split: Option<Arc<Split>>,
     pub inputs: SmallVec<[Input; 2]>,
@@ -34,6 +36,7 @@ impl Node {
     pub fn leaf(level: Level, ty: Type) -> Self {
         Self {
             level,
+            born: Level::default(),
             primitive: None,
             split: None,
             inputs: smallvec::smallvec![Input::Constant(ty)],
@@ -49,8 +52,10 @@ impl Node {
         operands: impl Iterator<Item = &'a AnyTensor>,
         is_read: impl Fn(usize) -> bool,
     ) -> Self {
+        let keeps_all = record::is_any_open();
         let mut node = Self {
             level,
+            born: if keeps_all { Level::open() } else { Level::default() },
             primitive: Some(primitive),
             split: None,
             inputs: SmallVec::new(),
@@ -62,7 +67,7 @@ impl Node {
                     .track_at(level)
                     .map_or_else(|| Input::Constant(operand.ty()), |track| Input::Tracked(track.clone())),
             );
-            if is_read(position) {
+            if keeps_all || is_read(position) {
                 node.keep(position, operand);
             }
         }
@@ -78,7 +83,20 @@ impl Node {
         for track in value.tracks.iter().take_while(|track| track.node.level < self.level) {
             tracks.push(track.clone());
         }
-        self.kept.push((position, AnyTensor { base: value.base.clone(), tracks }));
+        self.kept.push((position, AnyTensor { base: value.base.clone(), tracks, role: Role::Trained }));
+    }
+
+    /// The primitive and its operands as they were given, if it has kept them all.
+    pub fn equation(&self) -> Option<(Primitive, List<AnyTensor>)> {
+        let primitive = self.primitive.clone().filter(|_| self.born != Level::default())?;
+        let operand = |(input, (_, kept)): (&Input, &(usize, AnyTensor))| {
+            let mut operand = kept.clone();
+            if let Input::Tracked(track) = input {
+                operand.tracks.push(track.clone());
+            }
+            operand
+        };
+        Some((primitive, self.inputs.iter().zip(&self.kept).map(operand).collect()))
     }
 
     pub fn sources(&self) -> impl DoubleEndedIterator<Item = &Track> {

@@ -1,81 +1,54 @@
 //! Records functions from types alone.
+//!
+//! A recording holds no equations while its function runs: each result owns the expression that made it.
+//! So threads that the function starts need not know of the recording, and jobs that have nothing to do
+//! with it leave no trace there.
 
-use std::cell::{Cell, RefCell};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use abaca_program::{Atom, Builder, Emit, List, MAX_DEPTH, Primitive, Program, Type, Var};
-use abaca_shape::Layout;
-use rustc_hash::FxHashMap;
+use abaca_program::{Atom, Builder, MAX_DEPTH, MAX_EQUATIONS, Program, Type};
+use smallvec::smallvec;
 
-use super::any::Base;
+use super::absorb::{Captures, absorb};
+use super::expression::{Expression, Source};
 use super::{AnyTensor, Level};
 use crate::error::ensure;
-use crate::{Error, Result, Value};
+use crate::{Error, Result};
 
-/// A variable of a program that is being recorded.
-pub(super) struct Symbol {
-    pub recording: Arc<Recording>,
-    var: Var,
-    pub ty: Type,
-}
-
-impl Symbol {
-    #[inline]
-    pub fn level(&self) -> Level {
-        self.recording.level
-    }
-}
-
-/// One function's recording. Threads that the function starts add to it through their operands.
+/// One call of a function on symbols.
 pub(super) struct Recording {
-    level: Level,
-    /// `None` once the function has returned.
-    open: Mutex<Option<Open>>,
+    pub level: Level,
+    is_open: AtomicBool,
+    expressions: AtomicUsize,
 }
 
-struct Open {
-    builder: Builder,
-    captures: Captures,
-    /// The input for each captured tensor.
-    inputs: Vec<Atom>,
-}
-
-/// The tensors from outside that recorded functions read.
-#[derive(Default)]
-struct Captures {
-    tensors: Vec<AnyTensor>,
-    positions: FxHashMap<Identity, usize>,
-}
-
-/// What makes two tensors the same one. A captured tensor is held, so its address is not used again.
-#[derive(PartialEq, Eq, Hash)]
-enum Identity {
-    Tracked(usize, u32),
-    Symbol(Level, Var),
-    Data(usize, abaca_scalar::DType, Layout),
-}
-
-fn identity(tensor: &AnyTensor) -> Option<Identity> {
-    match (tensor.tracks.last(), &tensor.base) {
-        (Some(track), _) => Some(Identity::Tracked(Arc::as_ptr(&track.node).addr(), track.result)),
-        (None, Base::Symbol(symbol)) => Some(Identity::Symbol(symbol.level(), symbol.var)),
-        (None, Base::Data(Value::Array(array))) => {
-            Some(Identity::Data(array.address()?, array.dtype(), array.layout().clone()))
+impl Recording {
+    /// Counts one more expression.
+    pub fn admit(&self) -> Result<()> {
+        if !self.is_open.load(Ordering::Relaxed) {
+            return Err(Error::Escaped);
         }
-        _ => None,
+        if self.expressions.fetch_add(1, Ordering::Relaxed) >= MAX_EQUATIONS {
+            return Err(abaca_program::Error::TooLong.into());
+        }
+        Ok(())
     }
 }
 
 thread_local! {
-    /// The level of the innermost recording on this thread. Every operation goes into it, even one on
-    /// captured tensors alone, so that nothing in an arm runs unless the arm is taken.
-    static AMBIENT_LEVEL: Cell<Level> = const { Cell::new(Level(0)) };
-    static AMBIENT: RefCell<Vec<Arc<Recording>>> = const { RefCell::new(Vec::new()) };
+    /// The level of the innermost recording on this thread, and how many enclose it there.
+    static AMBIENT: Cell<(Level, usize)> = const { Cell::new((Level(0), 0)) };
 }
 
+/// How many recordings are open, on all threads.
+static OPEN: AtomicUsize = AtomicUsize::new(0);
+
+/// Operations on tensors below this level are deferred.
 #[inline]
 pub(super) fn ambient_level() -> Level {
-    AMBIENT_LEVEL.get()
+    AMBIENT.get().0
 }
 
 /// Whether this thread is recording a function.
@@ -84,85 +57,52 @@ pub(crate) fn is_recording() -> bool {
     ambient_level() != Level::default()
 }
 
-pub(super) fn ambient() -> Option<Arc<Recording>> {
-    AMBIENT.with_borrow(|ambient| ambient.last().cloned())
+/// Whether some thread is recording a function, which this one may be working for.
+#[inline]
+pub(super) fn is_any_open() -> bool {
+    OPEN.load(Ordering::Relaxed) > 0
 }
 
-fn escaped() -> Error {
-    Error::invalid("record", "a tensor has outlived the recorded function that made it; return it instead")
-}
+/// Puts the thread's ambient level back when it is dropped, even by a panic.
+struct Restore((Level, usize));
 
-impl Recording {
-    fn lock(&self) -> MutexGuard<'_, Option<Open>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn apply(
-        self: &Arc<Self>,
-        primitive: &Primitive,
-        operands: List<AnyTensor>,
-    ) -> Result<List<AnyTensor>> {
-        let mut guard = self.lock();
-        let open = guard.as_mut().ok_or_else(escaped)?;
-        let operands = operands
-            .into_iter()
-            .map(|operand| open.atom(self.level, operand))
-            .collect::<Result<List<_>>>()?;
-        let results = open.builder.apply(primitive.clone(), &operands)?;
-        Ok(results.into_iter().map(|result| self.tensor(&open.builder, result)).collect())
-    }
-
-    fn tensor(self: &Arc<Self>, builder: &Builder, atom: Atom) -> AnyTensor {
-        match atom {
-            Atom::Var(var) => AnyTensor::new(Base::Symbol(Arc::new(Symbol {
-                recording: self.clone(),
-                var,
-                ty: builder.type_of(&atom),
-            }))),
-            Atom::Literal(value) => AnyTensor::scalar(value),
-        }
+impl Drop for Restore {
+    fn drop(&mut self) {
+        AMBIENT.set(self.0);
     }
 }
 
-impl Open {
-    fn atom(&mut self, level: Level, tensor: AnyTensor) -> Result<Atom> {
-        let tensor = tensor.below(level);
-        match &tensor.base {
-            Base::Symbol(symbol) if symbol.level() == level => return Ok(symbol.var.into()),
-            Base::Symbol(symbol) if symbol.level() > level => return Err(escaped()),
-            Base::Literal(array) if !tensor.is_tracked() => return array.item().map(Atom::Literal),
-            _ => {}
-        }
-        let Captures { tensors, positions } = &mut self.captures;
-        let position = identity(&tensor)
-            .map_or(tensors.len(), |identity| *positions.entry(identity).or_insert(tensors.len()));
-        if position == tensors.len() {
-            self.inputs.push(self.builder.input(tensor.ty()));
-            tensors.push(tensor);
-        }
-        Ok(self.inputs[position])
-    }
+/// Does `work` with no operation deferred.
+pub(super) fn unrecorded<R>(work: impl FnOnce() -> R) -> R {
+    let _restore = Restore(AMBIENT.replace((Level::default(), AMBIENT.get().1)));
+    work()
 }
 
-/// Makes a recording the thread's innermost until it is dropped, even by a panic.
-struct Entered(Arc<Recording>);
+/// Keeps a recording open, and the thread's innermost, until it is dropped.
+struct Entered {
+    recording: Arc<Recording>,
+    _restore: Restore,
+}
 
 impl Entered {
-    fn new(recording: Arc<Recording>) -> Result<Self> {
-        if AMBIENT.with_borrow(Vec::len) > MAX_DEPTH {
+    fn new() -> Result<Self> {
+        let depth = AMBIENT.get().1;
+        if depth > MAX_DEPTH {
             return Err(abaca_program::Error::TooDeep.into());
         }
-        AMBIENT.with_borrow_mut(|ambient| ambient.push(recording.clone()));
-        AMBIENT_LEVEL.set(recording.level);
-        Ok(Self(recording))
+        OPEN.fetch_add(1, Ordering::Relaxed);
+        let level = Level::open_recording();
+        Ok(Self {
+            recording: Arc::new(Recording { level, is_open: true.into(), expressions: 0.into() }),
+            _restore: Restore(AMBIENT.replace((level, depth + 1))),
+        })
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        AMBIENT.with_borrow_mut(Vec::pop);
-        AMBIENT_LEVEL.set(ambient().map(|outer| outer.level).unwrap_or_default());
-        self.0.lock().take();
+        self.recording.is_open.store(false, Ordering::Relaxed);
+        OPEN.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -174,8 +114,10 @@ pub struct Recorder {
     captures: Captures,
     /// Each function's builder and outputs, with how many arguments and captured tensors it has so far.
     functions: Vec<(Builder, Vec<Atom>, usize, usize)>,
-    /// Whether a function has failed, and the captured tensors have gone with it.
+    /// Whether a function has failed.
     is_spoilt: bool,
+    /// The name of the construct, if it runs each program many times.
+    repeats: Option<&'static str>,
 }
 
 /// What a [`Recorder`] has recorded.
@@ -188,6 +130,12 @@ pub struct Recorded {
 }
 
 impl Recorder {
+    /// A recorder for the construct of this name, which runs its programs many times. It refuses a function
+    /// that draws from a borrowed generator, as each run would get the same numbers.
+    pub fn repeating(construct: &'static str) -> Self {
+        Self { repeats: Some(construct), ..Self::default() }
+    }
+
     /// Calls `function` on tensors that stand for these types, and records what it does.
     ///
     /// # Errors
@@ -198,9 +146,7 @@ impl Recorder {
         function: impl FnOnce(Vec<AnyTensor>) -> Result<Vec<AnyTensor>>,
     ) -> Result<()> {
         let mut function = Some(function);
-        self.record_dyn(types, &mut |arguments| {
-            function.take().map_or_else(|| Ok(Vec::new()), |function| function(arguments))
-        })
+        self.record_dyn(types, &mut |arguments| function.take().expect("it is called once")(arguments))
     }
 
     fn record_dyn(
@@ -209,19 +155,17 @@ impl Recorder {
         function: &mut dyn FnMut(Vec<AnyTensor>) -> Result<Vec<AnyTensor>>,
     ) -> Result<()> {
         let was_spoilt = std::mem::replace(&mut self.is_spoilt, true);
-        let entered = Entered::new(Arc::new(Recording { level: Level::open(), open: Mutex::new(None) }))?;
-        let (recording, mut builder, captures) =
-            (&entered.0, Builder::new(), std::mem::take(&mut self.captures));
-        let arguments: Vec<_> = types.iter().map(|ty| builder.input(ty.clone())).collect();
-        let arguments = arguments.into_iter().map(|atom| recording.tensor(&builder, atom)).collect();
-        let inputs = captures.tensors.iter().map(|tensor| builder.input(tensor.ty())).collect();
-        *recording.lock() = Some(Open { builder, captures, inputs });
-        let outputs = function(arguments)?;
-        let mut open = recording.lock().take().ok_or_else(escaped)?;
-        let outputs =
-            outputs.into_iter().map(|output| open.atom(recording.level, output)).collect::<Result<_>>()?;
-        self.functions.push((open.builder, outputs, types.len(), open.inputs.len()));
-        (self.captures, self.is_spoilt) = (open.captures, was_spoilt);
+        let entered = Entered::new()?;
+        let level = entered.recording.level;
+        let argument = |(number, ty): (usize, &Type)| {
+            let recording = Some(entered.recording.clone());
+            Expression::results(Source::Argument(number), smallvec![ty.clone()], level, recording)
+        };
+        let outputs = function(types.iter().enumerate().flat_map(argument).collect())?;
+        drop(entered);
+        let (builder, outputs) = absorb(level, types, outputs, &mut self.captures, self.repeats)?;
+        self.functions.push((builder, outputs, types.len(), self.captures.tensors.len()));
+        self.is_spoilt = was_spoilt;
         Ok(())
     }
 
@@ -241,15 +185,4 @@ impl Recorder {
         }
         Ok(Recorded { programs, captured })
     }
-}
-
-/// Records one function. Returns its program, and the captured tensors that are its first arguments.
-pub(crate) fn record(
-    types: &[Type],
-    function: impl FnOnce(Vec<AnyTensor>) -> Result<Vec<AnyTensor>>,
-) -> Result<(Arc<Program>, Vec<AnyTensor>)> {
-    let mut recorder = Recorder::default();
-    recorder.record(types, function)?;
-    let Recorded { mut programs, captured } = recorder.finish()?;
-    Ok((programs.swap_remove(0), captured))
 }

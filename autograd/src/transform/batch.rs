@@ -6,8 +6,7 @@ use abaca_program::{Emit, Type};
 use super::{Arguments, Function, Transformed};
 use crate::error::ensure;
 use crate::parameters::refilled;
-use crate::trace::record;
-use crate::{AnyTensor, Error, Parameters, Result, Tensors};
+use crate::{AnyTensor, Error, Parameters, Recorded, Recorder, Result, Tensors};
 
 /// The transformation of [`vmap`].
 #[derive(Clone, Debug)]
@@ -77,7 +76,8 @@ fn batched(
     }
     let rows = common_rows("vmap", &mapped)?;
     let types: Vec<Type> = mapped.iter().filter_map(|tensor| Tensors.type_of(tensor).row()).collect();
-    let (program, captured) = record(&types, |row| {
+    let mut recorder = Recorder::repeating("vmap");
+    recorder.record(&types, |row| {
         let mut row = row.into_iter();
         function(
             tensors
@@ -87,8 +87,9 @@ fn batched(
                 .collect(),
         )
     })?;
+    let Recorded { programs, captured } = recorder.finish()?;
     let marks = [vec![false; captured.len()], vec![true; mapped.len()]].concat();
-    abaca_program::vmap(&program.pruned()?, &marks, rows)?.eval(&mut Tensors, [captured, mapped].concat())
+    abaca_program::vmap(&programs[0].pruned()?, &marks, rows)?.eval(&mut Tensors, [captured, mapped].concat())
 }
 
 /// The extent that the first axes of some tensors share.

@@ -7,7 +7,7 @@ use abaca_program::{Emit, Primitive};
 use abaca_scalar::Element;
 
 use super::batch::common_rows;
-use super::{Traced, apply, trace};
+use super::{Traced, apply};
 use crate::error::ensure;
 use crate::parameters::{check_alike, refilled};
 use crate::tensor::Integer;
@@ -89,7 +89,7 @@ pub fn while_loop<S: Parameters>(
     condition: impl FnOnce(&S) -> Result<Tensor<bool>>,
     body: impl FnOnce(S) -> Result<S>,
 ) -> Result<S> {
-    let mut recorder = Recorder::default();
+    let mut recorder = Recorder::repeating("while_loop");
     recorder.record_like(&state, |state| condition(&state))?;
     let next = recorder.record_like(&state, body)?;
     check_alike("while_loop", "the state before and after a step", &state, &next)?;
@@ -173,7 +173,8 @@ pub(crate) fn scanned<S: Parameters, X: Parameters, Y: Parameters>(
     step: impl FnOnce(S, X) -> Result<(S, Y)>,
 ) -> Result<(S, Y)> {
     let arguments = (state, row);
-    let Traced { program: body, captured, result } = trace(&arguments, |(state, x)| step(state, x))?;
+    let Traced { program: body, captured, result } =
+        Recorder::repeating("scan").trace(&arguments, |(state, x)| step(state, x))?;
     check_alike("scan", "the state before and after a step", &arguments.0, &result.0)?;
     let primitive = Primitive::Scan {
         body,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use abaca_program::{CallKind, CustomRule, Mode, Primitive};
 
 use super::{Arguments, Function, Traced, Transformed, apply, trace};
-use crate::parameters::{check_alike, each_tensor, zeros_like};
+use crate::parameters::{check_alike, derivative_like};
 use crate::{AnyTensor, Parameters, Recorded, Recorder, Result};
 
 /// The transformation of [`checkpoint`].
@@ -32,8 +32,9 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Checkpoi
 
 /// `function` with a forward rule of its own, from which reverse mode is derived.
 ///
-/// `rule(argument, result, tangent)` returns the result's tangent, and must be linear in `tangent`. Both
-/// closures are recorded. Pass them whatever is to be differentiated: a derivative through a tensor that
+/// `rule(argument, result, tangent)` returns the result's tangent, and must be linear in `tangent`. A rule
+/// that branches on `tangent`, loops until it converges or hands it to a foreign kernel serves forward mode
+/// only, and reverse mode is then an error. Both closures are recorded. Pass them whatever is to be differentiated: a derivative through a tensor that
 /// they capture is an error.
 ///
 /// ```
@@ -57,8 +58,8 @@ pub fn custom_jvp<P: Parameters, R: Parameters, F: Fn(&P) -> Result<R>>(
 
 /// `function` with a reverse rule of its own, from which forward mode is derived.
 ///
-/// `rule(argument, result, cotangent)` returns the argument's cotangent, and must be linear in `cotangent`
-/// for forward mode to mean anything. Otherwise it is as [`custom_jvp`].
+/// `rule(argument, result, cotangent)` returns the argument's cotangent. Forward mode is an error unless it is
+/// linear in `cotangent`. Otherwise it is as [`custom_jvp`].
 pub fn custom_vjp<P: Parameters, R: Parameters, F: Fn(&P) -> Result<R>>(
     function: F,
     rule: impl Fn(&P, &R, &R) -> Result<P>,
@@ -81,23 +82,16 @@ fn with_rule<P: Parameters, R: Parameters, From: Parameters, To: Parameters, F: 
     argument: &P,
     function: &F,
     rule: impl Fn(&P, &R, &From) -> Result<To>,
-    ends: impl FnOnce(&P, &R) -> (From, To),
+    ends: impl Fn(&P, &R) -> (From, To),
 ) -> Result<R> {
     let (name, mut recorder) = (std::any::type_name::<F>(), Recorder::default());
     let result = recorder.record_like(argument, |argument| function(&argument))?;
-    let (mut from, to) = ends(argument, &result);
+    let (from, to) = ends(argument, &result);
     recorder.record_like(
         &(argument.clone(), result.clone(), floats(&from)),
         |(argument, result, derivatives)| {
             let mut derivatives = derivatives.into_iter();
-            each_tensor(&mut from, |tensor, _| {
-                *tensor = tensor
-                    .dtype()
-                    .is_float()
-                    .then(|| derivatives.next())
-                    .flatten()
-                    .unwrap_or_else(|| zeros_like(tensor))
-            });
+            let from = derivative_like(ends(&argument, &result).0, |_, _| derivatives.next());
             let derivative = rule(&argument, &result, &from)?;
             check_alike(name, "a value and the derivative that its rule returns", &to, &derivative)?;
             Ok(floats(&derivative))

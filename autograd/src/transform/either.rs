@@ -1,10 +1,11 @@
 //! Sums whose arm is known only when the program runs.
 
 use super::{cond, trace};
-use crate::parameters::{each_tensor, zeros_like};
+use crate::parameters::{Place, Visit, VisitMut, each_tensor, zeros_like};
 use crate::{Parameters, Result, Tensor};
 
-/// An `L` or an `R`, as a tensor decides. Only the arm that ran contributes to a gradient.
+/// An `L` or an `R`, as a tensor decides. Only the arm that ran contributes to a gradient, and a
+/// derivative has the same arm.
 ///
 /// A Rust `Option` or enum of tensors is differentiable too, but its variant is fixed when a function is
 /// recorded. This one can come out of `cond`, change in a loop, and differ between the rows of a `vmap`.
@@ -19,12 +20,26 @@ use crate::{Parameters, Result, Tensor};
 /// assert_eq!(vmap(grad(root_or_zero)).call(Tensor::from([4.0, -4.0]))?.to_vec()?, [0.5, 0.0]);
 /// # Ok::<(), abaca_autograd::Error>(())
 /// ```
-#[derive(Clone, Debug, Parameters)]
+#[derive(Clone, Debug)]
 pub struct Either<L, R> {
     is_right: Tensor<bool>,
     /// The arm that is not there holds zeros.
     left: L,
     right: R,
+}
+
+impl<L: Parameters, R: Parameters> Parameters for Either<L, R> {
+    fn visit(&self, place: Place<'_>, visit: Visit<'_>) {
+        self.is_right.visit(place.field("is_right").tag(), visit);
+        self.left.visit(place.field("left"), visit);
+        self.right.visit(place.field("right"), visit);
+    }
+
+    fn visit_mut(&mut self, place: Place<'_>, visit: VisitMut<'_>) {
+        self.is_right.visit_mut(place.field("is_right").tag(), visit);
+        self.left.visit_mut(place.field("left"), visit);
+        self.right.visit_mut(place.field("right"), visit);
+    }
 }
 
 /// A `T` or nothing, as a tensor decides.

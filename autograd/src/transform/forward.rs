@@ -1,7 +1,7 @@
 //! Forward mode.
 
 use super::{Traced, grad, trace};
-use crate::parameters::{check_alike, each_tensor, listed, refilled, zeros_like};
+use crate::parameters::{check_alike, check_has_derivative, derivative_like, listed, refilled};
 use crate::{Parameters, Result, Tensors};
 
 /// The result of `function` at `argument`, and its derivative in the direction `tangent`.
@@ -23,6 +23,7 @@ pub fn jvp<P: Parameters, R: Parameters>(
     argument: &P,
     tangent: &P,
 ) -> Result<(R, R)> {
+    check_has_derivative("jvp", argument)?;
     check_alike("jvp", "the argument and its tangent", argument, tangent)?;
     let Traced { program, captured, result } = trace(argument, |argument| function(&argument))?;
     let trains = listed(argument, |place, tensor| Some(place.trains(tensor)));
@@ -33,11 +34,7 @@ pub fn jvp<P: Parameters, R: Parameters>(
         .eval(&mut Tensors, captured.into_iter().chain(argument.tensors()).chain(tangents).collect())?
         .into_iter();
     let value = refilled(result, outputs.by_ref());
-    let mut derivative = value.clone();
-    each_tensor(&mut derivative, |tensor, _| {
-        *tensor =
-            tensor.dtype().is_float().then(|| outputs.next()).flatten().unwrap_or_else(|| zeros_like(tensor))
-    });
+    let derivative = derivative_like(value.clone(), |_, _| outputs.next());
     Ok((value, derivative))
 }
 

@@ -22,18 +22,22 @@ mod custom;
 mod either;
 mod forward;
 mod function;
+mod jacobian;
+mod plans;
 mod reverse;
 
 pub use batch::{Vmap, vmap};
 pub use check::check_gradient;
-pub use compile::{Compile, compile};
+pub use compile::{Compile, Updated, compile};
 pub(crate) use control::scanned;
 pub use control::{cond, fori_loop, scan, scan_reverse, switch, while_loop};
 pub use custom::{Checkpoint, checkpoint, custom_jvp, custom_vjp};
 pub use either::{Either, Maybe};
 pub use forward::{hvp, jvp};
 pub use function::{Argument, Arguments, Function, Transformed};
-pub use reverse::{Grad, Jacobian, Pullback, ValueAndGrad, grad, hessian, jacobian, value_and_grad, vjp};
+pub use jacobian::{Jacobian, hessian, jacobian};
+pub(crate) use plans::free_plans;
+pub use reverse::{Grad, Pullback, ValueAndGrad, grad, value_and_grad, vjp};
 
 use std::sync::Arc;
 
@@ -64,6 +68,17 @@ impl Recorder {
         })?;
         result.ok_or_else(|| Error::invalid("record", "the function was not called"))
     }
+
+    /// Records one function.
+    pub(crate) fn trace<A: Parameters, R: Parameters>(
+        mut self,
+        argument: &A,
+        function: impl FnOnce(A) -> Result<R>,
+    ) -> Result<Traced<R>> {
+        let result = self.record_like(argument, function)?;
+        let mut recorded = self.finish()?;
+        Ok(Traced { program: recorded.programs.swap_remove(0), captured: recorded.captured, result })
+    }
 }
 
 /// One recorded function.
@@ -76,14 +91,12 @@ pub(crate) struct Traced<R> {
     pub result: R,
 }
 
+/// Records a function whose program runs once.
 pub(crate) fn trace<A: Parameters, R: Parameters>(
     argument: &A,
     function: impl FnOnce(A) -> Result<R>,
 ) -> Result<Traced<R>> {
-    let mut recorder = Recorder::default();
-    let result = recorder.record_like(argument, function)?;
-    let mut recorded = recorder.finish()?;
-    Ok(Traced { program: recorded.programs.swap_remove(0), captured: recorded.captured, result })
+    Recorder::default().trace(argument, function)
 }
 
 /// Applies a primitive to some tensors and then those of `argument`. Its results take the places of

@@ -1,13 +1,11 @@
 //! Reverse mode, on the eager tape. The function runs as it is, so it may read values and branch on them.
 
-use abaca_program::Emit;
-use abaca_scalar::Op;
-
-use super::{Arguments, Function, Transformed, vmap};
-use crate::parameters::{check_alike, each_tensor, each_trainable, hollow, refilled, zeros_like};
-use crate::tensor::Float;
+use super::{Arguments, Function, Transformed};
+use crate::parameters::{
+    check_alike, check_has_derivative, derivative_like, each_trainable, hollow, refilled,
+};
 use crate::trace::{Level, Listing};
-use crate::{AnyTensor, Error, Gradients, Parameters, Result, Tensor, Tensors};
+use crate::{Error, Gradients, Parameters, Result};
 
 /// The transformation of [`value_and_grad`].
 #[derive(Clone, Copy, Debug)]
@@ -16,10 +14,6 @@ pub struct ValueAndGrad;
 /// The transformation of [`grad`].
 #[derive(Clone, Copy, Debug)]
 pub struct Grad;
-
-/// The transformation of [`jacobian`].
-#[derive(Clone, Copy, Debug)]
-pub struct Jacobian;
 
 /// The function that returns what `function` does, and the gradient with respect to its first argument.
 ///
@@ -43,19 +37,6 @@ pub fn grad<F: Function<Args>, Args>(function: F) -> Transformed<Grad, F, Args> 
     Transformed::new(Grad, function)
 }
 
-/// The Jacobian of a function that returns one tensor, with respect to its first argument. Each tensor
-/// of it has the result's axes, then those of the argument's tensor in its place.
-pub fn jacobian<F: Function<Args>, Args>(function: F) -> Transformed<Jacobian, F, Args> {
-    Transformed::new(Jacobian, function)
-}
-
-/// The second derivatives of a function from one tensor, its first argument, to one float.
-pub fn hessian<F: Function<Args>, Args>(
-    function: F,
-) -> Transformed<Jacobian, Transformed<Grad, F, Args>, Args> {
-    Transformed::new(Jacobian, grad(function))
-}
-
 /// Calls `function`. Returns its result, and the function from a cotangent of that to one of `argument`.
 ///
 /// # Errors
@@ -64,7 +45,7 @@ pub fn vjp<P: Parameters, R: Parameters>(
     function: impl Fn(&P) -> Result<R>,
     argument: &P,
 ) -> Result<(R, Pullback<P, R>)> {
-    taped(&function, &(argument.clone(),))
+    taped("vjp", &function, &(argument.clone(),))
 }
 
 /// One call's tape, from [`vjp`].
@@ -75,15 +56,19 @@ pub struct Pullback<P, R> {
     result: R,
 }
 
-fn taped<Args: Arguments, R: Parameters>(
+pub(super) fn taped<Args: Arguments, R: Parameters>(
+    operation: &str,
     function: &impl Function<Args, Output = R>,
     arguments: &Args,
 ) -> Result<(R, Pullback<Args::First, R>)> {
     let (level, mut arguments) = (Level::open(), arguments.clone());
+    check_has_derivative(operation, arguments.first_mut())?;
     each_trainable(arguments.first_mut(), |tensor| *tensor = tensor.take().tracked_at(level));
-    let result = function.apply(&arguments)?;
-    let mut value = result.clone();
-    each_tensor(&mut value, |tensor, _| *tensor = tensor.take().below(level));
+    let mut result = function.apply(&arguments)?;
+    let tensors =
+        hollow(&mut result).into_iter().map(|tensor| tensor.shown_to(level)).collect::<Result<Vec<_>>>()?;
+    let value = refilled(result.clone(), tensors.iter().map(|tensor| tensor.clone().below(level)));
+    let result = refilled(result, tensors);
     Ok((value, Pullback { level, variables: arguments.first_mut().clone(), result }))
 }
 
@@ -97,6 +82,11 @@ impl<P: Parameters, R: Parameters> Pullback<P, R> {
         Listing::new(self.level, &self.result.tensors(), false)?
             .run(cotangent.tensors())?
             .wrt_all(self.variables.clone())
+    }
+
+    /// How many elements are differentiated by.
+    pub(super) fn inputs(&self) -> usize {
+        self.variables.parameter_count()
     }
 
     fn gradient(mut self) -> Result<P> {
@@ -119,15 +109,18 @@ impl Gradients {
     /// # Errors
     /// If a trainable tensor is not such a variable.
     pub fn wrt<P: Parameters>(&self, variables: &P) -> Result<P> {
+        check_has_derivative("wrt", variables)?;
         self.wrt_all(variables.clone())
     }
 
-    fn wrt_all<P: Parameters>(&self, mut variables: P) -> Result<P> {
-        let mut gradients = Vec::new();
-        each_tensor(&mut variables, |tensor, trains| {
-            gradients.push(if trains { self.of(tensor) } else { Ok(zeros_like(tensor)) })
-        });
-        Ok(refilled(variables, gradients.into_iter().collect::<Result<Vec<_>>>()?))
+    fn wrt_all<P: Parameters>(&self, variables: P) -> Result<P> {
+        let mut gradients = variables
+            .trainable()
+            .iter()
+            .map(|variable| self.of(variable))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter();
+        Ok(derivative_like(variables, |_, trains| trains.then(|| gradients.next()).flatten()))
     }
 }
 
@@ -135,7 +128,7 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<ValueAnd
     type Output = (F::Output, Args::First);
 
     fn apply(&self, arguments: &Args) -> Result<Self::Output> {
-        let (value, pullback) = taped(&self.function, arguments)?;
+        let (value, pullback) = taped("grad", &self.function, arguments)?;
         Ok((value, pullback.gradient()?))
     }
 }
@@ -144,28 +137,6 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Grad, F,
     type Output = Args::First;
 
     fn apply(&self, arguments: &Args) -> Result<Self::Output> {
-        taped(&self.function, arguments)?.1.gradient()
+        taped("grad", &self.function, arguments)?.1.gradient()
     }
-}
-
-impl<T: Float, F: Function<Args, Output = Tensor<T>>, Args: Arguments> Function<Args>
-    for Transformed<Jacobian, F, Args>
-{
-    type Output = Args::First;
-
-    fn apply(&self, arguments: &Args) -> Result<Self::Output> {
-        let (value, pullback) = taped(&self.function, arguments)?;
-        let mut rows = vmap(|cotangent: &Tensor<T>| pullback.call(cotangent))
-            .call(Tensor::wrap(basis(value.as_any())?))?;
-        let unflatten = |row: AnyTensor| Tensors.reshape(&row, &[value.shape(), &row.shape()[1..]].concat());
-        let blocks = hollow(&mut rows).into_iter().map(unflatten).collect::<Result<Vec<_>>>()?;
-        Ok(refilled(rows, blocks))
-    }
-}
-
-/// For each element of `like`, the array that is 1 there and 0 elsewhere.
-fn basis(like: &AnyTensor) -> Result<AnyTensor> {
-    let count = like.shape().count();
-    let identity = crate::tensor::band(count, count, Op::Eq, 0)?.convert(like.dtype())?;
-    Tensors.reshape(&identity, &[&[count], &like.shape()[..]].concat())
 }

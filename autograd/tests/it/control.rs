@@ -180,7 +180,7 @@ fn misuse_is_named() {
     assert_fails(cond(&yes, || Ok(x.clone()), || Ok(x.sum_all())), &["cond", "f64[2]", "f64[]"]);
     assert_fails(cond(&yes, || Ok(Some(1)), || Ok(None)), &["cond", "Either"]);
     assert_fails(cond(&Tensor::from([true]), || Ok(()), || Ok(())), &["cond", "[1]"]);
-    assert_fails(cond(&yes, || x.sum_all().item(), || Ok(0.0)), &["recorded", "while_loop"]);
+    assert_fails(fori_loop(2, x.clone(), |_, x| Ok(&x * x.sum_all().item()?)), &["recorded", "while_loop"]);
     assert_fails(fori_loop(2, x.clone(), |_, x| x.tile([2])), &["scan", "f64[4]"]);
     assert_fails(scan((), &(x.clone(), T::ones([3])), |(), _| Ok(((), ()))), &["scan", "[2]", "[3]"]);
     let mut escaped = None;

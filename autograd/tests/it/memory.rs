@@ -3,7 +3,10 @@
 
 use std::process::Command;
 
-use abaca_autograd::{Result, Tensor, checkpoint, fori_loop, grad};
+use abaca_autograd::{
+    Parameters, Result, Rng, Tensor, checkpoint, compile, fori_loop, free_memory, grad, jacobian,
+    value_and_grad,
+};
 use abaca_storage::pool;
 
 type F = Tensor<f32>;
@@ -79,6 +82,63 @@ fn training_holds_no_more_as_it_goes() -> Result<()> {
         let live = pool::statistics().live;
         let _w = (0..3000).try_fold(w, descend)?;
         assert_eq!(pool::statistics().live, live);
+        Ok(())
+    })
+}
+
+#[test]
+fn plans_share_one_packed_copy_of_a_captured_matrix() -> Result<()> {
+    alone("plans_share_one_packed_copy_of_a_captured_matrix", || {
+        // Other threads' small spare buffers count as live.
+        abaca_storage::threads::set_limit(1);
+        let weight = F::arange(1 << 18)?.reshape([512, 512])?.contiguous()?;
+        let (layer, before) =
+            (compile(|x: &F| x.matmul(&weight.transpose([1, 0])?)), pool::statistics().live);
+        (1..=40).try_for_each(|rows| layer.call(F::ones([rows, 512])).map(drop))?;
+        assert_eq!((pool::statistics().live - before) >> 20, 1);
+        free_memory();
+        assert_eq!(pool::statistics().live, before);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_tall_jacobian_takes_about_its_own_size() -> Result<()> {
+    alone("a_tall_jacobian_takes_about_its_own_size", || {
+        let (times, mut found) = (F::arange(3001)?, None);
+        let curve = |p: &F| Ok(&times * p.get(0)? + p.get(1)?);
+        let bytes = peak(|| jacobian(curve).call(F::ones([3])).map(|jacobian| found = Some(jacobian)))?;
+        assert!(bytes < 4 << 20, "{bytes}");
+        assert_eq!(found, Some(F::stack(&[times, F::ones([3001]), F::zeros([3001])], 1)?));
+        Ok(())
+    })
+}
+
+#[test]
+fn an_update_works_in_place_and_keeps_its_state_when_it_fails() -> Result<()> {
+    alone("an_update_works_in_place_and_keeps_its_state_when_it_fails", || {
+        let loss = |w: &Vec<F>, x: &F, label: &Tensor<i64>| {
+            w.iter()
+                .try_fold(x.clone(), |x, w| Ok::<_, abaca_autograd::Error>(x.matmul(w)?.tanh()))?
+                .get((0, label))
+        };
+        let step = compile(|state: &(F, Vec<F>), x: &F, label: &Tensor<i64>| {
+            // The count is overwritten before the label is read, unless the plan takes care.
+            let count = &state.0 + 1.0;
+            let (loss, gradient) = value_and_grad(loss).call(&state.1, x, label)?;
+            Ok(((count, state.1.clone().accumulate(&gradient.scaled(-0.1)?)?), loss))
+        });
+        let weight = |seed| F::randn(&mut Rng::new(seed), [512, 512]) * 0.05;
+        let (mut state, x) = ((F::arange(1000)?, vec![weight(0), weight(1), weight(2)]), F::ones([4, 512]));
+        let expected = step.call(&state, &x, Tensor::scalar(3))?;
+        assert_eq!((step.update(&mut state, &x, Tensor::scalar(3))?, &state), (expected.1, &expected.0));
+        assert!(step.update(&mut state, &x, Tensor::scalar(512)).is_err());
+        assert_eq!(state, expected.0);
+        let places =
+            |state: &(F, Vec<F>)| state.1.iter().map(|w| w.as_slice().unwrap().as_ptr()).collect::<Vec<_>>();
+        let before = places(&state);
+        step.update(&mut state, &x, Tensor::scalar(3))?;
+        assert_eq!(places(&state), before);
         Ok(())
     })
 }

@@ -196,8 +196,9 @@ impl Resolver {
             // SAFETY: the caller's promise.
             let value: Scalar = unsafe { with_element!(dtype, T => at.cast::<T>().read().into()) };
             let index = if dtype.is_signed() { value.to::<i64>().into() } else { value.word().into() };
-            let outside = !(-(extent as i128)..extent as i128).contains(&index);
-            (extent == 0 || outside && self.bounds == Bounds::Check).then_some(Error::Index { index, extent })
+            let least = if self.bounds == Bounds::Check { -(extent as i128) } else { 0 };
+            let outside = !(least..extent as i128).contains(&index);
+            (extent == 0 || outside && self.bounds.can_fail()).then_some(Error::Index { index, extent })
         });
         error.expect("an index was out of bounds")
     }

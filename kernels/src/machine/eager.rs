@@ -1,11 +1,12 @@
 //! One elementwise operation or copy, planned and run in one call.
 
-use std::cell::RefCell;
-use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use abaca_scalar::tile::{self, Tile};
 use abaca_scalar::{DType, DefaultFloatMode, Op};
 use abaca_shape::Layout;
+use abaca_storage::Cache;
 use smallvec::SmallVec;
 
 use super::packer::repeat;
@@ -19,8 +20,6 @@ const UNPLANNED: usize = 8192;
 const UNPLANNED_WITH_SCALAR: usize = 64;
 /// A plan that has been used on this many elements is worth machine code.
 const COMPILED_AFTER: usize = 1 << 20;
-/// How many plans each thread remembers.
-const REMEMBERED: usize = 128;
 
 /// An array that [`map`] or [`copy`] reads.
 #[derive(Clone, Copy, Debug)]
@@ -104,7 +103,8 @@ fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Tar
     if op.is_some_and(|op| run_unplanned(op, operands)) {
         return Ok(());
     }
-    let plan = plan(op, operands)?;
+    let remembered = plan(op, operands)?;
+    let plan = remembered.used();
     let bases: SmallVec<[_; 4]> = operands.iter().map(|operand| operand.base).collect();
     // SAFETY: the buffers are checked, and the borrows keep sources apart from the target. One
     // operation reads the target's element before it writes it.
@@ -138,38 +138,48 @@ fn run_unplanned(op: Op, operands: &[Checked<'_>]) -> bool {
 }
 
 struct Remembered {
-    op: Option<Op>,
-    operands: Vec<Operand>,
     formula: Formula,
-    map: Rc<Map>,
-    /// The elements that it has run on.
-    elements: usize,
+    interpreted: Map,
+    /// Machine code, once the plan has run on enough elements to pay for it.
+    compiled: OnceLock<Map>,
+    elements: AtomicUsize,
 }
 
 impl Remembered {
     /// The plan for one more use.
-    fn used(&mut self) -> Rc<Map> {
-        let (before, target) = (self.elements, &self.operands[self.operands.len() - 1]);
-        self.elements = before.saturating_add(target.shape().count().max(UNPLANNED_WITH_SCALAR));
-        // Code that may have to start over cannot work in place.
-        let is_in_time = |map: &Map| {
-            (0..map.inputs().len())
-                .all(|input| map.may_overwrite(input, 0) || !self.map.may_overwrite(input, 0))
-        };
-        if (before..self.elements).contains(&COMPILED_AFTER)
-            && let Some(map) = Map::compiled(&self.formula, self.operands.clone()).ok().filter(is_in_time)
-        {
-            self.map = Rc::new(map);
+    fn used(&self) -> &Map {
+        let (plan, before) = (&self.interpreted, self.elements.load(Ordering::Relaxed));
+        if before <= COMPILED_AFTER {
+            let elements =
+                before.saturating_add(plan.outputs()[0].shape().count().max(UNPLANNED_WITH_SCALAR));
+            self.elements.store(elements, Ordering::Relaxed);
+            // Code whose guard can fail reruns the map from its inputs, so it must not overwrite them.
+            let is_in_time = |map: &Map| {
+                (0..map.inputs().len())
+                    .all(|input| map.may_overwrite(input, 0) || !plan.may_overwrite(input, 0))
+            };
+            if elements > COMPILED_AFTER
+                && let Ok(map) = Map::compiled(&self.formula, [plan.inputs(), plan.outputs()].concat())
+                && is_in_time(&map)
+            {
+                self.compiled.get_or_init(|| map);
+            }
         }
-        self.map.clone()
+        self.compiled.get().unwrap_or(plan)
     }
 }
 
-thread_local! {
-    static PLANS: RefCell<[Option<Remembered>; REMEMBERED]> = const { RefCell::new([const { None }; REMEMBERED]) };
+/// A plan's machine code takes a page, and the rest of it about as much.
+const PLAN_BYTES: usize = 8 << 10;
+
+static PLANS: Cache<(Option<Op>, Vec<Operand>), Remembered> = Cache::new(16 << 20);
+
+/// Drops the plans that [`map`] and [`copy`] remember.
+pub fn free_plans() {
+    PLANS.clear();
 }
 
-fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Rc<Map>> {
+fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Arc<Remembered>> {
     let numbers = operands.iter().flat_map(|operand| {
         let layout = operand.layout;
         layout
@@ -177,21 +187,17 @@ fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Rc<Map>> {
             .iter()
             .copied()
             .chain(layout.strides().iter().map(|&s| s as usize))
-            .chain([layout.offset()])
+            .chain([layout.offset(), operand.dtype as usize])
     });
     let name = op.map_or("", Op::name).bytes().map(usize::from);
     let hash = numbers
         .chain(name)
         .fold(0u64, |hash, n| (hash.rotate_left(23) ^ n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let place = (hash >> 32) as usize % REMEMBERED;
-    let fits = |old: &&mut Remembered| {
-        old.op == op
-            && old.operands.iter().zip(operands).all(|(a, b)| a.dtype == b.dtype && a.layout == *b.layout)
+    let fits = |(old, olds): &(Option<Op>, Vec<Operand>)| {
+        *old == op && olds.iter().zip(operands).all(|(a, b)| a.dtype == b.dtype && a.layout == *b.layout)
     };
-    if let Ok(Some(map)) =
-        PLANS.try_with(|plans| plans.borrow_mut()[place].as_mut().filter(fits).map(Remembered::used))
-    {
-        return Ok(map);
+    if let Some(remembered) = PLANS.find(hash, fits) {
+        return Ok(remembered);
     }
 
     let mut formula = Formula::default();
@@ -201,10 +207,9 @@ fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Rc<Map>> {
     formula.output(result)?;
     let operands: Vec<_> =
         operands.iter().map(|o| Operand { dtype: o.dtype, layout: o.layout.clone() }).collect();
-    let map = Rc::new(Map::new(&formula, operands.clone())?);
-    let mut remembered = Remembered { op, operands, formula, map, elements: 0 };
-    let map = remembered.used();
-    // A thread that is shutting down remembers nothing.
-    let _ = PLANS.try_with(|plans| plans.borrow_mut()[place] = Some(remembered));
-    Ok(map)
+    let interpreted = Map::new(&formula, operands.clone())?;
+    let remembered =
+        Arc::new(Remembered { formula, interpreted, compiled: OnceLock::new(), elements: 0.into() });
+    PLANS.insert(hash, (op, operands), remembered.clone(), PLAN_BYTES);
+    Ok(remembered)
 }

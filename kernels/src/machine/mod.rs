@@ -28,6 +28,6 @@ mod tiling;
 mod walk;
 
 pub use assemble::Assemble;
-pub use eager::{Source, Target, copy, map};
+pub use eager::{Source, Target, copy, free_plans, map};
 pub use formula::{Formula, Term, cycles};
 pub use map::Map;

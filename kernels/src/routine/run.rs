@@ -23,6 +23,9 @@ pub trait Host {
     /// Any; the routine stops with it.
     fn call(&mut self, number: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]])
     -> Result<(), Self::Error>;
+
+    /// Hears that the routine is about to fail, with this many of its outermost steps not done.
+    fn failing(&mut self, _steps_left: usize) {}
 }
 
 impl Routine {
@@ -56,8 +59,12 @@ impl Routine {
         };
         let mut starts: SmallVec<[_; 64]> = self.slots.iter().map(start).collect();
         cancel::with_flag(|cancelled| {
-            Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host, cancelled }
-                .steps(&self.steps)
+            let mut replay =
+                Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host, cancelled };
+            replay.steps(&self.steps).map_err(|(done, error)| {
+                replay.host.failing(self.steps.len() - done);
+                error
+            })
         })
     }
 }
@@ -94,7 +101,7 @@ impl Routine {
             trips.try_for_each(|trip| {
                 cancel::poll(cancelled)?;
                 rows.iter().for_each(|rows| move_rows(replay.starts, rows, trip));
-                replay.steps(body)
+                replay.steps(body).map_err(|(_, error)| error)
             })
         })
     }
@@ -129,36 +136,41 @@ struct Replay<'a, H> {
 }
 
 impl<H: Host> Replay<'_, H> {
-    fn steps(&mut self, steps: &[Step]) -> Result<(), H::Error> {
-        for step in steps {
-            match step {
-                Step::Launch(kernel, slots) => {
-                    if self.bases.len() < slots.len() {
-                        self.bases.resize(slots.len(), std::ptr::null_mut());
-                    }
-                    let bases = &mut self.bases[..slots.len()];
-                    bases.iter_mut().zip(slots).for_each(|(base, &slot)| *base = self.starts[slot]);
-                    // SAFETY: rules 1 to 6, and `run` checked the caller's buffers.
-                    unsafe { kernel.run(Bases(bases)) }?;
+    /// On an error, tells how many steps were done.
+    fn steps(&mut self, steps: &[Step]) -> Result<(), (usize, H::Error)> {
+        steps.iter().enumerate().try_for_each(|(done, step)| self.step(step).map_err(|error| (done, error)))
+    }
+
+    #[inline]
+    fn step(&mut self, step: &Step) -> Result<(), H::Error> {
+        match step {
+            Step::Launch(kernel, slots) => {
+                if self.bases.len() < slots.len() {
+                    self.bases.resize(slots.len(), std::ptr::null_mut());
                 }
-                Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
-                Step::Parallel { trips, cost, rows, private, body } => {
-                    self.routine.fork(
-                        Bases(self.starts),
-                        (*trips, *cost),
-                        rows,
-                        private,
-                        body,
-                        self.cancelled,
-                    )?;
-                }
-                Step::Branch(index, arms) => {
-                    // SAFETY: rule 1.
-                    let index = unsafe { self.starts[*index].cast::<i64>().read() };
-                    self.steps(&arms[index.clamp(0, arms.len() as i64 - 1) as usize])?;
-                }
-                Step::Host(number, inputs, outputs) => self.call_host(*number, inputs, outputs)?,
+                let bases = &mut self.bases[..slots.len()];
+                bases.iter_mut().zip(slots).for_each(|(base, &slot)| *base = self.starts[slot]);
+                // SAFETY: rules 1 to 6, and `run` checked the caller's buffers.
+                unsafe { kernel.run(Bases(bases)) }?;
             }
+            Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
+            Step::Parallel { trips, cost, rows, private, body } => {
+                self.routine.fork(
+                    Bases(self.starts),
+                    (*trips, *cost),
+                    rows,
+                    private,
+                    body,
+                    self.cancelled,
+                )?;
+            }
+            Step::Branch(index, arms) => {
+                // SAFETY: rule 1.
+                let index = unsafe { self.starts[*index].cast::<i64>().read() };
+                self.steps(&arms[index.clamp(0, arms.len() as i64 - 1) as usize])
+                    .map_err(|(_, error)| error)?;
+            }
+            Step::Host(number, inputs, outputs) => self.call_host(*number, inputs, outputs)?,
         }
         Ok(())
     }
@@ -174,7 +186,7 @@ impl<H: Host> Replay<'_, H> {
                 Trips::While(_) => {}
             }
             cancel::poll(self.cancelled)?;
-            self.steps(body)?;
+            self.steps(body).map_err(|(_, error)| error)?;
             swaps.iter().for_each(|&[a, b]| self.starts.swap(a, b));
             trip = trip.wrapping_add(1);
         }

@@ -53,7 +53,7 @@ impl Case {
                 let at = match bounds {
                     Bounds::Check => at.rem_euclid(extent as i128),
                     Bounds::Clamp => at.clamp(0, extent as i128 - 1),
-                    Bounds::Drop => at,
+                    Bounds::Drop | Bounds::Strict => at,
                 };
                 *slot = slot
                     .filter(|_| (0..extent as i128).contains(&at))

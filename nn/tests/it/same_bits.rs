@@ -10,7 +10,7 @@ use crate::models::{Sizes, TINY, step, with_threads};
 const THREADED: Sizes = Sizes { batch: 131, inputs: 301, hidden: 523 };
 
 /// A release that changes this says so in the changelog.
-const TRAINED: u64 = 0x4b4c_8dab_b1d5_2ebc;
+const TRAINED: u64 = 0x166e_5e1c_9f8f_0575;
 
 #[test]
 fn fingerprint_of_training_holds_on_every_thread_count_and_back_end() {

@@ -113,7 +113,7 @@ fn assert_committed_fingerprints() {
             [maps, arrays, fused].map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
         assert_eq!(
             found,
-            ["64a0d99643f788af", "431ad1743024406f", "5c4f5f6a6baf5c58"],
+            ["fed446311d2f5abc", "431ad1743024406f", "fb3d74806f917207"],
             "on the {backend} back end"
         );
     });

@@ -19,6 +19,16 @@ pub(super) fn tangents(
     tangents: &[Option<Atom>],
 ) -> Result<List<Option<Atom>>> {
     use Primitive::*;
+    if let Some(half) = rounded_type(b, primitive, results) {
+        let mut widen =
+            |atom: &Atom| if b.dtype(atom) == half { b.convert(atom, DType::F32) } else { Ok(*atom) };
+        let (operands, result) =
+            (operands.iter().map(&mut widen).collect::<Result<List<_>>>()?, widen(&results[0])?);
+        let tangents =
+            tangents.iter().map(|t| t.as_ref().map(&mut widen).transpose()).collect::<Result<List<_>>>()?;
+        let wide = self::tangents(b, primitive, &operands, &[result], &tangents)?[0];
+        return Ok(smallvec![wide.map(|t| b.convert(&t, half)).transpose()?]);
+    }
     let tangent = match (primitive, tangents) {
         (&Map(op), _) => return Ok(smallvec![elementwise::tangent(b, op, operands, results[0], tangents)?]),
         (StopGradient | Argsort(_) | Reduce { reduction: Reduction::ArgMin | Reduction::ArgMax, .. }, _) => {
@@ -75,6 +85,20 @@ pub(super) fn tangents(
     Ok(smallvec![Some(tangent)])
 }
 
+/// The result's type, if it is a half and the primitive's rule has several steps. Those are done in `f32`.
+fn rounded_type(b: &Builder, primitive: &Primitive, results: &[Atom]) -> Option<DType> {
+    use Primitive::*;
+    let has_steps = match *primitive {
+        Map(op) => !matches!(op, Op::Add | Op::Sub | Op::Neg | Op::Select | Op::Convert(_) | Op::Bitcast(_)),
+        Reduce { reduction: Reduction::Fold(monoid), .. } | Cumulative { monoid, .. } => {
+            monoid != Monoid::Sum
+        }
+        Scatter { combine, .. } => combine.is_some_and(|monoid| monoid != Monoid::Sum),
+        _ => false,
+    };
+    has_steps.then(|| b.dtype(&results[0])).filter(|dtype| dtype.is_half())
+}
+
 /// A linear primitive is its own derivative.
 fn linear(
     b: &mut Builder,
@@ -123,7 +147,7 @@ fn product(b: &mut Builder, x: Atom, t: Atom, axes: &[usize]) -> Result<Atom> {
     let others = b.map(Op::Mul, &[&prefix, &suffix])?;
     let others = b.reshape(&others, &ordered)?;
     let others = b.transpose(&others, &inverse(&order))?;
-    let weighed = b.map(Op::Mul, &[&t, &others])?;
+    let weighed = b.map(Op::StrongMul, &[&t, &others])?;
     b.sum(&weighed, axes)
 }
 
@@ -133,7 +157,7 @@ fn extreme(b: &mut Builder, x: Atom, result: Atom, t: Atom, axes: &[usize]) -> R
     let wins = b.map(Op::Eq, &[&x, &result])?;
     let (ones, theirs) = (b.convert(&wins, b.dtype(&x))?, b.masked(&wins, &t)?);
     let (count, total) = (b.sum(&ones, axes)?, b.sum(&theirs, axes)?);
-    b.map(Op::Div, &[&total, &count])
+    b.map(Op::StrongDiv, &[&total, &count])
 }
 
 fn first_max(b: &mut Builder, x: Atom, t: Atom, axes: &[usize]) -> Result<Atom> {
@@ -155,7 +179,7 @@ fn running_product(b: &mut Builder, x: Atom, t: Atom, axis: usize) -> Result<Ato
     let mut combine = |b: &mut Builder, p: Vec<Atom>, q: Vec<Atom>| {
         b.formula(|f| {
             let [x, tx, y, ty] = [p[0], p[1], q[0], q[1]].map(|atom| f.term(atom));
-            vec![(x * y).atom, (tx * y + ty * x).atom]
+            vec![(x * y).atom, (tx.times(y) + ty.times(x)).atom]
         })
     };
     Ok(associative_scan(b, &[x, t], axis, &mut combine)?[1])
@@ -174,7 +198,7 @@ fn running_extreme(b: &mut Builder, monoid: Monoid, x: Atom, t: Atom, axis: usiz
     };
     let ones = b.full(Scalar::one(b.dtype(&x)), &b.shape(&x))?;
     let scanned = associative_scan(b, &[x, t, ones], axis, &mut combine)?;
-    b.map(Op::Div, &[&scanned[1], &scanned[2]])
+    b.map(Op::StrongDiv, &[&scanned[1], &scanned[2]])
 }
 
 /// The cells that a scatter reaches.
@@ -223,14 +247,14 @@ fn scattered_extreme(
     let (old, new) = (winners(b, x, result)?, winners(b, updates, reached)?);
     let (count, total) =
         (cells.combine(b, Monoid::Sum, old.0, new.0)?, cells.combine(b, Monoid::Sum, old.1, new.1)?);
-    b.map(Op::Div, &[&total, &count])
+    b.map(Op::StrongDiv, &[&total, &count])
 }
 
 /// Weighs each update by the product of its cell's other factors. Zeros are counted apart, which keeps
 /// the first and second derivatives exact.
 fn scattered_product(b: &mut Builder, cells: Cells<'_>, (x, tx): Pair, (updates, tu): Pair) -> Result<Atom> {
     let factor = cells.fold(b, Monoid::Product, x, updates)?;
-    let from_x = tx.map(|t| b.map(Op::Mul, &[&t, &factor])).transpose()?;
+    let from_x = tx.map(|t| b.map(Op::StrongMul, &[&t, &factor])).transpose()?;
     let Some(tu) = tu else { return from_x.map_or_else(|| b.zeros(&b.type_of(&x)), Ok) };
     let [is_zero, nonzero, zero, tally] = b.formula(|f| {
         let u = f.term(updates);
@@ -255,9 +279,9 @@ fn scattered_product(b: &mut Builder, cells: Cells<'_>, (x, tx): Pair, (updates,
         let [all, nonzeros, zeros, count] = per_cell.map(|atom| f.term(atom));
         let other_zeros =
             count.equals(1.0).select(all.number(1.0), count.equals(2.0).select(zeros - f.term(zero), 0.0));
-        (f.term(tu) * f.term(is_zero).select(nonzeros * other_zeros, all / f.term(nonzero))).atom
+        f.term(tu).times(f.term(is_zero).select(nonzeros * other_zeros, all / f.term(nonzero))).atom
     })?;
     let change = cells.fold(b, Monoid::Sum, x, weighed)?;
-    let from_updates = b.map(Op::Mul, &[&change, &x])?;
+    let from_updates = b.map(Op::StrongMul, &[&change, &x])?;
     from_x.map_or(Ok(from_updates), |from_x| b.map(Op::Add, &[&from_x, &from_updates]))
 }

@@ -185,8 +185,8 @@ impl Pairs<'_> {
         Ok(paired(&self.b.apply(primitive, &operands)?, &outputs))
     }
 
-    /// A rule is linear in its derivatives. So it is its own forward derivative in them, which skips
-    /// those that are zero, and its reverse derivative is the rule for the other mode.
+    /// A rule that is made of linear steps is its own forward derivative, which skips the tangents that are
+    /// zero, and its reverse derivative is the rule for the other mode. Any other forward rule is simply run.
     fn custom(
         &mut self,
         rule: &CustomRule,
@@ -198,7 +198,12 @@ impl Pairs<'_> {
         let tangents = rule.covered(&self.b.types_of(operands)?, tangents);
         let (arguments, values) =
             (rule.arguments(self.b, operands, results, &[])?, operands.len() + results.len());
+        let is_linear = rule.check_linear(values);
         let tangents = match rule.mode {
+            Mode::Forward if is_linear != Ok(true) => {
+                let arguments = rule.arguments(self.b, operands, results, &tangents)?;
+                self.b.inline(&rule.program, &arguments)?.into_iter().map(Some).collect()
+            }
             Mode::Forward => {
                 let tangents = std::iter::repeat_n(None, values).chain(tangents);
                 let pairs = arguments
@@ -209,6 +214,7 @@ impl Pairs<'_> {
                 rule.program.eval(self, pairs)?.into_iter().map(|pair| pair.1).collect()
             }
             Mode::Reverse => {
+                is_linear?;
                 let varied: Marks = (0..arguments.len()).map(|position| position >= values).collect();
                 pull_back(self.b, &rule.program, &arguments, &varied, &tangents)?.1.split_off(values)
             }

@@ -11,6 +11,7 @@ mod body;
 mod cotangents;
 mod elementwise;
 mod forward;
+mod linear;
 mod loops;
 mod reads;
 mod reverse;

@@ -81,7 +81,11 @@ impl Split {
                 unchanged(Rule::Refuse(opaque(name, why)))
             }
             Primitive::Call { kind: CallKind::Custom(rule), .. } => {
-                unchanged(match (rule.check_covers(varied), rule.mode) {
+                let is_usable = rule.check_covers(varied).and_then(|()| match rule.mode {
+                    Mode::Forward => rule.check_linear(operands.len() + results.len()).map(drop),
+                    Mode::Reverse => Ok(()),
+                });
+                unchanged(match (is_usable, rule.mode) {
                     (Err(error), _) => Rule::Refuse(error),
                     (Ok(()), Mode::Reverse) => Rule::Reverse(rule.clone()),
                     (Ok(()), Mode::Forward) => {

@@ -45,7 +45,12 @@ impl Subtape {
         );
         let far = self.cut(primal, reads, &is_repeatable, &is_repeatable);
         let total = |vars: &[Var]| vars.iter().map(bytes).fold(0, usize::saturating_add);
-        if total(&far) < total(&near) { far } else { near }
+        let mut saved = if total(&far) < total(&near) { far } else { near };
+        // Their order decides that of a second derivative's cotangents, so it must not follow the order of
+        // the equations, which threads may have recorded.
+        let ranks = depth_first_ranks(primal);
+        saved.sort_by_key(|var| ranks[var.index()]);
+        saved
     }
 
     /// Trades each wanted variable for its equation's operands while `goes_through` allows it, then
@@ -124,6 +129,26 @@ impl Subtape {
     }
 }
 
+/// For each variable, when a depth-first walk from the outputs first meets it or another result of its equation.
+fn depth_first_ranks(program: &Program) -> Vec<usize> {
+    let mut producers = vec![None; program.types.len()];
+    for equation in &program.equations {
+        equation.results.iter().for_each(|result| producers[result.index()] = Some(equation));
+    }
+    let mut pending: Vec<_> = program.outputs.iter().rev().filter_map(|output| output.var()).collect();
+    let (mut ranks, mut count) = (vec![usize::MAX; program.types.len()], 0);
+    while let Some(var) = pending.pop() {
+        if ranks[var.index()] == usize::MAX {
+            let producer = producers[var.index()];
+            for result in producer.map_or(std::slice::from_ref(&var), |equation| &equation.results) {
+                (ranks[result.index()], count) = (count, count + 1);
+            }
+            pending.extend(producer.into_iter().flat_map(|equation| equation.reads().rev()));
+        }
+    }
+    ranks
+}
+
 /// Whether computing it again costs about what reading it from memory would.
 fn is_cheap(primitive: &Primitive) -> bool {
     use Op::*;
@@ -132,7 +157,19 @@ fn is_cheap(primitive: &Primitive) -> bool {
             op.is_comparison()
                 || matches!(
                     op,
-                    Neg | Abs | Add | Sub | Mul | Min | Max | Not | And | Or | Xor | Select | Convert(_)
+                    Neg | Abs
+                        | Add
+                        | Sub
+                        | Mul
+                        | StrongMul
+                        | Min
+                        | Max
+                        | Not
+                        | And
+                        | Or
+                        | Xor
+                        | Select
+                        | Convert(_)
                 )
         }
         Primitive::Iota { .. } | Primitive::Concat(_) | Primitive::Pad(_) => true,

@@ -129,9 +129,9 @@ fn map(sums: &mut Cotangents, op: Op, operands: &[Atom], linear: &[Option<Var>],
                 continue;
             }
             (Op::Add | Op::Sub, _) => ct,
-            (Op::Mul, _) if is_one => b.broadcast(&operands[1 - position], &b.shape(&ct))?,
-            (Op::Mul, _) => b.map(Op::Mul, &[&ct, &operands[1 - position]])?,
-            (Op::Div, 0) => b.map(Op::Div, &[&ct, &operands[1]])?,
+            (Op::Mul | Op::StrongMul, _) if is_one => b.broadcast(&operands[1 - position], &b.shape(&ct))?,
+            (Op::Mul | Op::StrongMul, _) => b.map(op, &[&ct, &operands[1 - position]])?,
+            (Op::Div | Op::StrongDiv, 0) => b.map(op, &[&ct, &operands[1]])?,
             (Op::Select, 1) => b.map(Op::Select, &[&operands[0], &ct, &zero])?,
             (Op::Select, 2) => b.map(Op::Select, &[&operands[0], &zero, &ct])?,
             (Op::Convert(_), _) => b.convert(&ct, b.dtype(&x.into()))?,

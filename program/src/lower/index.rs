@@ -52,7 +52,7 @@ pub fn cell_positions<E: Emit>(
         let last = extent.saturating_sub(1);
         let index = match bounds {
             Bounds::Clamp => clamped(e, &index, last)?,
-            Bounds::Drop => index,
+            Bounds::Drop | Bounds::Strict => index,
             Bounds::Check => {
                 let (negative, wrapped) =
                     (e.map_with(Op::Lt, &index, 0)?, e.map_with(Op::Add, &index, extent as u64)?);

@@ -228,7 +228,7 @@ impl SliceAxes {
             "starts of shape {starts_shape} do not fit axes {:?}",
             self.indexed
         );
-        ensure!(bounds != Bounds::Check, "gather", "slices are clamped or dropped");
+        ensure!(!bounds.can_fail(), "gather", "slices are clamped or dropped");
         let batch = &starts_shape[..starts_shape.rank() - 1];
         other_axes("gather", &[&self.indexed[..], &self.operand_batch].concat(), shape.rank())?;
         let mut each = vec![Start::Zero; shape.rank()];

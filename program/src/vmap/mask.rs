@@ -135,8 +135,8 @@ fn cannot_fail(primitive: &Primitive) -> bool {
         primitive,
         While { .. }
             | Foreign(_)
-            | Gather { bounds: Bounds::Check, .. }
-            | Scatter { bounds: Bounds::Check, .. }
+            | Gather { bounds: Bounds::Check | Bounds::Strict, .. }
+            | Scatter { bounds: Bounds::Check | Bounds::Strict, .. }
     ) && primitive
         .programs()
         .iter()
@@ -172,7 +172,7 @@ impl Emit for Guarded<'_> {
             }
             Primitive::Call { body, kind: CallKind::Plain } => Ok(body.eval(self, operands.to_vec())?.into()),
             Primitive::Gather { bounds, .. } => {
-                for index in operands[1..].iter_mut().filter(|_| *bounds == Bounds::Check) {
+                for index in operands[1..].iter_mut().filter(|_| bounds.can_fail()) {
                     *index = self.batcher.masked(&self.live, index)?;
                 }
                 let is_shared = !operands[0].is_batched;

@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use super::coefficients::{EXP, TANH};
-use super::{by_width, is_single, k, ln_2, ordered_sum};
+use super::{by_width, exact_product, is_single, k, ln_2, ordered_sum};
 use crate::lanes::{Lanes, Real};
 
 /// A bound on arguments that keeps exponents within reach of `scale`. It is far past overflow and
@@ -55,6 +55,17 @@ pub(super) fn one_less_exp<V: Lanes>(x: V) -> V {
 #[inline(always)]
 pub fn exp<V: Lanes>(x: V) -> V {
     exp_in_range(clamp(x, -limit::<V>(), limit()))
+}
+
+/// `e^(-x² y)`. The exponent's rounding error would grow with the exponent, so it is kept apart.
+#[inline(always)]
+pub fn gaussian<V: Lanes>(x: V, y: V) -> V {
+    let (square, square_error) = exact_product(x, x);
+    let (power, power_error) = exact_product(square, y);
+    // Past the limit the result is 0, and the errors may be NaN.
+    let error = V::select(power.lt(limit()), square_error.mul_add(y, power_error), k(0.0));
+    let (exponent, r) = reduce(-clamp(power, -limit::<V>(), limit()), V::exponent_offset());
+    near_one(r - error).scale(exponent)
 }
 
 #[inline(always)]

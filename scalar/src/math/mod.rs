@@ -8,6 +8,7 @@ pub mod erf;
 pub mod exp;
 pub mod log;
 pub mod round;
+pub mod strong;
 pub mod trig;
 pub mod widened;
 

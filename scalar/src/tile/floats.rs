@@ -4,7 +4,7 @@ use super::TileFn;
 use super::loops::{OfLanes, Vectors, Widened, compiled, elements};
 use crate::Op;
 use crate::lanes::{Lanes, Real, Simd};
-use crate::math::{erf, exp, log, round, trig, widened};
+use crate::math::{erf, exp, log, round, strong, trig, widened};
 
 /// Defines `Function` as a closure over vectors.
 macro_rules! of_lanes {
@@ -73,6 +73,10 @@ lane_code! {
     Sin |x| trig::sin(x);
     Cos |x| trig::cos(x);
     Erf |x| erf::erf(x);
+    Ndtr |x| erf::ndtr(x);
+    Gaussian |x, y| exp::gaussian(x, y);
+    StrongMul |x, y| strong::mul(x, y);
+    StrongDiv |x, y| strong::div(x, y);
     Add |x, y| x + y;
     Sub |x, y| x - y;
     Mul |x, y| x * y;

@@ -22,6 +22,7 @@ const FUNCTIONS: &[(Op, Oracle, f64, f64)] = &[
     (Op::Tanh, pxfm::f_tanh, 1.23, 1.0),
     (Op::Sigmoid, pxfm::f_logistic, 1.49, 1.0),
     (Op::Erf, pxfm::f_erf, 1.19, 1.0),
+    (Op::Ndtr, ndtr, 4.0, 5.0),
     (Op::Cbrt, pxfm::f_cbrt, 0.51, 1.0),
     (Op::Log2, pxfm::f_log2, 0.51, 1.0),
     (Op::Log10, pxfm::f_log10, 0.51, 1.0),
@@ -37,6 +38,15 @@ const FUNCTIONS: &[(Op, Oracle, f64, f64)] = &[
     (Op::Erfc, pxfm::f_erfc, 0.62, 0.0),
     (Op::Lgamma, pxfm::f_lgamma, 0.51, 0.0),
 ];
+
+/// `erfc(-x / √2) / 2`, corrected for the rounding of that argument.
+fn ndtr(x: f64) -> f64 {
+    use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+    let x = x.clamp(-40.0, 40.0);
+    let z = -x * FRAC_1_SQRT_2;
+    let lost = (-x).mul_add(FRAC_1_SQRT_2, -z) + x * 4.833646656726457e-17;
+    (pxfm::f_erfc(z) - lost * FRAC_2_SQRT_PI * pxfm::f_exp(-z * z)) / 2.0
+}
 
 /// How far `got` is from `want`, in units of `T`'s last place. A special value must be exact.
 fn ulps<T: Real>(got: T, want: f64) -> f64 {
@@ -96,6 +106,12 @@ fn within_bounds<T: Real>(count: usize) {
     let (x, y): (Vec<T>, Vec<T>) =
         pairs.chain(steep).chain(x.iter().copied().zip(samples(2, count).into_iter().rev())).unzip();
     results.push((Op::Pow, worst(Op::Pow, &x, &y, pxfm::f_pow), [1.07, 1.0]));
+    let scales = [0.5, 1.0].map(T::from_f64).repeat(x.len());
+    let gaussian = |x: f64, y: f64| {
+        let x = x.clamp(-40.0, 40.0);
+        pxfm::f_exp(-x * x * y).mul_add(-x.mul_add(x, -x * x) * y, pxfm::f_exp(-x * x * y))
+    };
+    results.push((Op::Gaussian, worst(Op::Gaussian, &x, &scales[..x.len()], gaussian), [1.5, 2.0]));
     results.push((Op::Atan2, worst(Op::Atan2, &x, &y, pxfm::f_atan2), [0.51, 1.0]));
 
     results.iter().for_each(|(op, worst, _)| println!("{} {op}: {worst:?}", T::DTYPE));

@@ -25,6 +25,8 @@ pub struct Emitted {
     pub writable: Vec<Writable>,
     /// For each output of the graph, the writable buffer that holds it, unless it is given.
     pub outputs: Vec<Option<usize>>,
+    /// How many steps come after the last task that can fail.
+    pub sure_steps: usize,
 }
 
 struct Emitter<'a> {
@@ -33,19 +35,22 @@ struct Emitter<'a> {
     /// Each scope's tasks.
     tasks: &'a [Vec<Task>],
     memory: Memory<'a>,
+    /// The steps of the top level up to the last task that can fail.
+    unsure_steps: usize,
 }
 
 /// The routine that may overwrite the arguments that `given_up` marks.
 pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) -> Result<Emitted> {
-    let mut emitter = Emitter { graph, live, tasks, memory: Memory::new(graph, given_up) };
+    let mut emitter = Emitter { graph, live, tasks, memory: Memory::new(graph, given_up), unsure_steps: 0 };
     let wishes: Vec<_> = graph.outputs.iter().map(|&output| (output, Wish::Writable)).collect();
     let steps = emitter.scope(0, &wishes)?;
+    let sure_steps = steps.len() - emitter.unsure_steps;
     let Memory { slots, given, writable, homes, .. } = emitter.memory;
     let buffer = |&output: &NodeId| {
         if let Owner::Writable(number) = homes[output].as_ref()?.owner { Some(number) } else { None }
     };
     let outputs = graph.outputs.iter().map(buffer).collect();
-    Ok(Emitted { routine: Routine::new(slots, steps)?, given, writable, outputs })
+    Ok(Emitted { routine: Routine::new(slots, steps)?, given, writable, outputs, sure_steps })
 }
 
 impl Emitter<'_> {
@@ -84,6 +89,9 @@ impl Emitter<'_> {
             match (&task.work, &graph.nodes[task.members[0]].kind) {
                 (Work::Single, Kind::Control(_)) => self.control(task, &finished, &mut steps)?,
                 _ => self.launch(task, &finished, &mut steps)?,
+            }
+            if scope == 0 && task.can_fail(graph) {
+                self.unsure_steps = steps.len();
             }
             let unread: SmallVec<[_; 4]> =
                 task.outputs.iter().copied().filter(|&node| self.memory.reads_left[node] == 0).collect();

@@ -46,6 +46,17 @@ pub fn tasks(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> 
 }
 
 impl Task {
+    /// Whether it can meet a bad index, be cancelled, or need scratch memory that grows with its operands.
+    pub fn can_fail(&self, graph: &Graph) -> bool {
+        use super::graph::Kind::*;
+        self.members.iter().any(|&member| match graph.nodes[member].kind {
+            Copy | Map(_) | Assemble(_) | Reduce(..) | Cumulative(..) | Dot { .. } => false,
+            Gather(bounds, _) => bounds.can_fail(),
+            Scatter(bounds, _, combine) => bounds.can_fail() || combine == Some(abaca_scalar::Monoid::Sum),
+            _ => true,
+        })
+    }
+
     fn single(graph: &Graph, live: &Live, node: NodeId) -> Self {
         let (inputs, outputs) = match graph.nodes[node].kind {
             super::graph::Kind::Control(_) => (

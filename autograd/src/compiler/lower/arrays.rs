@@ -18,7 +18,7 @@ fn everything(shape: &Shape) -> Runs {
     shape.iter().map(|&extent| Run::all(extent)).collect()
 }
 
-impl Lowering {
+impl Lowering<'_> {
     pub(super) fn joined(&mut self, operands: &[View], axis: usize, result: &ArrayType) -> Result<View> {
         let mut start = 0;
         let piece = |view: &View| {

@@ -13,7 +13,7 @@ use super::order::select;
 use crate::Result;
 use crate::compiler::graph::{Control, Flow, Kind, NodeId, ScopeId, View};
 
-impl Lowering {
+impl Lowering<'_> {
     pub(super) fn host(
         &mut self,
         primitive: &Primitive,

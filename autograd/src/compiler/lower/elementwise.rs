@@ -1,9 +1,8 @@
 //! Maps: exact identities, constant folding, and no work along axes where nothing changes.
 
-use abaca_kernels::Source;
 use abaca_program::{ArrayType, Emit, Primitive};
 use abaca_scalar::{DType, Op, Scalar};
-use abaca_shape::Shape;
+use abaca_shape::{Layout, Shape};
 use smallvec::{SmallVec, smallvec};
 
 use super::Lowering;
@@ -14,7 +13,7 @@ use crate::{Array, Result, eager};
 /// A folded constant may be this large, or as large as the largest constant that it comes from.
 const FOLDED_BYTES: usize = 1 << 18;
 
-impl Lowering {
+impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, op: Op, operands: &[View], result: &ArrayType) -> Result<View> {
         let shape = &result.shape;
         let stretch = |view: &View| Ok(View { node: view.node, layout: view.layout.broadcast(shape)? });
@@ -23,6 +22,10 @@ impl Lowering {
         if let Some(values) = literals.iter().copied().collect::<Option<SmallVec<[_; 3]>>>() {
             return self.filled(op.apply(&values), shape);
         }
+        // Beside a number that is neither zero nor infinite, no zero has anything to win against.
+        let is_ordinary =
+            |literal: &Option<Scalar>| literal.is_some_and(|value| value.to::<f64>().is_normal());
+        let op = op.ieee().filter(|_| literals.iter().any(is_ordinary)).unwrap_or(op);
         if let Some(kept) = unchanged_operand(op, &literals, self.graph.dtype(&operands[0])) {
             return Ok(operands.swap_remove(kept));
         }
@@ -103,8 +106,19 @@ impl Lowering {
         {
             return (Op::Sub, smallvec![operands[1].clone(), x]);
         }
-        if matches!(op, Op::Add | Op::Mul | Op::Min | Op::Max | Op::And | Op::Or | Op::Xor | Op::Eq | Op::Ne)
-        {
+        if matches!(
+            op,
+            Op::Add
+                | Op::Mul
+                | Op::StrongMul
+                | Op::Min
+                | Op::Max
+                | Op::And
+                | Op::Or
+                | Op::Xor
+                | Op::Eq
+                | Op::Ne
+        ) {
             operands.sort_by_key(|view| view.node);
         }
         (op, operands)
@@ -121,23 +135,16 @@ impl Lowering {
         {
             return Ok(None);
         }
-        let words: SmallVec<[u64; 3]> =
-            node.operands.iter().map(|view| self.graph.literal(view).map_or(0, Scalar::word)).collect();
-        let sources: SmallVec<[_; 3]> = (node.operands.iter().zip(&words))
-            .map(|(view, word)| {
-                let bytes = match self.graph.nodes[view.node].kind {
-                    Kind::Constant(index) => self.graph.constant_bytes(index),
-                    _ => bytemuck::bytes_of(word),
-                };
-                Source::Array(self.graph.dtype(view), &view.layout, bytes)
-            })
-            .collect();
-        let mut array = Array::allocate(node.dtype, node.shape.clone())?;
-        match node.kind {
-            Kind::Map(op) => abaca_kernels::map(op, &sources, array.fresh())?,
-            _ => abaca_kernels::copy(sources[0], array.fresh())?,
-        }
-        drop(sources);
+        let operand = |view: &View| match self.graph.nodes[view.node].kind {
+            Kind::Constant(index) => {
+                let (constant, layout) = (&self.graph.constants[index], &view.layout);
+                let offset = constant.layout().offset() + layout.offset();
+                Ok(constant.sharing(Layout::new(layout.shape().clone(), layout.strides(), offset)?))
+            }
+            _ => Array::full(self.graph.literal(view).expect("the others are literals"), &node.shape),
+        };
+        let operands = node.operands.iter().map(operand).collect::<Result<_>>()?;
+        let array = self.graph.folded.fold(self.shared, &node.kind, node.dtype, operands)?;
         self.constant(array).map(Some)
     }
 

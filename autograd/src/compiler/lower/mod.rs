@@ -13,15 +13,18 @@ mod reductions;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
 use abaca_scalar::{DType, Scalar};
-use abaca_shape::{Bounds, Layout, Shape};
+use abaca_shape::{Layout, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
+use super::folded::Folded;
 use super::graph::{Graph, Kind, Node, NodeId, ScopeId, View};
 use crate::{Array, Error, Result};
 
 #[derive(Default)]
-struct Lowering {
+struct Lowering<'a> {
+    /// What other plans have folded.
+    shared: &'a [&'a Folded],
     graph: Graph,
     made: FxHashMap<Node, NodeId>,
     /// The node of `0, 1, …` for each length.
@@ -35,10 +38,17 @@ struct Lowering {
     floor: ScopeId,
 }
 
-/// The graph of `program`, whose first inputs are the contiguous `constants`.
-pub fn graph(program: &Program, constants: Vec<Array>) -> Result<Graph> {
-    let fixed = constants.len();
-    let mut lowering = Lowering { graph: Graph { constants, ..Graph::default() }, ..Lowering::default() };
+/// The graph of `program`, whose first inputs are `constants`.
+pub fn graph(program: &Program, constants: Vec<Array>, shared: &[&Folded]) -> Result<Graph> {
+    let (fixed, mut lowering) = (constants.len(), Lowering { shared, ..Lowering::default() });
+    for constant in constants {
+        let constant = if constant.layout().is_contiguous() {
+            constant.into_contiguous()
+        } else {
+            lowering.graph.folded.fold(shared, &Kind::Copy, constant.dtype(), vec![constant])
+        };
+        lowering.graph.constants.push(constant?);
+    }
     let kind = |i: usize| i.checked_sub(fixed).map_or(Kind::Constant(i), Kind::Argument);
     let inputs =
         program.input_types().iter().enumerate().map(|(i, ty)| lowering.given(kind(i), ty)).collect();
@@ -51,7 +61,7 @@ pub fn graph(program: &Program, constants: Vec<Array>) -> Result<Graph> {
     Ok(lowering.graph)
 }
 
-impl Lowering {
+impl Lowering<'_> {
     /// Adds a node to the current scope, even if there is an equal one.
     fn push(&mut self, kind: Kind, operands: SmallVec<[View; 2]>, dtype: DType, shape: Shape) -> NodeId {
         self.graph.nodes.push(Node { kind, operands, dtype, shape, scope: self.scope });
@@ -78,7 +88,7 @@ impl Lowering {
     ) -> Result<NodeId> {
         let scope = match kind {
             Kind::Literal(_) | Kind::Constant(_) => 0,
-            Kind::Gather(Bounds::Check, _) | Kind::Scatter(Bounds::Check, ..) => self.scope,
+            Kind::Gather(bounds, _) | Kind::Scatter(bounds, ..) if bounds.can_fail() => self.scope,
             _ => operands.iter().map(|view| self.graph.nodes[view.node].scope).fold(self.floor, usize::max),
         };
         let node = Node { kind, operands, dtype, shape, scope };
@@ -159,7 +169,7 @@ impl Lowering {
     }
 }
 
-impl Emit for Lowering {
+impl Emit for Lowering<'_> {
     type Value = View;
     type Error = Error;
 

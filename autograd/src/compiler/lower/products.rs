@@ -54,7 +54,7 @@ fn exchanged(view: &View, before: usize, after: usize) -> Result<View> {
     })
 }
 
-impl Lowering {
+impl Lowering<'_> {
     pub(super) fn product(
         &mut self,
         x: &View,

@@ -12,7 +12,7 @@ use crate::compiler::graph::{Kind, Node, View};
 const LEAST_BYTES: usize = 1 << 15;
 const MOST_OPERATIONS: usize = 3;
 
-impl Lowering {
+impl Lowering<'_> {
     /// `node`, reading its own copy of each cheap operand that something else reads.
     pub(super) fn with_own_copies(&mut self, node: &Node) -> Node {
         let mut node = node.clone();

@@ -14,7 +14,7 @@ use crate::compiler::graph::{Kind, View};
 /// The longest fiber that is unrolled: a window of 3 by 3.
 const UNROLLED_FIBER: usize = 9;
 
-impl Lowering {
+impl Lowering<'_> {
     pub(super) fn reduced(
         &mut self,
         reduction: Reduction,

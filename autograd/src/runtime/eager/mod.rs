@@ -14,6 +14,7 @@ use abaca_shape::Layout;
 
 pub(crate) use self::map::map;
 pub(crate) use self::paged::{makes_trees, touched_rows};
+pub(crate) use self::planned::free_kernels;
 use super::control::Executor;
 use super::{Array, Value};
 use crate::Result;

@@ -1,28 +1,29 @@
-//! The primitives whose kernels are planned. Each thread remembers its recent plans.
+//! The primitives whose kernels are planned. Recent plans are remembered.
 
-use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, Sort, launch};
 use abaca_program::{List, Primitive, Reduction, Type};
 use abaca_scalar::{DType, Monoid};
 use rustc_hash::FxBuildHasher;
 
+use crate::cache::Cache;
 use crate::runtime::SharedLayout;
 use crate::{Array, Error, Result};
 
-const REMEMBERED: usize = 256;
-
 struct Planned {
-    primitive: Primitive,
-    operands: List<Operand>,
     kernel: Box<dyn Kernel>,
     result: (DType, SharedLayout),
 }
 
-thread_local! {
-    static PLANS: RefCell<[Option<Rc<Planned>>; REMEMBERED]> = const { RefCell::new([const { None }; REMEMBERED]) };
+static PLANS: Cache<(Primitive, List<Operand>), Planned> = Cache::new(16 << 20);
+
+/// About what a plan and its key take. No kernel's plan grows with its operands.
+const PLAN_BYTES: usize = 4096;
+
+pub(crate) fn free_kernels() {
+    PLANS.clear();
 }
 
 /// Reduces, scans, sorts, multiplies or gathers into a new array. It checks the operands' types.
@@ -51,30 +52,28 @@ fn buffers<'a>(inputs: &[&'a Array]) -> Result<List<&'a [u8]>> {
     Ok(buffers)
 }
 
-fn planned(primitive: &Primitive, operands: &[&Array]) -> Result<Rc<Planned>> {
+fn planned(primitive: &Primitive, operands: &[&Array]) -> Result<Arc<Planned>> {
     let mut hasher = FxBuildHasher.build_hasher();
     primitive.hash(&mut hasher);
-    for layout in operands.iter().map(|operand| operand.layout()) {
+    for (dtype, layout) in operands.iter().map(|operand| (operand.dtype(), operand.layout())) {
+        dtype.hash(&mut hasher);
         layout.shape().iter().zip(layout.strides()).for_each(|axis| axis.hash(&mut hasher));
         layout.offset().hash(&mut hasher);
     }
-    let place = hasher.finish() as usize % REMEMBERED;
-    let fits = |old: &Rc<Planned>| {
+    let hash = hasher.finish();
+    let fits = |(old, olds): &(Primitive, List<Operand>)| {
         let is_alike =
             |(old, new): (&Operand, &&Array)| old.dtype == new.dtype() && old.layout == *new.layout();
-        old.primitive == *primitive
-            && old.operands.len() == operands.len()
-            && old.operands.iter().zip(operands).all(is_alike)
+        old == primitive && olds.len() == operands.len() && olds.iter().zip(operands).all(is_alike)
     };
-    if let Ok(Some(planned)) = PLANS.try_with(|plans| plans.borrow()[place].clone().filter(fits)) {
+    if let Some(planned) = PLANS.find(hash, fits) {
         return Ok(planned);
     }
     let operands: List<_> = operands.iter().map(|operand| operand.operand()).collect();
     let kernel = plan(primitive, &operands)?;
     let result = (kernel.outputs()[0].dtype, kernel.outputs()[0].layout.clone().into());
-    let planned = Rc::new(Planned { primitive: primitive.clone(), operands, kernel, result });
-    // A thread that is shutting down remembers nothing.
-    let _ = PLANS.try_with(|plans| plans.borrow_mut()[place] = Some(planned.clone()));
+    let planned = Arc::new(Planned { kernel, result });
+    PLANS.insert(hash, (primitive.clone(), operands), planned.clone(), PLAN_BYTES);
     Ok(planned)
 }
 

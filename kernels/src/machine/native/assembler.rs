@@ -164,6 +164,12 @@ impl<'a> Assembler<'a> {
                     0,
                     R(a),
                 ); // kmovw, vmovmskps
+                if let Some(&Access::Run(_, lanes)) = vector.last()
+                    && lanes < self.target.lanes()
+                {
+                    // The idle lanes hold zeros, and so may well hold NaN by now.
+                    code.immediate(0x81, 4, R(R11), (1 << lanes) - 1); // and
+                }
                 code.integer(0x09, R11, FAILED); // or
             }
             Step::Masks(binary, ..) if avx512 => code.vex(

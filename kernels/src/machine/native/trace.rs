@@ -261,19 +261,44 @@ fn run<T: Real>(formula: &Formula, is_uniform: &dyn Fn(usize) -> bool) -> Option
     };
     let outputs = || formula.outputs.iter().copied().enumerate();
     formula.prefetches.iter().for_each(|&(input, ahead)| _ = push(Step::Prefetch(input, ahead)));
+    let checks = nan_checks(formula);
     for node in depth_first(formula) {
         let Node::Apply(op, operands) = &formula.nodes[node] else { continue };
+        let op = &op.ieee().filter(|_| checks.is_some()).unwrap_or(*op);
         let last = operands.len() - 1;
         let arguments = [0, 1, 2]
             .map(|i| operands[i.min(last)])
             .map(|node| *values[node].get_or_insert_with(|| leaf(node)));
         let value = *values[node].insert(apply::<T>(*op, formula.types[operands[last]], arguments)?);
+        if checks.as_ref().is_some_and(|checks| checks[node]) {
+            push(Step::Guard(Symbol::<T>(value, PhantomData).is_nan().0));
+        }
         outputs().filter(|&(_, output)| output == node).for_each(|(output, _)| store(output, value));
     }
     outputs()
         .filter(|&(_, node)| formula.operands(node).is_empty())
         .for_each(|(output, node)| store(output, leaf(node)));
     Some(())
+}
+
+/// The nodes to check for NaN, if the code is to use IEEE arithmetic in place of strong zeros. The two differ
+/// only where IEEE gives NaN, which arithmetic passes on, so only the ends of its chains are checked. A
+/// failed check reruns the map from its inputs, so with few strong zeros it is better to spell them out.
+fn nan_checks(formula: &Formula) -> Option<Vec<bool>> {
+    const MOST_SPELLED_OUT: usize = 2;
+    let (mut carries, mut strong) = (vec![false; formula.nodes.len()], 0);
+    let mut checks = carries.clone();
+    for (node, kind) in formula.nodes.iter().enumerate() {
+        use Op::*;
+        let Node::Apply(op @ (Add | Sub | Neg | Mul | Div | StrongMul | StrongDiv), operands) = kind else {
+            continue;
+        };
+        strong += usize::from(op.ieee().is_some());
+        carries[node] = op.ieee().is_some() || operands.iter().any(|&operand| carries[operand]);
+        checks[node] = carries[node];
+        operands.iter().for_each(|&operand| checks[operand] = false);
+    }
+    (strong > MOST_SPELLED_OUT).then_some(checks)
 }
 
 /// Applies `op` to operands of type `dtype`. Those that are `bool` are masks.

@@ -1,0 +1,175 @@
+//! Primitives that have not run.
+//!
+//! An expression that depends on a recorded function's argument is *symbolic*, and only ever becomes an
+//! equation. Any other is *deferred*: it was put off because its thread was recording, so that nothing in
+//! an arm runs unless the arm is taken. A recording absorbs it if the function's results reach it.
+//! Otherwise it belongs to something else, such as a job that rayon gave the waiting thread, and it is
+//! computed when it is read.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use abaca_program::{Emit, List, Primitive, Type};
+use smallvec::{SmallVec, smallvec};
+
+use super::any::Base;
+use super::record::{Recording, unrecorded};
+use super::{AnyTensor, Level, Tensors};
+use crate::{Error, Result};
+
+pub(super) struct Expression {
+    /// When it was made, which tells whether a recording may absorb it.
+    pub born: Level,
+    /// The highest level among its operands.
+    pub level: Level,
+    /// The recording at that level, if it is symbolic.
+    pub recording: Option<Arc<Recording>>,
+    pub types: SmallVec<[Type; 1]>,
+    source: Mutex<Source>,
+    values: OnceLock<Box<[AnyTensor]>>,
+}
+
+#[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are equations")]
+pub(super) enum Source {
+    /// The recorded function's argument of this number.
+    Argument(usize),
+    Equation(Primitive, List<AnyTensor>),
+    /// The key of a generator that was made at this time, as one draw reads it.
+    Draw(Level, AnyTensor),
+    /// It has been computed, or its recording has absorbed it.
+    Spent,
+}
+
+impl Source {
+    fn into_operands(self) -> List<AnyTensor> {
+        match self {
+            Self::Equation(_, operands) => operands,
+            Self::Draw(_, key) => smallvec![key],
+            Self::Argument(_) | Self::Spent => List::new(),
+        }
+    }
+}
+
+impl Expression {
+    /// The tensors that stand for the results of `source`.
+    pub fn results(
+        source: Source,
+        types: SmallVec<[Type; 1]>,
+        level: Level,
+        recording: Option<Arc<Recording>>,
+    ) -> List<AnyTensor> {
+        let (born, source, values) = (Level::open(), Mutex::new(source), OnceLock::new());
+        let expression = Arc::new(Self { born, level, recording, types, source, values });
+        (0..expression.types.len() as u32)
+            .map(|result| AnyTensor::new(Base::Expression(expression.clone(), result)))
+            .collect()
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.recording.is_none()
+    }
+
+    pub fn source(&self) -> MutexGuard<'_, Source> {
+        self.source.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Its results, if they have been computed.
+    pub fn computed(&self) -> Option<&[AnyTensor]> {
+        self.values.get().map(|values| &values[..])
+    }
+
+    /// Its results, computed and taped as if nothing had put them off.
+    pub fn force(self: &Arc<Self>) -> Result<&[AnyTensor]> {
+        if !self.is_deferred() {
+            return Err(Error::Recording);
+        }
+        let mut pending = vec![self.clone()];
+        while let Some(next) = pending.pop() {
+            let source = next.source().clone();
+            if next.computed().is_some() {
+                continue;
+            }
+            let waiting = pending.len();
+            let operands = source.clone().into_operands();
+            pending.extend(
+                operands.iter().filter_map(AnyTensor::deferred).filter(|e| e.computed().is_none()).cloned(),
+            );
+            if pending.len() > waiting {
+                pending.insert(waiting, next);
+                continue;
+            }
+            let operands = operands.into_iter().map(AnyTensor::forced).collect::<Result<List<_>>>()?;
+            let values = match source {
+                Source::Equation(primitive, _) => unrecorded(|| Tensors.emit(&primitive, operands))?,
+                _ => operands,
+            };
+            // Threads that race here have equal bits, and all go on with the first one's tape.
+            next.values.get_or_init(|| values.into_boxed_slice());
+            let spent = std::mem::replace(&mut *next.source(), Source::Spent);
+            drop(spent);
+        }
+        Ok(self.computed().expect("the loop ends with this expression"))
+    }
+
+    fn release(&mut self, orphans: &mut Vec<Arc<Self>>) {
+        let source = self.source.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for operand in std::mem::replace(source, Source::Spent).into_operands() {
+            if let Base::Expression(expression, _) = operand.base {
+                orphans.push(expression);
+            }
+        }
+    }
+}
+
+impl Drop for Expression {
+    // The default would recurse once for each equation.
+    fn drop(&mut self) {
+        let mut orphans = Vec::new();
+        self.release(&mut orphans);
+        while let Some(expression) = orphans.pop() {
+            if let Some(mut expression) = Arc::into_inner(expression) {
+                expression.release(&mut orphans);
+            }
+        }
+    }
+}
+
+impl AnyTensor {
+    pub(super) fn deferred(&self) -> Option<&Arc<Expression>> {
+        match &self.base {
+            Base::Expression(expression, _) if expression.is_deferred() => Some(expression),
+            _ => None,
+        }
+    }
+
+    /// The same tensor, computed if it was deferred.
+    pub(crate) fn forced(mut self) -> Result<Self> {
+        if let Base::Expression(expression, result) = &self.base
+            && expression.is_deferred()
+        {
+            let Self { base, mut tracks, .. } = expression.force()?[*result as usize].clone();
+            tracks.append(&mut self.tracks);
+            (self.base, self.tracks) = (base, tracks);
+        }
+        Ok(self)
+    }
+
+    /// The key of a generator that was made at the time `made`, for one draw. It lets a recording refuse a
+    /// generator that its function only borrows.
+    pub(crate) fn drawn_from(&self, made: Level) -> Self {
+        if super::record::ambient_level() < made {
+            return self.clone();
+        }
+        let recording = self.recording().cloned();
+        Expression::results(Source::Draw(made, self.clone()), smallvec![self.ty()], self.level(), recording)
+            .swap_remove(0)
+    }
+
+    /// The recording whose arguments it depends on, unless a derivative inside that follows it.
+    pub(super) fn recording(&self) -> Option<&Arc<Recording>> {
+        match &self.base {
+            Base::Expression(expression, _) if self.tracks.is_empty() => expression.recording.as_ref(),
+            _ => None,
+        }
+    }
+}

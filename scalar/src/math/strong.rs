@@ -1,0 +1,19 @@
+//! Arithmetic in which a zero wins over an infinity and a NaN.
+
+use super::k;
+use crate::lanes::Lanes;
+
+#[inline(always)]
+pub fn mul<V: Lanes>(x: V, y: V) -> V {
+    unless_nan(x * y, x.eq(k(0.0)) | y.eq(k(0.0)))
+}
+
+#[inline(always)]
+pub fn div<V: Lanes>(x: V, y: V) -> V {
+    unless_nan(x / y, x.eq(k(0.0)) | y.abs().eq(k(f64::INFINITY)))
+}
+
+#[inline(always)]
+fn unless_nan<V: Lanes>(result: V, is_zero: V::Mask) -> V {
+    V::select(is_zero, V::select(result.eq(result), result, k(0.0)), result)
+}
