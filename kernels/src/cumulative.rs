@@ -22,6 +22,8 @@ const TILE_BYTES: usize = 4096;
 const STAGE_BYTES: usize = 16 << 10;
 /// About the cycles that a scan takes for each cache line of input.
 const LINE_CYCLES: usize = 12;
+/// Prefetchers start anew on each page, so more than two threads do not cut a row narrower than one.
+const STREAM_BYTES: usize = 4096;
 
 /// Combines each prefix along an axis: a running sum, product, minimum or maximum.
 ///
@@ -373,7 +375,11 @@ unsafe impl Kernel for Cumulative {
             } else if threads == 1 {
                 self.scan_cells(bases, 0..cells)
             } else {
-                team.try_run(threads, |share| self.scan_cells(bases, share_of(cells, 16, share, threads)))
+                let lanes = self.cells.inner();
+                let is_across = self.short.is_none() && lanes.strides[0].unsigned_abs() == self.size();
+                let fewest = if is_across { lanes.extent.min(STREAM_BYTES / self.size()) } else { 1 };
+                let shares = threads.min((cells / fewest).max(2));
+                team.try_run(shares, |share| self.scan_cells(bases, share_of(cells, 16, share, shares)))
             }
         }
     }

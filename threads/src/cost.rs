@@ -4,10 +4,12 @@
 //! | --- | --- | --- |
 //! | Handing a share to a helper that is awake | about 1 µs, and the data's move to another cache | a share is at least [`SHARE`] |
 //! | Making one more offer | a cache miss, on the caller | `k` threads need `k²` times [`OFFER`] |
-//! | Waking a helper, which then polls before it sleeps again | about 50 µs of CPU | each [`WAKE`] of work in a streak pays for one |
+//! | Waking a helper, which then polls before it sleeps again | up to 150 µs of CPU in a virtual machine | each [`WAKE`] of work in a streak pays for one |
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
+
+use crate::sync::SPIN;
 
 /// The fewest cycles that are worth a share.
 const SHARE: usize = 12_000;
@@ -19,7 +21,7 @@ const BALANCED_SHARE: usize = 800_000;
 const CYCLES_A_NANOSECOND: usize = 3;
 
 /// The work that pays for waking one helper, which so adds a quarter to the CPU time at most.
-const WAKE: Duration = Duration::from_micros(200);
+const WAKE: Duration = Duration::from_micros(600);
 /// Calls this close together are one streak, and no helper polls for longer.
 pub(crate) const GAP: Duration = Duration::from_micros(250);
 
@@ -61,6 +63,18 @@ impl Cost {
         (self.0 / SHARE).min((self.0 / OFFER).isqrt()).max(1)
     }
 
+    /// The most threads that it is worth when each one more repeats `overhead`, such as reading all of an index.
+    /// Beyond the second, they add at most a quarter to the work.
+    ///
+    /// ```
+    /// use abaca_threads::Cost;
+    ///
+    /// assert_eq!(Cost::cycles(4_000_000).threads_with(Cost::cycles(100_000)), 11);
+    /// ```
+    pub fn threads_with(self, overhead: Self) -> usize {
+        self.threads().min((1 + self.0 / 4 / overhead.0.max(1)).max(2))
+    }
+
     /// How many shares each of `threads` gets, if shares are free to make.
     pub(crate) fn shares_each(self, threads: usize) -> usize {
         (2 * (self.0 / threads / BALANCED_SHARE)).clamp(1, 8)
@@ -68,7 +82,7 @@ impl Cost {
 
     /// How many helpers it is worth cutting a share for, though they are busy and may never come.
     pub(crate) fn late_helpers(self) -> usize {
-        times(self.duration(), 10 * WAKE)
+        times(self.duration(), 4 * WAKE)
     }
 
     fn duration(self) -> Duration {
@@ -78,7 +92,7 @@ impl Cost {
 
 /// One thread's recent calls, each within [`GAP`] of the one before.
 ///
-/// A call of 100 µs once a millisecond is a streak of its own, and wakes nobody. Back to back, the third
+/// A call of 100 µs once a millisecond is a streak of its own, and wakes nobody. Back to back, the sixth
 /// such call has a helper, and the work that they then do together soon pays for all the others.
 #[derive(Clone, Copy)]
 pub(crate) struct Streak {
@@ -133,7 +147,7 @@ impl Streak {
 
 /// How long a helper polls for the next call, when it and the streak's other threads have each worked so long.
 pub(crate) fn patience(worked: Duration) -> Duration {
-    (worked / 8).clamp(WAKE / 10, GAP)
+    (worked / 8).clamp(SPIN, GAP)
 }
 
 /// What it adds to a call to hand shares to the others of `threads`, and to hear that they are done.
@@ -166,8 +180,8 @@ mod tests {
     #[test]
     fn work_pays_for_each_wake() {
         assert_eq!(wakes(110, 1000), [0; 6]);
-        assert_eq!(wakes(110, 110), [0, 1, 0, 1, 0, 1]);
-        assert_eq!(wakes(1000, 2000), [5; 6]);
+        assert_eq!(wakes(110, 110), [0, 0, 0, 0, 0, 1]);
+        assert_eq!(wakes(2000, 3000), [3; 6]);
         assert_eq!(wakes(100_000, 200_000), [63; 6]);
     }
 }

@@ -20,8 +20,8 @@ pub(crate) fn wait_until(is_done: impl Fn() -> bool) {
             std::hint::spin_loop();
         }
         match start.get_or_insert_with(Instant::now).elapsed() {
-            // Oversleeping then adds at most a few percent to the wait.
-            waited if waited > 200 * SPIN => std::thread::sleep(waited / 64),
+            // A wait this long ends a job of milliseconds, to which oversleeping adds little.
+            waited if waited > 25 * SPIN => std::thread::sleep(waited / 64),
             waited if waited > SPIN => std::thread::yield_now(),
             _ => {}
         }

@@ -43,6 +43,12 @@ impl Team {
         Self::of_at_most(usize::MAX, cost)
     }
 
+    /// The team for work in which each thread repeats `overhead`. See [`Cost::threads_with`].
+    #[inline]
+    pub fn with_overhead(overhead: Cost, cost: Cost) -> Self {
+        Self::of_at_most(if cost.is_worth_sharing() { cost.threads_with(overhead) } else { 1 }, cost)
+    }
+
     /// The team for work that has no use for more than `threads`.
     #[inline]
     pub fn of_at_most(threads: usize, cost: Cost) -> Self {

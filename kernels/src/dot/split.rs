@@ -12,6 +12,10 @@ use crate::leaf::{LINE, Shared, Step, share_of};
 use crate::reduce::add_rows_in_order;
 use crate::{Bases, Result};
 
+/// A streamed operand's rows are not cut narrower than this many bytes while its blocks can be dealt out instead,
+/// since the prefetchers would never get going.
+const NARROWEST_STREAM: usize = 2048;
+
 impl Product {
     /// # Safety
     /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
@@ -79,7 +83,11 @@ impl Product {
         }
         let line = LINE / self.working.size();
         let few_tiles = rows < 24 * threads && columns < 2 * line * threads;
-        if few_tiles && whole.blocks.len() >= threads && self.feed != Feed::Transposed {
+        let is_shredded =
+            self.feed == Feed::Streamed && columns * self.working.size() < NARROWEST_STREAM * threads;
+        if few_tiles && whole.blocks.len() >= threads && self.feed != Feed::Transposed
+            || is_shredded && threads > 2 * items && whole.blocks.len() > 1
+        {
             // SAFETY: the caller's promise.
             return (0..items).try_for_each(|item| unsafe { self.run_split_inner(bases, item, team) });
         }
@@ -88,12 +96,15 @@ impl Product {
         let units = (columns / unit).max(1);
         let cost = |&(row_parts, column_parts): &(usize, usize)| {
             let (rows, lines) = (rows.div_ceil(row_parts), units.div_ceil(column_parts) * unit / line);
+            let rounds = (items * row_parts * column_parts).div_ceil(threads);
             // Each part multiplies, reads its columns and reads its rows.
-            (rows + 8).saturating_mul(4 * lines + 1)
+            (rows + 8).saturating_mul(4 * lines + 1).saturating_mul(rounds)
         };
-        let parts = (1..=threads).find(|parts| (items * parts).is_multiple_of(threads)).unwrap_or(threads);
-        let grids =
-            (1..=parts).filter(|n| parts.is_multiple_of(*n)).map(|n| (n.min(rows), (parts / n).min(units)));
+        // A grid may leave a few threads idle: with 43 of them, 6 by 7 parts pack far less than 43 by 1.
+        let even = (1..=threads).find(|parts| (items * parts).is_multiple_of(threads)).unwrap_or(threads);
+        let grids = [even, threads / items]
+            .into_iter()
+            .flat_map(|parts| (1..=parts).map(move |n| (n.min(rows), (parts / n).min(units))));
         let (row_parts, column_parts) = grids.min_by_key(cost).unwrap_or((1, 1));
         team.try_run(items * row_parts * column_parts, |task| {
             let (item, row_part, column_part) =
@@ -120,18 +131,29 @@ impl Product {
         let ([rows, _, columns], blocks) = (self.extents, self.whole().blocks.len());
         let stride = columns * self.working.size();
         let bytes = (rows * stride).next_multiple_of(LINE);
+        // Threads beyond the number of blocks take other columns, whole lines and no more than a stream holds.
+        let (inner_parts, unit) = (threads.min(blocks), (LINE / self.working.size()).max(16));
+        let column_parts = (threads / inner_parts)
+            .min(stride / (NARROWEST_STREAM / 2))
+            .max(stride.div_ceil(2 * NARROWEST_STREAM));
+        let column_parts = if self.feed == Feed::Streamed { column_parts } else { 1 };
         // The first share adds up its own blocks, and each later block keeps its sum apart.
-        let head = share_of(blocks, 1, 0, threads).end;
+        let head = share_of(blocks, 1, 0, inner_parts).end;
         let mut sums = Buffer::new((1 + blocks - head).saturating_mul(bytes))?;
         let sums = Shared::new(sums.bytes_mut());
-        team.try_run(threads, |share| {
-            let (matrices, own) = (self.matrices(bases, item), share_of(blocks, 1, share, threads));
+        team.try_run(inner_parts * column_parts, |task| {
+            let (share, columns) =
+                (task / column_parts, share_of(columns, unit, task % column_parts, column_parts));
+            let (matrices, own) = (self.matrices(bases, item), share_of(blocks, 1, share, inner_parts));
             Worker::with(self, |worker| {
                 let step = if share == 0 { head } else { 1 };
                 own.step_by(step).try_for_each(|first| {
-                    let out = sums.start().step(first + step - head, bytes as isize);
-                    let part = Part { blocks: first..first + step, ..self.whole() };
-                    // SAFETY: the caller's promise; each sum has its own place.
+                    let out = sums
+                        .start()
+                        .step(first + step - head, bytes as isize)
+                        .step(columns.start, self.working.size() as isize);
+                    let part = Part { blocks: first..first + step, columns: columns.clone(), ..self.whole() };
+                    // SAFETY: the caller's promise; each task has its own columns of its own sums.
                     unsafe { worker.accumulate(Matrices { out, ..matrices }, &part, Some(stride as isize)) }
                 })
             })

@@ -6,7 +6,7 @@ use std::ops::Range;
 use abaca_scalar::Monoid;
 use abaca_scalar::lanes::{Job, Lanes, Simd, dispatch};
 use abaca_shape::Bounds;
-use abaca_threads::Team;
+use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
 
 use super::rows::{RowsLeaf, Widening, combining, moving};
@@ -187,9 +187,8 @@ unsafe impl Kernel for Scatter {
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let plan = &self.indexing;
         let (slots, row) = (plan.slots.count(), plan.row.count());
-        // Every thread reads all the indices, so many do not help when rows are tiny.
-        let is_tiny = !(plan.picks_innermost && row > 1 || row.saturating_mul(plan.size) >= LINE / 2);
-        let team = Team::of_at_most(if is_tiny { 2 } else { usize::MAX }, plan.cost());
+        // Every thread reads all the indices, at about two cycles each.
+        let team = Team::with_overhead(Cost::cycles(plan.picks.count().saturating_mul(2)), plan.cost());
         let threads = team.size();
         let unit = if plan.picks_innermost { 1 } else { 16 * LINE / plan.size };
         let territory = |share| match row / unit >= threads {

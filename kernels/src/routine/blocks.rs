@@ -345,8 +345,11 @@ unsafe impl Kernel for Blocks {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (blocks, has_folds) = (self.grid.blocks(), folds(&self.stages[0]).next().is_some());
-        let (team, parts) =
-            (Team::for_work(Cost::cycles(self.cycles)), Mutex::new(SmallVec::<[_; 4]>::new()));
+        // Each share has 16 stripes of its own for each fold, and hands about three subtrees of them to
+        // the one thread that joins them, at 16 cycles a line.
+        let folded = folds(&self.stages[0]).map(|(_, _, operand)| 16 * self.operands[operand].bytes()).sum();
+        let team = Team::with_overhead(Cost::per_line(folded, 48), Cost::cycles(self.cycles));
+        let parts = Mutex::new(SmallVec::<[_; 4]>::new());
         let work = |blocks: Range<usize>| {
             let start = blocks.start;
             // SAFETY: the caller's contract; no two shares have a block in common.
@@ -365,7 +368,6 @@ unsafe impl Kernel for Blocks {
             {
                 work(0..blocks)
             }
-            // Each share's folds are joined afterwards on one thread, so there are as few as can be.
             threads if has_folds => team.try_split_in(threads.min(blocks), blocks, work),
             _ => team.try_split(blocks, work),
         }?;

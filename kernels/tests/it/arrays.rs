@@ -221,7 +221,7 @@ pub fn monoid_for(random: &mut Random, dtype: DType) -> Monoid {
     random.pick(&monoids[..if dtype == DType::Bool { 2 } else { 6 }])
 }
 
-/// Runs `test` on each back end with one thread, and if `threaded` with 2, 3 and 7 too.
+/// Runs `test` on each back end with one thread, and if `threaded` with 2, 3 and 7 too, and cut for 43.
 pub fn everywhere(threaded: bool, test: impl Fn() + Sync) {
     static POOLS: LazyLock<[ThreadPool; 3]> =
         LazyLock::new(|| [2, 3, 7].map(|n| ThreadPoolBuilder::new().num_threads(n).build().unwrap()));
@@ -230,6 +230,7 @@ pub fn everywhere(threaded: bool, test: impl Fn() + Sync) {
     Backend::for_each(|_| {
         abaca_kernels::threads::with_limit(1, &test);
         if threaded {
+            abaca_kernels::threads::simulate(43, &test);
             POOLS.iter().for_each(|pool| pool.install(|| abaca_kernels::threads::with_eager_helpers(&test)));
         }
     });

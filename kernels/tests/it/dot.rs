@@ -100,6 +100,7 @@ fn every_way_to_feed_the_lanes_matches() {
     for ([m, k, n], dtype, [left, right]) in [
         ([1, 530, 1700], DType::F32, [false, false]),
         ([5, 300, 333], DType::F64, [false, false]),
+        ([2, 700, 2501], DType::F32, [false, false]),
         ([1, 777, 531], DType::F32, [false, true]),
         ([7, 515, 130], DType::F32, [false, true]),
         ([600, 515, 1], DType::F64, [false, false]),

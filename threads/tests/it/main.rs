@@ -127,6 +127,20 @@ fn short_calls_far_apart_wake_nobody() {
 }
 
 #[test]
+fn short_calls_in_a_row_come_to_have_helpers() {
+    let caller = thread::current().id();
+    let is_helped = || {
+        let (team, helped) = (Team::for_work(Cost::cycles(100_000)), AtomicBool::new(false));
+        team.run(2, |_| {
+            thread::sleep(Duration::from_micros(30));
+            helped.fetch_or(thread::current().id() != caller, SeqCst);
+        });
+        helped.into_inner()
+    };
+    assert_eq!((0..100_000).any(|_| is_helped()), threads::available() > 1);
+}
+
+#[test]
 fn work_is_not_cut_for_a_pool_that_is_busy() {
     let meeting = Barrier::new(4);
     let sizes = pool(4).broadcast(|_| {
