@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 use std::io::Write;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use abaca_bench_suite::race::{self, Pace, Peers};
@@ -53,7 +54,11 @@ enum Command {
     #[command(subcommand)]
     Install(Install),
     #[command(hide = true)]
-    Worker { side: Side },
+    Worker {
+        side: Side,
+        #[arg(long)]
+        simulate: Option<NonZero<usize>>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -174,7 +179,8 @@ fn obey(command: Command) -> Result<()> {
         Command::Page { results, output } => output.save(|| Results::read(&results)),
         Command::Install(Install::Python { from }) => peers::install_python(&from),
         Command::Install(Install::Rust) => peers::install_rust(),
-        Command::Worker { side } => side.serve(),
+        Command::Worker { side, simulate: None } => side.serve(),
+        Command::Worker { side, simulate: Some(threads) } => side.simulate(threads.get()),
     }
 }
 

@@ -136,6 +136,15 @@ fn fastest(mut spellings: Vec<Work>) -> Result<Option<Work>> {
 
 /// Answers requests until standard input ends. `spell` gives every way to do a row, and the fastest is timed.
 pub fn serve(version: String, spell: fn(&Row, &Path) -> Result<Vec<Work>>) -> Result<()> {
+    serve_timed_by(Work::time, version, spell)
+}
+
+/// [`serve`], with another way to tell how long some calls take.
+pub fn serve_timed_by(
+    time: impl Fn(&mut Work, u64) -> Result<Duration>,
+    version: String,
+    spell: fn(&Row, &Path) -> Result<Vec<Work>>,
+) -> Result<()> {
     let say = |reply: Reply| serde_json::to_string(&reply).map(|line| println!("{line}"));
     say(Reply::Version(version))?;
     let mut work = None;
@@ -148,7 +157,7 @@ pub fn serve(version: String, spell: fn(&Row, &Path) -> Result<Vec<Work>>) -> Re
                 Ok(work.as_ref().map_or(Reply::Unsupported, |work| Reply::Ready(work.results.clone())))
             }
             Request::Time(calls) => {
-                Ok(Reply::Seconds(work.as_mut().context("no row is prepared")?.time(calls)?.as_secs_f64()))
+                Ok(Reply::Seconds(time(work.as_mut().context("no row is prepared")?, calls)?.as_secs_f64()))
             }
         };
         let reply = catch_unwind(AssertUnwindSafe(answer)).unwrap_or_else(|panic| {

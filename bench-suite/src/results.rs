@@ -86,6 +86,9 @@ pub struct Measured {
     /// Abaca's time with each number of threads.
     #[serde(default)]
     pub threads: BTreeMap<usize, Timing>,
+    /// The time that each number of threads would take, by replaying the shares of one.
+    #[serde(default)]
+    pub simulated: BTreeMap<usize, Timing>,
 }
 
 /// How a peer fared on a row.
@@ -191,7 +194,8 @@ impl Results {
         );
         let rule = "seconds with 0 < low <= median <= high";
         for row in &results.rows {
-            let variants = row.backends.values().chain(row.threads.values()).copied();
+            let variants =
+                row.backends.values().chain(row.threads.values()).chain(row.simulated.values()).copied();
             let mut times = row.timed_peers().map(|(_, time)| time).chain(variants).chain(row.limit);
             ensure!(
                 row.ours.is_sound() && times.all(Timing::is_sound),

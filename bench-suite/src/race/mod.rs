@@ -109,6 +109,7 @@ fn race(roster: &mut Roster, row: &Row, folder: &Path, pace: Pace) -> Result<Mea
             }
             Role::Backend(backend) => drop(measured.backends.insert(backend.to_string(), time?)),
             Role::Threads(count) => drop(measured.threads.insert(count, time?)),
+            Role::Simulated(count) => drop(measured.simulated.insert(count, time?)),
             Role::Limit => measured.limit = Some(time?),
         }
     }
@@ -126,8 +127,8 @@ fn qualifies(
 ) -> Result<bool> {
     match role {
         Role::Limit => prepare_slowest(worker, &limits_of(row), folder),
-        Role::Backend(_) | Role::Threads(_) if !row.varied => Ok(false),
-        Role::Backend(_) | Role::Threads(_) => {
+        Role::Backend(_) | Role::Threads(_) | Role::Simulated(_) if !row.varied => Ok(false),
+        Role::Backend(_) | Role::Threads(_) | Role::Simulated(_) => {
             let results = prepare(worker, row, folder)?.unwrap_or_default();
             match check::difference(expected, &results, 0.0) {
                 Some(difference) => bail!("Abaca ({}) gives other bits: {difference}", worker.version),

@@ -21,6 +21,9 @@ const HELD_TO_AVX2: [(&str, &str); 6] = [
     ("OPENBLAS_CORETYPE", "Haswell"),
 ];
 
+/// Two is among these so that the simulation can be held against real threads.
+const SIMULATED_THREADS: [usize; 4] = [2, 8, 16, 64];
+
 /// Where the peers are. What is not given is looked for where `install` puts it.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Peers {
@@ -46,6 +49,8 @@ pub(super) enum Role {
     Backend(Backend),
     /// Abaca with fewer threads.
     Threads(usize),
+    /// Abaca on one thread, with the times that this many would take.
+    Simulated(usize),
     Limit,
 }
 
@@ -61,7 +66,7 @@ impl Roster {
     pub fn start(program: &Path, peers: &Peers) -> Result<Self> {
         let own = |side: &str, setting: Option<(&str, String)>| {
             let mut command = Command::new(program);
-            command.args(["worker", side]).envs(setting);
+            command.arg("worker").args(side.split(' ')).envs(setting);
             Worker::start(command).with_context(|| format!("cannot start the {side} side"))
         };
         let active = Backend::try_active()?;
@@ -75,6 +80,9 @@ impl Roster {
         for count in (0..).map(|power| 1 << power).take_while(|&count| count < threads::available()) {
             others
                 .push((Role::Threads(count), own("abaca", Some(("RAYON_NUM_THREADS", count.to_string())))?));
+        }
+        for count in SIMULATED_THREADS {
+            others.push((Role::Simulated(count), own(&format!("abaca --simulate {count}"), None)?));
         }
         for (name, command) in peers.commands(active)? {
             let started = command.context("it is not installed").and_then(Worker::start);

@@ -149,7 +149,9 @@ pub fn page(results: &Results) -> Result<String> {
     }
     let by_threads = |row: &Measured| {
         let name = |count: usize| format!("{count} thread{}", if count == 1 { "" } else { "s" });
-        row.threads.iter().map(|(count, time)| (name(*count), *time)).collect()
+        let simulated =
+            row.simulated.iter().map(|(count, time)| (format!("{}, simulated", name(*count)), *time));
+        row.threads.iter().map(|(count, time)| (name(*count), *time)).chain(simulated).collect()
     };
     let by_backend = |row: &Measured| {
         let mut backends: Vec<_> = row.backends.clone().into_iter().collect();

@@ -61,6 +61,18 @@ impl Side {
         };
         protocol::serve(version, self.speller())
     }
+
+    /// Makes this process a contestant whose times are those of [`threads::simulate`].
+    pub fn simulate(self, count: usize) -> Result<()> {
+        let time = |work: &mut Work, calls: u64| {
+            // One thread does the work of all, so fewer calls fill a sample.
+            let made = calls.div_ceil(count as u64);
+            let (result, simulation) = threads::simulate(count, || work.time(made));
+            result.map(|_| simulation.time.mul_f64(calls as f64 / made as f64))
+        };
+        let version = format!("{count} simulated threads");
+        threads::simulate(count, || protocol::serve_timed_by(time, version, self.speller())).0
+    }
 }
 
 fn abaca(row: &Row, folder: &Path) -> Result<Work> {
