@@ -7,3 +7,5 @@ mod readme {}
 mod combinators {}
 #[doc = include_str!("guide.md")]
 mod guide {}
+#[doc = include_str!("parallel.md")]
+mod parallel {}
