@@ -40,7 +40,14 @@ fn diagnostic(path: &Path, text: &str, error: &ReadError) -> String {
 
 /// A task's function, and inputs that fit it.
 pub fn task(task: &Task) -> Result<(Jaxpr, Vec<AnyTensor>)> {
-    let (function, arrays) = (function(&task.program)?, npz::read(&task.inputs)?);
+    let (function, mut archive) = (function(&task.program)?, npz::Archive::open(&task.inputs)?);
+    // Once every input is there, the file's other arrays, which may be of strings, are not read.
+    let is_input = |name: &String| name.starts_with("arr_") || function.names().contains(name);
+    let mut names = archive.names().to_vec();
+    if names.iter().filter(|name| is_input(name)).count() >= function.input_types().len() {
+        names.retain(is_input);
+    }
+    let arrays = names.iter().cloned().zip(archive.read_each(&names)?).collect();
     let inputs = inputs(&function, arrays).with_context(|| task.inputs.display().to_string())?;
     Ok((function, inputs))
 }

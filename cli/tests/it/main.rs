@@ -178,3 +178,19 @@ fn bad_usage_has_its_own_status() {
         folder.expect(line, 2, &["--help"]);
     }
 }
+
+#[test]
+fn arrays_that_are_no_inputs_are_not_read() {
+    let folder = Folder::new("{ lambda ; a:f32[]. let b:f32[] = neg a in (b,) }", &[]);
+    let (path, one) = (folder.0.path().join("in.npz"), AnyTensor::scalar(1f32));
+    npz::write(&path, &[("arr_0".into(), one.clone()), ("labels".into(), one)]).unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    let labels = bytes.windows(3).rposition(|text| text == b"<f4").unwrap();
+    bytes[labels..labels + 3].copy_from_slice(b"<U1");
+    fs::write(&path, bytes).unwrap();
+    folder.expect("run f.jaxpr --inputs in.npz --output out.npz", 0, &[]);
+    assert_eq!(
+        npz::read(folder.0.path().join("out.npz")).unwrap()[0].1.array().unwrap().item(),
+        Ok((-1f32).into())
+    );
+}
