@@ -15,8 +15,19 @@ pub enum Error {
     Index { index: i128, extent: usize },
     #[error("the computation was cancelled")]
     Cancelled,
-    #[error("{name} is {value:?}, but must be {expected}")]
-    Setting { name: &'static str, value: String, expected: &'static str },
+    #[error(transparent)]
+    Loops(abaca_loops::Error),
+}
+
+impl From<abaca_loops::Error> for Error {
+    fn from(error: abaca_loops::Error) -> Self {
+        match error {
+            abaca_loops::Error::Storage(error) => Self::Storage(error),
+            abaca_loops::Error::Index { index, extent } => Self::Index { index, extent },
+            abaca_loops::Error::Cancelled => Self::Cancelled,
+            _ => Self::Loops(error),
+        }
+    }
 }
 
 impl Error {

@@ -56,6 +56,16 @@ impl Plan {
             match &task.work {
                 Work::Fused(..) => writeln!(f, "map({}) {inputs}", names.collect::<Vec<_>>().join(" "))?,
                 Work::Single => writeln!(f, "{} {inputs}", names.collect::<String>())?,
+                Work::Function(function) => {
+                    let compiled = function.compiled();
+                    let engine = compiled.machine_code().map_or("the interpreter".into(), |code| {
+                        format!("{} bytes of machine code", code.len())
+                    });
+                    writeln!(f, "function of {inputs}, on {engine}:")?;
+                    let text = compiled.function().to_string();
+                    text.lines()
+                        .try_for_each(|line| writeln!(f, "{:indent$}{line}", "", indent = 2 * depth + 2))?;
+                }
                 Work::Blocks(grid, stages, _) => {
                     writeln!(f, "blocks of {} rows in {}:", grid.step, grid.shape)?;
                     self.list(f, stages, depth + 1)?;
@@ -91,7 +101,7 @@ fn operation(graph: &Graph, node: NodeId) -> String {
             Flow::Loop { trips: Some(trips), .. } => format!("scan[{trips}]"),
             Flow::Loop { .. } => "while".into(),
             Flow::Branch => "branch".into(),
-            Flow::Host(primitive) => primitive.name().into(),
+            Flow::Host(primitive, _) => primitive.name().into(),
         },
         Kind::Cumulative(..) => "cumulative".into(),
         Kind::Sort(_) => "sort".into(),

@@ -90,8 +90,8 @@ pub enum Flow {
         reverse: bool,
     },
     Branch,
-    /// Left to the eager executor.
-    Host(Primitive),
+    /// An operation on stacks, with its frame's index in [`Graph::layouts`]; or a user's kernel.
+    Host(Primitive, u32),
 }
 
 #[derive(Debug, Default)]
@@ -103,7 +103,9 @@ pub struct Graph {
     pub folded: super::folded::Folded,
     /// For each scope after the first, the node of its control.
     pub owners: Vec<NodeId>,
-    /// The nodes that stand for stacks: each is a `u64` that the host gave out.
+    /// The types of each kind of frame.
+    pub layouts: Vec<Arc<[abaca_program::Type]>>,
+    /// The nodes that stand for stacks: each is the `u64` of a frame on the run's tape.
     pub stacks: rustc_hash::FxHashSet<NodeId>,
     /// The nodes that the program returns.
     pub outputs: Vec<NodeId>,

@@ -1,32 +1,155 @@
-//! The steps of a routine that the eager executor does: stacks and users' kernels.
+//! The steps of a routine that no kernel does: stacks of large frames, and users' kernels.
+//!
+//! While a plan runs, its stacks are on one [`Tape`], where functions push and pop too. They become a [`Stack`]
+//! of values only to leave the plan.
+
+use std::sync::Arc;
 
 use abaca_kernels::routine;
-use abaca_program::List;
+use abaca_loops::Tape;
+use abaca_program::{List, Primitive, Type};
+use rustc_hash::FxHashMap;
 
 use super::graph::{Flow, Graph};
+use crate::error::ensure;
 use crate::{Array, Error, Result, Stack, Value, eager};
 
 pub struct Host<'a> {
-    pub graph: &'a Graph,
-    /// The stacks of this run. A routine knows each by its index.
-    pub stacks: Vec<Stack>,
+    graph: &'a Graph,
+    tape: Tape,
+    /// The types of the frames that came from outside, numbered after the graph's own.
+    layouts: Vec<Arc<[Type]>>,
     /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
     pub committed_steps: usize,
 }
 
-impl Host<'_> {
-    pub fn keep(&mut self, stack: Stack) -> u64 {
-        self.stacks.push(stack);
-        self.stacks.len() as u64 - 1
+/// Where each value of a frame starts, given their sizes, and the frame's size.
+pub fn frame_offsets(sizes: impl Iterator<Item = usize>) -> (List<usize>, usize) {
+    let mut end = 0usize;
+    let starts = sizes.map(|size| {
+        let next = end.saturating_add(size.next_multiple_of(8));
+        std::mem::replace(&mut end, next)
+    });
+    (starts.collect(), end)
+}
+
+fn size(ty: &Type) -> usize {
+    ty.as_array().map_or(size_of::<u64>(), |array| array.bytes())
+}
+
+pub fn handle(bytes: &[u8]) -> u64 {
+    bytemuck::pod_read_unaligned(&bytes[..size_of::<u64>()])
+}
+
+impl<'a> Host<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        Self { graph, tape: Tape::default(), layouts: Vec::new(), committed_steps: 0 }
     }
 
-    pub fn stack(&self, handle: &[u8]) -> Stack {
-        self.stacks[bytemuck::pod_read_unaligned::<u64>(&handle[..8]) as usize].clone()
+    fn layout(&self, number: u32) -> &Arc<[Type]> {
+        let own = &self.graph.layouts;
+        own.get(number as usize).unwrap_or_else(|| &self.layouts[number as usize - own.len()])
     }
+
+    fn push(&mut self, stack: u64, layout: u32, values: &[&[u8]]) -> Result<u64> {
+        let (starts, bytes) = frame_offsets(values.iter().map(|value| value.len()));
+        let (stack, frame) = self.tape.push(stack, layout, bytes).map_err(abaca_kernels::Error::from)?;
+        values
+            .iter()
+            .zip(starts)
+            .for_each(|(value, start)| frame[start..][..value.len()].copy_from_slice(value));
+        Ok(stack)
+    }
+
+    /// Puts a stack on the tape.
+    pub fn import(&mut self, stack: &Stack) -> Result<u64> {
+        self.import_sharing(stack, &mut FxHashMap::default())
+    }
+
+    /// A derivative of a loop's dual tapes every tail of a stack, so each frame is copied only once.
+    fn import_sharing(&mut self, stack: &Stack, copied: &mut FxHashMap<usize, u64>) -> Result<u64> {
+        let frames: Vec<_> =
+            stack.frames().take_while(|(address, _)| !copied.contains_key(address)).collect();
+        let mut below = stack.frames().nth(frames.len()).map_or(0, |(address, _)| copied[&address]);
+        for (address, values) in frames.into_iter().rev() {
+            let dense = |value: &Value| match value {
+                Value::Array(array) => array.clone().into_contiguous(),
+                Value::Stack(stack) => Ok(Array::scalar(self.import_sharing(stack, copied)?.into())),
+            };
+            let arrays = values.iter().map(dense).collect::<Result<List<_>>>()?;
+            let bytes =
+                arrays.iter().map(|array| Ok(array.contiguous_bytes()?.expect("it was made contiguous")));
+            let (types, count) = (
+                values.iter().map(Value::ty).collect::<List<_>>(),
+                self.graph.layouts.len() + self.layouts.len(),
+            );
+            let layout =
+                (0..count as u32).find(|&number| self.layout(number)[..] == types[..]).unwrap_or_else(|| {
+                    self.layouts.push(types[..].into());
+                    count as u32
+                });
+            below = self.push(below, layout, &bytes.collect::<Result<List<_>>>()?)?;
+            copied.insert(address, below);
+        }
+        Ok(below)
+    }
+
+    /// Takes a stack off the tape.
+    pub fn export(&self, stack: u64) -> Result<Stack> {
+        self.export_sharing(stack, &mut FxHashMap::default())
+    }
+
+    fn export_sharing(&self, mut top: u64, copied: &mut FxHashMap<u64, Stack>) -> Result<Stack> {
+        let mut frames = Vec::new();
+        while let Some((below, layout, bytes)) = self.tape.last(top).filter(|_| !copied.contains_key(&top)) {
+            frames.push((std::mem::replace(&mut top, below), self.layout(layout), bytes));
+        }
+        let mut stack = copied.get(&top).cloned().unwrap_or_default();
+        for (top, types, bytes) in frames.into_iter().rev() {
+            let value = |(ty, start): (&Type, usize)| match ty {
+                Type::Array(ty) => filled(ty, &bytes[start..][..ty.bytes()]).map(Value::Array),
+                Type::Stack => self.export_sharing(handle(&bytes[start..]), copied).map(Value::Stack),
+            };
+            stack.push(
+                types
+                    .iter()
+                    .zip(frame_offsets(types.iter().map(size)).0)
+                    .map(value)
+                    .collect::<Result<_>>()?,
+            );
+            copied.insert(top, stack.clone());
+        }
+        Ok(stack)
+    }
+
+    fn pop(&self, stack: u64, layout: u32, outputs: &mut [&mut [u8]]) -> Result<()> {
+        let Some((below, found, frame)) = self.tape.last(stack) else {
+            outputs.iter_mut().for_each(|output| output.fill(0));
+            return Ok(());
+        };
+        ensure!(found == layout, "pop", "the last frame has other types");
+        outputs[0].copy_from_slice(&below.to_le_bytes());
+        let (starts, _) = frame_offsets(outputs[1..].iter().map(|output| output.len()));
+        outputs[1..]
+            .iter_mut()
+            .zip(starts)
+            .for_each(|(output, start)| output.copy_from_slice(&frame[start..][..output.len()]));
+        Ok(())
+    }
+}
+
+fn filled(ty: &abaca_program::ArrayType, bytes: &[u8]) -> Result<Array> {
+    let mut array = Array::allocate(ty.dtype, ty.shape.clone())?;
+    array.fresh().2[..bytes.len()].copy_from_slice(bytes);
+    Ok(array)
 }
 
 impl routine::Host for Host<'_> {
     type Error = Error;
+
+    fn tape(&mut self) -> &mut Tape {
+        &mut self.tape
+    }
 
     fn failing(&mut self, steps_left: usize) {
         // Only a cache's worth of scratch can be missing there. As for any allocation that small the process
@@ -38,20 +161,36 @@ impl routine::Host for Host<'_> {
 
     fn call(&mut self, node: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let (graph, control) = (self.graph, self.graph.control(node));
-        let Flow::Host(primitive) = &control.flow else { unreachable!("only these are left to the host") };
+        let Flow::Host(ref primitive, layout) = control.flow else {
+            unreachable!("only these are left to the host")
+        };
+        match primitive {
+            Primitive::Pop(_) => return self.pop(handle(inputs[0]), layout, outputs),
+            Primitive::Push => {
+                let stack = self.push(handle(inputs[0]), layout, &inputs[1..])?;
+                outputs[0].copy_from_slice(&stack.to_le_bytes());
+                return Ok(());
+            }
+            _ => {}
+        }
         let mut operands = List::<Value>::new();
         for (view, bytes) in control.operands.iter().zip(inputs) {
             operands.push(if graph.stacks.contains(&view.node) {
-                self.stack(bytes).into()
+                self.export(handle(bytes))?.into()
             } else {
-                let mut array = Array::allocate(graph.dtype(view), view.layout.shape().clone())?;
-                array.fresh().2[..bytes.len()].copy_from_slice(bytes);
-                array.into()
+                filled(
+                    &abaca_program::ArrayType {
+                        dtype: graph.dtype(view),
+                        shape: view.layout.shape().clone(),
+                    },
+                    bytes,
+                )?
+                .into()
             });
         }
         for (result, bytes) in eager::apply(primitive, operands)?.into_iter().zip(outputs) {
             match result.into_dense()? {
-                Value::Stack(stack) => bytes.copy_from_slice(&self.keep(stack).to_le_bytes()),
+                Value::Stack(stack) => bytes.copy_from_slice(&self.import(&stack)?.to_le_bytes()),
                 Value::Array(array) => {
                     bytes.copy_from_slice(array.contiguous_bytes()?.expect("the array is dense"))
                 }

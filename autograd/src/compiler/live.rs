@@ -104,7 +104,7 @@ pub fn needed(graph: &Graph) -> Vec<bool> {
                 match control.flow {
                     Flow::Loop { trips: None, .. } => pending.extend(control.results.last()),
                     Flow::Loop { .. } => {}
-                    Flow::Branch | Flow::Host(_) => {
+                    Flow::Branch | Flow::Host(..) => {
                         pending.extend(control.operands.iter().map(|view| view.node))
                     }
                 }

@@ -7,8 +7,10 @@
 //! | `lower` | inlines, folds views and constants, shares equal nodes, hoists out of loops | `m = max x; d = sub x m; e = exp d; s = sum e` |
 //! | `live` | drops what no output needs | |
 //! | `fuse` | groups nodes into blocks of rows, and maps into loops | `blocks of 8 rows { max; map(sub exp); sum }` |
+//! | `dissolve` | writes nodes of a few elements, and their loops, as functions of scalars | nothing is that small |
 //! | `emit` | plans each kernel and each buffer | one kernel, 32 KB of scratch for `e` |
 
+mod dissolve;
 mod emit;
 mod explain;
 mod folded;
@@ -84,9 +86,16 @@ impl Plan {
     /// About how much memory the plan itself holds, less what it shares.
     pub(crate) fn bytes(&self) -> usize {
         // A kernel's machine code takes a page.
-        let (node, kernel) = (512, 6 << 10);
+        let (node, kernel, instruction) = (512, 6 << 10, 128);
         let kernels: usize = self.tasks.iter().flatten().map(|task| task.members.len().min(4)).sum();
-        (self.graph.nodes.len() + self.program.size()) * node + kernels * kernel + self.graph.folded.bytes
+        let functions = self.tasks.iter().flatten().map(|task| match &task.work {
+            fuse::Work::Function(function) => function.compiled().function().size() * instruction,
+            _ => 0,
+        });
+        (self.graph.nodes.len() + self.program.size()) * node
+            + kernels * kernel
+            + functions.sum::<usize>()
+            + self.graph.folded.bytes
     }
 
     /// [`with_constants`](Self::with_constants), sharing what `others` have computed from the same ones.
@@ -105,8 +114,7 @@ impl Plan {
         let others: Vec<_> = others.iter().map(|other| &other.graph.folded).collect();
         let graph = lower::graph(&*program.pruned()?, constants, &others)?;
         let live = Live::new(&graph);
-        let tasks =
-            live.scopes.iter().map(|nodes| fuse::tasks(&graph, &live, nodes)).collect::<Result<Vec<_>>>()?;
+        let tasks = fuse::tasks(&graph, &live)?;
 
         let computed =
             graph.outputs.iter().map(|&output| &graph.nodes[output]).filter(|node| !node.is_given());
@@ -157,14 +165,13 @@ impl Plan {
                 .map_or_else(|| self.graph.constants[i].ty().into(), |i| arguments[i].ty())
         };
         self.program.check_arguments((0..self.fixed + arguments.len()).map(ty))?;
-        let (mut host, mut handles) =
-            (Host { graph: &self.graph, stacks: Vec::new(), committed_steps: 0 }, Vec::new());
+        let (mut host, mut handles) = (Host::new(&self.graph), Vec::new());
         for (argument, _) in arguments.iter_mut().zip(&self.live.needed[self.fixed..]).filter(|pair| *pair.1)
         {
             match argument {
                 Value::Array(array) if array.tree().is_none() && array.layout().is_contiguous() => {}
                 Value::Array(array) => *array = array.clone().into_contiguous()?,
-                Value::Stack(stack) => handles.push(Array::scalar(host.keep(stack.clone()).into())),
+                Value::Stack(stack) => handles.push(Array::scalar(host.import(stack)?.into())),
             }
         }
         let mut handles = handles.iter_mut();
@@ -233,7 +240,7 @@ impl Plan {
                         .retyped(ty.dtype, layout.unwrap_or_else(|| Layout::contiguous(ty.shape.clone())))
                         .into()
                 }
-                None => host.stack(array.bytes()?).into(),
+                None => host.export(host::handle(array.bytes()?))?.into(),
             })
         };
         self.graph.outputs.iter().zip(outputs).zip(self.program.outputs()).map(output).collect()

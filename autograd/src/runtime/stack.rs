@@ -51,6 +51,12 @@ impl Stack {
         Ok(values)
     }
 
+    /// The values of each frame from the last, with an address that tells it from all others that exist.
+    pub(crate) fn frames(&self) -> impl Iterator<Item = (usize, &[Value])> {
+        let frames = std::iter::successors(self.0.as_deref(), |frame| frame.below.0.as_deref());
+        frames.map(|frame| (std::ptr::from_ref(frame).addr(), &frame.values[..]))
+    }
+
     /// Whether there is no frame.
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
@@ -68,7 +74,6 @@ impl Drop for Stack {
 
 impl fmt::Debug for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let frames = std::iter::successors(self.0.as_deref(), |frame| frame.below.0.as_deref());
-        write!(f, "Stack({} frames)", frames.count())
+        write!(f, "Stack({} frames)", self.frames().count())
     }
 }

@@ -4,7 +4,6 @@ use abaca_threads::{Cost, Team};
 
 use super::formula::Formula;
 use super::native::Native;
-use super::permission::allows_machine_code;
 use super::walk::Walk;
 use crate::{Bases, Error, Kernel, Operand, Result};
 
@@ -54,7 +53,7 @@ impl Map {
     /// # Errors
     /// As for `new`, or if `ABACA_MACHINE_CODE` is neither on nor off.
     pub fn compiled(formula: &Formula, operands: Vec<Operand>) -> Result<Self> {
-        Self::plan(formula, operands, allows_machine_code()?)
+        Self::plan(formula, operands, abaca_loops::allows_machine_code()?)
     }
 
     fn plan(formula: &Formula, mut operands: Vec<Operand>, is_compiled: bool) -> Result<Self> {

@@ -20,7 +20,6 @@ mod map;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_native.rs")]
 mod native;
 mod packer;
-mod permission;
 mod schedule;
 #[cfg(test)]
 mod tests;

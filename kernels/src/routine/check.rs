@@ -87,18 +87,9 @@ impl<'a> Checker<'a> {
         require(self.depth < 1000, "steps nest too deeply")?;
         for step in steps {
             match step {
-                Step::Launch(kernel, slots) => {
-                    let inputs = kernel.inputs().len();
-                    require(
-                        slots.len() == inputs + kernel.outputs().len(),
-                        "there is not one slot for each operand",
-                    )?;
-                    for (i, operand) in kernel.inputs().iter().chain(kernel.outputs()).enumerate() {
-                        self.access(slots[i], operand.bytes(), operand.dtype.size(), i >= inputs)?;
-                    }
-                    apart(&**kernel, |a, b| self.overlap(slots[a], slots[b]), |a, b| slots[a] == slots[b])?;
-                }
-                Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
+                Step::Launch(kernel, slots) => self.launch(&**kernel, slots)?,
+                Step::Call(function, slots) => self.launch(&**function, slots)?,
+                Step::Loop { trips, swaps, body, .. } => self.repeat(trips, swaps, body)?,
                 Step::Parallel { trips, rows, private, body, .. } => {
                     self.fork(*trips, rows, private, body)?
                 }
@@ -121,6 +112,15 @@ impl<'a> Checker<'a> {
         }
         self.depth -= 1;
         Ok(())
+    }
+
+    fn launch(&mut self, kernel: &dyn Kernel, slots: &[Slot]) -> Result<()> {
+        let inputs = kernel.inputs().len();
+        require(slots.len() == inputs + kernel.outputs().len(), "there is not one slot for each operand")?;
+        for (i, operand) in kernel.inputs().iter().chain(kernel.outputs()).enumerate() {
+            self.access(slots[i], operand.bytes(), operand.dtype.size(), i >= inputs)?;
+        }
+        apart(kernel, |a, b| self.overlap(slots[a], slots[b]), |a, b| slots[a] == slots[b])
     }
 
     fn repeat(&mut self, trips: &Trips, swaps: &[[Slot; 2]], body: &'a [Step]) -> Result<()> {

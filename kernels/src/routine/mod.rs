@@ -8,6 +8,7 @@
 mod blocks;
 pub mod cancel;
 mod check;
+mod function;
 mod partial;
 mod run;
 
@@ -16,6 +17,7 @@ use abaca_threads::Cost;
 use smallvec::SmallVec;
 
 pub use blocks::{Blocks, Grid, Place, Stage};
+pub use function::Function;
 pub use run::{Host, NoHost};
 
 use crate::{Kernel, Result};
@@ -63,6 +65,8 @@ pub enum Trips {
 pub enum Step {
     /// Runs a kernel on the slots of its inputs and then its outputs.
     Launch(Box<dyn Kernel>, SmallVec<[Slot; 4]>),
+    /// Runs a function as a kernel, on the [`Host`]'s tape.
+    Call(std::sync::Arc<Function>, SmallVec<[Slot; 4]>),
     /// Repeats steps.
     Loop {
         /// How often.
@@ -70,6 +74,8 @@ pub enum Step {
         /// After each trip the first slot of each pair holds what the second did, at no cost, and the
         /// second holds anything.
         swaps: Vec<[Slot; 2]>,
+        /// Whether each trip gives back the frames that it has put on the tape.
+        frees: bool,
         /// The steps of one trip.
         body: Vec<Step>,
     },

@@ -3,6 +3,7 @@
 use std::slice;
 use std::sync::atomic::AtomicBool;
 
+use abaca_loops::Tape;
 use abaca_scalar::DefaultFloatMode;
 use abaca_storage::Buffer;
 use abaca_threads::{Cost, Team};
@@ -16,6 +17,9 @@ use crate::{Bases, Error};
 pub trait Host {
     /// Why a step failed.
     type Error: From<Error>;
+
+    /// Where the routine's stacks are.
+    fn tape(&mut self) -> &mut Tape;
 
     /// Does the step with this number.
     ///
@@ -95,7 +99,7 @@ impl Routine {
                 routine: self,
                 starts: &mut starts,
                 bases: SmallVec::new(),
-                host: &mut NoHost,
+                host: &mut NoHost::default(),
                 cancelled,
             };
             trips.try_for_each(|trip| {
@@ -108,11 +112,15 @@ impl Routine {
 }
 
 /// The host of a routine that has no host step.
-#[derive(Clone, Copy, Debug)]
-pub struct NoHost;
+#[derive(Debug, Default)]
+pub struct NoHost(Tape);
 
 impl Host for NoHost {
     type Error = Error;
+
+    fn tape(&mut self) -> &mut Tape {
+        &mut self.0
+    }
 
     fn call(&mut self, number: usize, _: &[&[u8]], _: &mut [&mut [u8]]) -> Result<(), Error> {
         Err(Error::operands("routine", format_args!("step {number} needs a host")))
@@ -125,6 +133,17 @@ fn move_rows(starts: &mut [*mut u8], rows: &[Row], trip: usize) {
         let offset = row.offsets.offset().wrapping_add_signed(trip as isize * row.offsets.strides()[0]);
         starts[row.slot] = starts[row.of].wrapping_add(offset);
     }
+}
+
+/// The starts of some slots, side by side.
+#[inline]
+fn gathered<'a>(bases: &'a mut SmallVec<[*mut u8; 32]>, starts: &[*mut u8], slots: &[Slot]) -> Bases<'a> {
+    if bases.len() < slots.len() {
+        bases.resize(slots.len(), std::ptr::null_mut());
+    }
+    let bases = &mut bases[..slots.len()];
+    bases.iter_mut().zip(slots).for_each(|(base, &slot)| *base = starts[slot]);
+    Bases(bases)
 }
 
 struct Replay<'a, H> {
@@ -144,16 +163,19 @@ impl<H: Host> Replay<'_, H> {
     #[inline]
     fn step(&mut self, step: &Step) -> Result<(), H::Error> {
         match step {
+            // SAFETY: rules 1 to 6, and `run` checked the caller's buffers.
             Step::Launch(kernel, slots) => {
-                if self.bases.len() < slots.len() {
-                    self.bases.resize(slots.len(), std::ptr::null_mut());
-                }
-                let bases = &mut self.bases[..slots.len()];
-                bases.iter_mut().zip(slots).for_each(|(base, &slot)| *base = self.starts[slot]);
-                // SAFETY: rules 1 to 6, and `run` checked the caller's buffers.
-                unsafe { kernel.run(Bases(bases)) }?;
+                unsafe { kernel.run(gathered(&mut self.bases, self.starts, slots)) }?
             }
-            Step::Loop { trips, swaps, body } => self.repeat(trips, swaps, body)?,
+            // SAFETY: as for a launch.
+            Step::Call(function, slots) => unsafe {
+                function.run_on(
+                    gathered(&mut self.bases, self.starts, slots),
+                    self.host.tape(),
+                    self.cancelled,
+                )
+            }?,
+            Step::Loop { trips, swaps, frees, body } => self.repeat(trips, swaps, *frees, body)?,
             Step::Parallel { trips, cost, rows, private, body } => {
                 self.routine.fork(
                     Bases(self.starts),
@@ -175,8 +197,14 @@ impl<H: Host> Replay<'_, H> {
         Ok(())
     }
 
-    fn repeat(&mut self, trips: &Trips, swaps: &[[Slot; 2]], body: &[Step]) -> Result<(), H::Error> {
-        let mut trip = 0usize;
+    fn repeat(
+        &mut self,
+        trips: &Trips,
+        swaps: &[[Slot; 2]],
+        frees: bool,
+        body: &[Step],
+    ) -> Result<(), H::Error> {
+        let (mut trip, top) = (0usize, self.host.tape().top());
         loop {
             match trips {
                 Trips::Count(count, _) if trip == *count => break,
@@ -188,6 +216,9 @@ impl<H: Host> Replay<'_, H> {
             cancel::poll(self.cancelled)?;
             self.steps(body).map_err(|(_, error)| error)?;
             swaps.iter().for_each(|&[a, b]| self.starts.swap(a, b));
+            if frees {
+                self.host.tape().truncate(top);
+            }
             trip = trip.wrapping_add(1);
         }
         // After an odd number of swaps each result is in its partner's memory.

@@ -48,7 +48,7 @@ fn routine(steps: Vec<Step>) -> abaca_kernels::Result<Routine> {
 
 fn run(steps: Vec<Step>) -> [u8; 4] {
     let mut output = [0; 4];
-    routine(steps).unwrap().run(&[&[1, 2, 3, 4]], &mut [&mut output], &mut NoHost).unwrap();
+    routine(steps).unwrap().run(&[&[1, 2, 3, 4]], &mut [&mut output], &mut NoHost::default()).unwrap();
     output
 }
 
@@ -65,6 +65,7 @@ fn parallel(stride: isize, body: Vec<Step>) -> Step {
 #[test]
 fn loops_swap_and_parallel_trips_share_nothing() {
     let swapping = |trips| Step::Loop {
+        frees: false,
         trips: Trips::Count(trips, vec![]),
         swaps: vec![[1, 2]],
         body: vec![step(4, true, 1, 2)],
@@ -76,7 +77,7 @@ fn loops_swap_and_parallel_trips_share_nothing() {
 
 #[test]
 fn a_routine_that_breaks_a_rule_is_refused() {
-    let count = |rows, swaps, body| Step::Loop { trips: Trips::Count(2, rows), swaps, body };
+    let count = |rows, swaps, body| Step::Loop { trips: Trips::Count(2, rows), swaps, frees: false, body };
     for (step, why) in [
         (step(5, false, 3, 1), "too small"),
         (step(4, false, 9, 1), "missing"),
@@ -96,7 +97,8 @@ fn a_routine_that_breaks_a_rule_is_refused() {
         let error = routine(vec![step]).unwrap_err().to_string();
         assert!(error.contains(why), "{error} does not say {why}");
     }
-    let error = routine(vec![]).unwrap().run(&[&[0; 3]], &mut [&mut [0; 4]], &mut NoHost).unwrap_err();
+    let error =
+        routine(vec![]).unwrap().run(&[&[0; 3]], &mut [&mut [0; 4]], &mut NoHost::default()).unwrap_err();
     assert!(error.to_string().contains("has 3 bytes"));
 }
 

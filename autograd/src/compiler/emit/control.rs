@@ -21,7 +21,7 @@ impl Emitter<'_> {
         let (owner, control) = (task.members[0], self.graph.control(task.members[0]));
         let step = match &control.flow {
             Flow::Loop { .. } => self.repeat(task, finished, steps)?,
-            Flow::Host(_) => {
+            Flow::Host(..) => {
                 let inputs = control.operands.iter().map(|view| self.memory.slot(view.node)).collect();
                 Step::Host(
                     owner,
@@ -59,7 +59,7 @@ impl Emitter<'_> {
             };
             let control = &self.graph.controls[index];
             let trips = match control.flow {
-                Flow::Host(_) => return None,
+                Flow::Host(..) => return None,
                 Flow::Branch => 1,
                 Flow::Loop { trips, .. } => trips.unwrap_or(LIKELY_TRIPS),
             };
@@ -170,6 +170,8 @@ impl Emitter<'_> {
             Some(trips) => Trips::Count(trips, rows),
             None => Trips::While(self.memory.slot(control.results[carries - 1])),
         };
-        Ok(Step::Loop { trips, swaps, body })
+        let frees =
+            !control.results.iter().any(|result| live.needed[*result] && graph.stacks.contains(result));
+        Ok(Step::Loop { trips, swaps, frees, body })
     }
 }

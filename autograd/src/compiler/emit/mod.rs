@@ -6,8 +6,9 @@ mod control;
 mod kernel;
 mod memory;
 
-use abaca_kernels::Operand;
 use abaca_kernels::routine::{Routine, Slot, Step};
+use abaca_kernels::{Kernel, Operand};
+use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 pub use self::memory::{Given, Writable};
@@ -35,13 +36,26 @@ struct Emitter<'a> {
     /// Each scope's tasks.
     tasks: &'a [Vec<Task>],
     memory: Memory<'a>,
+    /// The results that functions write afresh, although they are loops' carries.
+    fresh: FxHashSet<NodeId>,
     /// The steps of the top level up to the last task that can fail.
     unsure_steps: usize,
 }
 
 /// The routine that may overwrite the arguments that `given_up` marks.
 pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) -> Result<Emitted> {
-    let mut emitter = Emitter { graph, live, tasks, memory: Memory::new(graph, given_up), unsure_steps: 0 };
+    let fresh = tasks.iter().flatten().flat_map(|task| match &task.work {
+        Work::Function(function) => &task.outputs[task.inputs.len() - function.inputs().len()..],
+        _ => &[],
+    });
+    let mut emitter = Emitter {
+        graph,
+        live,
+        tasks,
+        fresh: fresh.copied().collect(),
+        memory: Memory::new(graph, given_up),
+        unsure_steps: 0,
+    };
     let wishes: Vec<_> = graph.outputs.iter().map(|&output| (output, Wish::Writable)).collect();
     let steps = emitter.scope(0, &wishes)?;
     let sure_steps = steps.len() - emitter.unsure_steps;
@@ -103,6 +117,7 @@ impl Emitter<'_> {
     /// The first contents of a node that is then updated in place: a scatter's target or a loop's carry.
     fn start(&self, node: NodeId) -> Option<&View> {
         match self.graph.nodes[node].kind {
+            _ if self.fresh.contains(&node) => None,
             Kind::Scatter(..) => Some(&self.graph.nodes[node].operands[0]),
             Kind::Result(control, number) => {
                 let control = self.graph.control(control);
@@ -121,25 +136,46 @@ impl Emitter<'_> {
     }
 
     fn launch(&mut self, task: &Task, finished: &[NodeId], steps: &mut Vec<Step>) -> Result<()> {
-        let kernel = kernel::whole(self.graph, task)?;
-        let is_scatter = task.inputs.len() > kernel.inputs().len();
-        let inputs = &task.inputs[usize::from(is_scatter)..];
+        let step = match &task.work {
+            Work::Function(function) => {
+                Step::Call(function.clone(), self.operands(task, &**function, finished, steps)?)
+            }
+            _ => {
+                let kernel = kernel::whole(self.graph, task)?;
+                let slots = self.operands(task, &*kernel, finished, steps)?;
+                Step::Launch(kernel, slots)
+            }
+        };
+        steps.push(step);
+        Ok(())
+    }
+
+    /// The slots of a kernel's operands. The task's other inputs are the first contents of what it updates in place.
+    fn operands(
+        &mut self,
+        task: &Task,
+        kernel: &dyn Kernel,
+        finished: &[NodeId],
+        steps: &mut Vec<Step>,
+    ) -> Result<SmallVec<[Slot; 4]>> {
+        let updated = task.inputs.len() - kernel.inputs().len();
+        let inputs = &task.inputs[updated..];
         let mut slots: SmallVec<[Slot; 4]> = inputs.iter().map(|view| self.memory.slot(view.node)).collect();
         for (number, &output) in task.outputs.iter().enumerate() {
-            slots.push(if is_scatter {
+            slots.push(if number < updated {
                 self.claim(output, task, finished, steps)?
             } else {
                 let in_time = |old| {
-                    inputs
-                        .iter()
-                        .enumerate()
-                        .all(|(i, view)| view.node != old || kernel.may_overwrite(i, number))
+                    task.inputs[..updated].iter().all(|view| view.node != old)
+                        && inputs
+                            .iter()
+                            .enumerate()
+                            .all(|(i, view)| view.node != old || kernel.may_overwrite(i, number))
                 };
                 self.memory.place(output, finished, in_time)
             });
         }
-        steps.push(Step::Launch(kernel, slots));
-        Ok(())
+        Ok(slots)
     }
 
     /// Places a node that is updated in place, with its first contents there.

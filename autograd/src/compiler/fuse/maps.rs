@@ -21,11 +21,7 @@ const SHORT_LOOP: usize = 512;
 
 /// `tasks`, with the elementwise ones fused.
 pub fn fuse(graph: &Graph, live: &Live, tasks: Vec<Task>) -> Result<Vec<Task>> {
-    let makers: FxHashMap<NodeId, usize> = tasks
-        .iter()
-        .enumerate()
-        .flat_map(|(i, task)| task.outputs.iter().map(move |&node| (node, i)))
-        .collect();
+    let makers = super::makers(&tasks);
     let item = |task: &Task| {
         let node = &graph.nodes[task.members[0]];
         let count = node.shape.count();

@@ -1,20 +1,23 @@
-//! Fusion, at two levels.
+//! Fusion, at three levels.
 //!
 //! - `rows` groups nodes that can be computed a block of rows at a time. What only passes between them
 //!   is never stored whole.
+//! - `small` groups what is left of the nodes of a few elements, and their loops, into functions.
 //! - `maps` groups elementwise nodes into fused loops, inside those groups and outside.
 
 mod cluster;
 pub mod cuts;
 mod maps;
 pub mod rows;
+mod small;
 
 use abaca_kernels::machine::Formula;
-use abaca_kernels::routine::Grid;
+use abaca_kernels::routine::{Function, Grid};
 use abaca_shape::Shape;
 use rustc_hash::FxHashMap;
 
-use super::graph::{Graph, NodeId, View};
+use super::dissolve::Sizes;
+use super::graph::{Graph, Kind, NodeId, View};
 use super::live::Live;
 use crate::Result;
 
@@ -36,19 +39,38 @@ pub enum Work {
     Single,
     /// A fused loop over this shape.
     Fused(Formula, Shape),
+    /// Its members as scalars. Any first inputs that are not the function's are the first contents of its first outputs.
+    Function(std::sync::Arc<Function>),
     /// Tasks that run block by block, and about how many cycles they take.
     Blocks(Grid, Vec<Task>, usize),
 }
 
-/// The tasks that compute `nodes`, which are one scope's, in order.
-pub fn tasks(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> {
-    maps::fuse(graph, live, rows::group(graph, live, nodes)?)
+/// The tasks of each scope, in order. A scope that a function holds has none.
+pub fn tasks(graph: &Graph, live: &Live) -> Result<Vec<Vec<Task>>> {
+    let sizes =
+        Sizes::new(graph, live, abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?);
+    let (mut tasks, mut pending) = (Vec::from_iter(live.scopes.iter().map(|_| Vec::new())), vec![0]);
+    while let Some(scope) = pending.pop() {
+        let grouped = small::dissolve(graph, live, &sizes, rows::group(graph, live, &live.scopes[scope])?)?;
+        tasks[scope] = maps::fuse(graph, live, grouped)?;
+        for task in tasks[scope].iter().filter(|task| matches!(task.work, Work::Single)) {
+            if let Kind::Control(index) = graph.nodes[task.members[0]].kind {
+                pending.extend(graph.controls[index].bodies.iter().map(|(inner, _)| *inner));
+            }
+        }
+    }
+    Ok(tasks)
+}
+
+/// The task that stores each node.
+fn makers(tasks: &[Task]) -> FxHashMap<NodeId, usize> {
+    tasks.iter().enumerate().flat_map(|(i, task)| task.outputs.iter().map(move |&node| (node, i))).collect()
 }
 
 impl Task {
     /// Whether it can meet a bad index, be cancelled, or need scratch memory that grows with its operands.
     pub fn can_fail(&self, graph: &Graph) -> bool {
-        use super::graph::Kind::*;
+        use Kind::*;
         self.members.iter().any(|&member| match graph.nodes[member].kind {
             Copy | Map(_) | Assemble(_) | Reduce(..) | Cumulative(..) | Dot { .. } => false,
             Gather(bounds, _) => bounds.can_fail(),
@@ -59,7 +81,7 @@ impl Task {
 
     fn single(graph: &Graph, live: &Live, node: NodeId) -> Self {
         let (inputs, outputs) = match graph.nodes[node].kind {
-            super::graph::Kind::Control(_) => (
+            Kind::Control(_) => (
                 live.reads(graph, node).map(|read| graph.whole(read)).collect(),
                 graph.control(node).results.clone(),
             ),

@@ -20,8 +20,18 @@ impl Lowering<'_> {
         operands: List<View>,
         types: &[Type],
     ) -> Result<List<View>> {
+        let frame: List<_> = match primitive {
+            Primitive::Push => operands[1..].iter().map(|view| self.type_of(view)).collect(),
+            Primitive::Pop(types) => types.iter().cloned().collect(),
+            _ => List::new(),
+        };
+        let layouts = &mut self.graph.layouts;
+        let layout = *self.layouts.entry(frame).or_insert_with_key(|frame| {
+            layouts.push(frame[..].into());
+            layouts.len() as u32 - 1
+        });
         let operands = operands.into_iter().map(|view| self.dense(view)).collect::<Result<_>>()?;
-        Ok(self.control(Flow::Host(primitive.clone()), operands, Vec::new(), types))
+        Ok(self.control(Flow::Host(primitive.clone(), layout), operands, Vec::new(), types))
     }
 
     pub(super) fn cond(
@@ -86,7 +96,7 @@ impl Lowering<'_> {
 
     pub(super) fn scan(
         &mut self,
-        body: &Program,
+        body: &Arc<Program>,
         (length, reverse): (usize, bool),
         (constants, carries): (usize, usize),
         operands: &[View],
@@ -96,6 +106,11 @@ impl Lowering<'_> {
         if length == 0 {
             let stacked = types[carries..].iter().map(|ty| self.zeros(ty)).collect::<Result<Vec<_>>>()?;
             return Ok(moving[..carries].iter().cloned().chain(stacked).collect());
+        }
+        if carries == 0
+            && let Some(results) = self.widened(body, length, constants, operands)?
+        {
+            return Ok(results);
         }
         // A carry that the body passes on as it is has its first value throughout.
         let is_fixed = |i: usize| i < carries && body.outputs()[i] == Atom::Var(body.inputs()[constants + i]);

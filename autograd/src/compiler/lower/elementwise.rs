@@ -1,5 +1,6 @@
 //! Maps: exact identities, constant folding, and no work along axes where nothing changes.
 
+use abaca_loops::{unchanged_operand, weakened};
 use abaca_program::{ArrayType, Emit, Primitive};
 use abaca_scalar::{DType, Op, Scalar};
 use abaca_shape::{Layout, Shape};
@@ -22,10 +23,7 @@ impl Lowering<'_> {
         if let Some(values) = literals.iter().copied().collect::<Option<SmallVec<[_; 3]>>>() {
             return self.filled(op.apply(&values), shape);
         }
-        // Beside a number that is neither zero nor infinite, no zero has anything to win against.
-        let is_ordinary =
-            |literal: &Option<Scalar>| literal.is_some_and(|value| value.to::<f64>().is_normal());
-        let op = op.ieee().filter(|_| literals.iter().any(is_ordinary)).unwrap_or(op);
+        let op = weakened(op, &literals);
         if let Some(kept) = unchanged_operand(op, &literals, self.graph.dtype(&operands[0])) {
             return Ok(operands.swap_remove(kept));
         }
@@ -172,26 +170,6 @@ impl Lowering<'_> {
         };
         self.counts.insert(len, node);
         self.elementwise(Op::Convert(dtype), &[self.graph.whole(node)], &ArrayType { dtype, shape })
-    }
-}
-
-/// The operand that `op` returns as it is, whatever its value.
-fn unchanged_operand(op: Op, literals: &[Option<Scalar>], dtype: DType) -> Option<usize> {
-    let is = |i: usize, value: f64| literals[i] == Some(Scalar::from_f64(dtype, value));
-    let beside = |value: f64| (0..2).find(|&i| is(1 - i, value));
-    match op {
-        Op::Convert(to) => (to == dtype).then_some(0),
-        Op::Select => literals[0].map(|choice| 2 - usize::from(choice.to::<bool>())),
-        // `x + 0.0` is not `x` if that is `-0.0`.
-        Op::Add => beside(-0.0),
-        Op::Sub => is(1, 0.0).then_some(0),
-        Op::Mul => beside(1.0),
-        Op::Div => is(1, 1.0).then_some(0),
-        Op::Max => (0..2).find(|&i| literals[1 - i] == Some(Scalar::lowest(dtype))),
-        Op::Min => (0..2).find(|&i| literals[1 - i] == Some(Scalar::highest(dtype))),
-        Op::And if dtype == DType::Bool => beside(1.0),
-        Op::Or => beside(0.0),
-        _ => None,
     }
 }
 

@@ -10,6 +10,7 @@ mod order;
 mod products;
 mod recompute;
 mod reductions;
+mod widen;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
 use abaca_scalar::{DType, Scalar};
@@ -17,6 +18,7 @@ use abaca_shape::{Layout, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
+pub(super) use self::order::select;
 use super::folded::Folded;
 use super::graph::{Graph, Kind, Node, NodeId, ScopeId, View};
 use crate::{Array, Error, Result};
@@ -33,6 +35,10 @@ struct Lowering<'a> {
     read: FxHashSet<NodeId>,
     /// Each product that is another's transpose, with that view of the other.
     twins: Vec<(NodeId, View)>,
+    /// The number of each kind of frame.
+    layouts: FxHashMap<List<Type>, u32>,
+    /// Whether the rows of a scan are being turned into lanes, which is done once.
+    is_widening: bool,
     scope: ScopeId,
     /// The outermost scope that nodes may be hoisted to.
     floor: ScopeId,

@@ -4,11 +4,12 @@
 //! element is at `rax + index + displacement`: `rax` holds its operand's start, and operands that move
 //! alike share an index register.
 
-use super::nest::{Access, Nest, Vector};
-use super::trace::{Binary, Comparison, Step};
-use super::x86::{
+use abaca_loops::x86::encode::{
     Class, Code, NO_INDEX, Opcode, Operand, R11, RAX, RCX, RDI, RDX, RSI, RSP, Register, Target,
 };
+use abaca_loops::x86::symbols::{Binary, Comparison, Step};
+
+use super::nest::{Access, Nest, Vector};
 
 const INDEX_REGISTERS: [Register; 8] = [8, 9, 10, 3, 12, 13, 14, 15];
 /// From this one on, the caller expects index registers to be kept.
@@ -72,8 +73,7 @@ impl<'a> Assembler<'a> {
         let (extent, unit) = (i32::try_from(self.nest.along.extent).ok()?, unit as i32);
         let indices = &INDEX_REGISTERS[..self.strides.len()];
         let saved = indices.get(FIRST_SAVED..).unwrap_or_default();
-        // OpenBSD kills a process whose indirect call lands on anything else. Older CPUs take it for a no-op.
-        self.code.bytes.extend([0xf3, 0x0f, 0x1e, 0xfa]); // endbr64
+        self.code.landing_pad();
         saved.iter().for_each(|&register| self.code.push_or_pop(0x50, register));
         self.code.bytes.extend([0x55, 0x48, 0x89, 0xe5]); // push rbp; mov rbp, rsp
         self.code.immediate(0x81, SUB, R(RSP), SPILL_BYTES as i32 + 8);

@@ -1,7 +1,7 @@
 //! Machine code for a whole map, on the x86 back ends.
 //!
 //! It is one more back end of the lane trait. `trace` runs each operation's own lane code on symbols,
-//! `nest` lays the loops over the operands, `registers` gives each value a place, and `x86` encodes the
+//! `nest` lays the loops over the operands, `registers` gives each value a place, and `assembler` encodes the
 //! result. Values then stay in registers from the first load to the last store, and a broadcast costs a
 //! load. The tile machine gives the same bits, and does whatever this cannot.
 
@@ -9,19 +9,18 @@ mod assembler;
 mod nest;
 mod registers;
 mod trace;
-mod x86;
 
 use std::ops::Range;
 
+use abaca_loops::x86::Executable;
+use abaca_loops::x86::encode::Target;
+use abaca_loops::x86::symbols::Step;
 use abaca_scalar::{Backend, DType};
-use memmap2::{Mmap, MmapMut};
 use smallvec::SmallVec;
 
 use self::assembler::Assembler;
 use self::nest::Nest;
 use self::registers::Body;
-use self::trace::Step;
-use self::x86::Target;
 use super::Formula;
 use super::tiling::Axis;
 use crate::{Bases, Operand};
@@ -33,7 +32,7 @@ const PIECE: usize = 4096;
 
 #[derive(Debug)]
 pub struct Native {
-    code: Mmap,
+    code: Executable,
     pool: Vec<u64>,
     /// The outer axes, with strides in bytes. The code walks the last itself, and `along` inside that.
     outer: Vec<Axis>,
@@ -71,8 +70,6 @@ impl Native {
             Some((unit, assembler.finish()))
         };
         let (unit, (bytes, pool)) = (1..=body.copies).rev().find_map(assemble)?;
-        let mut code = MmapMut::map_anon(bytes.len()).ok()?;
-        code.copy_from_slice(&bytes);
 
         let mut moments = vec![0; operands.len()];
         for (moment, step) in steps.iter().enumerate() {
@@ -90,7 +87,7 @@ impl Native {
             Axis { extent: axis.extent, strides: strides.collect() }
         };
         Some(Self {
-            code: code.make_exec().ok()?,
+            code: Executable::new(&bytes)?,
             pool,
             outer: nest.outer.iter().map(in_bytes).collect(),
             along: in_bytes(&nest.along),
@@ -168,7 +165,7 @@ impl Native {
         type Entry = unsafe extern "sysv64" fn(*const *mut u8, usize, *const u64, usize) -> u32;
         // SAFETY: the code is such a function, for a back end that the CPU has.
         unsafe {
-            std::mem::transmute::<*const u8, Entry>(self.code.as_ptr())(
+            std::mem::transmute::<*const u8, Entry>(self.code.bytes().as_ptr())(
                 starts.as_ptr(),
                 rows,
                 self.pool.as_ptr(),
@@ -194,7 +191,7 @@ mod tests {
         let vector = Operand::contiguous(DType::F32, Shape::new(&[100]).unwrap());
         Backend::for_each(|backend| {
             let start = Native::new(&formula, &[vector.clone(), vector.clone()])
-                .map(|native| native.code[..4].to_vec());
+                .map(|native| native.code.bytes()[..4].to_vec());
             assert_eq!(start, (backend != Backend::Portable).then(|| vec![0xf3, 0x0f, 0x1e, 0xfa]));
         });
     }

@@ -3,10 +3,11 @@
 //! Several vectors are in flight at once, step by step, to hide each step's latency. When registers run
 //! out, the value that is needed last makes room: a constant is loaded again, and others go to the stack.
 
+use abaca_loops::x86::encode::{Class, Register, Target};
+use abaca_loops::x86::symbols::{Step, Value};
+
 use super::assembler::{Assembler, Source};
 use super::nest::Vector;
-use super::trace::{Step, Value};
-use super::x86::{Class, Register, Target};
 
 /// The most vectors in flight.
 const UNROLL: usize = 4;

@@ -2,11 +2,13 @@
 
 use std::sync::LazyLock;
 
+use abaca_scalar::Backend;
+
 use crate::{Error, Result};
 
 const SETTING: &str = "ABACA_MACHINE_CODE";
 
-/// Whether the user and the system both allow it.
+/// Whether the CPU's active back end has it, and the user and the system both allow it.
 ///
 /// # Errors
 /// If `ABACA_MACHINE_CODE` is neither on nor off.
@@ -14,14 +16,14 @@ pub fn allows_machine_code() -> Result<bool> {
     static ALLOWS: LazyLock<Result<bool>> = LazyLock::new(|| {
         Ok(is_on(&std::env::var_os(SETTING).unwrap_or_default().to_string_lossy())? && system_allows())
     });
-    ALLOWS.clone()
+    Ok(ALLOWS.clone()? && cfg!(target_arch = "x86_64") && Backend::active() != Backend::Portable)
 }
 
 fn is_on(setting: &str) -> Result<bool> {
     match &*setting.trim().to_ascii_lowercase() {
         "" | "on" | "1" | "true" | "yes" => Ok(true),
         "off" | "0" | "false" | "no" => Ok(false),
-        _ => Err(Error::Setting { name: SETTING, value: setting.into(), expected: "on or off" }),
+        _ => Err(Error::Setting { value: setting.into() }),
     }
 }
 

@@ -54,14 +54,16 @@ impl Target {
 
 /// An opcode map (1 for `0F`, 2 for `0F38`, 3 for `0F3A`), a prefix (1 for `66`, 2 for `F3`, 3 for `F2`),
 /// and an opcode.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Opcode(pub u8, pub u8, pub u8);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Operand {
     Register(Register),
     /// Base, index and displacement.
     Memory(Register, Register, i32),
+    /// Base, index, the logarithm of the index's factor, and displacement.
+    Scaled(Register, Register, u8, i32),
 }
 
 pub struct Code {
@@ -74,6 +76,10 @@ impl Code {
     pub const NOT_BELOW: u8 = 3;
     pub const EQUAL: u8 = 4;
     pub const NOT_EQUAL: u8 = 5;
+    pub const NOT_ABOVE: u8 = 6;
+    pub const ABOVE: u8 = 7;
+    pub const SIGN: u8 = 8;
+    pub const PARITY: u8 = 10;
 
     pub fn new(target: Target) -> Self {
         Self { target, bytes: Vec::with_capacity(4096) }
@@ -112,7 +118,8 @@ impl Code {
         let first = !high_bits(reg, last) << 5 | (!reg & 16) | map;
         let middle = u8::from(w) << 7 | (!second & 15) << 3 | 4 | prefix;
         self.bytes.extend([0x62, first, middle, 0x40 | (!second & 16) >> 1 | mask, opcode]);
-        self.operands(reg, last);
+        // EVEX multiplies a displacement of one byte by the operand's size.
+        self.operands_with(reg, last, false);
     }
 
     pub fn vex(
@@ -125,7 +132,10 @@ impl Code {
         last: Operand,
     ) {
         let tail = u8::from(w) << 7 | (!second & 15) << 3 | u8::from(long) << 2 | prefix;
-        self.bytes.extend([0xc4, !high_bits(reg, last) << 5 | map, tail, opcode]);
+        match (map, w, high_bits(reg, last)) {
+            (1, false, high @ (0 | 4)) => self.bytes.extend([0xc5, !high << 5 & 0x80 | tail, opcode]),
+            (.., high) => self.bytes.extend([0xc4, !high << 5 | map, tail, opcode]),
+        }
         self.operands(reg, last);
     }
 
@@ -133,6 +143,17 @@ impl Code {
     pub fn integer(&mut self, opcode: u8, reg: Register, last: Operand) {
         self.bytes.extend([0x48 | high_bits(reg, last), opcode]);
         self.operands(reg, last);
+    }
+
+    /// [`Code::integer`] with an opcode after `0F`.
+    pub fn two_byte(&mut self, opcode: u8, reg: Register, last: Operand) {
+        self.bytes.extend([0x48 | high_bits(reg, last), 0x0f, opcode]);
+        self.operands(reg, last);
+    }
+
+    /// `endbr64`. OpenBSD kills a process whose indirect call lands on anything else, and to older CPUs it is a no-op.
+    pub fn landing_pad(&mut self) {
+        self.bytes.extend([0xf3, 0x0f, 0x1e, 0xfa]);
     }
 
     /// [`Code::integer`] with an opcode extension and an immediate word.
@@ -161,26 +182,45 @@ impl Code {
 
     /// A conditional jump to an offset. The result lets [`Code::land`] aim it later.
     pub fn jump_if(&mut self, condition: u8, to: usize) -> usize {
-        let end = self.bytes.len() + 6;
-        self.bytes
-            .extend([0x0f, 0x80 | condition].into_iter().chain((to.wrapping_sub(end) as u32).to_le_bytes()));
-        end
+        self.bytes.push(0x0f);
+        self.jump(0x80 | condition, to)
+    }
+
+    /// A `jmp` or a `call`, by its opcode.
+    pub fn jump(&mut self, opcode: u8, to: usize) -> usize {
+        self.bytes.extend([opcode, 0, 0, 0, 0]);
+        self.aim(self.bytes.len(), to);
+        self.bytes.len()
     }
 
     /// Makes a jump come here.
     pub fn land(&mut self, jump: usize) {
-        let distance = (self.bytes.len() - jump) as u32;
-        self.bytes[jump - 4..jump].copy_from_slice(&distance.to_le_bytes());
+        self.aim(jump, self.bytes.len());
+    }
+
+    pub fn aim(&mut self, jump: usize, to: usize) {
+        self.bytes[jump - 4..jump].copy_from_slice(&(to.wrapping_sub(jump) as u32).to_le_bytes());
     }
 
     fn operands(&mut self, reg: Register, last: Operand) {
-        match last {
-            Operand::Register(register) => self.bytes.push(0xc0 | (reg & 7) << 3 | register & 7),
-            Operand::Memory(base, index, displacement) => {
-                self.bytes.extend([0x84 | (reg & 7) << 3, (index & 7) << 3 | base & 7]);
-                self.bytes.extend(displacement.to_le_bytes());
-            }
+        self.operands_with(reg, last, true);
+    }
+
+    fn operands_with(&mut self, reg: Register, last: Operand, allows_short: bool) {
+        let (base, index, scale, displacement) = match last {
+            Operand::Register(register) => return self.bytes.push(0xc0 | (reg & 7) << 3 | register & 7),
+            Operand::Memory(base, index, displacement) => (base, index, 0, displacement),
+            Operand::Scaled(base, index, scale, displacement) => (base, index, scale, displacement),
+        };
+        let is_short = allows_short && i8::try_from(displacement).is_ok();
+        let mode = if is_short { 0x40 } else { 0x80 } | (reg & 7) << 3;
+        // The number of `rsp` there says that a second byte names the base and the index.
+        if index == NO_INDEX && base & 7 != RSP {
+            self.bytes.push(mode | base & 7);
+        } else {
+            self.bytes.extend([mode | RSP, scale << 6 | (index & 7) << 3 | base & 7]);
         }
+        self.bytes.extend(&displacement.to_le_bytes()[..if is_short { 1 } else { 4 }]);
     }
 }
 
@@ -188,7 +228,7 @@ impl Code {
 fn high_bits(reg: Register, last: Operand) -> u8 {
     let (x, b) = match last {
         Operand::Register(register) => (register >> 4, register >> 3),
-        Operand::Memory(base, index, _) => (index >> 3, base >> 3),
+        Operand::Memory(base, index, _) | Operand::Scaled(base, index, ..) => (index >> 3, base >> 3),
     };
     (reg >> 3 & 1) << 2 | (x & 1) << 1 | b & 1
 }

@@ -1,0 +1,74 @@
+//! Packs independent scalars into vectors (superword-level parallelism).
+//!
+//! For `y = exp(a * x)` on four elements, and one `exp(z)` beside it:
+//!
+//! | File | Stage | For the example |
+//! | --- | --- | --- |
+//! | `form` | packs what is ready at one time and of one group; a dear function packs across groups | `{m0 m1 m2 m3} {e0 e1 e2 e3} {ez}` |
+//! | `cost` | splits each pack whose shuffles cost more than it saves | the same |
+//!
+//! No scalar's operations change, so neither do its bits.
+
+mod cost;
+mod form;
+
+use abaca_scalar::{DType, Op};
+use smallvec::SmallVec;
+
+use crate::ir::Kind;
+use crate::{Function, Value};
+
+/// The bytes of a vector.
+pub const VECTOR_BYTES: usize = 32;
+
+/// Instructions that are done as one, a lane each.
+pub type Pack = SmallVec<[Value; 8]>;
+
+pub struct Packs {
+    /// Each block as stretches of packs, each after those that it reads. Within a stretch any such order will do.
+    /// Loads from inputs are in none, as they are made where they are read.
+    pub blocks: Vec<Vec<Vec<Pack>>>,
+    /// For each control, its phis.
+    pub phis: Vec<Vec<Pack>>,
+    /// The bytes of each value's lane. A `bool` is a mask as wide as what it compared.
+    pub widths: Vec<u8>,
+}
+
+pub fn vectorise(function: &Function) -> Packs {
+    let mut packs = form::form(function, widths(function));
+    cost::split_losers(function, &mut packs);
+    packs
+}
+
+fn widths(function: &Function) -> Vec<u8> {
+    let has_doubles = function.instructions.iter().any(|instruction| instruction.dtype == DType::F64);
+    let mut widths = Vec::<u8>::with_capacity(function.instructions.len());
+    for instruction in &function.instructions {
+        widths.push(match (instruction.kind, instruction.dtype) {
+            (Kind::Apply(_), DType::Bool) => widths[instruction.operands[0].index()],
+            (_, DType::Bool) => 4 << u8::from(has_doubles),
+            (_, dtype) => dtype.size() as u8,
+        });
+    }
+    widths
+}
+
+/// About how many simple instructions an operation is worth.
+pub fn weight(op: Op, dtype: DType) -> u32 {
+    use Op::*;
+    match op {
+        Div | Rem | Sign | CountOnes | LeadingZeros | TrailingZeros if !dtype.is_float() => 60,
+        Div | StrongDiv | Sqrt => 8,
+        Rsqrt => 16,
+        Min | Max | Floor | Ceil | Trunc | RoundAway | Sign => 3,
+        Exp | Exp2 | Expm1 => 22,
+        Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | Gaussian | Ndtr => 36,
+        Pow => 90,
+        Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
+        | Erfc | ErfInv | Lgamma | Digamma | Rem | Threefry => 100,
+        _ => 1,
+    }
+}
+
+/// From this weight on, sharing a vector is worth any shuffles.
+pub const DEAR: u32 = 20;

@@ -1,0 +1,297 @@
+//! Chooses the instructions of each pack.
+
+use abaca_scalar::{DType, Op};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::machine::{Access, Class, Control, Flow, Kind, Machine, Reg};
+use super::operations::{Lanes, Templates};
+use super::shuffle::Words;
+use crate::ir::{self, BlockId, Place};
+use crate::vectorise::{Pack, Packs};
+use crate::{Function, Outside, Storage, Value};
+
+/// A counted loop with no more instructions to run than this takes some milliseconds, and is not cancelled.
+const UNCANCELLED_WORK: usize = 1 << 24;
+
+struct Selector<'a> {
+    function: &'a Function,
+    packs: &'a Packs,
+    /// The values to check for NaN, if strong zeros are computed as IEEE has it.
+    checks: Option<&'a [bool]>,
+    machine: Machine,
+    templates: Templates,
+    /// Each value's register, lane and width.
+    homes: Vec<(Reg, u8, u8)>,
+    gathered: FxHashMap<(Pack, u8), Reg>,
+}
+
+pub fn select(function: &Function, packs: &Packs, checks: Option<&[bool]>) -> Machine {
+    let homes = vec![(0, 0, 0); function.instructions.len()];
+    let (machine, templates, gathered) = (Machine::new(), Templates::default(), FxHashMap::default());
+    let mut selector = Selector { function, packs, checks, machine, templates, homes, gathered };
+    selector.block(0);
+    selector.machine
+}
+
+fn class_of(bytes: usize) -> Class {
+    if bytes > 16 { Class::Whole } else { Class::Half }
+}
+
+impl Selector<'_> {
+    fn lanes(&mut self, lanes: usize, width: u8) -> Lanes<'_> {
+        Lanes { machine: &mut self.machine, templates: &mut self.templates, lanes: lanes as u8, width }
+    }
+
+    fn width(&self, value: Value) -> u8 {
+        self.packs.widths[value.index()]
+    }
+
+    fn bind(&mut self, pack: &[Value], reg: Reg) {
+        let width = self.width(pack[0]);
+        pack.iter().zip(0..).for_each(|(value, lane)| self.homes[value.index()] = (reg, lane, width));
+    }
+
+    fn block(&mut self, block: BlockId) {
+        for stretch in &self.packs.blocks[block] {
+            stretch.iter().for_each(|pack| self.pack(pack));
+            self.machine.fixed(Kind::Fence, &[], Class::Effect);
+        }
+    }
+
+    fn pack(&mut self, pack: &Pack) {
+        let (function, first) = (self.function, pack[0]);
+        let (instruction, width) = (&function[first], self.width(first));
+        // A mask is made as wide as what it is used with.
+        let operand = |this: &mut Self, number: usize| {
+            let values: Pack = pack.iter().map(|&value| function[value].operands[number]).collect();
+            this.gather(
+                &values,
+                if function[values[0]].dtype == DType::Bool { width } else { this.width(values[0]) },
+            )
+        };
+        let reg = match instruction.kind {
+            ir::Kind::Apply(op) => {
+                let operands: SmallVec<[_; 3]> =
+                    (0..op.arity()).map(|number| operand(self, number)).collect();
+                let dtype = function[instruction.operands[op.arity() - 1]].dtype;
+                let op = op.ieee().filter(|_| self.checks.is_some()).unwrap_or(op);
+                self.lanes(pack.len(), width.max(dtype.size() as u8)).apply(op, dtype, &operands)
+            }
+            ir::Kind::MulAdd => {
+                let operands = [0, 1, 2].map(|number| operand(self, number));
+                self.lanes(pack.len(), width).mul_add(operands, false)
+            }
+            ir::Kind::Load(place) => self.load(place, first, pack.len(), false),
+            ir::Kind::Store(place) => {
+                let mut value = operand(self, 0);
+                if instruction.dtype == DType::Bool {
+                    value = self.lanes(1, 4).apply(Op::Convert(DType::I32), DType::Bool, &[value]);
+                }
+                let (access, address) = self.address(place, instruction.dtype.size() * pack.len());
+                self.machine.fixed(Kind::Store(access), &[&[value], &address[..]].concat(), Class::Effect)
+            }
+            ir::Kind::Position { extent, outside } => {
+                let (kind, index) = (Kind::Position(first, extent, outside), [operand(self, 0)]);
+                let add = if outside == Outside::Clamps { Machine::pure } else { Machine::fixed };
+                add(&mut self.machine, kind, &index, Class::General)
+            }
+            ir::Kind::Allocate(bytes) => self.machine.fixed(Kind::Allocate(bytes), &[], Class::General),
+            ir::Kind::Handle => self.machine.fixed(
+                Kind::Handle,
+                &[self.homes[instruction.operands[0].index()].0],
+                Class::Half,
+            ),
+            ir::Kind::Open(bytes) => {
+                let handle = operand(self, 0);
+                self.machine.fixed(Kind::Open(bytes), &[handle], Class::General)
+            }
+            ir::Kind::Control(index) => return self.control(index, &instruction.operands),
+            ir::Kind::Constant(_) | ir::Kind::Counter { .. } | ir::Kind::Phi => {
+                unreachable!("these are in no block")
+            }
+        };
+        self.bind(pack, reg);
+        self.check(pack, reg);
+    }
+
+    fn check(&mut self, pack: &[Value], reg: Reg) {
+        let Some(checks) = self.checks else { return };
+        let width = self.width(pack[0]);
+        let lanes = pack.iter().zip(0..).filter(|(value, _)| checks[value.index()]);
+        let bytes = lanes.fold(0, |bytes, (_, lane): (_, u8)| bytes | ((1 << width) - 1) << (lane * width));
+        if bytes != 0 {
+            self.machine.fixed(Kind::CheckNan(bytes, width == 8), &[reg], Class::Effect);
+        }
+    }
+
+    fn address(&mut self, place: Place, bytes: usize) -> (Access, SmallVec<[Reg; 2]>) {
+        let base = self.function.base(place);
+        let terms =
+            base.terms.iter().map(|&(position, stride)| (self.homes[position.index()].0, stride as i64));
+        let mut terms: SmallVec<[_; 2]> = terms.collect();
+        let machine = &mut self.machine;
+        let mut pointer = match self.function.storage(place) {
+            Storage::Frame => terms.remove(0).0,
+            _ => machine.pure(Kind::Start(base.buffer), &[], Class::General),
+        };
+        let displacement = i32::try_from(place.offset).unwrap_or_else(|_| {
+            pointer = machine.pure(Kind::Affine(1, place.offset as i64), &[pointer], Class::General);
+            0
+        });
+        // The last term is the innermost loop's, and the others leave that loop as one pointer.
+        let last = terms.pop();
+        for (position, stride) in terms {
+            let bytes = machine.pure(Kind::Affine(stride, 0), &[position], Class::General);
+            pointer = machine.pure(Kind::Sum, &[pointer, bytes], Class::General);
+        }
+        let index = last.map(|(position, stride)| match stride {
+            1 | 2 | 4 | 8 => (position, stride.ilog2() as u8),
+            _ => (machine.pure(Kind::Affine(stride, 0), &[position], Class::General), 0),
+        });
+        let access = Access { bytes: bytes as u8, scale: index.map(|index| index.1), displacement };
+        (access, [pointer].into_iter().chain(index.map(|index| index.0)).collect())
+    }
+
+    /// Loads `count` elements like `value`; or with `spread`, one into `count` lanes.
+    fn load(&mut self, place: Place, value: Value, count: usize, spread: bool) -> Reg {
+        let size = self.function[value].dtype.size();
+        let (access, address) = self.address(place, if spread { size } else { size * count });
+        let add = if self.function.storage(place) == Storage::Input { Machine::pure } else { Machine::fixed };
+        let loaded = add(&mut self.machine, Kind::Load(access, spread), &address, class_of(size * count));
+        if size == 1 { self.lanes(1, self.width(value)).mask_of_bytes(loaded) } else { loaded }
+    }
+
+    /// A vector with these values in its first lanes, each of `width` bytes.
+    fn gather(&mut self, values: &Pack, width: u8) -> Reg {
+        let function = self.function;
+        let is_computed = |value: Value| {
+            !matches!(function[value].kind, ir::Kind::Constant(_)) && function.constant_load(value).is_none()
+        };
+        let reg = self.homes[values[0].index()].0;
+        if values
+            .iter()
+            .zip(0..)
+            .all(|(&value, lane)| is_computed(value) && self.homes[value.index()] == (reg, lane, width))
+        {
+            return reg;
+        }
+        // A loop's carry is another value after the loop than within it, under the same register.
+        let key = (values.clone(), width);
+        if let Some(&old) = self.gathered.get(&key).filter(|&&old| self.machine.is_in_scope(old)) {
+            return old;
+        }
+        let per_lane = usize::from(width / 4);
+        let bits = |value: Value| match function[value].kind {
+            ir::Kind::Constant(number) if number.dtype() == DType::Bool => Some(number.word().wrapping_neg()),
+            ir::Kind::Constant(number) => Some(number.word()),
+            _ => None,
+        };
+        let constants = values.iter().find_map(|&value| bits(value)).map(|first| {
+            let lane =
+                |word: usize| values.get(word / per_lane).and_then(|&value| bits(value)).unwrap_or(first);
+            self.machine.constant(std::array::from_fn(|word| (lane(word) >> (word % per_lane * 32)) as u32))
+        });
+        let mut words: Words = [None; 8];
+        for (lane, &value) in values.iter().enumerate() {
+            let (reg, from, own) =
+                match (constants.filter(|_| bits(value).is_some()), function.constant_load(value)) {
+                    (Some(constants), _) => (constants, lane as u8, width),
+                    (_, Some(place)) if function[value].dtype == DType::Bool => {
+                        (self.load(place, value, 1, false), 0, self.width(value))
+                    }
+                    (_, Some(place)) => (self.load_into_lane(values, lane, place), lane as u8, width),
+                    _ => self.homes[value.index()],
+                };
+            // All the words of a mask's lane are alike.
+            for word in 0..per_lane {
+                words[lane * per_lane + word] = Some((reg, from * (own / 4) + word as u8 % (own / 4)));
+            }
+        }
+        let reg = self.machine.shuffle(words);
+        self.gathered.insert(key, reg);
+        reg
+    }
+
+    /// A vector that has one of `values`, which is in an input, in its lane.
+    fn load_into_lane(&mut self, values: &[Value], lane: usize, place: Place) -> Reg {
+        let (function, size) = (self.function, self.function[values[lane]].dtype.size());
+        let start =
+            |lane: usize, place: Place| Place { offset: place.offset - (lane * size) as isize, ..place };
+        let is_neighbour = |(other, &value): (usize, &Value)| {
+            other != lane
+                && function
+                    .constant_load(value)
+                    .is_some_and(|theirs| start(other, theirs) == start(lane, place))
+        };
+        let count = values.len().next_power_of_two();
+        if count == 1
+            || values.iter().enumerate().any(is_neighbour)
+                && function.is_in_bounds(start(lane, place), count * size)
+        {
+            self.load(start(lane, place), values[lane], count, false)
+        } else {
+            self.load(place, values[lane], count, true)
+        }
+    }
+
+    fn control(&mut self, index: usize, operands: &[Value]) {
+        let (function, packs) = (self.function, &self.packs.phis[index]);
+        let ir::Control { flow, bodies, .. } = &function.controls[index];
+        let given = |this: &mut Self, mut values: &[Value]| -> Vec<Reg> {
+            let mut next = |pack: &Pack| {
+                Pack::from_slice(values.split_off(..pack.len()).expect("each phi is given a value"))
+            };
+            packs.iter().map(|pack| this.gather(&next(pack), this.width(pack[0]))).collect()
+        };
+        let make_phis = |this: &mut Self| -> Vec<Reg> {
+            let phi = |pack: &Pack| {
+                let reg = this.machine.fixed(
+                    Kind::Phi,
+                    &[],
+                    class_of(pack.len() * usize::from(this.width(pack[0]))),
+                );
+                this.bind(pack, reg);
+                reg
+            };
+            packs.iter().map(phi).collect()
+        };
+        let number = self.machine.controls.len();
+        self.machine.controls.push(Control { flow: Flow::Branch(bodies.len()), phis: Vec::new() });
+        let ir::Flow::Loop { counter, frees } = *flow else {
+            let mut list = Vec::new();
+            for (arm, (block, results)) in bodies.iter().enumerate() {
+                self.machine.open_scope(false);
+                self.block(*block);
+                let results = given(self, results);
+                self.machine.fixed(Kind::End(number, arm), &results, Class::Effect);
+                list.extend(self.machine.close_scope());
+            }
+            self.machine.controls[number].phis = make_phis(self);
+            return self.machine.place_control(number, &[self.homes[operands[0].index()].0], list);
+        };
+        let (mut firsts, (body, next)) = (given(self, operands), &bodies[0]);
+        let top = frees.then(|| self.machine.fixed(Kind::Top, &[], Class::General));
+        firsts.extend(counter.map(|_| self.machine.fixed(Kind::Number(0), &[], Class::General)));
+        self.machine.open_scope(true);
+        let mut phis = make_phis(self);
+        let count = counter.map(|(counter, _)| {
+            self.homes[counter.index()].0 = self.machine.fixed(Kind::Phi, &[], Class::General);
+            self.homes[counter.index()].0
+        });
+        self.block(*body);
+        top.map(|top| self.machine.fixed(Kind::Truncate, &[top], Class::Effect));
+        let mut next = given(self, next);
+        next.extend(count.map(|count| self.machine.fixed(Kind::Affine(1, 1), &[count], Class::General)));
+        self.machine.fixed(Kind::End(number, 0), &next, Class::Effect);
+        let list = self.machine.close_scope();
+        let flow = counter.map_or(Flow::While, |(_, trips)| {
+            let is_nested = list.iter().any(|&reg| matches!(self.machine[reg].kind, Kind::Begin(_)));
+            Flow::Count(trips, is_nested || trips.saturating_mul(list.len()) > UNCANCELLED_WORK)
+        });
+        phis.extend(count);
+        self.machine.controls[number] = Control { flow, phis: phis.clone() };
+        self.machine.place_control(number, &firsts, list);
+        packs.iter().zip(phis).for_each(|(pack, phi)| self.check(pack, phi));
+    }
+}

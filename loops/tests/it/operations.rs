@@ -1,0 +1,68 @@
+//! Every operation on every type, on each number of lanes.
+
+use abaca_loops::{Builder, Storage, Value};
+use abaca_scalar::{DType, Op};
+use fastrand::Rng;
+
+use crate::{TYPES, agree, bytes, number};
+
+/// A value whose bits are defined: every NaN reads as one.
+pub fn canonical(b: &mut Builder, value: Value) -> Value {
+    let dtype = b.dtype(value);
+    if dtype.is_float() { b.apply(Op::Bitcast(dtype.unsigned()), &[value]) } else { value }
+}
+
+pub fn all() -> impl Iterator<Item = (Op, Vec<DType>)> {
+    let ops =
+        Op::PLAIN.iter().copied().chain(TYPES.into_iter().flat_map(|to| [Op::Convert(to), Op::Bitcast(to)]));
+    let typed =
+        ops.flat_map(|op| TYPES.map(|dtype| (op, [DType::Bool, dtype, dtype][3 - op.arity()..].to_vec())));
+    typed.filter(|(op, types)| op.result(types).is_some())
+}
+
+#[test]
+fn every_operation_has_the_interpreters_bits() {
+    const ROWS: usize = 40;
+    let rng = &mut Rng::with_seed(0);
+    for ((op, types), lanes) in all().flat_map(|case| [1, 2, 3, 4, 7, 8].map(|lanes| (case.clone(), lanes))) {
+        let mut b = Builder::default();
+        let starts: Vec<_> =
+            types.iter().map(|dtype| b.buffer(Storage::Input, ROWS * lanes * dtype.size())).collect();
+        let size = op.result(&types).unwrap().size();
+        let result = b.buffer(Storage::Output, ROWS * lanes * size);
+        let row = b.begin_loop(Some(ROWS), &[]).0.unwrap();
+        for lane in 0..lanes {
+            let at = |start: &abaca_loops::Address, size: usize| {
+                start.stepped(row, (lanes * size) as isize).plus((lane * size) as isize)
+            };
+            let operands: Vec<_> = types
+                .iter()
+                .zip(&starts)
+                .map(|(&dtype, start)| b.load(dtype, &at(start, dtype.size())))
+                .collect();
+            b.group(1, 0);
+            let value = b.apply(op, &operands);
+            b.group(2, 0);
+            let value = canonical(&mut b, value);
+            b.store(&at(&result, size), value);
+        }
+        b.end_loop(&[], false);
+        let inputs: Vec<_> =
+            types.iter().map(|&dtype| bytes((0..ROWS * lanes).map(|_| number(rng, dtype)))).collect();
+        agree(b.finish(), &inputs, &format!("{op} of {types:?} on {lanes} lanes"));
+    }
+}
+
+#[test]
+fn the_exponentials_of_different_scalars_share_a_vector() {
+    let mut b = Builder::default();
+    let (x, y) = (b.buffer(Storage::Input, 32), b.buffer(Storage::Output, 32));
+    for lane in 0..4 {
+        b.group(lane as u32, 0);
+        let value = b.load(DType::F64, &x.plus(8 * lane));
+        let value = b.apply(Op::Exp, &[value]);
+        b.store(&y.plus(24 - 8 * lane), value);
+    }
+    let code = agree(b.finish(), &[bytes([0.5, 1.0, -2.0, 9.0].into_iter().map(f64::into))], "exp");
+    assert!(code.len() < 50 && code.contains(&iced_x86::Mnemonic::Vmulpd) != code.is_empty(), "{code:?}");
+}
