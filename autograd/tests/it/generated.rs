@@ -45,7 +45,7 @@ fn program(seed: u64, depth: usize, inputs: &[T]) -> Result<T> {
 }
 
 /// Set `ABACA_PROGRAMS` to try more.
-fn seeds(default: u64) -> std::ops::Range<u64> {
+pub fn seeds(default: u64) -> std::ops::Range<u64> {
     0..std::env::var("ABACA_PROGRAMS").map_or(default, |count| count.parse().unwrap())
 }
 

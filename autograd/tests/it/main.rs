@@ -14,6 +14,7 @@ mod oracle;
 mod parameters;
 mod random;
 mod recording;
+mod simulations;
 mod slopes;
 mod sparse;
 mod tensor;

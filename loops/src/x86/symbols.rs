@@ -53,10 +53,11 @@ pub enum Binary {
     GreaterOr = 0x5f,
 }
 
-/// Those with a number are the ordered, quiet predicates of `vcmpps`. The others take signed integers.
+/// Those with a number are quiet predicates of `vcmpps`. The others take signed integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Comparison {
     Equal = 0x00,
+    Unordered = 0x03,
     Less = 0x11,
     LessOrEqual = 0x12,
     EqualBits,
@@ -200,6 +201,7 @@ impl<T: Real> Lanes for Symbol<T> {
     fn lt(self, b: Self) -> Mask { self.compare(Comparison::Less, b) }
     fn le(self, b: Self) -> Mask { self.compare(Comparison::LessOrEqual, b) }
     fn eq(self, b: Self) -> Mask { self.compare(Comparison::Equal, b) }
+    fn is_nan(self) -> Mask { self.compare(Comparison::Unordered, self) }
     fn select(mask: Mask, yes: Self, no: Self) -> Self { Self::of(Step::Select(mask.0, yes.0, no.0)) }
     fn add_bits(self, b: Self) -> Self { self.binary(Binary::AddBits, b) }
     fn sub_bits(self, b: Self) -> Self { self.binary(Binary::SubBits, b) }

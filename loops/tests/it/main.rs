@@ -40,7 +40,7 @@ fn agree(function: Function, inputs: &[Vec<u8>], what: &str) -> Vec<iced_x86::Mn
     let expected = outputs(&interpreted, inputs);
     // A first run that meets a NaN switches to other code.
     for _ in 0..2 {
-        assert!(outputs(&compiled, inputs) == expected, "{what}:\n{}", compiled.function());
+        assert!(outputs(&compiled, inputs) == expected, "{what}:\n{:#}", compiled.function());
     }
     mnemonics
 }

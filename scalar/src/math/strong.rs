@@ -15,5 +15,5 @@ pub fn div<V: Lanes>(x: V, y: V) -> V {
 
 #[inline(always)]
 fn unless_nan<V: Lanes>(result: V, is_zero: V::Mask) -> V {
-    V::select(is_zero, V::select(result.eq(result), result, k(0.0)), result)
+    V::select(is_zero & result.is_nan(), k(0.0), result)
 }

@@ -214,6 +214,9 @@ fn prefetch(graph: &Graph, grid: &Grid, stages: &mut [Task], inputs: &[View], ou
     }
 }
 
+/// Blocks deal out evenly to at most this many threads. Rounding hundreds of blocks up further would only shrink them.
+const EVENLY_DEALT: usize = 32;
+
 /// How to deal a group's rows into blocks, and their cost; `None` if one block would do.
 fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)> {
     let (rows, nodes) = (cuts.rows(), members.iter().map(|&member| &graph.nodes[member]));
@@ -239,7 +242,8 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
     let blocks = rows.div_ceil((BLOCK_BYTES / widest.div_ceil(rows)).max(fewest_rows));
     // A plan runs on any number of threads, so its blocks deal out evenly to a power of two of them. That at
     // most doubles their count, and beyond two threads it leaves a product the rows that it needs.
-    let threads = Cost::cycles(cycles).threads().min(blocks.min(rows / fewest_rows / 2).max(2));
+    let threads =
+        Cost::cycles(cycles).threads().min(blocks.min(rows / fewest_rows / 2).clamp(2, EVENLY_DEALT));
     let per_block = rows.div_ceil(blocks.next_multiple_of(1 << threads.ilog2()));
     if per_block >= rows {
         return None;

@@ -54,7 +54,10 @@ impl Native {
         let target = Target { avx512: backend == Backend::Avx512, double: size == 8 };
 
         let nest = Nest::new(operands, formula.inputs.len(), target.lanes());
-        let steps = trace::trace(formula, target, &|input| nest.is_uniform(input))?;
+        let (inputs, outputs) = operands.split_at(formula.inputs.len());
+        let may_be_in_place =
+            inputs.iter().any(|input| outputs.iter().any(|output| input.layout == output.layout));
+        let steps = trace::trace(formula, target, &|input| nest.is_uniform(input), may_be_in_place)?;
         let body = Body::new(&steps, target);
         let assemble = |copies: usize| {
             let unit = nest.unit(copies);

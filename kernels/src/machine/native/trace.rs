@@ -11,12 +11,22 @@ use crate::machine::formula::{Formula, Node};
 use crate::machine::schedule::depth_first;
 
 /// The steps of a formula whose types are `bool` or as wide as the target's lanes, if all have lane code.
-pub fn trace(formula: &Formula, target: Target, is_uniform: &dyn Fn(usize) -> bool) -> Option<Vec<Step>> {
+pub fn trace(
+    formula: &Formula,
+    target: Target,
+    is_uniform: &dyn Fn(usize) -> bool,
+    may_be_in_place: bool,
+) -> Option<Vec<Step>> {
     let run = if target.double { run::<f64> } else { run::<f32> };
-    symbols::trace(target.avx512, || run(formula, is_uniform)).map(|(steps, ())| steps)
+    symbols::trace(target.avx512, || run(formula, is_uniform, nan_checks(formula, may_be_in_place)))
+        .map(|(steps, ())| steps)
 }
 
-fn run<T: Real>(formula: &Formula, is_uniform: &dyn Fn(usize) -> bool) -> Option<()> {
+fn run<T: Real>(
+    formula: &Formula,
+    is_uniform: &dyn Fn(usize) -> bool,
+    checks: Option<Vec<bool>>,
+) -> Option<()> {
     let mut values = vec![None; formula.nodes.len()];
     let is_bool = |node: usize| formula.types[node] == DType::Bool;
     let leaf = |node: usize| {
@@ -40,7 +50,6 @@ fn run<T: Real>(formula: &Formula, is_uniform: &dyn Fn(usize) -> bool) -> Option
     };
     let outputs = || formula.outputs.iter().copied().enumerate();
     formula.prefetches.iter().for_each(|&(input, ahead)| _ = push(Step::Prefetch(input, ahead)));
-    let checks = nan_checks(formula);
     for node in depth_first(formula) {
         let Node::Apply(op, operands) = &formula.nodes[node] else { continue };
         let op = &op.ieee().filter(|_| checks.is_some()).unwrap_or(*op);
@@ -62,8 +71,8 @@ fn run<T: Real>(formula: &Formula, is_uniform: &dyn Fn(usize) -> bool) -> Option
 
 /// The nodes to check for NaN, if the code is to use IEEE arithmetic in place of strong zeros. The two differ
 /// only where IEEE gives NaN, which arithmetic passes on, so only the ends of its chains are checked. A
-/// failed check reruns the map from its inputs, so with few strong zeros it is better to spell them out.
-fn nan_checks(formula: &Formula) -> Option<Vec<bool>> {
+/// failed check reruns the map from its inputs, so a map that may work in place spells out a few strong zeros instead.
+fn nan_checks(formula: &Formula, may_be_in_place: bool) -> Option<Vec<bool>> {
     const MOST_SPELLED_OUT: usize = 2;
     let (mut carries, mut strong) = (vec![false; formula.nodes.len()], 0);
     let mut checks = carries.clone();
@@ -77,7 +86,7 @@ fn nan_checks(formula: &Formula) -> Option<Vec<bool>> {
         checks[node] = carries[node];
         operands.iter().for_each(|&operand| checks[operand] = false);
     }
-    (strong > MOST_SPELLED_OUT).then_some(checks)
+    (strong > if may_be_in_place { MOST_SPELLED_OUT } else { 0 }).then_some(checks)
 }
 
 /// Applies `op` to operands of type `dtype`. Those that are `bool` are masks.

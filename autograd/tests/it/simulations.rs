@@ -1,0 +1,97 @@
+//! Seeded random simulations: loops over a few numbers, an index and a table, which compile to one function.
+
+use abaca_autograd::{
+    Indices, Result, Tensor, compile, cond, fori_loop, scan, switch, value_and_grad, while_loop,
+};
+use fastrand::Rng;
+
+use crate::generated::seeds;
+use crate::oracle::{T, assert_fails, noise, same_bits};
+
+/// A short vector, a table and a place in the table.
+type State = (T, T, Tensor<i64>);
+
+/// One step, which the seed fixes. Its values stay near 1 in size.
+fn step(seed: u64, depth: usize, mut state: State, input: &T) -> Result<State> {
+    let mut rng = Rng::with_seed(seed);
+    for _ in 0..rng.usize(2..6) {
+        let ((y, table, place), inner_seed) = (state, rng.u64(..));
+        let (width, extent) = (y.size() as i64, table.size() as i64);
+        let (some, other) = (y.get(rng.i64(0..width))?, y.get(rng.i64(0..width))?);
+        let inner = |offset: u64, state: State| step(inner_seed ^ offset, depth - 1, state, input);
+        let same = || (y.clone(), table.clone(), place.clone());
+        state = match rng.usize(..if depth == 0 { 11 } else { 15 }) {
+            0 => ((&y * input).tanh() + some.sin(), table, place),
+            1 => {
+                let slope = |i| Ok((y.get(i)? * &some - y.get((i + 1) % width)? * input).sin());
+                let slopes = (0..width).map(slope).collect::<Result<Vec<_>>>()?;
+                (T::stack(&slopes.iter().collect::<Vec<_>>(), 0)?, table, place)
+            }
+            2 => (&y / (y.square().sum_all() + 1.0).sqrt() + (other * 0.1).exp(), table, place),
+            3 => (y.expand_dims(1)?.matmul(&y.cos().expand_dims(0)?)?.mean([rng.isize(0..2)])?, table, place),
+            4 => (y.less(&some)?.select(y.cumsum(0)?.sin(), y.max_all()? * 0.5)?, table, place),
+            5 => (y, table, (place * 5 + (some * 7.0).abs().astype::<i64>()) % extent),
+            6 => ((y + table.get(&place)?).sin(), table, place),
+            7 => {
+                let decayed = table.get(&place)? * 0.9 + some;
+                (y, table.set(&place, decayed)?, place)
+            }
+            8 => {
+                let near = T::arange(y.size())?.astype::<i64>() + &place;
+                let table = table.scatter_add((&near).at().drop(), y.sin() * 0.1)?;
+                (y + table.get(near.at().clamp())?.sin() * 0.5, table, place)
+            }
+            9 => (y.set(&place % width, input * other.cos())?, table, place),
+            10 => ((y.astype::<f32>() * 0.7).sin().astype::<f64>().roll(1, 0)?, table, (place + 1) % extent),
+            11 => cond(&some.greater(input)?, || inner(0, same()), || inner(1, same()))?,
+            12 => switch(&(&place % 3), 3, |arm| inner(arm as u64, same()))?,
+            13 => fori_loop(rng.usize(1..4), same(), |_, state| inner(0, state))?,
+            _ => {
+                let next = |(time, state): (T, State)| {
+                    Ok((time + state.0.get(0)?.cos() * 0.3 + 0.4, inner(0, state)?))
+                };
+                while_loop((T::scalar(0.0), same()), |(time, _)| time.less(1.1), next)?.1
+            }
+        };
+    }
+    Ok(state)
+}
+
+fn simulation(seed: u64, xs: &[T]) -> Result<T> {
+    let start = (xs[0].clone(), xs[1].clone(), Tensor::scalar(0));
+    let ((y, table, _), seen) = scan(start, &xs[2], |state, input| {
+        let state = step(seed, (seed % 3) as usize, state, &input)?;
+        let seen = state.0.get(0)?.sin();
+        Ok((state, seen))
+    })?;
+    T::concatenate(&[&y, &table, &seen], 0)
+}
+
+#[test]
+fn every_executor_gives_the_same_bits() -> Result<()> {
+    let (seeds, mut whole) = (seeds(24), 0);
+    for seed in seeds.clone() {
+        println!("seed {seed}");
+        let mut rng = Rng::with_seed(seed);
+        let extents = [[1, 2, 3, 4, 7, 9], [3, 8, 12, 40, 300, 1000], [1, 2, 5, 16, 19, 33]];
+        let xs: Vec<_> =
+            extents.iter().zip(seed..).map(|(some, seed)| noise(seed, &[some[rng.usize(..6)]])).collect();
+        same_bits(&|xs| simulation(seed, xs), &xs)?;
+        let plan = compile(|xs: &Vec<T>| simulation(seed, xs)).explain(&(xs,))?;
+        whole += u64::from(plan.contains("carrying"));
+    }
+    let expected =
+        if abaca_loops::allows_machine_code().unwrap() { seeds.end * 3 / 4..=seeds.end } else { 0..=0 };
+    assert!(expected.contains(&whole), "{whole} simulations became functions");
+    Ok(())
+}
+
+#[test]
+fn a_bad_index_in_a_loop_is_named() {
+    let walk = |table: &T, places: &Tensor<i64>| {
+        Ok(scan(T::scalar(0.0), places, |total, place| Ok((total + table.get(place)?, ())))?.0)
+    };
+    let (table, places) = (noise(0, &[5]), Tensor::from([1, -5, 4, 17, 2]));
+    assert_fails(compile(walk).call(&table, &places), &["17", "5"]);
+    assert_fails(compile(value_and_grad(walk)).call(&table, &places), &["17", "5"]);
+}
