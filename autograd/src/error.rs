@@ -2,16 +2,43 @@
 
 use std::fmt;
 
-/// Why an operation failed.
+/// Why an operation failed, by cause. Each `message` is the error's text, and names the operation and what it was given.
+///
+/// ```
+/// use abaca_autograd::{Error, Tensor};
+///
+/// let x = Tensor::from([1.0f32, 2.0, 3.0]);
+/// assert!(matches!(x.reshape([2, 2]), Err(Error::Shape { .. })));
+/// assert!(matches!(x.get(7), Err(Error::Index { index: 7, extent: 3, .. })));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Error {
-    /// Operands that do not fit an operation, or a transformation that does not apply.
-    #[error(transparent)]
-    Program(#[from] abaca_program::Error),
-    /// A failure while computing, such as an index out of range or a lack of memory.
-    #[error(transparent)]
-    Kernel(#[from] abaca_kernels::Error),
+    /// Shapes or axes that do not fit an operation.
+    #[error("{message}")]
+    Shape { message: String },
+    /// Element types that do not fit, or a function that takes or returns other types than it must.
+    #[error("{message}")]
+    Type { message: String },
+    /// An index that is out of range for an axis of this extent.
+    #[error("{message}")]
+    Index { index: i128, extent: usize, message: String },
+    /// Any other argument or setting that does not fit, such as a probability above 1.
+    #[error("{message}")]
+    Invalid { message: String },
+    /// A derivative was asked of something that has none.
+    #[error("{message}")]
+    NoDerivative { message: String },
+    /// A shape or a program that is past a limit.
+    #[error("{message}")]
+    TooLarge { message: String },
+    /// Memory that could not be had.
+    #[error("cannot allocate {bytes} bytes")]
+    OutOfMemory { bytes: usize },
+    /// The flag of [`cancellable`](crate::cancellable) was set.
+    #[error("the computation was cancelled")]
+    Cancelled,
     /// The elements of a tensor were asked for while it stood only for a type.
     #[error(
         "a tensor has no elements while a function is being recorded; to branch or loop on its value, use \
@@ -21,58 +48,124 @@ pub enum Error {
     /// A tensor was used after the recorded function that made it had returned.
     #[error("a tensor has outlived the recorded function that made it; return it instead")]
     Escaped,
-    /// A function that is recorded once and run many times drew from a generator outside it.
+    /// A function that a `construct` such as `scan` records once and runs many times drew from a generator outside it.
     #[error(
         "{construct}: the function draws from a generator that it borrows, so every run would get the same \
          numbers; pass the `Rng` in as state or as an argument, or give each row one with `Rng::split`"
     )]
-    BorrowedGenerator {
-        /// What recorded the function, such as `scan`.
-        construct: &'static str,
-    },
-    /// A file that could not be read or written.
+    BorrowedGenerator { construct: &'static str },
+    /// A file that could not be read or written. `name` is its path, or its format if it came as bytes.
     #[error("{name}: {why}")]
-    File {
-        /// The file's path, or the name of its format if it came as bytes.
-        name: String,
-        /// What was wrong.
-        why: String,
-    },
+    File { name: String, why: String },
 }
 
 impl Error {
-    /// Operands or parameters that do not fit an operation.
+    /// [`Error::Invalid`], for an operation.
     #[cold]
     pub fn invalid(operation: &str, why: impl fmt::Display) -> Self {
-        abaca_program::Error::invalid(operation, why).into()
+        Self::Invalid { message: format!("{operation}: {why}") }
+    }
+
+    /// [`Error::Shape`], for an operation.
+    #[cold]
+    pub fn shapes(operation: &str, why: impl fmt::Display) -> Self {
+        Self::Shape { message: format!("{operation}: {why}") }
+    }
+
+    /// [`Error::Type`], for an operation.
+    #[cold]
+    pub fn types(operation: &str, why: impl fmt::Display) -> Self {
+        Self::Type { message: format!("{operation}: {why}") }
+    }
+
+    /// The same cause, with its message rewritten if it has one.
+    #[cold]
+    pub(crate) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        use Error::*;
+        if let Shape { message }
+        | Type { message }
+        | Index { message, .. }
+        | Invalid { message }
+        | NoDerivative { message }
+        | TooLarge { message } = &mut self
+        {
+            *message = reword(message);
+        }
+        self
+    }
+
+    /// An error of a lower crate, which does not know the operation.
+    #[cold]
+    pub(crate) fn within(operation: &str, error: impl Into<Self>) -> Self {
+        error.into().reworded(|message| format!("{operation}: {message}"))
     }
 }
 
 impl From<abaca_shape::Error> for Error {
+    #[cold]
     fn from(error: abaca_shape::Error) -> Self {
-        Self::Program(error.into())
+        use abaca_shape::Error::*;
+        let message = error.to_string();
+        match error {
+            TooLarge { .. } => Self::TooLarge { message },
+            Index { index, axis, extents } => {
+                Self::Index { index: index as i128, extent: extents[axis], message }
+            }
+            ZeroStep | Ellipses | Window { .. } => Self::Invalid { message },
+            _ => Self::Shape { message },
+        }
     }
 }
 
 impl From<abaca_storage::Error> for Error {
+    #[cold]
     fn from(error: abaca_storage::Error) -> Self {
-        Self::Kernel(error.into())
+        use abaca_storage::Error::*;
+        let message = error.to_string();
+        match error {
+            OutOfMemory { bytes } => Self::OutOfMemory { bytes },
+            Cast { .. } | Type { .. } => Self::Type { message },
+            _ => Self::Shape { message },
+        }
+    }
+}
+
+impl From<abaca_kernels::Error> for Error {
+    #[cold]
+    fn from(error: abaca_kernels::Error) -> Self {
+        use abaca_kernels::Error::*;
+        let message = error.to_string();
+        match error {
+            Shape(error) => error.into(),
+            Storage(error) => error.into(),
+            Index { index, extent } => Self::Index { index, extent, message },
+            Cancelled => Self::Cancelled,
+            _ => Self::Invalid { message },
+        }
+    }
+}
+
+impl From<abaca_program::Error> for Error {
+    #[cold]
+    fn from(error: abaca_program::Error) -> Self {
+        use abaca_program::Error::*;
+        let message = error.to_string();
+        match error {
+            Shape(error) => error.into(),
+            Shapes { .. } => Self::Shape { message },
+            Types { .. } => Self::Type { message },
+            Equation { cause, .. } => Self::from(*cause).reworded(|_| message),
+            NoDerivative { .. } => Self::NoDerivative { message },
+            TooDeep | TooLong => Self::TooLarge { message },
+            _ => Self::Invalid { message },
+        }
     }
 }
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Returns [`Error::invalid`] unless a condition holds.
-macro_rules! ensure {
-    ($condition:expr, $operation:expr, $($why:tt)+) => {
-        if !$condition {
-            return Err($crate::Error::invalid($operation, format_args!($($why)+)));
-        }
-    };
-}
-
-pub(crate) use ensure;
+pub(crate) use abaca_program::ensure;
 
 /// For operators, which cannot return an error.
 pub(crate) trait OrPanic<T> {

@@ -120,7 +120,7 @@ impl Jaxpr {
         for (position, (ty, input)) in types.iter().zip(inputs).enumerate() {
             let name = || self.names().get(position).map(|name| format!(", {name},")).unwrap_or_default();
             ensure!(
-                *ty == input.ty(),
+                types: *ty == input.ty(),
                 "call",
                 "expected input {position}{} to be {ty}, got {}",
                 name(),

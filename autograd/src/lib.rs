@@ -29,10 +29,12 @@ pub use parameters::Parameters;
 pub use random::Rng;
 pub use runtime::{Array, Stack, Value, eager, reference};
 pub use tensor::{
-    At, Bits, Boundary, Extents, Float, Indices, Integer, Number, Operand, Sliding, Summable, Tensor,
+    At, AxisList, Bits, Boundary, Extents, Float, Indices, Integer, Number, Operand, Sliding, Summable,
+    Tensor,
 };
 pub use trace::{AnyTensor, Gradients, Recorded, Recorder, Tensors};
 pub use transform::{
-    Either, Function, Maybe, check_gradient, checkpoint, compile, cond, custom_jvp, custom_vjp, fori_loop,
-    grad, hessian, hvp, jacobian, jvp, scan, scan_reverse, switch, value_and_grad, vjp, vmap, while_loop,
+    Compiled, Either, Function, Maybe, check_gradient, checkpoint, compile, cond, custom_jvp, custom_vjp,
+    fori_loop, grad, hessian, hvp, jacobian, jvp, scan, scan_reverse, switch, value_and_grad, vjp, vmap,
+    while_loop,
 };

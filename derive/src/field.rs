@@ -68,8 +68,8 @@ impl<'a> Field<'a> {
     pub fn bound(&self) -> Option<WherePredicate> {
         let ty = self.ty;
         match self.role {
-            Role::Trained | Role::Frozen => Some(parse_quote!(#ty: ::abaca_autograd::Parameters)),
-            Role::Constant => Some(parse_quote!(#ty: ::abaca_autograd::parameters::Constant)),
+            Role::Trained | Role::Frozen => Some(parse_quote!(#ty: __abaca::Parameters)),
+            Role::Constant => Some(parse_quote!(#ty: __abaca::parameters::Constant)),
             Role::Tied(_) => None,
         }
     }
@@ -82,14 +82,14 @@ impl<'a> Field<'a> {
             Role::Frozen => quote!(place.field(#name).frozen()),
             Role::Constant => {
                 return quote!({
-                    use ::abaca_autograd::parameters::VisitField as _;
-                    (&&&&::abaca_autograd::parameters::Field::<#ty>(::core::marker::PhantomData)).#of_constant(#variable, place.field(#name), visit);
+                    use __abaca::parameters::VisitField as _;
+                    (&&&&__abaca::parameters::Field::<#ty>(::core::marker::PhantomData)).#of_constant(#variable, place.field(#name), visit);
                 });
             }
             Role::Tied(_) => return TokenStream::new(),
         };
         // A type that lacks the trait is reported at the field.
-        let function = quote_spanned!(ty.span()=> <#ty as ::abaca_autograd::Parameters>::#method);
+        let function = quote_spanned!(ty.span()=> <#ty as __abaca::Parameters>::#method);
         quote!(#function(#variable, #place, visit);)
     }
 

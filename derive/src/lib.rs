@@ -12,10 +12,21 @@ use crate::field::Field;
 /// Implements `abaca_autograd::Parameters` for a struct or an enum, field by field.
 #[proc_macro_derive(Parameters, attributes(abaca))]
 pub fn derive_parameters(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    expand(parse_macro_input!(input as DeriveInput)).unwrap_or_else(Error::into_compile_error).into()
+    expand(parse_macro_input!(input as DeriveInput), quote!(::abaca_autograd))
+        .unwrap_or_else(Error::into_compile_error)
+        .into()
 }
 
-fn expand(input: DeriveInput) -> Result<TokenStream> {
+/// Implements `abaca::Parameters` for a struct or an enum, field by field.
+#[proc_macro_derive(AbacaParameters, attributes(abaca))]
+pub fn derive_abaca_parameters(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    expand(parse_macro_input!(input as DeriveInput), quote!(::abaca))
+        .unwrap_or_else(Error::into_compile_error)
+        .into()
+}
+
+/// A program can name only the crates that it depends on, so `root` is the one that it took the macro from.
+fn expand(input: DeriveInput, root: TokenStream) -> Result<TokenStream> {
     let variants: Vec<(TokenStream, &Fields)> = match &input.data {
         Data::Struct(data) => vec![(quote!(Self), &data.fields)],
         Data::Enum(data) => data
@@ -37,8 +48,7 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
         }
         let bindings = fields.iter().map(Field::binding);
         let pattern = quote!(#path { #(#bindings),* });
-        let tag = (variants.len() > 1)
-            .then(|| quote!(visit(place, ::abaca_autograd::parameters::Part::Word(#tag));));
+        let tag = (variants.len() > 1).then(|| quote!(visit(place, __abaca::parameters::Part::Word(#tag));));
         let (visit, visit_mut) = (fields.iter().map(Field::visit), fields.iter().map(Field::visit_mut));
         let ties = fields.iter().map(|field| field.tie(&fields)).collect::<Result<Vec<_>>>()?;
         visits.push(quote!(#pattern => { #tag #(#visit)* }));
@@ -46,16 +56,20 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
     }
     let (name, (parameters, arguments, bounds)) = (&input.ident, generics.split_for_impl());
     Ok(quote! {
-        #[automatically_derived]
-        #[allow(unused_variables)]
-        impl #parameters ::abaca_autograd::Parameters for #name #arguments #bounds {
-            fn visit(&self, place: ::abaca_autograd::parameters::Place<'_>, visit: ::abaca_autograd::parameters::Visit<'_>) {
-                match self { #(#visits)* }
-            }
+        const _: () = {
+            use #root as __abaca;
 
-            fn visit_mut(&mut self, place: ::abaca_autograd::parameters::Place<'_>, visit: ::abaca_autograd::parameters::VisitMut<'_>) {
-                match self { #(#visits_mut)* }
+            #[automatically_derived]
+            #[allow(unused_variables)]
+            impl #parameters __abaca::Parameters for #name #arguments #bounds {
+                fn visit(&self, place: __abaca::parameters::Place<'_>, visit: __abaca::parameters::Visit<'_>) {
+                    match self { #(#visits)* }
+                }
+
+                fn visit_mut(&mut self, place: __abaca::parameters::Place<'_>, visit: __abaca::parameters::VisitMut<'_>) {
+                    match self { #(#visits_mut)* }
+                }
             }
-        }
+        };
     })
 }

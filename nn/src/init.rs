@@ -112,7 +112,7 @@ pub(crate) fn layer_default<T: Float>(
 
 /// The fan-in and fan-out. They are at least 1, since they matter only for a weight that has elements.
 pub(crate) fn fans(shape: &[usize]) -> Result<(f64, f64)> {
-    ensure!(shape.len() >= 2, "init", "a weight of shape {shape:?} has no inputs and outputs to count");
+    ensure!(shapes: shape.len() >= 2, "init", "a weight of shape {shape:?} has no inputs and outputs to count");
     let window: f64 = shape[2..].iter().map(|&extent| extent as f64).product();
     Ok(((shape[1] as f64 * window).max(1.0), (shape[0] as f64 * window).max(1.0)))
 }

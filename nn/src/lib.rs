@@ -30,14 +30,15 @@ pub use weights::Weights;
 #[doc = include_str!("../../docs/training.md")]
 struct Guide;
 
-/// Returns [`abaca_autograd::Error::invalid`] unless a condition holds.
+/// Returns [`abaca_autograd::Error::invalid`] unless a condition holds, or with `shapes:` or `types:` first, that cause.
 macro_rules! ensure {
-    ($condition:expr, $operation:expr, $($why:tt)+) => {
+    ($cause:ident: $condition:expr, $operation:expr, $($why:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err(abaca_autograd::Error::invalid($operation, format_args!($($why)+)));
+            return Err(abaca_autograd::Error::$cause($operation, format_args!($($why)+)));
         }
     };
+    ($($rest:tt)+) => { $crate::ensure!(invalid: $($rest)+) };
 }
 
 use ensure;

@@ -60,7 +60,7 @@ impl Scope<'_> {
         let declared: List<_> =
             equation.results.iter().map(|result| self.types[result.index()].clone()).collect();
         ensure!(
-            inferred == declared,
+            types: inferred == declared,
             equation.primitive.name(),
             "it gives ({}), not ({})",
             Listed(&inferred),

@@ -54,7 +54,7 @@ pub trait Emit: Sized {
     /// The extent of an axis, or an error that names `operation`.
     fn extent(&self, operation: &str, x: &Self::Value, axis: usize) -> Result<usize, Self::Error> {
         let shape = self.shape(x);
-        ensure!(axis < shape.rank(), operation, "shape {shape} has no axis {axis}");
+        ensure!(shapes: axis < shape.rank(), operation, "shape {shape} has no axis {axis}");
         Ok(shape[axis])
     }
 
@@ -103,7 +103,7 @@ pub trait Emit: Sized {
 
     /// `0, 1, …, len - 1` along `axis` of an array of this rank, whose other extents are 1.
     fn iota(&mut self, dtype: DType, len: usize, axis: usize, rank: usize) -> Emitted<Self> {
-        ensure!(axis < rank, "iota", "there is no axis {axis} in {rank} axes");
+        ensure!(shapes: axis < rank, "iota", "there is no axis {axis} in {rank} axes");
         let line = self.one(Primitive::Iota { dtype, len }, &[])?;
         self.reshape(&line, &(0..rank).map(|a| if a == axis { len } else { 1 }).collect::<Axes>())
     }

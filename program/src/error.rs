@@ -11,6 +11,13 @@ use crate::{MAX_DEPTH, MAX_EQUATIONS};
 pub enum Error {
     #[error(transparent)]
     Shape(#[from] abaca_shape::Error),
+    /// Shapes or axes that do not fit.
+    #[error("{operation}: {why}")]
+    Shapes { operation: String, why: String },
+    /// Element types that do not fit, or a function that takes or returns other types than it must.
+    #[error("{operation}: {why}")]
+    Types { operation: String, why: String },
+    /// Any other operand or parameter that does not fit.
     #[error("{operation}: {why}")]
     Invalid { operation: String, why: String },
     #[error("equation {index}, `{text}`: {cause}")]
@@ -29,19 +36,33 @@ impl Error {
     pub fn invalid(operation: &str, why: impl fmt::Display) -> Self {
         Self::Invalid { operation: operation.to_owned(), why: why.to_string() }
     }
+
+    /// [`Error::Shapes`].
+    #[cold]
+    pub fn shapes(operation: &str, why: impl fmt::Display) -> Self {
+        Self::Shapes { operation: operation.to_owned(), why: why.to_string() }
+    }
+
+    /// [`Error::Types`].
+    #[cold]
+    pub fn types(operation: &str, why: impl fmt::Display) -> Self {
+        Self::Types { operation: operation.to_owned(), why: why.to_string() }
+    }
 }
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Returns [`Error::Invalid`] unless a condition holds.
+/// Returns an error unless a condition holds: [`Error::invalid`], or with `shapes:` or `types:` first, that cause.
 #[macro_export]
 macro_rules! ensure {
-    ($condition:expr, $operation:expr, $($why:tt)+) => {
-        if !$condition {
-            return Err($crate::Error::invalid($operation, format_args!($($why)+)).into());
+    ($cause:ident: $condition:expr, $operation:expr, $($why:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::$cause($operation, format_args!($($why)+)).into());
         }
-    };
+    }};
+    ($($rest:tt)+) => { $crate::ensure!(invalid: $($rest)+) };
 }
 
 pub(crate) use ensure;

@@ -93,7 +93,7 @@ impl Program {
         );
         for (position, (input, ty)) in self.inputs.iter().zip(types).enumerate() {
             let expected = &self.types[input.index()];
-            ensure!(ty == *expected, "call", "expected input {position} to be {expected}, got {ty}");
+            ensure!(types: ty == *expected, "call", "expected input {position} to be {expected}, got {ty}");
         }
         Ok(())
     }

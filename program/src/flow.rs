@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::{Atom, CallKind, Primitive, Program, Type};
+use crate::{Atom, CallKind, Primitive, Program, Type, Var};
 
 /// One flag for each item of a list: operands, results, inputs, outputs or variables.
 pub(crate) type Marks = Vec<bool>;
@@ -141,10 +141,12 @@ impl Flow {
     ) -> Marks {
         let mut inputs = operands.to_vec();
         loop {
-            let outputs = self.outputs(body, &inputs);
-            if !include(&mut inputs[constants..][..carries], &outputs) {
+            let marks = self.reached(body, &inputs);
+            if !include(&mut inputs[constants..][..carries], &marks_of(&body.outputs, &marks)) {
                 return inputs;
             }
+            let marks = self.followed(body, &marks, self.edges(body, constants, carries).collect());
+            include(&mut inputs[constants..][..carries], &marks_of(&body.outputs, &marks));
         }
     }
 
@@ -221,10 +223,48 @@ impl Flow {
     ) -> Marks {
         let mut outputs = results.to_vec();
         loop {
-            let inputs = self.inputs(body, &outputs);
-            if !include(&mut outputs[..carries], &inputs[constants..]) {
+            let marks = self.reaching(body, &outputs);
+            if !include(&mut outputs[..carries], &marks_of(&body.inputs[constants..], &marks)) {
                 return outputs;
             }
+            let backward = self.edges(body, constants, carries).map(|[from, to]| [to, from]);
+            let marks = self.followed(body, &marks, backward.collect());
+            include(&mut outputs[..carries], &marks_of(&body.inputs[constants..], &marks));
         }
+    }
+
+    /// Which variables of a loop's body feed which, through equations that hold no program and from one step to the next.
+    fn edges<'a>(
+        &self,
+        body: &'a Program,
+        constants: usize,
+        carries: usize,
+    ) -> impl Iterator<Item = [Var; 2]> + use<'a> {
+        let passes_stops = self.dependence == Dependence::Value;
+        let plain = body.equations.iter().filter(move |equation| {
+            !equation.primitive.is_nested() && (passes_stops || equation.primitive != Primitive::StopGradient)
+        });
+        let within = plain.flat_map(|equation| {
+            equation.reads().flat_map(|from| equation.results.iter().map(move |&to| [from, to]))
+        });
+        let carried = body.outputs.iter().zip(&body.inputs[constants..][..carries]);
+        within.chain(carried.filter_map(|(output, &input)| Some([output.var()?, input])))
+    }
+
+    /// `marks`, and all that edges lead to from them. A pass over the body for each link of a long chain of
+    /// carries would be quadratic.
+    fn followed(&self, body: &Program, marks: &[bool], mut edges: Vec<[Var; 2]>) -> Marks {
+        edges.sort_unstable_by_key(|[from, _]| from.index());
+        let (mut marks, mut pending) =
+            (marks.to_vec(), Vec::from_iter((0..marks.len()).filter(|&var| marks[var])));
+        while let Some(var) = pending.pop() {
+            let first = edges.partition_point(|[from, _]| from.index() < var);
+            for [_, to] in edges[first..].iter().take_while(|[from, _]| from.index() == var) {
+                if self.carries(&body.types[to.index()]) && !std::mem::replace(&mut marks[to.index()], true) {
+                    pending.push(to.index());
+                }
+            }
+        }
+        marks
     }
 }

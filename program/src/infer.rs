@@ -10,14 +10,22 @@ use crate::{
 };
 
 /// A type, or the reason that there is none.
-type Typing<T> = Result<T, String>;
+type Typing<T> = Result<T, Misfit>;
+
+enum Misfit {
+    Shapes(String),
+    Types(String),
+}
+
+use Misfit::{Shapes, Types};
 
 macro_rules! require {
-    ($condition:expr, $($why:tt)+) => {
+    ($cause:ident: $condition:expr, $($why:tt)+) => {
         if !$condition {
-            return Err(format!($($why)+));
+            return Err($cause(format!($($why)+)));
         }
     };
+    ($($rest:tt)+) => { require!(Shapes: $($rest)+) };
 }
 
 impl Primitive {
@@ -26,8 +34,11 @@ impl Primitive {
     /// # Errors
     /// If the operands do not fit. The error gives the primitive, the rule and the operands' types.
     pub fn infer(&self, operands: &[Type]) -> Result<List<Type>> {
-        results(self, operands)
-            .map_err(|why| Error::invalid(self.name(), format_args!("{why}; got ({})", Listed(operands))))
+        let got = Listed(operands);
+        results(self, operands).map_err(|misfit| match misfit {
+            Shapes(why) => Error::shapes(self.name(), format_args!("{why}; got ({got})")),
+            Types(why) => Error::types(self.name(), format_args!("{why}; got ({got})")),
+        })
     }
 }
 
@@ -37,10 +48,10 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
         Cond(branches) => {
             let index = operands.first().and_then(Type::as_array);
             require!(
-                index.is_some_and(|i| i.shape.is_empty() && !i.dtype.is_float()),
+                Types: index.is_some_and(|i| i.shape.is_empty() && !i.dtype.is_float()),
                 "the index must be one bool or integer"
             );
-            require!(!branches.is_empty(), "there must be a branch");
+            require!(Types: !branches.is_empty(), "there must be a branch");
             let results = called("a branch", &branches[0], &operands[1..])?;
             for branch in &branches[1..] {
                 returns("every branch", &called("a branch", branch, &operands[1..])?, &results)?;
@@ -48,7 +59,8 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
             results
         }
         While { condition, body, constants } => {
-            let carries = operands.get(*constants..).ok_or("there are too few operands")?;
+            let carries =
+                operands.get(*constants..).ok_or_else(|| Types("there are too few operands".into()))?;
             returns(
                 "the condition",
                 &called("the condition", condition, operands)?,
@@ -60,7 +72,7 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
         &Scan { ref body, length, constants, carries, .. } => {
             let (fixed, xs) = operands
                 .split_at_checked(constants.saturating_add(carries))
-                .ok_or("there are too few operands")?;
+                .ok_or_else(|| Types("there are too few operands".into()))?;
             let has_rows = |x: &Type| x.as_array().is_some_and(|x| x.shape.first() == Some(&length));
             require!(xs.iter().all(has_rows), "each scanned array must have {length} rows");
             let step: Vec<_> = fixed.iter().cloned().chain(xs.iter().filter_map(Type::row)).collect();
@@ -71,7 +83,7 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
                 &fixed[constants..],
             )?;
             for y in &mut results[carries..] {
-                *y = y.stacked(length).map_err(|error| error.to_string())?;
+                *y = y.stacked(length).map_err(|error| Shapes(error.to_string()))?;
             }
             results
         }
@@ -84,7 +96,7 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
         }
         Foreign(foreign) => {
             let fits = operands.iter().map(Type::as_array).eq(foreign.operands.iter().map(Some));
-            require!(fits, "the kernel takes ({})", Listed(&foreign.operands));
+            require!(Types: fits, "the kernel takes ({})", Listed(&foreign.operands));
             foreign.results.iter().cloned().map(Type::Array).collect()
         }
         StopGradient if operands.len() == 1 => operands.into(),
@@ -94,26 +106,28 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
         AddStacks if operands == [Type::Stack, Type::Stack] => smallvec![Type::Stack],
         _ => {
             let arrays: Option<SmallVec<[_; 4]>> = operands.iter().map(Type::as_array).collect();
-            let (dtype, extents) =
-                array_result(primitive, &arrays.ok_or("it does not take these operands")?)?;
-            smallvec![Type::array(dtype, &extents).map_err(|error| error.to_string())?]
+            let (dtype, extents) = array_result(
+                primitive,
+                &arrays.ok_or_else(|| Types("it does not take these operands".into()))?,
+            )?;
+            smallvec![Type::array(dtype, &extents).map_err(|error| Shapes(error.to_string()))?]
         }
     })
 }
 
 fn called(what: &str, program: &Program, operands: &[Type]) -> Typing<List<Type>> {
     let inputs = program.inputs().iter().map(|input| &program.types()[input.index()]);
-    require!(inputs.eq(operands), "{what} takes ({})", Listed(&program.input_types()));
+    require!(Types: inputs.eq(operands), "{what} takes ({})", Listed(&program.input_types()));
     Ok(program.output_types().into())
 }
 
 fn returns(what: &str, found: &[Type], wanted: &[Type]) -> Typing<()> {
-    require!(found == wanted, "{what} must return ({}), not ({})", Listed(wanted), Listed(found));
+    require!(Types: found == wanted, "{what} must return ({}), not ({})", Listed(wanted), Listed(found));
     Ok(())
 }
 
 fn custom_rule(rule: &CustomRule, operands: &[Type], results: &[Type]) -> Typing<()> {
-    let covered = operands.get(rule.constants..).ok_or("there are too few operands")?;
+    let covered = operands.get(rule.constants..).ok_or_else(|| Types("there are too few operands".into()))?;
     let floats =
         |types: &[Type]| types.iter().filter(|ty| ty.is_differentiable()).cloned().collect::<Vec<_>>();
     let (from, to) = if rule.mode == Mode::Forward { (covered, results) } else { (results, covered) };
@@ -126,10 +140,13 @@ fn array_result(primitive: &Primitive, operands: &[&ArrayType]) -> Typing<(DType
     Ok(match (primitive, operands) {
         (Map(op), _) => {
             let dtypes: SmallVec<[_; 3]> = operands.iter().map(|x| x.dtype).collect();
-            (op.result(&dtypes).ok_or("it does not take these element types")?, common_shape(operands)?)
+            (
+                op.result(&dtypes).ok_or_else(|| Types("it does not take these element types".into()))?,
+                common_shape(operands)?,
+            )
         }
         (&Iota { dtype, len }, []) => {
-            require!(dtype != DType::Bool, "it counts in numbers");
+            require!(Types: dtype != DType::Bool, "it counts in numbers");
             (dtype, smallvec![len])
         }
         (Broadcast(shape), [x]) => {
@@ -173,14 +190,15 @@ fn array_result(primitive: &Primitive, operands: &[&ArrayType]) -> Typing<(DType
             for x in rest {
                 let agrees = x.shape.rank() == shape.len()
                     && (0..shape.len()).all(|a| a == axis || x.shape[a] == shape[a]);
-                require!(x.dtype == first.dtype && agrees, "operands may differ only along axis {axis}");
+                require!(Types: x.dtype == first.dtype, "the operands must have one element type");
+                require!(agrees, "operands may differ only along axis {axis}");
                 shape[axis] = shape[axis].saturating_add(x.shape[axis]);
             }
             (first.dtype, shape)
         }
         (Pad(paddings), [x, fill]) => {
             require!(
-                **fill == ArrayType::scalar(x.dtype),
+                Types: **fill == ArrayType::scalar(x.dtype),
                 "the fill must be one element of the operand's type"
             );
             require!(paddings.len() == x.shape.rank(), "there must be one padding for each axis");
@@ -229,21 +247,21 @@ fn array_result(primitive: &Primitive, operands: &[&ArrayType]) -> Typing<(DType
             combine.map_or(Ok(()), |monoid| combines(monoid, x.dtype))?;
             (x.dtype, x.shape[..].into())
         }
-        _ => return Err("it does not take these operands".into()),
+        _ => return Err(Types("it does not take these operands".into())),
     })
 }
 
 fn extent(x: &ArrayType, axis: usize) -> Typing<usize> {
-    x.shape.get(axis).copied().ok_or_else(|| format!("there is no axis {axis}"))
+    x.shape.get(axis).copied().ok_or_else(|| Shapes(format!("there is no axis {axis}")))
 }
 
 fn combines(monoid: Monoid, dtype: DType) -> Typing<()> {
-    require!(monoid.op().result(&[dtype, dtype]).is_some(), "`{}` does not take {dtype}", monoid.op());
+    require!(Types: monoid.op().result(&[dtype, dtype]).is_some(), "`{}` does not take {dtype}", monoid.op());
     Ok(())
 }
 
 fn multiplies(x: &ArrayType, y: &ArrayType) -> Typing<()> {
-    require!(x.dtype == y.dtype && x.dtype != DType::Bool, "the operands must be numbers of one type");
+    require!(Types: x.dtype == y.dtype && x.dtype != DType::Bool, "the operands must be numbers of one type");
     Ok(())
 }
 
@@ -295,7 +313,8 @@ fn conv(axes: &[ConvAxis], x: &ArrayType, kernel: &ArrayType) -> Typing<Axes> {
     );
     let mut shape: Axes = smallvec![x[0]];
     for (i, axis) in axes.iter().enumerate() {
-        let padded = axis.padding.extent(x[i + 1]).ok_or("the padding is too large")?;
+        let padded =
+            axis.padding.extent(x[i + 1]).ok_or_else(|| Shapes("the padding is too large".into()))?;
         shape.push(window_count(padded, kernel[i + 1], axis.step, axis.dilation)?);
     }
     shape.extend([kernel[0], kernel[space + 2]]);
@@ -303,8 +322,10 @@ fn conv(axes: &[ConvAxis], x: &ArrayType, kernel: &ArrayType) -> Typing<Axes> {
 }
 
 fn gathered(x: &ArrayType, axis: usize, indices: &[&ArrayType]) -> Typing<Axes> {
-    require!(!indices.is_empty() && indices.iter().all(|i| i.dtype.is_integer()), "it needs integer indices");
-    let after =
-        x.shape.get(axis.saturating_add(indices.len())..).ok_or("there are more indices than axes")?;
+    require!(Types: !indices.is_empty() && indices.iter().all(|i| i.dtype.is_integer()), "it needs integer indices");
+    let after = x
+        .shape
+        .get(axis.saturating_add(indices.len())..)
+        .ok_or_else(|| Shapes("there are more indices than axes".into()))?;
     Ok(x.shape[..axis].iter().chain(&common_shape(indices)?).chain(after).copied().collect())
 }

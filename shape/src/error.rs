@@ -27,6 +27,10 @@ pub enum Error {
     Run { run: Run, axis: usize, extents: Vec<usize> },
     #[error("index {index} is out of range for axis {axis} of shape {extents:?}")]
     Index { index: isize, axis: usize, extents: Vec<usize> },
+    #[error("shape {extents:?} has no element number {index}")]
+    Element { index: usize, extents: Vec<usize> },
+    #[error("{len} elements do not fill shape {extents:?}")]
+    Count { len: usize, extents: Vec<usize> },
     #[error("a slice's step cannot be 0")]
     ZeroStep,
     #[error("a slice can have only one ellipsis")]

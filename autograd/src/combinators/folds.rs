@@ -69,7 +69,7 @@ impl<E: Parameters> Delayed<E> {
     pub(super) fn last_axis(&self, operation: &str, least: usize) -> Result<(&[usize], usize)> {
         let split = self.shape.split_last().filter(|&(&len, _)| len >= least);
         ensure!(
-            split.is_some(),
+            shapes: split.is_some(),
             operation,
             "shape {} has no last axis of at least {least} elements",
             self.shape

@@ -79,7 +79,7 @@ impl<E: Parameters> Delayed<E> {
         let shared =
             extents.filter(|extents| tensors.iter().all(|tensor| tensor.shape().starts_with(extents)));
         let shapes = || tensors.iter().map(AnyTensor::shape).collect::<Vec<_>>();
-        ensure!(shared.is_some(), "delay", "shapes {:?} do not share their first {rank} axes", shapes());
+        ensure!(shapes: shared.is_some(), "delay", "shapes {:?} do not share their first {rank} axes", shapes());
         let shape = Shape::new(shared.unwrap_or_default())?;
         Self::from_parts(shape, || Ok(tensors.clone()), |scalars| Ok(refilled(value.clone(), scalars)))
     }
@@ -133,7 +133,7 @@ impl<E: Parameters> Delayed<E> {
     /// The element at a position, within a recording.
     fn element_at(&self, position: &[Tensor<i64>]) -> Result<E> {
         ensure!(
-            position.len() == self.shape.rank(),
+            shapes: position.len() == self.shape.rank(),
             "index",
             "{} indices do not fit shape {}",
             position.len(),

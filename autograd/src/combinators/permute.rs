@@ -40,7 +40,7 @@ impl<E: Parameters> Delayed<E> {
         to: impl FnOnce(Position<N>) -> Result<Maybe<Position<M>>>,
         combine: impl FnOnce(E, E) -> Result<E>,
     ) -> Result<E> {
-        ensure!(self.shape.rank() == N, "permute", "{N} indices do not fit shape {}", self.shape);
+        ensure!(shapes: self.shape.rank() == N, "permute", "{N} indices do not fit shape {}", self.shape);
         let (target, combine) = (Delayed::new(defaults, M)?, self.operator("permute", combine)?);
         check_alike(
             "permute",
@@ -72,7 +72,7 @@ impl<E: Parameters> Delayed<E> {
     pub fn filter(&self, keep: impl FnOnce(&E) -> Result<Tensor<bool>>) -> Result<E> {
         let marked = self.reshape([self.shape.count()])?.map(|element| Ok((keep(&element)?, element)))?;
         ensure!(
-            marked.element.result.0.rank() == 0,
+            shapes: marked.element.result.0.rank() == 0,
             "filter",
             "an element is kept by one bool, not by shape {:?}",
             marked.element.result.0.shape()

@@ -116,7 +116,7 @@ impl<E: Parameters> Delayed<E> {
     /// If there is no such place for an axis.
     pub fn replicate(&self, axis: usize, count: usize) -> Result<Self> {
         ensure!(
-            axis <= self.shape.rank(),
+            shapes: axis <= self.shape.rank(),
             "replicate",
             "shape {} has no place {axis} for a new axis",
             self.shape
@@ -149,7 +149,7 @@ impl<E: Parameters> Delayed<E> {
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = Shape::new(shape.as_ref())?;
         ensure!(
-            shape.count() == self.shape.count(),
+            shapes: shape.count() == self.shape.count(),
             "reshape",
             "shapes {} and {shape} differ in size",
             self.shape

@@ -41,7 +41,7 @@ impl Segments {
                 ));
             }
             ensure!(
-                sum == total as i128,
+                shapes: sum == total as i128,
                 "segments",
                 "the lengths add up to {sum}, but the axis has {total} elements"
             );
@@ -144,7 +144,7 @@ impl<E: Parameters> Delayed<E> {
     fn segmented(&self, operation: &str, segments: &Segments) -> Result<(usize, Vec<usize>)> {
         let ((cells, len), total) = (self.last_axis(operation, 0)?, segments.numbers.size());
         ensure!(
-            len == total,
+            shapes: len == total,
             operation,
             "the segments cover {total} elements, but the rows of shape {} have {len}",
             self.shape

@@ -112,7 +112,7 @@ impl<E: Parameters> Delayed<E> {
         radius: [usize; N],
         edge: Edge<'_, E, N>,
     ) -> Result<Delayed<Neighbours<E, N>>> {
-        ensure!(self.shape.rank() == N, "stencil", "radius {radius:?} does not fit shape {}", self.shape);
+        ensure!(shapes: self.shape.rank() == N, "stencil", "radius {radius:?} does not fit shape {}", self.shape);
         let count = radius
             .iter()
             .fold(1usize, |count, radius| count.saturating_mul(radius.saturating_mul(2).saturating_add(1)));

@@ -60,14 +60,14 @@ pub(crate) fn check_alike<P: Parameters>(operation: &str, what: &str, first: &P,
     let [first, second] =
         [first, second].map(|value| listed(value, |_, tensor| Some(tensor.ty().to_string())).join(", "));
     Err(if first == second {
-        Error::invalid(
+        Error::types(
             operation,
             format_args!(
                 "{what} differ in something that is no tensor; keep what varies in a tensor or an `Either`"
             ),
         )
     } else {
-        Error::invalid(
+        Error::types(
             operation,
             format_args!("{what} must have the same types, but are ({first}) and ({second})"),
         )
@@ -85,7 +85,7 @@ pub(crate) fn check_has_derivative(operation: &str, value: &impl Parameters) -> 
         Part::Word(_) | Part::Constant(_) => {}
     });
     crate::error::ensure!(
-        !is_bare && (floats > 0 || others == 0),
+        types: !is_bare && (floats > 0 || others == 0),
         operation,
         "only tensors of floats have derivatives, but the first argument is `{}`; put its numbers in a `Tensor`, \
          or pass them as a later argument",

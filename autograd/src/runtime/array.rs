@@ -116,7 +116,7 @@ impl Array {
     /// If the shape has another number of elements.
     pub fn from_vec<T: Element>(elements: Vec<T>, shape: Shape) -> Result<Self> {
         ensure!(
-            elements.len() == shape.count(),
+            shapes: elements.len() == shape.count(),
             "from_vec",
             "{} elements do not fill shape {shape}",
             elements.len()
@@ -127,7 +127,7 @@ impl Array {
     /// Copies the bytes of elements in row-major order.
     pub(crate) fn from_bytes(dtype: DType, bytes: &[u8], shape: Shape) -> Result<Self> {
         let count = bytes.len() / dtype.size();
-        ensure!(count == shape.count(), "from_slice", "{count} elements do not fill shape {shape}");
+        ensure!(shapes: count == shape.count(), "from_slice", "{count} elements do not fill shape {shape}");
         Self::new(dtype, Layout::contiguous(shape), Buffer::from_slice(bytes)?)
     }
 
@@ -153,7 +153,7 @@ impl Array {
     /// If the shape has another number of elements.
     pub fn from_tree(tree: Tree, shape: Shape) -> Result<Self> {
         ensure!(
-            tree.len() == shape.count(),
+            shapes: tree.len() == shape.count(),
             "from_tree",
             "{} elements do not fill shape {shape}",
             tree.len()
@@ -300,7 +300,7 @@ impl Array {
     pub fn with_layout(self, layout: Layout) -> Result<Self> {
         let (needed, held) = (layout.span().end.saturating_mul(self.dtype.size()), self.bytes()?.len());
         ensure!(
-            needed <= held,
+            shapes: needed <= held,
             "array",
             "shape {} needs {needed} bytes, but the buffer has {held}",
             layout.shape()
@@ -393,7 +393,7 @@ impl Array {
     /// If it has another number.
     pub fn item(&self) -> Result<Scalar> {
         ensure!(
-            self.shape().count() == 1,
+            shapes: self.shape().count() == 1,
             "item",
             "shape {} does not have exactly one element",
             self.shape()

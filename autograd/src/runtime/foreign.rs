@@ -38,7 +38,7 @@ pub(super) fn call(foreign: &Foreign, operands: Vec<Array>) -> Result<Vec<Array>
     let listed = |types: &[ArrayType]| types.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let types: Vec<_> = results.iter().map(Array::ty).collect();
     ensure!(
-        types == foreign.results,
+        types: types == foreign.results,
         &foreign.name,
         "the kernel returned ({}), not ({})",
         listed(&types),

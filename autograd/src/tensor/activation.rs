@@ -115,7 +115,7 @@ fn gap<T: Float>(x: &Tensor<T>, y: &Tensor<T>) -> Result<Tensor<T>> {
 }
 
 fn logaddexp(x: &AnyTensor, y: &AnyTensor) -> Result<AnyTensor> {
-    x.shape().broadcast(y.shape()).map_err(|error| Error::invalid("logaddexp", error))?;
+    x.shape().broadcast(y.shape()).map_err(|error| Error::shapes("logaddexp", error))?;
     let tangent = formula!(|x, y, _, tx, ty| tx * gap(x, y)?.sigmoid() + ty * gap(y, x)?.sigmoid());
     fused(
         "logaddexp",

@@ -10,7 +10,7 @@ use crate::error::OrPanic;
 use crate::{AnyTensor, Array, Error, Result, Tensors};
 
 fn shape_of(operation: &str, extents: &[usize]) -> Result<Shape> {
-    Shape::new(extents).map_err(|error| Error::invalid(operation, error))
+    Shape::new(extents).map_err(|error| Error::within(operation, error))
 }
 
 impl<T: Element> Tensor<T> {

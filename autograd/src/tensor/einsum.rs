@@ -30,11 +30,11 @@ impl<T: Number> Tensor<T> {
         let operands: Vec<_> = operands.iter().map(|operand| operand.borrow().any.clone()).collect();
         let shapes =
             || operands.iter().map(|operand| operand.shape().to_string()).collect::<Vec<_>>().join(", ");
-        let misfit = |error| match error {
-            Error::Program(abaca_program::Error::Invalid { why, .. }) => {
-                Error::invalid("einsum", format_args!("`{subscripts}` on shapes {}: {why}", shapes()))
-            }
-            other => other,
+        let misfit = |error: Error| {
+            error.reworded(|message| {
+                let why = message.split_once(": ").map_or(message, |(_, why)| why);
+                format!("einsum: `{subscripts}` on shapes {}: {why}", shapes())
+            })
         };
         einsum(&subscripts.replace(' ', ""), &operands).map(Self::wrap).map_err(misfit)
     }
@@ -80,7 +80,7 @@ fn einsum(subscripts: &str, operands: &[AnyTensor]) -> Result<AnyTensor> {
     for (subscript, tensor) in inputs.split(',').zip(operands) {
         let labels = labels(subscript, |letters| tensor.shape().rank().saturating_sub(letters))?;
         ensure!(
-            labels.len() == tensor.shape().rank(),
+            shapes: labels.len() == tensor.shape().rank(),
             "einsum",
             "`{subscript}` does not name each axis of its operand"
         );
@@ -129,7 +129,7 @@ impl Term {
             let (label, last) = (self.labels[second], self.labels.len() - 1);
             let first = self.axes(&[label])[0];
             ensure!(
-                self.tensor.shape()[first] == self.tensor.shape()[second],
+                shapes: self.tensor.shape()[first] == self.tensor.shape()[second],
                 "einsum",
                 "axes with one letter differ in extent"
             );

@@ -13,7 +13,7 @@ use super::{Integer, Number, Operand, Tensor};
 use crate::error::ensure;
 use crate::{AnyTensor, Error, Result, Tensors};
 
-/// Positions along neighbouring axes: an integer, a tensor of integers, a tuple of those, or an [`At`].
+/// Positions along neighbouring axes: an integer, a list or a tensor of integers, a tuple of those, or an [`At`].
 ///
 /// Several tensors broadcast together, and their shape takes the place of the axes that they index.
 pub trait Indices {
@@ -75,7 +75,7 @@ impl At {
     fn resolve(mut self, operation: &str, x: &AnyTensor) -> Result<(usize, List<AnyTensor>)> {
         let axis = x.axis(operation, self.axis)?;
         ensure!(
-            axis + self.indices.len() <= x.shape().rank(),
+            shapes: axis + self.indices.len() <= x.shape().rank(),
             operation,
             "{} indices from axis {axis} do not fit shape {}",
             self.indices.len(),
@@ -115,7 +115,7 @@ impl At {
         let picks = indices
             .iter()
             .try_fold(Shape::scalar(), |shape, index| shape.broadcast(index.shape()))
-            .map_err(|error| Error::invalid("scatter", error))?;
+            .map_err(|error| Error::shapes("scatter", error))?;
         let updates = broadcast_to(
             updates,
             &[&x.shape()[..axis], &picks, &x.shape()[axis + indices.len()..]].concat(),
@@ -128,6 +128,10 @@ impl Indices for At {
     fn at(self) -> At {
         self
     }
+}
+
+fn listed(positions: &[usize]) -> AnyTensor {
+    Tensor::<u64>::from(positions.iter().map(|&position| position as u64).collect::<Vec<_>>()).any
 }
 
 macro_rules! indices {
@@ -146,6 +150,10 @@ indices! {
     [] i64: |i| [AnyTensor::scalar(i)];
     [] isize: |i| [AnyTensor::scalar(i as i64)];
     [] usize: |i| [AnyTensor::scalar(i as u64)];
+    [] &[usize]: |list| [listed(list)];
+    [] &Vec<usize>: |list| [listed(list)];
+    [] Vec<usize>: |list| [listed(&list)];
+    [const N: usize] [usize; N]: |list| [listed(&list)];
     [I: Integer] Tensor<I>: |i| [i.any];
     [I: Integer] &Tensor<I>: |i| [i.any.clone()];
     [I: Integer] &[Tensor<I>]: |list| list.iter().map(|i| i.any.clone());
@@ -289,7 +297,7 @@ impl<T: Number> Tensor<T> {
     /// use `zeros.scatter_add(ids.at().drop(), rows)`.
     pub fn segment_sum<I: Integer>(&self, ids: &Tensor<I>, count: usize) -> Result<Self> {
         ensure!(
-            self.shape().starts_with(ids.shape()),
+            shapes: self.shape().starts_with(ids.shape()),
             "segment_sum",
             "ids of shape {:?} do not fit shape {:?}",
             ids.shape(),
@@ -316,7 +324,7 @@ fn along_axis(x: &AnyTensor, indices: &AnyTensor, axis: isize) -> Result<At> {
 }
 
 fn starts(mut start: At, axis: usize, shape: &[usize]) -> Result<Vec<AnyTensor>> {
-    ensure!(start.indices.len() == 1, "dynamic_slice", "there must be one start");
+    ensure!(shapes: start.indices.len() == 1, "dynamic_slice", "there must be one start");
     start.apply_wrap(&shape[axis..])?;
     let mut starts = vec![AnyTensor::scalar(0); shape.len()];
     starts[axis] = start.indices.remove(0);

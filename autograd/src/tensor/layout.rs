@@ -6,33 +6,10 @@ use abaca_program::Emit;
 use abaca_program::lower::{self, SignedPadding};
 use abaca_scalar::{Element, Op};
 use abaca_shape::{Axes, Bounds, Index, Selection};
-use smallvec::SmallVec;
 
-use super::{Operand, Tensor};
+use super::{AxisList, Extents, Operand, Tensor};
 use crate::error::{OrPanic, ensure};
 use crate::{AnyTensor, Error, Result, Tensors};
-
-/// A new shape: a list of `usize`s, or of signed integers of which one may be -1, for what is left.
-pub trait Extents {
-    /// Each extent, or `None` for -1. Any other negative number is too large.
-    #[doc(hidden)]
-    fn extents(&self) -> SmallVec<[Option<usize>; 4]>;
-}
-
-macro_rules! extents {
-    ($($t:ty),*) => {$(
-        extents!(@each $t: [const N: usize] [$t; N], [const N: usize] &[$t; N], [] &[$t], [] Vec<$t>, [] &Vec<$t>);
-    )*};
-    (@each $t:ty: $([$($generics:tt)*] $list:ty),*) => {$(
-        impl<$($generics)*> Extents for $list {
-            fn extents(&self) -> SmallVec<[Option<usize>; 4]> {
-                self.iter().map(|&extent| (extent as i128 != -1).then_some(extent as usize)).collect()
-            }
-        }
-    )*};
-}
-
-extents!(usize, isize, i32);
 
 /// What [`Tensor::pad_with`] reads beyond an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +28,7 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If it has another number of elements.
     pub fn reshape(&self, shape: impl Extents) -> Result<Self> {
-        reshape(&self.any, &shape.extents()).map(Self::wrap)
+        reshape(&self.any, shape.extents().as_ref()).map(Self::wrap)
     }
 
     /// The elements along one axis, in row-major order.
@@ -64,8 +41,8 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If `axes` does not name each axis once.
-    pub fn transpose(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
-        Tensors.transpose(&self.any, &self.any.axes("transpose", axes.as_ref())?).map(Self::wrap)
+    pub fn transpose<Form>(&self, axes: impl AxisList<Form>) -> Result<Self> {
+        Tensors.transpose(&self.any, &self.any.axes("transpose", axes.listed().as_ref())?).map(Self::wrap)
     }
 
     /// The view with the axes in reverse order: a matrix's transpose.
@@ -114,7 +91,7 @@ impl<T: Element> Tensor<T> {
     pub fn squeeze(&self, axis: isize) -> Result<Self> {
         let mut extents = Axes::from_slice(self.shape());
         ensure!(
-            extents.remove(self.any.axis("squeeze", axis)?) == 1,
+            shapes: extents.remove(self.any.axis("squeeze", axis)?) == 1,
             "squeeze",
             "axis {axis} of shape {:?} is not of extent 1",
             self.shape()
@@ -151,8 +128,8 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If there is no such axis.
-    pub fn flip(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
-        lower::flip(&mut Tensors, &self.any, &self.any.axes("flip", axes.as_ref())?).map(Self::wrap)
+    pub fn flip<Form>(&self, axes: impl AxisList<Form>) -> Result<Self> {
+        lower::flip(&mut Tensors, &self.any, &self.any.axes("flip", axes.listed().as_ref())?).map(Self::wrap)
     }
 
     /// Moves the elements `shift` places along an axis. Those that fall off one end come in at the other.
@@ -275,7 +252,7 @@ fn reshape(x: &AnyTensor, wanted: &[Option<usize>]) -> Result<AnyTensor> {
         _ => {
             let wanted: Vec<_> =
                 wanted.iter().map(|extent| extent.map_or(-1, |extent| extent as isize)).collect();
-            return Err(Error::invalid(
+            return Err(Error::shapes(
                 "reshape",
                 format_args!("the elements of shape {} do not fill shape {wanted:?}", x.shape()),
             ));
@@ -288,7 +265,7 @@ fn reshape(x: &AnyTensor, wanted: &[Option<usize>]) -> Result<AnyTensor> {
 fn new_axis(operation: &str, x: &AnyTensor, axis: isize) -> Result<usize> {
     let rank = x.shape().rank() as isize + 1;
     ensure!(
-        (-rank..rank).contains(&axis),
+        shapes: (-rank..rank).contains(&axis),
         operation,
         "there is no place {axis} for a new axis in shape {}",
         x.shape()
@@ -297,20 +274,20 @@ fn new_axis(operation: &str, x: &AnyTensor, axis: isize) -> Result<usize> {
 }
 
 pub(super) fn selection(x: &AnyTensor, items: &[Index]) -> Result<Selection> {
-    Selection::new(x.shape(), items).map_err(|error| Error::invalid("slice", error))
+    Selection::new(x.shape(), items).map_err(|error| Error::within("slice", error))
 }
 
 pub(super) fn broadcast_to(x: &AnyTensor, extents: &[usize]) -> Result<AnyTensor> {
     let added = extents.len().checked_sub(x.shape().rank());
     let added = added.ok_or_else(|| {
-        Error::invalid("broadcast", format_args!("shape {} has more axes than {extents:?}", x.shape()))
+        Error::shapes("broadcast", format_args!("shape {} has more axes than {extents:?}", x.shape()))
     })?;
     lower::broadcast_in_dim(&mut Tensors, x, extents, &(added..extents.len()).collect::<Axes>())
 }
 
 fn pad_with(mut x: AnyTensor, widths: &[(usize, usize)], boundary: Boundary) -> Result<AnyTensor> {
     ensure!(
-        widths.len() == x.shape().rank(),
+        shapes: widths.len() == x.shape().rank(),
         "pad",
         "{} paddings do not fit shape {}",
         widths.len(),
@@ -318,7 +295,7 @@ fn pad_with(mut x: AnyTensor, widths: &[(usize, usize)], boundary: Boundary) -> 
     );
     for (axis, &(low, high)) in widths.iter().enumerate().filter(|(_, width)| **width != (0, 0)) {
         let extent = x.shape()[axis];
-        ensure!(extent > 0, "pad", "axis {axis} of shape {} has no element to repeat", x.shape());
+        ensure!(shapes: extent > 0, "pad", "axis {axis} of shape {} has no element to repeat", x.shape());
         let positions =
             Tensor::<i64>::arange(extent.saturating_add(low).saturating_add(high))?.try_sub(low as i64)?;
         let last = extent as i64 - 1;

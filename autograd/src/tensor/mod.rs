@@ -1,6 +1,7 @@
 //! The typed tensor. Its methods are thin: the work is done on [`AnyTensor`]s.
 
 mod activation;
+mod arguments;
 mod create;
 mod display;
 mod einsum;
@@ -21,11 +22,12 @@ use std::marker::PhantomData;
 
 use abaca_scalar::{DType, Element};
 
+pub use self::arguments::{AxisList, Extents};
 pub(crate) use self::create::band;
 pub use self::element::{Bits, Float, Integer, Number, Summable};
 pub(crate) use self::fused::free_calls;
 pub use self::index::{At, Indices};
-pub use self::layout::{Boundary, Extents};
+pub use self::layout::Boundary;
 pub use self::operators::Operand;
 pub use self::window::Sliding;
 use crate::error::{OrPanic, ensure};
@@ -52,6 +54,7 @@ use crate::{AnyTensor, Error, Gradients, Result};
 /// # Ok::<(), abaca_autograd::Error>(())
 /// ```
 #[derive(Clone)]
+#[must_use = "an operation returns a new tensor, and leaves its operands as they were"]
 pub struct Tensor<T> {
     pub(crate) any: AnyTensor,
     element: PhantomData<T>,
@@ -94,7 +97,7 @@ impl<T: Element> Tensor<T> {
     /// If there are not `N` axes.
     pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
         self.shape().try_into().map_err(|_| {
-            Error::invalid("dims", format_args!("shape {:?} does not have {N} axes", self.shape()))
+            Error::shapes("dims", format_args!("shape {:?} does not have {N} axes", self.shape()))
         })
     }
 
@@ -211,7 +214,7 @@ impl AnyTensor {
     /// If its elements are not `T`s.
     pub fn typed<T: Element>(self) -> Result<Tensor<T>> {
         ensure!(
-            self.ty().as_array().is_some_and(|ty| ty.dtype == T::DTYPE),
+            types: self.ty().as_array().is_some_and(|ty| ty.dtype == T::DTYPE),
             "typed",
             "expected elements of type {}, got {}",
             T::DTYPE,
@@ -223,13 +226,13 @@ impl AnyTensor {
     /// The axis that `axis` names, counting from the end if it is negative.
     #[inline]
     pub(crate) fn axis(&self, operation: &str, axis: isize) -> Result<usize> {
-        self.shape().axis(axis).map_err(|error| Error::invalid(operation, error))
+        self.shape().axis(axis).map_err(|error| Error::shapes(operation, error))
     }
 
     /// [`axis`](Self::axis) for each of some distinct axes.
     #[inline]
     pub(crate) fn axes(&self, operation: &str, axes: &[isize]) -> Result<abaca_shape::Axes> {
-        self.shape().axes(axes).map_err(|error| Error::invalid(operation, error))
+        self.shape().axes(axes).map_err(|error| Error::shapes(operation, error))
     }
 }
 

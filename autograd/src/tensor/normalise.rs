@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::fused::{formula, fused};
 use super::reduce::fiber_len;
-use super::{Float, Tensor};
+use super::{AxisList, Float, Tensor};
 use crate::error::ensure;
 use crate::{AnyTensor, Result, Tensors};
 
@@ -91,7 +91,7 @@ fn standardize(x: &AnyTensor, axes: &[usize], epsilon: f64) -> Result<AnyTensor>
 /// The last axes of `x`, which must have the weight's shape.
 fn feature_axes(operation: &str, x: &AnyTensor, weight: &AnyTensor) -> Result<SmallVec<[isize; 4]>> {
     ensure!(
-        x.shape().ends_with(weight.shape()),
+        shapes: x.shape().ends_with(weight.shape()),
         operation,
         "shape {} does not end with the weight's, {}",
         x.shape(),
@@ -102,7 +102,7 @@ fn feature_axes(operation: &str, x: &AnyTensor, weight: &AnyTensor) -> Result<Sm
 
 fn layer_norm(x: &AnyTensor, weight: &AnyTensor, bias: &AnyTensor, epsilon: f64) -> Result<AnyTensor> {
     ensure!(
-        bias.shape() == weight.shape(),
+        shapes: bias.shape() == weight.shape(),
         "layer_norm",
         "the weight has shape {}, but the bias {}",
         weight.shape(),
@@ -150,8 +150,9 @@ impl<T: Float> Tensor<T> {
     ///
     /// # Errors
     /// If there is no such axis, or one is named twice.
-    pub fn standardize(&self, axes: impl AsRef<[isize]>, epsilon: f64) -> Result<Self> {
-        standardize(&self.any, &self.any.axes("standardize", axes.as_ref())?, epsilon).map(Self::wrap)
+    pub fn standardize<Form>(&self, axes: impl AxisList<Form>, epsilon: f64) -> Result<Self> {
+        standardize(&self.any, &self.any.axes("standardize", axes.listed().as_ref())?, epsilon)
+            .map(Self::wrap)
     }
 
     /// [`standardize`](Self::standardize) over the last axes, times `weight` and plus `bias`, which have

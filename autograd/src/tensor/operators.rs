@@ -176,7 +176,7 @@ fn assign<T>(op: Op, target: &mut AnyTensor, other: impl Operand<T>) -> Result<(
 fn assigned(op: Op, target: &mut AnyTensor, other: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
     let (ours, theirs) = (target.shape(), other.shape());
     let fits = theirs.is_empty() || ours.broadcast(theirs).is_ok_and(|shape| shape == *ours);
-    ensure!(fits, op.name(), "shape {theirs} does not broadcast to the target's, {ours}");
+    ensure!(shapes: fits, op.name(), "shape {theirs} does not broadcast to the target's, {ours}");
     // In place nothing is allocated, so nothing can fail once the target has been taken.
     let is_in_place = target.dense().is_some_and(Array::is_reusable) && other.dense().is_some();
     binary(op, if is_in_place { Cow::Owned(target.take()) } else { Cow::Borrowed(target) }, other)
@@ -286,4 +286,28 @@ macro_rules! numbers_on_the_left {
 numbers_on_the_left! {
     f32: f16, bf16, f32; f64: f64;
     i8: i8; i16: i16; i32: i32; i64: i64; u8: u8; u16: u16; u32: u32; u64: u64;
+}
+
+macro_rules! totals {
+    ($($trait:ident $method:ident: $operator:tt from $empty:ident;)*) => {$(
+        /// It takes the tensors in order. Of none it is a scalar.
+        impl<T: Number> std::iter::$trait for Tensor<T> {
+            #[track_caller]
+            fn $method<I: Iterator<Item = Self>>(tensors: I) -> Self {
+                tensors.reduce(|total, next| total $operator next).unwrap_or_else(|| Self::$empty([]))
+            }
+        }
+
+        impl<'a, T: Number> std::iter::$trait<&'a Tensor<T>> for Tensor<T> {
+            #[track_caller]
+            fn $method<I: Iterator<Item = &'a Self>>(tensors: I) -> Self {
+                tensors.cloned().$method()
+            }
+        }
+    )*};
+}
+
+totals! {
+    Sum sum: + from zeros;
+    Product product: * from ones;
 }

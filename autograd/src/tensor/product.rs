@@ -68,7 +68,7 @@ impl<T: Number> Tensor<T> {
 
 fn matmul(x: &AnyTensor, y: &AnyTensor) -> Result<AnyTensor> {
     let (left, right) = (x.shape(), y.shape());
-    let misfit = || Error::invalid("matmul", format_args!("shapes {left} and {right} do not fit"));
+    let misfit = || Error::shapes("matmul", format_args!("shapes {left} and {right} do not fit"));
     if left.is_empty() || left.last() != right.get(right.rank().saturating_sub(2)) {
         return Err(misfit());
     }
@@ -85,7 +85,7 @@ fn matmul(x: &AnyTensor, y: &AnyTensor) -> Result<AnyTensor> {
 
 /// The extents of the last two axes.
 fn matrix(operation: &str, x: &AnyTensor) -> Result<[usize; 2]> {
-    ensure!(x.shape().rank() >= 2, operation, "shape {} has fewer than two axes", x.shape());
+    ensure!(shapes: x.shape().rank() >= 2, operation, "shape {} has fewer than two axes", x.shape());
     Ok([2, 1].map(|back| x.shape()[x.shape().rank() - back]))
 }
 

@@ -6,7 +6,7 @@ use abaca_shape::Axes;
 
 use super::fused::fused;
 use super::normalise::{logsumexp, variance};
-use super::{Float, Number, Summable, Tensor};
+use super::{AxisList, Float, Number, Summable, Tensor};
 use crate::error::{OrPanic, ensure};
 use crate::{AnyTensor, Result, Tensors};
 
@@ -60,7 +60,7 @@ fn fold(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
 }
 
 fn extreme(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
-    ensure!(fiber_len(x, axes) > 0, monoid.op().name(), "axes {axes:?} of shape {} are empty", x.shape());
+    ensure!(shapes: fiber_len(x, axes) > 0, monoid.op().name(), "axes {axes:?} of shape {} are empty", x.shape());
     fold(monoid, x, axes)
 }
 
@@ -78,16 +78,16 @@ macro_rules! reductions {
             ///
             /// # Errors
             /// If there is no such axis, or one is named twice.
-            pub fn $name(&self, axes: impl AsRef<[isize]>) -> Result<Tensor<$result>> {
-                over(stringify!($name), &self.any, axes.as_ref(), false, &$reduce).map(Tensor::wrap)
+            pub fn $name<Form>(&self, axes: impl AxisList<Form>) -> Result<Tensor<$result>> {
+                over(stringify!($name), &self.any, axes.listed().as_ref(), false, &$reduce).map(Tensor::wrap)
             }
 
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), "), with the axes kept at extent 1.")]
             ///
             /// # Errors
             /// The same.
-            pub fn $keeping(&self, axes: impl AsRef<[isize]>) -> Result<Tensor<$result>> {
-                over(stringify!($name), &self.any, axes.as_ref(), true, &$reduce).map(Tensor::wrap)
+            pub fn $keeping<Form>(&self, axes: impl AxisList<Form>) -> Result<Tensor<$result>> {
+                over(stringify!($name), &self.any, axes.listed().as_ref(), true, &$reduce).map(Tensor::wrap)
             }
         }
     )*};
@@ -139,8 +139,8 @@ impl<T: Float> Tensor<T> {
     ///
     /// # Errors
     /// If there is no such axis, or one is named twice.
-    pub fn var_ddof(&self, axes: impl AsRef<[isize]>, ddof: usize) -> Result<Self> {
-        over("var", &self.any, axes.as_ref(), false, &|x, axes| variance(x, axes, ddof, false))
+    pub fn var_ddof<Form>(&self, axes: impl AxisList<Form>, ddof: usize) -> Result<Self> {
+        over("var", &self.any, axes.listed().as_ref(), false, &|x, axes| variance(x, axes, ddof, false))
             .map(Self::wrap)
     }
 }
@@ -150,16 +150,18 @@ impl Tensor<bool> {
     ///
     /// # Errors
     /// If there is no such axis, or one is named twice.
-    pub fn all(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
-        over("all", &self.any, axes.as_ref(), false, &|x, axes| fold(Monoid::Min, x, axes)).map(Self::wrap)
+    pub fn all<Form>(&self, axes: impl AxisList<Form>) -> Result<Self> {
+        over("all", &self.any, axes.listed().as_ref(), false, &|x, axes| fold(Monoid::Min, x, axes))
+            .map(Self::wrap)
     }
 
     /// Whether any element holds, over some axes.
     ///
     /// # Errors
     /// If there is no such axis, or one is named twice.
-    pub fn any(&self, axes: impl AsRef<[isize]>) -> Result<Self> {
-        over("any", &self.any, axes.as_ref(), false, &|x, axes| fold(Monoid::Max, x, axes)).map(Self::wrap)
+    pub fn any<Form>(&self, axes: impl AxisList<Form>) -> Result<Self> {
+        over("any", &self.any, axes.listed().as_ref(), false, &|x, axes| fold(Monoid::Max, x, axes))
+            .map(Self::wrap)
     }
 
     /// Whether every element holds.

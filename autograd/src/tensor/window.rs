@@ -85,7 +85,7 @@ impl Sliding {
         let mut numbers = self.stride.iter().chain(&self.dilation).chain(sizes).copied();
         let mut widths = self.padding.iter().flat_map(|&(low, high)| [low, high]);
         let in_range = numbers.all(|n| (1..1 << 31).contains(&n)) && widths.all(|width| width < 1 << 31);
-        ensure!(fits && in_range, operation, "{self:?} does not fit windows of {sizes:?}");
+        ensure!(shapes: fits && in_range, operation, "{self:?} does not fit windows of {sizes:?}");
         let window = |(axis, (&size, &extent)): (usize, (&usize, &usize))| {
             let (step, dilation) = (
                 nth(&self.stride, axis).unwrap_or(if is_pool { size } else { 1 }),
@@ -118,7 +118,7 @@ fn check_room(operation: &str, x: &AnyTensor, windows: &[Window]) -> Result<()> 
         let room = (extent as i128 - 1) * (interior as i128 + 1) + 1 + low as i128 + high as i128;
         let reach = (window.size as i128 - 1) * window.dilation as i128 + 1;
         ensure!(
-            reach <= room,
+            shapes: reach <= room,
             operation,
             "a window of {reach} does not fit an axis of shape {} that has {room} once it is padded",
             x.shape()
@@ -205,7 +205,7 @@ fn check_channels(operation: &str, x: &AnyTensor, kernel: &AnyTensor, channels: 
     let fits =
         x.shape().rank() >= 2 && x.shape().rank() == kernel.shape().rank() && channels == Some(x.shape()[1]);
     ensure!(
-        fits,
+        shapes: fits,
         operation,
         "an input of shape {} does not fit a kernel of shape {}",
         x.shape(),
@@ -263,7 +263,7 @@ fn pool(
     sliding: &Sliding,
 ) -> Result<AnyTensor> {
     ensure!(
-        sizes.len() <= x.shape().rank(),
+        shapes: sizes.len() <= x.shape().rank(),
         operation,
         "windows of {sizes:?} have more axes than shape {}",
         x.shape()

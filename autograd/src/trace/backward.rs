@@ -257,7 +257,7 @@ impl AnyTensor {
 
     pub(crate) fn check_is_loss(&self, operation: &str) -> Result<()> {
         ensure!(
-            self.dtype().is_float() && self.shape().is_empty(),
+            types: self.dtype().is_float() && self.shape().is_empty(),
             operation,
             "the value must be one float, not {}",
             self.ty()

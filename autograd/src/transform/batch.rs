@@ -98,7 +98,7 @@ pub(super) fn common_rows(operation: &str, tensors: &[AnyTensor]) -> Result<usiz
     let rows = Tensors.extent(operation, &tensors[0], 0)?;
     for tensor in tensors {
         ensure!(
-            tensor.shape().first() == Some(&rows),
+            shapes: tensor.shape().first() == Some(&rows),
             operation,
             "shapes {} and {} have different numbers of rows",
             tensors[0].shape(),

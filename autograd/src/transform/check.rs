@@ -49,9 +49,9 @@ fn doubles(tensors: Vec<AnyTensor>) -> Result<Point> {
     let floats = tensors.into_iter().filter(|tensor| tensor.dtype().is_float());
     floats
         .map(|tensor| {
-            tensor.typed().map_err(|_| {
-                Error::invalid("check_gradient", "finite differences need every float to be f64")
-            })
+            tensor
+                .typed()
+                .map_err(|_| Error::types("check_gradient", "finite differences need every float to be f64"))
         })
         .collect()
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::plans::{Plans, plan};
-use super::{Argument, Arguments, Function, Traced, Transformed};
+use super::{Argument, Arguments, Boxed, Function, Traced, Transformed};
 use crate::compiler::Plan;
 use crate::error::ensure;
 use crate::parameters::{Skeleton, each_tensor, hollow, listed, refilled};
@@ -52,7 +52,30 @@ pub fn compile<F: Function<Args>, Args>(function: F) -> Transformed<Compile<F::O
     Transformed::new(Compile { plans: Mutex::default(), misses: AtomicUsize::new(0) }, function)
 }
 
+/// A compiled function, under a type that is short enough for a struct's field.
+///
+/// ```
+/// use abaca_autograd::{Compiled, Tensor, compile, grad};
+///
+/// struct Model {
+///     slope: Compiled<(Tensor<f32>,), Tensor<f32>>,
+/// }
+///
+/// let model = Model { slope: compile(grad(|x: &Tensor<f32>| Ok(x * x))).boxed() };
+/// assert_eq!(model.slope.call(Tensor::scalar(3.0))?.item()?, 6.0);
+/// # Ok::<(), abaca_autograd::Error>(())
+/// ```
+pub type Compiled<Args, R> = Transformed<Compile<R>, Boxed<Args, R>, Args>;
+
 impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args> {
+    /// The same function and plans, as a [`Compiled`].
+    pub fn boxed(self) -> Compiled<Args, F::Output>
+    where
+        F: Send + Sync + 'static,
+    {
+        Transformed::new(self.how, Box::new(self.function))
+    }
+
     /// Keeps plans for this many kinds of arguments, dropping the one that was used longest ago.
     pub fn with_capacity(self, capacity: usize) -> Self {
         self.plans().capacity = capacity;

@@ -3,8 +3,10 @@
 //! Each records its closures and is then one equation, so it works inside `compile`, `vmap` and `jvp`,
 //! where Rust's own `if` and `while` cannot read a value. The closures may capture any tensor.
 
+use std::ops::Range;
+
 use abaca_program::{Emit, Primitive};
-use abaca_scalar::Element;
+use abaca_scalar::{DType, Element, Op};
 
 use super::batch::common_rows;
 use super::{Traced, apply};
@@ -46,6 +48,33 @@ pub fn switch<I: Integer, R: Parameters>(
     count: usize,
     mut arm: impl FnMut(usize) -> Result<R>,
 ) -> Result<R> {
+    if count <= MOST_ARMS {
+        return arms(index, count, &mut arm);
+    }
+    let mut index = index.as_any().clone();
+    if index.dtype() == DType::U64 {
+        index = index.into_zip(Op::Min, AnyTensor::scalar(count as u64))?;
+    }
+    tree_of_arms(&index.convert(DType::I64)?.typed()?.clip(0, count as i64 - 1)?, 0..count, &mut arm)
+}
+
+/// Each arm of a branch takes all that any of them captures, so more arms than this make a tree of branches.
+const MOST_ARMS: usize = 32;
+
+type Arm<'a, R> = &'a mut dyn FnMut(usize) -> Result<R>;
+
+fn tree_of_arms<R: Parameters>(index: &Tensor<i64>, range: Range<usize>, arm: Arm<'_, R>) -> Result<R> {
+    if range.len() == 1 {
+        return arm(range.start);
+    }
+    let width = range.len().div_ceil(MOST_ARMS);
+    arms(&((index - range.start as i64) / width as i64), range.len().div_ceil(width), &mut |part| {
+        let start = range.start + part * width;
+        tree_of_arms(index, start..range.end.min(start + width), arm)
+    })
+}
+
+fn arms<I: Element, R: Parameters>(index: &Tensor<I>, count: usize, arm: Arm<'_, R>) -> Result<R> {
     let mut recorder = Recorder::default();
     let results =
         (0..count).map(|position| recorder.record_like(&(), |()| arm(position))).collect::<Result<_>>()?;
@@ -59,7 +88,7 @@ fn branch<I: Element, R: Parameters>(
     mut results: Vec<R>,
 ) -> Result<R> {
     ensure!(
-        index.rank() == 0,
+        shapes: index.rank() == 0,
         operation,
         "the arm is picked by one element, not by shape {:?}",
         index.shape()
@@ -90,7 +119,7 @@ pub fn while_loop<S: Parameters>(
     body: impl FnOnce(S) -> Result<S>,
 ) -> Result<S> {
     let mut recorder = Recorder::repeating("while_loop");
-    recorder.record_like(&state, |state| condition(&state))?;
+    let _ = recorder.record_like(&state, |state| condition(&state))?;
     let next = recorder.record_like(&state, body)?;
     check_alike("while_loop", "the state before and after a step", &state, &next)?;
     let Recorded { programs, captured } = recorder.finish()?;

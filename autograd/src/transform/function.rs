@@ -6,12 +6,12 @@ use std::marker::PhantomData;
 use crate::parameters::listed;
 use crate::{Parameters, Result};
 
-/// A function of one to four [`Parameters`], whose types are the tuple `Args`.
+/// A function of one to eight [`Parameters`], whose types are the tuple `Args`.
 ///
 /// Every `Fn(&A, &B, …) -> Result<R>` is one, and so is what a transformation returns. Write a closure's
 /// parameter types out: `|x: &Tensor<f32>| Ok(x.sin())`.
 #[diagnostic::on_unimplemented(
-    note = "expected a function like `|a: &A, b: &B| -> Result<R>`, of one to four `Parameters` taken by reference"
+    note = "expected a function like `|a: &A, b: &B| -> Result<R>`, of one to eight `Parameters` taken by reference"
 )]
 pub trait Function<Args> {
     /// What it returns.
@@ -102,8 +102,37 @@ where
     }
 }
 
+/// Any function of these arguments and this result, under one type.
+pub type Boxed<Args, R> = Box<dyn Function<Args, Output = R> + Send + Sync>;
+
+impl<Args, R: Parameters> Function<Args> for Boxed<Args, R> {
+    type Output = R;
+
+    fn apply(&self, arguments: &Args) -> Result<R> {
+        (**self).apply(arguments)
+    }
+
+    fn consume(&self, arguments: Args) -> Result<R> {
+        (**self).consume(arguments)
+    }
+}
+
 macro_rules! arities {
-    ($(($($item:ident $name:ident),+))*) => {$(
+    ($($call:ident($($item:ident $name:ident),+))*) => {$(
+        /// Gives `call` to a generic or boxed [`Function`] of this many arguments. The prelude has each of these traits.
+        pub trait $call<$($item),+>: Function<($($item,)+)> {
+            /// Calls the function. Each argument is a reference, or a value whose memory it may reuse.
+            ///
+            /// # Errors
+            /// The function's own.
+            #[allow(clippy::too_many_arguments, reason = "they are the function's")]
+            fn call(&self, $($name: impl Argument<$item>),+) -> Result<Self::Output> {
+                self.consume(($($name.into_owned(),)+))
+            }
+        }
+
+        impl<F: Function<($($item,)+)> + ?Sized, $($item),+> $call<$($item),+> for F {}
+
         impl<F: Fn($(&$item),+) -> Result<R>, R: Parameters, $($item),+> Function<($($item,)+)> for F {
             type Output = R;
 
@@ -133,6 +162,7 @@ macro_rules! arities {
             ///
             /// # Errors
             /// The function's own, and those that its transformation lists.
+            #[allow(clippy::too_many_arguments, reason = "they are the function's")]
             pub fn call(&self, $($name: impl Argument<$item>),+) -> Result<<Self as Function<($($item,)+)>>::Output> {
                 self.consume(($($name.into_owned(),)+))
             }
@@ -141,8 +171,12 @@ macro_rules! arities {
 }
 
 arities! {
-    (A a)
-    (A a, B b)
-    (A a, B b, C c)
-    (A a, B b, C c, D d)
+    Call1(A a)
+    Call2(A a, B b)
+    Call3(A a, B b, C c)
+    Call4(A a, B b, C c, D d)
+    Call5(A a, B b, C c, D d, E e)
+    Call6(A a, B b, C c, D d, E e, G g)
+    Call7(A a, B b, C c, D d, E e, G g, H h)
+    Call8(A a, B b, C c, D d, E e, G g, H h, I i)
 }

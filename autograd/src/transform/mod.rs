@@ -28,13 +28,15 @@ mod reverse;
 
 pub use batch::{Vmap, vmap};
 pub use check::check_gradient;
-pub use compile::{Compile, Updated, compile};
+pub use compile::{Compile, Compiled, Updated, compile};
 pub(crate) use control::scanned;
 pub use control::{cond, fori_loop, scan, scan_reverse, switch, while_loop};
 pub use custom::{Checkpoint, checkpoint, custom_jvp, custom_vjp};
 pub use either::{Either, Maybe};
 pub use forward::{hvp, jvp};
-pub use function::{Argument, Arguments, Function, Transformed};
+pub use function::{
+    Argument, Arguments, Boxed, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, Function, Transformed,
+};
 pub use jacobian::{Jacobian, hessian, jacobian};
 pub(crate) use plans::free_plans;
 pub use reverse::{Grad, Pullback, ValueAndGrad, grad, value_and_grad, vjp};

@@ -23,7 +23,7 @@ fn matrix([rows, columns]: [usize; 2]) -> (Int, Vec<Vec<i64>>) {
 #[track_caller]
 fn run(x: &Int, function: impl Fn(&Int) -> Result<Int>) -> Vec<i64> {
     let (result, mut recorder) = (function(x).unwrap(), Recorder::default());
-    recorder.record_like(x, |x| function(&x)).unwrap();
+    let _ = recorder.record_like(x, |x| function(&x)).unwrap();
     let recorded = recorder.finish().unwrap();
     let arguments =
         recorded.captured.into_iter().chain(x.tensors()).map(|tensor| tensor.into_value().unwrap());

@@ -38,7 +38,7 @@ fn an_update_reuses_the_states_memory_and_keeps_it_if_memory_runs_out() -> Resul
     });
     let mut x = Tensor::<f32>::arange(1000)? + 0.0;
     let address = x.as_slice().unwrap().as_ptr();
-    step.update(&mut x, Tensor::arange(2)?)?;
+    let _ = step.update(&mut x, Tensor::arange(2)?)?;
     assert!(
         step.update(&mut x, Tensor::arange(1 << 17)?).unwrap_err().to_string().contains("cannot allocate")
     );

@@ -184,7 +184,7 @@ fn misuse_is_named() {
     assert_fails(fori_loop(2, x.clone(), |_, x| x.tile([2])), &["scan", "f64[4]"]);
     assert_fails(scan((), &(x.clone(), T::ones([3])), |(), _| Ok(((), ()))), &["scan", "[2]", "[3]"]);
     let mut escaped = None;
-    fori_loop(1, x, |_, x| Ok(escaped.insert(x).clone())).unwrap();
+    let _ = fori_loop(1, x, |_, x| Ok(escaped.insert(x).clone())).unwrap();
     assert_fails(escaped.unwrap().try_add(1.0), &["outlived"]);
     fn forever() -> Result<()> {
         cond(&Tensor::scalar(true), forever, || Ok(()))

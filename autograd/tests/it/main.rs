@@ -14,6 +14,7 @@ mod oracle;
 mod parameters;
 mod random;
 mod recording;
+mod scaling;
 mod simulations;
 mod slopes;
 mod sparse;

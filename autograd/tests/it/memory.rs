@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use abaca_autograd::{
-    Parameters, Result, Rng, Tensor, checkpoint, compile, fori_loop, free_memory, grad, jacobian,
+    Parameters, Result, Rng, Tensor, checkpoint, compile, fori_loop, free_memory, grad, jacobian, s,
     value_and_grad,
 };
 use abaca_storage::pool;
@@ -137,8 +137,25 @@ fn an_update_works_in_place_and_keeps_its_state_when_it_fails() -> Result<()> {
         let places =
             |state: &(F, Vec<F>)| state.1.iter().map(|w| w.as_slice().unwrap().as_ptr()).collect::<Vec<_>>();
         let before = places(&state);
-        step.update(&mut state, &x, Tensor::scalar(3))?;
+        let _ = step.update(&mut state, &x, Tensor::scalar(3))?;
         assert_eq!(places(&state), before);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_compiled_gradient_through_updates_keeps_one_version() -> Result<()> {
+    alone("a_compiled_gradient_through_updates_keeps_one_version", || {
+        let x = F::linspace(1.0, 2.0, 1 << 18)?;
+        let step = |y: F, i: isize| {
+            let next = y.slice(s![i - 1])?.sin();
+            y.set(i, next)
+        };
+        let slope = grad(|x: &F| Ok((1..=1000).try_fold(x.clone(), step)?.sum_all()));
+        let compiled = compile(&slope);
+        let bytes = peak(|| compiled.call(&x))?;
+        assert!(bytes < 6 << 20, "{bytes}");
+        assert_eq!(compiled.call(&x)?, slope.call(&x)?);
         Ok(())
     })
 }

@@ -52,7 +52,7 @@ pub fn same_bits(function: &dyn Fn(&Vec<T>) -> Result<T>, xs: &Vec<T>) -> Result
     assert_eq!(bits(&compile(value_and_grad(loss)).call(xs)?), bits(&taped), "compiled");
 
     let mut recorder = Recorder::default();
-    recorder.record_like(xs, |xs| loss(&xs))?;
+    let _ = recorder.record_like(xs, |xs| loss(&xs))?;
     let recorded = recorder.finish()?;
     let wrt: Vec<_> = (recorded.captured.len()..).take(xs.len()).collect();
     let program = abaca_program::value_and_grad(&recorded.programs[0], &wrt)?;

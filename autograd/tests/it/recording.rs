@@ -131,7 +131,7 @@ fn a_lazy_tensor_that_is_first_used_in_a_recording_stays_usable() -> Result<()> 
 #[test]
 fn a_symbol_that_outlives_its_function_is_an_error() -> Result<()> {
     let leaked = RefCell::new(None);
-    compile(|x: &T| Ok(leaked.borrow_mut().insert(x.sin()).clone())).call(T::ones([2]))?;
+    let _ = compile(|x: &T| Ok(leaked.borrow_mut().insert(x.sin()).clone())).call(T::ones([2]))?;
     let leaked = leaked.take().unwrap();
     assert_eq!(leaked.try_add(1.0).unwrap_err(), Error::Escaped);
     assert_eq!(leaked.to_vec().unwrap_err(), Error::Recording);

@@ -31,12 +31,11 @@ macro_rules! examples {
     };
 }
 
-// `combinators` is a link to the examples of `abaca-autograd`, so that a package of this crate has them.
 examples! {
-    BlackScholes black_scholes "../../combinators/black_scholes.rs"
-    Nbody nbody "../../combinators/nbody.rs"
-    Heat heat "../../combinators/heat.rs"
-    Mandelbrot mandelbrot "../../combinators/mandelbrot.rs"
-    Pagerank pagerank "../../combinators/pagerank.rs"
-    Kmeans kmeans "../../combinators/kmeans.rs"
+    BlackScholes black_scholes "../../../autograd/examples/black_scholes.rs"
+    Nbody nbody "../../../autograd/examples/nbody.rs"
+    Heat heat "../../../autograd/examples/heat.rs"
+    Mandelbrot mandelbrot "../../../autograd/examples/mandelbrot.rs"
+    Pagerank pagerank "../../../autograd/examples/pagerank.rs"
+    Kmeans kmeans "../../../autograd/examples/kmeans.rs"
 }

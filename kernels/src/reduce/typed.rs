@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use abaca_scalar::{DType, DefaultFloatMode, Element, Monoid};
-use abaca_shape::{Axes, Layout, Shape};
+use abaca_shape::{Axes, BroadcastPlan, Shape, Side};
 use abaca_storage::{Buffer, Tree};
 use smallvec::SmallVec;
 
@@ -180,9 +180,7 @@ impl Reducer {
             Over::Everything => (0..shape.rank()).collect(),
             Over::Axes(axes) => shape.axes(axes)?,
             Over::Stretched(extents) => {
-                Layout::contiguous(Shape::new(extents)?).broadcast(shape)?;
-                let added = shape.rank() - extents.len();
-                (0..shape.rank()).filter(|&axis| axis < added || extents[axis - added] == 1).collect()
+                BroadcastPlan::stretching(&Shape::new(extents)?, shape)?.stretched_axes(Side::Left).collect()
             }
         };
         let extreme = matches!(self.what, Reduction::Fold(Monoid::Min | Monoid::Max)) && dtype != DType::Bool;

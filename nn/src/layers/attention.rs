@@ -50,7 +50,7 @@ pub(super) fn attend<T: Float>(
 pub(super) fn active(mask: &Tensor<bool>, scores: &[usize]) -> Result<[Tensor<bool>; 2]> {
     let shape = mask.shape();
     ensure!(
-        mask.broadcast_to(scores).is_ok(),
+        shapes: mask.broadcast_to(scores).is_ok(),
         "attention",
         "a mask of shape {shape:?} does not fit scores of {scores:?}"
     );
@@ -65,7 +65,7 @@ fn with_rank(mask: &Tensor<bool>, rank: usize) -> Result<Tensor<bool>> {
 /// `[…, queries, keys]`, where the leading axes of the two broadcast.
 fn shape_of_scores(queries: &[usize], keys: &[usize]) -> Result<Vec<usize>> {
     let ([ours @ .., queries, _], [theirs @ .., keys, _]) = (queries, keys) else {
-        return Err(Error::invalid(
+        return Err(Error::shapes(
             "attention",
             format_args!("shapes {queries:?} and {keys:?} are not both […, positions, width]"),
         ));

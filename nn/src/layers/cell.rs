@@ -119,7 +119,7 @@ impl<G: Gates, T: Float> Cell<G, T> {
         let (shape, given) =
             ([batch, self.weight_hh.extent(1)?], state.iter().map(Tensor::shape).collect::<Vec<_>>());
         ensure!(
-            given == vec![shape; G::STATES],
+            shapes: given == vec![shape; G::STATES],
             "cell",
             "a state is {} of shape {shape:?}, not {given:?}",
             G::STATES

@@ -45,7 +45,7 @@ pub(super) fn affine<T: Float>(
     bias: Option<&Tensor<T>>,
 ) -> Result<Tensor<T>> {
     let ([_, inputs], shape) = (weight.dims()?, x.shape());
-    ensure!(shape.last() == Some(&inputs), "linear", "shape {shape:?} does not end with the {inputs} inputs");
+    ensure!(shapes: shape.last() == Some(&inputs), "linear", "shape {shape:?} does not end with the {inputs} inputs");
     // A product alone already adds halves in `f32`, and needs no wide copy of the weight.
     let Some(bias) = bias else { return x.matmul(&weight.t()) };
     let [x, weight, bias] = [x, weight, bias].map(Tensor::astype::<T::Working>);

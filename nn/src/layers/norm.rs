@@ -104,7 +104,7 @@ impl<T: Float> BatchNorm<T> {
     /// If axis 1 has another extent, or a channel has fewer than two values. Nothing is then changed.
     pub fn train(&mut self, x: &Tensor<T>) -> Result<Tensor<T>> {
         let count = self.values_per_channel(x)?;
-        ensure!(count > 1, "batch_norm", "shape {:?} has too few values in a channel to train on", x.shape());
+        ensure!(shapes: count > 1, "batch_norm", "shape {:?} has too few values in a channel to train on", x.shape());
         let axes: Vec<_> = (0..x.rank() as isize).filter(|&axis| axis != 1).collect();
         let x = x.astype::<T::Working>();
         let y = self.scaled_and_shifted(x.standardize(&axes, self.epsilon)?, self.weight.astype())?;
@@ -139,7 +139,7 @@ impl<T: Float> BatchNorm<T> {
     fn values_per_channel(&self, x: &Tensor<T>) -> Result<usize> {
         let (shape, channels) = (x.shape(), self.weight.size());
         ensure!(
-            shape.get(1) == Some(&channels),
+            shapes: shape.get(1) == Some(&channels),
             "batch_norm",
             "shape {shape:?} does not have {channels} channels"
         );

@@ -101,11 +101,11 @@ impl<G: Gates, T: Float> Recurrent<G, T> {
     ) -> Result<(Tensor<T>, State<T>)> {
         let ([batch, len, _], cells) = (x.dims()?, self.cells.len());
         let fits = start.unwrap_or_default().iter().all(|part| part.shape().first() == Some(&cells));
-        ensure!(fits, "recurrent", "a state must have a row for each of the {cells} cells");
+        ensure!(shapes: fits, "recurrent", "a state must have a row for each of the {cells} cells");
         let (mut x, mut ends, mut is_within) = (x.swapaxes(0, 1)?, Vec::new(), None);
         if let Some(lengths) = lengths {
             ensure!(
-                lengths.size() == batch,
+                shapes: lengths.size() == batch,
                 "recurrent",
                 "{batch} sequences have {} lengths",
                 lengths.size()

@@ -63,7 +63,7 @@ impl<T: Float> CrossEntropy<T> {
         let (mut logs, mut weights) = (logits.log_softmax(-1)?, Tensor::ones([]));
         if let Some(by_class) = &self.weights {
             let (shape, classes) = (by_class.shape(), logits.extent(-1)?);
-            ensure!(shape == [classes], "cross_entropy", "weights of shape {shape:?} for {classes} classes");
+            ensure!(shapes: shape == [classes], "cross_entropy", "weights of shape {shape:?} for {classes} classes");
             let by_class = by_class.astype();
             (logs, weights) = (weighted(&by_class, &logs)?, by_class.get(&labels)?);
         }

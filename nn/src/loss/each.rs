@@ -92,7 +92,7 @@ pub(super) fn weighted<T: Float>(weights: &Tensor<T>, values: &Tensor<T>) -> Res
 
 pub(super) fn check_labels(scores: &[usize], labels: &[usize]) -> Result<()> {
     ensure!(
-        scores.split_last().is_some_and(|(_, rows)| rows == labels),
+        shapes: scores.split_last().is_some_and(|(_, rows)| rows == labels),
         "loss",
         "shape {scores:?} needs one label for each row, but the labels have shape {labels:?}"
     );
@@ -106,6 +106,6 @@ fn operands<T: Float>(
     target: &Tensor<T>,
 ) -> Result<[Tensor<T::Working>; 2]> {
     let (ours, theirs) = (input.shape(), target.shape());
-    ensure!(ours == theirs, operation, "the input has shape {ours:?}, but the target {theirs:?}");
+    ensure!(shapes: ours == theirs, operation, "the input has shape {ours:?}, but the target {theirs:?}");
     Ok([input.astype(), target.astype()])
 }

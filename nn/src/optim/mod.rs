@@ -141,7 +141,7 @@ impl<R: Rule> Optimizer<R> {
         for ((name, weight), (gradient_name, gradient)) in weights.iter().zip(&gradients) {
             let (ty, given) = (weight.ty(), gradient.ty());
             let is_alike = name == gradient_name && ty == given;
-            ensure!(is_alike, "optimizer", "`{name}` is {ty}, but its gradient `{gradient_name}` is {given}");
+            ensure!(types: is_alike, "optimizer", "`{name}` is {ty}, but its gradient `{gradient_name}` is {given}");
             let is_known = self.state.get(name).is_some_and(|state| state.fits(weight)) && names.insert(name);
             ensure!(is_known, "optimizer", "it was made for a model without a trainable {ty} named `{name}`");
         }

@@ -151,7 +151,7 @@ impl<R: Rule> State<R> {
         let updated = self.rule.update(exact, gradient, &mut buffers, &step)?;
         for given in buffers.iter().chain([&updated]).map(Tensor::shape) {
             let shape = &weight.shape()[..];
-            ensure!(given == shape, R::name(), "it gave shape {given:?} for a weight of shape {shape:?}");
+            ensure!(shapes: given == shape, R::name(), "it gave shape {given:?} for a weight of shape {shape:?}");
         }
         let f32_copy = self.f32_copy.as_ref().map(|_| updated.astype());
         let buffers = buffers.into_iter().map(Tensor::into_any).collect();

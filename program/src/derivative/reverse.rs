@@ -42,12 +42,12 @@ fn gradient(program: &Arc<Program>, wrt: &[usize]) -> Result<(Body, Dual)> {
         return Err(crate::Error::invalid("grad", "the program has no output"));
     };
     let is_scalar = value.as_array().is_some_and(|value| value.dtype.is_float() && value.shape.is_empty());
-    ensure!(is_scalar, "grad", "the value must be one float, not {value}");
+    ensure!(types: is_scalar, "grad", "the value must be one float, not {value}");
     let (types, mut varied) = (program.input_types(), vec![false; program.inputs.len()]);
     for &input in wrt {
         ensure!(input < types.len(), "grad", "there is no input {input} among {}", types.len());
         ensure!(
-            types[input].is_differentiable(),
+            types: types[input].is_differentiable(),
             "grad",
             "input {input} is {}, which has no derivative",
             types[input]
@@ -118,7 +118,7 @@ pub(super) fn check_varied(operation: &str, program: &Program, varied: &[bool]) 
         program.inputs.len()
     );
     for ty in marked(&program.input_types(), varied) {
-        ensure!(ty.is_differentiable(), operation, "an input of type {ty} has no derivative");
+        ensure!(types: ty.is_differentiable(), operation, "an input of type {ty} has no derivative");
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::{ConvAxis, Emit, Emitted, Padding, Primitive};
 pub fn conv<E: Emit>(e: &mut E, x: &E::Value, kernel: &E::Value, windows: &[Window]) -> Emitted<E> {
     let rank = windows.len() + 3;
     ensure!(
-        e.shape(x).rank() == rank,
+        shapes: e.shape(x).rank() == rank,
         "conv",
         "shape {} does not have {} axes of space",
         e.shape(x),
@@ -45,7 +45,7 @@ pub fn conv_grouped<E: Emit>(
         && groups > 0
         && sizes[last - 1].checked_mul(groups) == Some(shape[last])
         && sizes[last] % groups == 0;
-    ensure!(fits, "conv", "input {shape} and kernel {sizes}, channels last, do not fit {groups} groups");
+    ensure!(shapes: fits, "conv", "input {shape} and kernel {sizes}, channels last, do not fit {groups} groups");
     let x = e.reshape(x, &[&shape[..last], &[groups, sizes[last - 1]]].concat())?;
     let kernel = e.reshape(kernel, &[&sizes[..last], &[groups, sizes[last] / groups]].concat())?;
     let kernel = move_axis(e, &kernel, last, 0)?;

@@ -26,7 +26,7 @@ pub fn dot_general<E: Emit>(
 ) -> Emitted<E> {
     let (batch, inner) = (x_axes.batch.len(), x_axes.inner.len());
     ensure!(
-        (batch, inner) == (y_axes.batch.len(), y_axes.inner.len()),
+        shapes: (batch, inner) == (y_axes.batch.len(), y_axes.inner.len()),
         "dot",
         "{x_axes:?} do not pair with {y_axes:?}"
     );

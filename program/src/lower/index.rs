@@ -20,7 +20,7 @@ pub(crate) fn widened<E: Emit>(e: &mut E, index: &E::Value, extent: usize) -> Em
         }
         DType::I64 | DType::U32 => e.convert(index, DType::I64),
         dtype => {
-            ensure!(dtype.is_integer(), "index", "indices must be integers, not {dtype}");
+            ensure!(types: dtype.is_integer(), "index", "indices must be integers, not {dtype}");
             e.convert(index, index_dtype(extent))
         }
     }
@@ -79,7 +79,7 @@ pub fn along_axis<E: Emit>(
         && axis < rank
         && (0..rank).all(|a| a == axis || shape[a] == extents[a] || shape[a] == 1 || extents[a] == 1);
     ensure!(
-        fits,
+        shapes: fits,
         "take_along_axis",
         "indices of shape {shape} do not fit shape {extents:?} along axis {axis}"
     );

@@ -1,11 +1,11 @@
 //! Operations that only move elements.
 
 use abaca_scalar::Scalar;
-use abaca_shape::{Axes, Run};
+use abaca_shape::{Axes, BroadcastPlan, Run, Shape, Side};
 use smallvec::SmallVec;
 
 use crate::error::ensure;
-use crate::{Emit, Emitted, Padding, Primitive, Result};
+use crate::{Emit, Emitted, Error, Padding, Primitive, Result};
 
 /// The permutation that undoes `axes`.
 pub fn inverse(axes: &[usize]) -> Axes {
@@ -18,7 +18,7 @@ pub fn inverse(axes: &[usize]) -> Axes {
 pub(crate) fn other_axes(operation: &str, axes: &[usize], rank: usize) -> Result<Axes> {
     let others: Axes = (0..rank).filter(|axis| !axes.contains(axis)).collect();
     ensure!(
-        others.len() + axes.len() == rank,
+        shapes: others.len() + axes.len() == rank,
         operation,
         "{axes:?} are not distinct axes of an array of rank {rank}"
     );
@@ -46,7 +46,7 @@ pub fn expand_dims<E: Emit>(e: &mut E, x: &E::Value, axes: &[usize]) -> Emitted<
 /// Stretches `x` to `extents`, with its axis `i` as axis `axes[i]` of the result.
 pub fn broadcast_in_dim<E: Emit>(e: &mut E, x: &E::Value, extents: &[usize], axes: &[usize]) -> Emitted<E> {
     let shape = e.shape(x);
-    ensure!(axes.len() == shape.rank(), "broadcast", "{axes:?} does not place each axis of shape {shape}");
+    ensure!(shapes: axes.len() == shape.rank(), "broadcast", "{axes:?} does not place each axis of shape {shape}");
     if shape.is_empty() {
         return e.broadcast(x, extents);
     }
@@ -57,10 +57,8 @@ pub fn broadcast_in_dim<E: Emit>(e: &mut E, x: &E::Value, extents: &[usize], axe
 
 /// Adds up what a broadcast from `extents` would have copied. It is the transpose of a broadcast.
 pub fn sum_to_shape<E: Emit>(e: &mut E, x: &E::Value, extents: &[usize]) -> Emitted<E> {
-    let shape = e.shape(x);
-    let stretched: Axes =
-        (0..shape.rank()).filter(|&axis| shape[axis] != extents.get(axis).copied().unwrap_or(1)).collect();
-    let sums = e.sum(x, &stretched)?;
+    let plan = Shape::new(extents).and_then(|operand| BroadcastPlan::stretching(&operand, &e.shape(x)));
+    let sums = e.sum(x, &plan.map_err(Error::from)?.stretched_axes(Side::Left).collect::<Axes>())?;
     e.reshape(&sums, extents)
 }
 
@@ -109,7 +107,7 @@ pub fn pad<E: Emit>(
     paddings: &[SignedPadding],
 ) -> Emitted<E> {
     let shape = e.shape(x);
-    ensure!(paddings.len() == shape.rank(), "pad", "{} paddings do not fit shape {shape}", paddings.len());
+    ensure!(shapes: paddings.len() == shape.rank(), "pad", "{} paddings do not fit shape {shape}", paddings.len());
     let added: SmallVec<_> = paddings.iter().map(|padding| padding.added()).collect();
     let padded = if added.iter().all(|padding| *padding == Padding::default()) {
         x.clone()
@@ -121,7 +119,7 @@ pub fn pad<E: Emit>(
     for (padding, &extent) in paddings.iter().zip(&*e.shape(&padded)) {
         let (low, high) = padding.cut();
         ensure!(
-            low.saturating_add(high) <= extent,
+            shapes: low.saturating_add(high) <= extent,
             "pad",
             "negative padding cuts more than shape {shape} has"
         );
@@ -140,7 +138,7 @@ pub fn split<E: Emit>(
     let extent = e.extent("split", x, axis)?;
     let total = lengths.iter().try_fold(0usize, |total, &len| total.checked_add(len));
     ensure!(
-        total == Some(extent),
+        shapes: total == Some(extent),
         "split",
         "lengths {lengths:?} do not add up to axis {axis} of shape {}",
         e.shape(x)
@@ -159,7 +157,7 @@ pub fn stack<E: Emit>(e: &mut E, parts: &[E::Value], axis: usize) -> Emitted<E> 
     let first = e.shape(&parts[0]);
     let mut rows = Vec::with_capacity(parts.len());
     for part in parts {
-        ensure!(e.shape(part) == first, "stack", "shapes {first} and {} differ", e.shape(part));
+        ensure!(shapes: e.shape(part) == first, "stack", "shapes {first} and {} differ", e.shape(part));
         rows.push(expand_dims(e, part, &[axis])?);
     }
     e.concat(&rows, axis)
@@ -168,7 +166,7 @@ pub fn stack<E: Emit>(e: &mut E, parts: &[E::Value], axis: usize) -> Emitted<E> 
 /// Repeats the whole array a number of times along each axis.
 pub fn tile<E: Emit>(e: &mut E, x: &E::Value, repeats: &[usize]) -> Emitted<E> {
     let shape = e.shape(x);
-    ensure!(repeats.len() == shape.rank(), "tile", "repeats {repeats:?} do not fit shape {shape}");
+    ensure!(shapes: repeats.len() == shape.rank(), "tile", "repeats {repeats:?} do not fit shape {shape}");
     let pairs = || repeats.iter().zip(&*shape);
     let extents: Axes = pairs().flat_map(|(&times, &extent)| [times, extent]).collect();
     let copies =

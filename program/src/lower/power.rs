@@ -10,7 +10,7 @@ use crate::{Builder, CallKind, CustomRule, Emit, Emitted, Mode, Primitive};
 /// `x` to a fixed whole power, by repeated squaring.
 pub fn integer_pow<E: Emit>(e: &mut E, x: &E::Value, exponent: i64) -> Emitted<E> {
     let dtype = e.dtype(x);
-    ensure!(exponent >= 0 || dtype.is_float(), "integer_pow", "{dtype} has no negative powers");
+    ensure!(types: exponent >= 0 || dtype.is_float(), "integer_pow", "{dtype} has no negative powers");
     if exponent >= -1 {
         return by_squaring(e, x, exponent);
     }

@@ -57,7 +57,7 @@ fn address<E: Emit>(
     bounds: Bounds,
 ) -> Result<Addressed<E::Value>, E::Error> {
     let fits = sizes.len() == shape.len() && sizes.iter().zip(shape).all(|(size, extent)| size <= extent);
-    ensure!(fits, "slice", "slices of sizes {sizes:?} do not fit shape {shape:?}");
+    ensure!(shapes: fits, "slice", "slices of sizes {sizes:?} do not fit shape {shape:?}");
     let is_indexed = |&axis: &usize| match starts[axis] {
         Start::At(_) if bounds != Bounds::Clamp => true,
         Start::Batch(_) => true,
@@ -179,7 +179,7 @@ fn address_one<E: Emit>(
     let shape = e.shape(x);
     let scalars = starts.iter().all(|start| e.shape(start).is_empty() && e.dtype(start).is_integer());
     ensure!(
-        starts.len() == shape.rank() && scalars,
+        shapes: starts.len() == shape.rank() && scalars,
         "dynamic_slice",
         "shape {shape} needs one integer start for each axis"
     );
@@ -206,7 +206,7 @@ impl SliceAxes {
     /// The axes of the operand that the array of slices keeps.
     fn kept(&self, rank: usize) -> crate::Result<Axes> {
         let kept = other_axes("gather", &[&self.collapsed[..], &self.operand_batch].concat(), rank)?;
-        ensure!(kept.len() == self.within.len(), "gather", "{self:?} do not fit an operand of rank {rank}");
+        ensure!(shapes: kept.len() == self.within.len(), "gather", "{self:?} do not fit an operand of rank {rank}");
         Ok(kept)
     }
 
@@ -223,7 +223,7 @@ impl SliceAxes {
     ) -> Result<(Addressed<E::Value>, Axes, Axes), E::Error> {
         let (shape, starts_shape) = (e.shape(x), e.shape(starts));
         ensure!(
-            starts_shape.last() == Some(&self.indexed.len()),
+            shapes: starts_shape.last() == Some(&self.indexed.len()),
             "gather",
             "starts of shape {starts_shape} do not fit axes {:?}",
             self.indexed
@@ -240,7 +240,7 @@ impl SliceAxes {
         }
         for (&axis, &along) in self.operand_batch.iter().zip(&self.starts_batch) {
             ensure!(
-                batch.get(along) == Some(&shape[axis]),
+                shapes: batch.get(along) == Some(&shape[axis]),
                 "gather",
                 "the batch axes of shapes {shape} and {starts_shape} differ"
             );
@@ -295,7 +295,7 @@ pub fn scatter_slices<E: Emit>(
     let (addressed, extents, positions) = axes.address(e, &x, starts, &sizes, bounds)?;
     let ordered = e.transpose(updates, &positions)?;
     ensure!(
-        *e.shape(&ordered) == *extents,
+        shapes: *e.shape(&ordered) == *extents,
         "scatter",
         "updates of shape {} do not fit starts of shape {}",
         e.shape(updates),

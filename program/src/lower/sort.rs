@@ -31,7 +31,7 @@ pub fn top_k<E: Emit>(
     axis: usize,
 ) -> Result<(E::Value, E::Value), E::Error> {
     let extent = e.extent("top_k", x, axis)?;
-    ensure!(k <= extent, "top_k", "axis {axis} of shape {} has fewer than {k} elements", e.shape(x));
+    ensure!(shapes: k <= extent, "top_k", "axis {axis} of shape {} has fewer than {k} elements", e.shape(x));
     // A stable rising sort of the mirror image, read backward, falls and keeps ties in order.
     let mirrored = flip(e, x, &[axis])?;
     let rising = e.one(Primitive::Argsort(axis), &[&mirrored])?;

@@ -46,7 +46,7 @@ fn common_extent<E: Emit>(e: &E, operation: &str, xs: &[E::Value], axis: usize) 
     let extent = e.extent(operation, &xs[0], axis)?;
     for x in xs {
         ensure!(
-            e.extent(operation, x, axis)? == extent,
+            shapes: e.extent(operation, x, axis)? == extent,
             operation,
             "shapes {} and {} differ along axis {axis}",
             e.shape(&xs[0]),
@@ -118,7 +118,7 @@ pub fn reduce_with<E: Emit>(
         level = if extent == 0 { rows } else { operator(e, rows, level)? };
     } else {
         ensure!(
-            extent > 0,
+            shapes: extent > 0,
             "reduce",
             "axes {axes:?} of shape {} are empty and there is no seed",
             e.shape(&xs[0])

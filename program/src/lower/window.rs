@@ -35,7 +35,7 @@ pub fn windows<E: Emit>(
     windows: &[Window],
 ) -> Result<(E::Value, Axes), E::Error> {
     ensure!(
-        windows.len() == e.shape(x).rank(),
+        shapes: windows.len() == e.shape(x).rank(),
         "windows",
         "{} windows do not fit shape {}",
         windows.len(),

@@ -40,6 +40,11 @@ fn an_output_element_reads_its_own_coordinates() {
             });
             assert_eq!(plan.sources(number), expected);
         }
+        let [left, right] = operands.map(|extents| Vec::from_iter(0..extents.iter().product::<usize>()));
+        let all: Vec<_> = (0..plan.shape().count()).map(|number| plan.sources(number)).collect();
+        assert_eq!(plan.zip_with(&left, &right, |&a, &b| [a, b]), Ok(all));
+        assert!(plan.zip_with(&left, &[&right[..], &[0]].concat(), |_, _| ()).is_err());
+        assert!(plan.try_sources(plan.shape().count()).is_err());
     });
 }
 

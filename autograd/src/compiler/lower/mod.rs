@@ -14,7 +14,7 @@ mod widen;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
 use abaca_scalar::{DType, Scalar};
-use abaca_shape::{Layout, Shape};
+use abaca_shape::{Layout, Run, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
@@ -22,6 +22,9 @@ pub(super) use self::order::select;
 use super::folded::Folded;
 use super::graph::{Graph, Kind, Node, NodeId, ScopeId, View};
 use crate::{Array, Error, Result};
+
+/// To copy no more than this part of an array costs little beside what keeping all of it may.
+const COPIED_PART: usize = 16;
 
 #[derive(Default)]
 struct Lowering<'a> {
@@ -146,7 +149,7 @@ impl Lowering<'_> {
                 return self
                     .twin(View { node: operands[0].node, layout: operands[0].layout.transpose(axes)? });
             }
-            Primitive::Slice(runs) => operands[0].layout.slice(runs)?,
+            Primitive::Slice(runs) => return self.sliced(&operands[0], runs),
             &Primitive::Windows { axis, size, step, dilation } => {
                 operands[0].layout.windows(axis, size, step, dilation)?
             }
@@ -165,6 +168,19 @@ impl Lowering<'_> {
             _ => return self.indexed(primitive, operands, result),
         };
         Ok(View { node: operands[0].node, layout })
+    }
+
+    /// A small slice of an array that is updated again and again is copied at once. As a view, which a gradient
+    /// reads much later, it would keep each version of the array.
+    fn sliced(&mut self, view: &View, runs: &[Run]) -> Result<View> {
+        let (slice, source) =
+            (View { node: view.node, layout: view.layout.slice(runs)? }, &self.graph.nodes[view.node]);
+        let is_version = matches!(source.kind, Kind::Scatter(..)) && source.scope == self.scope;
+        if is_version && slice.layout.shape().count() <= source.shape.count() / COPIED_PART {
+            self.dense(slice)
+        } else {
+            Ok(slice)
+        }
     }
 
     fn reshaped(&mut self, view: &View, shape: &Shape) -> Result<View> {

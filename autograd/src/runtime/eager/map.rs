@@ -16,7 +16,7 @@ pub(crate) fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
     let mut dtypes = [DType::Bool; 3];
     dtypes.iter_mut().zip(&*operands).for_each(|(dtype, operand)| *dtype = operand.dtype());
     let Some(dtype) = dtypes.get(..operands.len()).and_then(|dtypes| op.result(dtypes)) else {
-        return Err(misfit(op, operands, "it does not take these element types"));
+        return Err(Error::types(op.name(), misfit("it does not take these element types", operands)));
     };
     if let (Op::Add, [x, y]) = (op, &*operands)
         && let Some(sum) = super::paged::add(x, y)?
@@ -35,14 +35,15 @@ pub(crate) fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
 }
 
 #[cold]
-fn misfit(op: Op, operands: &[Cow<'_, Array>], why: &str) -> Error {
+fn misfit(why: &str, operands: &[Cow<'_, Array>]) -> String {
     let types: Vec<_> = operands.iter().map(|operand| operand.ty().to_string()).collect();
-    Error::invalid(op.name(), format_args!("{why}; got ({})", types.join(", ")))
+    format!("{why}; got ({})", types.join(", "))
 }
 
 fn map_strided(op: Op, dtype: DType, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
     let shape = operands.iter().try_fold(Shape::scalar(), |shape, operand| shape.broadcast(operand.shape()));
-    let shape = shape.map_err(|_| misfit(op, operands, "the shapes do not broadcast"))?;
+    let shape =
+        shape.map_err(|_| Error::shapes(op.name(), misfit("the shapes do not broadcast", operands)))?;
     // What is the same all along an axis is computed once, and the result is a broadcast view too.
     let mut varying = Shape::scalar();
     for operand in operands.iter_mut() {
