@@ -163,8 +163,8 @@ impl<H: Host> Replay<'_, H> {
     #[inline]
     fn step(&mut self, step: &Step) -> Result<(), H::Error> {
         match step {
-            // SAFETY: rules 1 to 6, and `run` checked the caller's buffers.
             Step::Launch(kernel, slots) => {
+                // SAFETY: rules 1 to 6, and `run` checked the caller's buffers.
                 unsafe { kernel.run(gathered(&mut self.bases, self.starts, slots)) }?
             }
             // SAFETY: as for a launch.
