@@ -8,6 +8,7 @@ mod cache;
 pub mod combinators;
 pub mod compiler;
 mod error;
+mod example;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
 pub mod files;
 mod jaxpr;

@@ -195,8 +195,16 @@ fn unit(bits: AnyTensor, dtype: DType) -> Result<AnyTensor> {
 impl<T: Float> Tensor<T> {
     /// Floats that are uniform in `[0, 1)`.
     ///
+    /// ```
+    /// # use abaca_autograd::{Rng, Tensor};
+    /// let x = Tensor::<f64>::rand(&mut Rng::new(0), [10_000]);
+    /// assert!((x.mean_all().item()? - 0.5).abs() < 0.02);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Panics
     /// Where [`Rng::uniform`] fails.
+    #[doc(alias("random", "uniform"))]
     #[track_caller]
     pub fn rand(rng: &mut Rng, shape: impl AsRef<[usize]>) -> Self {
         rng.uniform(shape).or_panic()
@@ -204,8 +212,16 @@ impl<T: Float> Tensor<T> {
 
     /// Floats with mean 0 and variance 1.
     ///
+    /// ```
+    /// # use abaca_autograd::{Rng, Tensor};
+    /// let x = Tensor::<f64>::randn(&mut Rng::new(0), [10_000]);
+    /// assert!((x.var(0)?.item()? - 1.0).abs() < 0.05);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Panics
     /// Where [`Rng::normal`] fails.
+    #[doc(alias("normal", "standard_normal"))]
     #[track_caller]
     pub fn randn(rng: &mut Rng, shape: impl AsRef<[usize]>) -> Self {
         rng.normal(shape).or_panic()

@@ -61,6 +61,13 @@ impl<E> std::fmt::Debug for Delayed<E> {
 
 impl<T: Element> Tensor<T> {
     /// The tensor as an array of scalars, for the [combinators](crate::combinators).
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let squares = Tensor::from([1, 2, 3]).delay().map(|x| Ok(x.square()))?;
+    /// assert_eq!(squares.compute()?, Tensor::from([1, 4, 9]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     #[track_caller]
     pub fn delay(&self) -> Delayed<Self> {
         Delayed::new(self, self.rank()).or_panic()

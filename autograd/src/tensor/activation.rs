@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use super::fused::{Formula, formula, fused};
 use super::{Float, Operand, Tensor};
 use crate::error::OrPanic;
+use crate::example::example;
 use crate::trace::is_recording;
 use crate::{AnyTensor, Error, Op, Result};
 
@@ -69,9 +70,15 @@ fn activate(activation: Activation, x: &AnyTensor) -> Result<AnyTensor> {
 }
 
 macro_rules! activations {
-    ($($(#[$doc:meta])+ $name:ident($($parameter:ident)?) $activation:ident;)*) => {
+    ($(
+        $(#[$doc:meta])+
+        $name:ident($($parameter:ident)?) $activation:ident,
+        $input:tt $arguments:tt $relation:tt $expected:tt;
+    )*) => {
         impl<T: Float> Tensor<T> {$(
             $(#[$doc])+
+            ///
+            #[doc = example!($input.[$name $arguments] $relation $expected)]
             #[track_caller]
             pub fn $name(&self $(, $parameter: f64)?) -> Self {
                 Self::wrap(activate(Activation::$activation $(($parameter))?, &self.any).or_panic())
@@ -82,25 +89,40 @@ macro_rules! activations {
 
 activations! {
     /// `max(x, 0)`. Its derivative at 0 is 0.
-    relu() Relu;
+    relu() Relu,
+        [-1.0, 2.0] () == [0.0, 2.0];
     /// `x` if it is positive, and otherwise `slope * x`.
-    leaky_relu(slope) LeakyRelu;
+    leaky_relu(slope) LeakyRelu,
+        [-1.0, 2.0] (0.1) == [-0.1, 2.0];
     /// `x` if it is positive, and otherwise `alpha * (exp(x) - 1)`.
-    elu(alpha) Elu;
+    elu(alpha) Elu,
+        [-1.0, 2.0] (1.0) ~ [-0.6321, 2.0];
     /// `x * sigmoid(x)`.
-    silu() Silu;
+    silu() Silu,
+        [-1.0, 2.0] () ~ [-0.2689, 1.7616];
     /// `x` times the normal distribution's share below it.
-    gelu() Gelu;
+    gelu() Gelu,
+        [-1.0, 2.0] () ~ [-0.1587, 1.9545];
     /// The approximation of [`gelu`](Self::gelu) by `tanh`, which GPT-2 and JAX use.
-    gelu_tanh() GeluTanh;
+    gelu_tanh() GeluTanh,
+        [-1.0, 2.0] () ~ [-0.1588, 1.9546];
     /// `log(1 + exp(x))`, without overflow.
-    softplus() Softplus;
+    softplus() Softplus,
+        [0.0, 1000.0] () ~ [0.6931, 1000.0];
     /// `log(sigmoid(x))`, without overflow.
-    log_sigmoid() LogSigmoid;
+    #[doc(alias = "logsigmoid")]
+    log_sigmoid() LogSigmoid,
+        [-1000.0, 0.0] () ~ [-1000.0, -0.6931];
 }
 
 impl<T: Float> Tensor<T> {
     /// `log(exp(self) + exp(other))`, without overflow.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert!(Tensor::from([0.0, 1000.0]).logaddexp(0.0)?.allclose(&Tensor::from([0.6931, 1000.0]), 0.0, 1e-4)?);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the shapes do not broadcast.

@@ -11,6 +11,7 @@ use super::layout::{broadcast_to, selection};
 use super::operators::select;
 use super::{Integer, Number, Operand, Tensor};
 use crate::error::ensure;
+use crate::example::example;
 use crate::{AnyTensor, Error, Result, Tensors};
 
 /// Positions along neighbouring axes: an integer, a list or a tensor of integers, a tuple of those, or an [`At`].
@@ -183,12 +184,18 @@ impl<A: Indices, B: Indices, C: Indices, D: Indices> Indices for (A, B, C, D) {
 }
 
 macro_rules! writes {
-    ($($(#[$doc:meta])+ $kind:ident: $name:ident $combine:expr;)*) => {$(
+    ($(
+        $(#[$doc:meta])+
+        $kind:ident: $name:ident $combine:expr,
+        $input:tt $arguments:tt $relation:tt $expected:tt;
+    )*) => {$(
         impl<T: $kind> Tensor<T> {
             $(#[$doc])+
             ///
             /// It works in place if nothing else holds this tensor. A few writes to a large one that is
             /// shared copy only the pages that they touch.
+            ///
+            #[doc = example!($input.[$name $arguments?] $relation $expected)]
             ///
             /// # Errors
             /// If an index is out of range, or `updates` do not broadcast to what [`get`](Self::get) gives.
@@ -201,27 +208,52 @@ macro_rules! writes {
 
 writes! {
     /// The tensor with `updates` at some indices. Of several at one index the last wins.
-    Element: set None;
+    #[doc(alias("put", "index_put", "index_copy", "index_fill"))]
+    Element: set None,
+        [10, 20, 30] ([0, 2], 5) == [5, 20, 5];
     /// The tensor with `updates` added at some indices. Those at one index are all added.
-    Number: scatter_add Some(Monoid::Sum);
+    #[doc(alias("add.at", "index_add"))]
+    Number: scatter_add Some(Monoid::Sum),
+        [10, 20, 30] ([0, 0, 2], 1) == [12, 20, 31];
     /// The tensor with `updates` multiplied in at some indices.
-    Number: scatter_mul Some(Monoid::Product);
+    #[doc(alias("multiply.at", "index_reduce", "scatter_reduce"))]
+    Number: scatter_mul Some(Monoid::Product),
+        [10, 20, 30] ([0, 0, 2], 2) == [40, 20, 60];
     /// The tensor with the least of each element and its `updates`.
-    Element: scatter_min Some(Monoid::Min);
+    #[doc(alias("minimum.at", "index_reduce", "scatter_reduce"))]
+    Element: scatter_min Some(Monoid::Min),
+        [10, 20, 30] ([0, 2], 15) == [10, 20, 15];
     /// The tensor with the greatest of each element and its `updates`.
-    Element: scatter_max Some(Monoid::Max);
+    #[doc(alias("maximum.at", "index_reduce", "scatter_reduce"))]
+    Element: scatter_max Some(Monoid::Max),
+        [10, 20, 30] ([0, 2], 15) == [15, 20, 30];
 }
 
 impl<T: Element> Tensor<T> {
     /// The elements at some indices: `x.get(3)`, `table.get(&tokens)`, `x.get((&rows, &columns))`.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.get(-1)?, Tensor::from([3, 4]));
+    /// assert_eq!(x.get(([0, 1], [1, 0]))?, Tensor::from([2, 3]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If an index is out of range.
+    #[doc(alias = "embedding")]
     pub fn get(&self, indices: impl Indices) -> Result<Self> {
         indices.at().read(&self.any).map(Self::wrap)
     }
 
     /// [`get`](Self::get), with `fill` for an index outside `0..extent`.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([10, 20, 30]).get_or([1, 7], -1)?, Tensor::from([20, -1]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the indices do not fit the shape.
@@ -231,24 +263,48 @@ impl<T: Element> Tensor<T> {
 
     /// [`get`](Self::get) along one axis.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2, 3], [4, 5, 6]]);
+    /// assert_eq!(x.take([2, 0], 1)?, Tensor::from([[3, 1], [6, 4]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If an index is out of range.
+    #[doc(alias = "index_select")]
     pub fn take(&self, indices: impl Indices, axis: isize) -> Result<Self> {
         self.get(indices.at().axis(axis))
     }
 
     /// From each line along an axis, the elements that the same line of `indices` names.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.take_along_axis(&Tensor::from([[1], [0]]), 1)?, Tensor::from([[2], [3]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shapes differ along another axis, or an index is out of range.
+    #[doc(alias("gather", "take_along_dim"))]
     pub fn take_along_axis<I: Integer>(&self, indices: &Tensor<I>, axis: isize) -> Result<Self> {
         self.get(along_axis(&self.any, &indices.any, axis)?)
     }
 
     /// The tensor with `updates` where [`take_along_axis`](Self::take_along_axis) reads.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.put_along_axis(&Tensor::from([[1], [0]]), 9, 1)?, Tensor::from([[1, 9], [9, 4]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// As for `take_along_axis` and [`set`](Self::set).
+    #[doc(alias = "scatter")]
     pub fn put_along_axis<I: Integer>(
         self,
         indices: &Tensor<I>,
@@ -261,13 +317,28 @@ impl<T: Element> Tensor<T> {
 
     /// The tensor with `updates` where [`slice`](Self::slice) reads.
     ///
+    /// ```
+    /// # use abaca_autograd::{Tensor, s};
+    /// assert_eq!(Tensor::from([10, 20, 30]).set_slice(s![1..], 0)?, Tensor::from([10, 0, 0]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// As for `slice`, or if `updates` do not broadcast to the slice.
+    #[doc(alias = "slice_scatter")]
     pub fn set_slice(self, items: impl AsRef<[Index]>, updates: impl Operand<T>) -> Result<Self> {
         set_slice(self.any, items.as_ref(), &updates.operand(T::DTYPE)).map(Self::wrap)
     }
 
     /// `len` positions along an axis from `start`, which is one index and is clamped so that they fit.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([10, 20, 30]);
+    /// assert_eq!(x.dynamic_slice(0, 2, 0)?, Tensor::from([10, 20]));
+    /// assert_eq!(x.dynamic_slice(7, 2, 0)?, Tensor::from([20, 30]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the axis is shorter than `len`.
@@ -281,6 +352,13 @@ impl<T: Element> Tensor<T> {
     /// The tensor with `update` written along an axis from `start`, which is one index and is clamped so
     /// that it fits. It works in place as [`set`](Self::set) does.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([10, 20, 30]);
+    /// assert_eq!(x.dynamic_update_slice(&Tensor::from([1, 2]), 1, 0)?, Tensor::from([10, 1, 2]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `update` has another rank, or is larger.
     pub fn dynamic_update_slice(self, update: &Self, start: impl Indices, axis: isize) -> Result<Self> {
@@ -292,9 +370,17 @@ impl<T: Element> Tensor<T> {
 impl<T: Number> Tensor<T> {
     /// Adds each row into the one of `count` segments that its id names.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([10, 20, 30]);
+    /// assert_eq!(x.segment_sum(&Tensor::from([0, 1, 0]), 2)?, Tensor::from([40, 20]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is not one id for each row, or one is outside `0..count`. To leave out rows with such ids,
     /// use `zeros.scatter_add(ids.at().drop(), rows)`.
+    #[doc(alias = "bincount")]
     pub fn segment_sum<I: Integer>(&self, ids: &Tensor<I>, count: usize) -> Result<Self> {
         ensure!(
             shapes: self.shape().starts_with(ids.shape()),
@@ -310,6 +396,12 @@ impl<T: Number> Tensor<T> {
 
 impl<I: Integer> Tensor<I> {
     /// A new last axis of `classes` positions, with 1 at each element's value and 0 elsewhere.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([2, 0]).one_hot::<u8>(3)?, Tensor::from([[0, 0, 1], [1, 0, 0]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If memory runs out.

@@ -25,13 +25,26 @@ pub enum Boundary {
 impl<T: Element> Tensor<T> {
     /// The same elements in row-major order, in another shape.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2, 3, 4]).reshape([2, -1])?, Tensor::from([[1, 2], [3, 4]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If it has another number of elements.
+    #[doc(alias = "view")]
     pub fn reshape(&self, shape: impl Extents) -> Result<Self> {
         reshape(&self.any, shape.extents().as_ref()).map(Self::wrap)
     }
 
     /// The elements along one axis, in row-major order.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([[1, 2], [3, 4]]).flatten(), Tensor::from([1, 2, 3, 4]));
+    /// ```
+    #[doc(alias = "ravel")]
     #[track_caller]
     pub fn flatten(&self) -> Self {
         self.reshape([self.size()]).or_panic()
@@ -39,13 +52,27 @@ impl<T: Element> Tensor<T> {
 
     /// The view whose axis `i` is this tensor's axis `axes[i]`.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2, 3], [4, 5, 6]]);
+    /// assert_eq!(x.transpose([1, 0])?, Tensor::from([[1, 4], [2, 5], [3, 6]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `axes` does not name each axis once.
+    #[doc(alias("permute", "permute_dims"))]
     pub fn transpose<Form>(&self, axes: impl AxisList<Form>) -> Result<Self> {
         Tensors.transpose(&self.any, &self.any.axes("transpose", axes.listed().as_ref())?).map(Self::wrap)
     }
 
     /// The view with the axes in reverse order: a matrix's transpose.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([[1, 2], [3, 4]]).t(), Tensor::from([[1, 3], [2, 4]]));
+    /// ```
+    #[doc(alias = "T")]
     #[track_caller]
     pub fn t(&self) -> Self {
         Self::wrap(Tensors.transpose(&self.any, &(0..self.rank()).rev().collect::<Axes>()).or_panic())
@@ -53,8 +80,15 @@ impl<T: Element> Tensor<T> {
 
     /// The view with two axes exchanged.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::<f32>::zeros([2, 3, 4]).swapaxes(0, -1)?.shape(), [4, 3, 2]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
+    #[doc(alias("swapdims", "transpose"))]
     pub fn swapaxes(&self, first: isize, second: isize) -> Result<Self> {
         let mut order: Axes = (0..self.rank()).collect();
         order.swap(self.any.axis("swapaxes", first)?, self.any.axis("swapaxes", second)?);
@@ -63,8 +97,15 @@ impl<T: Element> Tensor<T> {
 
     /// The view with one axis moved, and the others in their order.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::<f32>::zeros([2, 3, 4]).moveaxis(0, -1)?.shape(), [3, 4, 2]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
+    #[doc(alias = "movedim")]
     pub fn moveaxis(&self, from: isize, to: isize) -> Result<Self> {
         lower::move_axis(
             &mut Tensors,
@@ -77,14 +118,27 @@ impl<T: Element> Tensor<T> {
 
     /// The view with an axis of extent 1, at this position of the result.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2]).expand_dims(1)?, Tensor::from([[1], [2]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the result has no such axis.
+    #[doc(alias = "unsqueeze")]
     pub fn expand_dims(&self, axis: isize) -> Result<Self> {
         lower::expand_dims(&mut Tensors, &self.any, &[new_axis("expand_dims", &self.any, axis)?])
             .map(Self::wrap)
     }
 
     /// The view without an axis of extent 1.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([[1], [2]]).squeeze(1)?, Tensor::from([1, 2]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there is no such axis, or its extent is not 1.
@@ -101,13 +155,27 @@ impl<T: Element> Tensor<T> {
 
     /// The view stretched to a shape.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2]).broadcast_to([2, 2])?, Tensor::from([[1, 2], [1, 2]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If it does not broadcast to it.
+    #[doc(alias = "expand")]
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         broadcast_to(&self.any, shape.as_ref()).map(Self::wrap)
     }
 
     /// The view that NumPy's basic slicing gives: `x.slice(s![1.., ..;2, NewAxis])`. See [`s!`](crate::s).
+    ///
+    /// ```
+    /// # use abaca_autograd::{Tensor, s};
+    /// let x = Tensor::from([[1, 2, 3], [4, 5, 6]]);
+    /// assert_eq!(x.slice(s![1, ..;2])?, Tensor::from([4, 6]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there are more items than axes, or a position is out of range.
@@ -118,6 +186,12 @@ impl<T: Element> Tensor<T> {
 
     /// The view of `len` positions along an axis, from `start`.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([10, 20, 30, 40]).narrow(0, 1, 2)?, Tensor::from([20, 30]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If they are not all there.
     pub fn narrow(&self, axis: isize, start: usize, len: usize) -> Result<Self> {
@@ -126,13 +200,26 @@ impl<T: Element> Tensor<T> {
 
     /// The view with some axes reversed.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2, 3]).flip(0)?, Tensor::from([3, 2, 1]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
+    #[doc(alias("fliplr", "flipud"))]
     pub fn flip<Form>(&self, axes: impl AxisList<Form>) -> Result<Self> {
         lower::flip(&mut Tensors, &self.any, &self.any.axes("flip", axes.listed().as_ref())?).map(Self::wrap)
     }
 
     /// Moves the elements `shift` places along an axis. Those that fall off one end come in at the other.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2, 3]).roll(1, 0)?, Tensor::from([3, 1, 2]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there is no such axis.
@@ -149,16 +236,30 @@ impl<T: Element> Tensor<T> {
 
     /// Repeats the whole tensor a number of times along each axis.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2]).tile([2])?, Tensor::from([1, 2, 1, 2]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is not one count for each axis.
+    #[doc(alias = "repeat")]
     pub fn tile(&self, counts: impl AsRef<[usize]>) -> Result<Self> {
         lower::tile(&mut Tensors, &self.any, counts.as_ref()).map(Self::wrap)
     }
 
     /// Repeats each position along an axis `count` times in a row.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2]).repeat(2, 0)?, Tensor::from([1, 1, 2, 2]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
+    #[doc(alias = "repeat_interleave")]
     pub fn repeat(&self, count: usize, axis: isize) -> Result<Self> {
         let (axis, mut extents) = (self.any.axis("repeat", axis)?, Axes::from_slice(self.shape()));
         extents.insert(axis + 1, count);
@@ -168,6 +269,12 @@ impl<T: Element> Tensor<T> {
     }
 
     /// Adds `(before, after)` copies of `value` along each axis.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2]).pad([(1, 2)], 0)?, Tensor::from([0, 1, 2, 0, 0]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there is not one pair for each axis, or `value` is not a scalar.
@@ -183,16 +290,31 @@ impl<T: Element> Tensor<T> {
 
     /// Adds `(before, after)` of the tensor's own elements along each axis.
     ///
+    /// ```
+    /// # use abaca_autograd::{Boundary, Tensor};
+    /// assert_eq!(Tensor::from([1, 2, 3]).pad_with([(2, 1)], Boundary::Reflect)?, Tensor::from([3, 2, 1, 2, 3, 2]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is not one pair for each axis, or an empty axis is padded.
+    #[doc(alias = "pad")]
     pub fn pad_with(&self, widths: impl AsRef<[(usize, usize)]>, boundary: Boundary) -> Result<Self> {
         pad_with(self.any.clone(), widths.as_ref(), boundary).map(Self::wrap)
     }
 
     /// Joins tensors along an axis.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let (x, y) = (Tensor::from([1, 2]), Tensor::from([3, 4]));
+    /// assert_eq!(Tensor::concatenate(&[&x, &y], 0)?, Tensor::from([1, 2, 3, 4]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is none, or they differ along another axis.
+    #[doc(alias("cat", "concat", "hstack", "vstack"))]
     pub fn concatenate(parts: &[impl Borrow<Self>], axis: isize) -> Result<Self> {
         let parts: Vec<_> = parts.iter().map(|part| part.borrow().any.clone()).collect();
         ensure!(!parts.is_empty(), "concatenate", "there is nothing to join");
@@ -200,6 +322,13 @@ impl<T: Element> Tensor<T> {
     }
 
     /// Joins tensors of one shape along a new axis.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let (x, y) = (Tensor::from([1, 2]), Tensor::from([3, 4]));
+    /// assert_eq!(Tensor::stack(&[&x, &y], 0)?, Tensor::from([[1, 2], [3, 4]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there is none, or their shapes differ.
@@ -211,8 +340,15 @@ impl<T: Element> Tensor<T> {
 
     /// Views of consecutive parts of an axis, with these lengths.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2, 3]).split([1, 2], 0)?, [Tensor::from([1]), Tensor::from([2, 3])]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If they do not add up to its extent.
+    #[doc(alias = "split_with_sizes")]
     pub fn split(&self, lengths: impl AsRef<[usize]>, axis: isize) -> Result<Vec<Self>> {
         Ok(lower::split(&mut Tensors, &self.any, self.any.axis("split", axis)?, lengths.as_ref())?
             .into_iter()
@@ -222,8 +358,16 @@ impl<T: Element> Tensor<T> {
 
     /// Views of `N` equal parts of an axis: `let [q, k, v] = x.chunks(-1)?`.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let [left, right] = Tensor::from([1, 2, 3, 4]).chunks(0)?;
+    /// assert_eq!((left, right), (Tensor::from([1, 2]), Tensor::from([3, 4])));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If `N` does not divide its extent.
+    #[doc(alias("chunk", "split"))]
     pub fn chunks<const N: usize>(&self, axis: isize) -> Result<[Self; N]> {
         let parts = self.split([self.extent(axis)? / N.max(1); N], axis)?;
         parts.try_into().map_err(|_| Error::invalid("chunks", "there must be a part"))
@@ -231,8 +375,16 @@ impl<T: Element> Tensor<T> {
 
     /// A view of each position along an axis, without that axis.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.unstack(1)?, [Tensor::from([1, 3]), Tensor::from([2, 4])]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
+    #[doc(alias = "unbind")]
     pub fn unstack(&self, axis: isize) -> Result<Vec<Self>> {
         const MOST: usize = abaca_program::MAX_EQUATIONS;
         let rows = self.extent(axis)?;

@@ -69,29 +69,59 @@ impl<T: Element> Tensor<T> {
     }
 
     /// The same tensor, with its element type known only at run time.
+    ///
+    /// ```
+    /// # use abaca_autograd::{DType, Tensor};
+    /// assert_eq!(Tensor::from([1u8, 2]).as_any().dtype(), DType::U8);
+    /// ```
     #[inline]
     pub fn as_any(&self) -> &AnyTensor {
         &self.any
     }
 
     /// The same tensor, with its element type known only at run time.
+    ///
+    /// ```
+    /// # use abaca_autograd::{DType, Tensor};
+    /// let mixed = [Tensor::from([1u8]).into_any(), Tensor::from([0.5f32]).into_any()];
+    /// assert_eq!(mixed.map(|x| x.dtype()), [DType::U8, DType::F32]);
+    /// ```
     #[inline]
     pub fn into_any(self) -> AnyTensor {
         self.any
     }
 
     /// The type of each element.
+    ///
+    /// ```
+    /// # use abaca_autograd::{DType, Tensor};
+    /// assert_eq!(Tensor::from([1.0f32]).dtype(), DType::F32);
+    /// ```
     pub fn dtype(&self) -> DType {
         T::DTYPE
     }
 
     /// The extent of each axis.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2, 3], [4, 5, 6]]);
+    /// assert_eq!(x.shape(), [2, 3]);
+    /// ```
+    #[doc(alias = "size")]
     #[inline]
     pub fn shape(&self) -> &[usize] {
         self.any.shape()
     }
 
     /// The extents, to bind by a pattern: `let [batch, width] = x.dims()?`.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let [rows, columns] = Tensor::<f32>::zeros([2, 3]).dims()?;
+    /// assert_eq!((rows, columns), (2, 3));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there are not `N` axes.
@@ -103,24 +133,49 @@ impl<T: Element> Tensor<T> {
 
     /// The extent of one axis.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::<f32>::zeros([2, 3]).extent(-1)?, 3);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
+    #[doc(alias = "size")]
     pub fn extent(&self, axis: isize) -> Result<usize> {
         Ok(self.shape()[self.any.axis("extent", axis)?])
     }
 
     /// The number of axes.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::<f32>::zeros([2, 3]).rank(), 2);
+    /// ```
+    #[doc(alias("ndim", "dim"))]
     #[inline]
     pub fn rank(&self) -> usize {
         self.shape().len()
     }
 
     /// The number of elements.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::<f32>::zeros([2, 3]).size(), 6);
+    /// ```
+    #[doc(alias("numel", "nelement"))]
     pub fn size(&self) -> usize {
         self.any.shape().count()
     }
 
     /// The one element.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([[7]]).item()?, 7);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there is not exactly one, or a function is being recorded.
@@ -130,50 +185,111 @@ impl<T: Element> Tensor<T> {
 
     /// The elements in row-major order.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.t().to_vec()?, [1, 3, 2, 4]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If a function is being recorded, or memory runs out.
+    #[doc(alias = "tolist")]
     pub fn to_vec(&self) -> Result<Vec<T>> {
         self.clone().into_vec()
     }
 
     /// The elements in row-major order. A vector that became this tensor comes back with no copy.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.into_vec()?, [1, 2, 3, 4]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// As for [`to_vec`](Self::to_vec).
+    #[doc(alias = "tolist")]
     pub fn into_vec(self) -> Result<Vec<T>> {
         Ok(self.any.into_value()?.into_array()?.into_buffer()?.into_vec()?)
     }
 
     /// The elements, if they lie side by side in row-major order. See [`contiguous`](Self::contiguous).
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.as_slice(), Some(&[1, 2, 3, 4][..]));
+    /// assert_eq!(x.t().as_slice(), None);
+    /// ```
     pub fn as_slice(&self) -> Option<&[T]> {
         bytemuck::checked::try_cast_slice(self.any.array().ok()?.contiguous_bytes().ok()??).ok()
     }
 
     /// The same tensor with its elements side by side in row-major order, copied only if they are not.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.t().contiguous()?.as_slice(), Some(&[1, 3, 2, 4][..]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If memory runs out.
+    #[doc(alias = "ascontiguousarray")]
     pub fn contiguous(&self) -> Result<Self> {
         self.any.clone().into_contiguous().map(Self::wrap)
     }
 
     /// The elements in another type, converted as Rust's `as` does. Anything but zero is `true`.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([-1.7, 2.7]).astype::<i32>(), Tensor::from([-1, 2]));
+    /// ```
+    #[doc(alias("to", "type"))]
     #[track_caller]
     pub fn astype<U: Element>(&self) -> Tensor<U> {
         Tensor::wrap(self.any.convert(U::DTYPE).or_panic())
     }
 
     /// The same value as a new variable, with no history. [`backward`](Self::backward) finds its gradient.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::scalar(3.0).tracked();
+    /// assert_eq!(x.square().backward()?.wrt(&x)?.item()?, 6.0);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    #[doc(alias = "requires_grad_")]
     pub fn tracked(self) -> Self {
         Self::wrap(self.any.tracked())
     }
 
     /// Whether it depends on a tracked tensor, or on the argument of an enclosing derivative.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([1.0, 2.0]);
+    /// assert!(!x.is_tracked());
+    /// assert!(x.tracked().exp().is_tracked());
+    /// ```
+    #[doc(alias = "requires_grad")]
     pub fn is_tracked(&self) -> bool {
         self.any.is_tracked()
     }
 
     /// The same value, with no derivative and no history.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::scalar(3.0).tracked();
+    /// assert_eq!((&x * x.stop_gradient()).backward()?.wrt(&x)?.item()?, 3.0);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    #[doc(alias = "detach")]
     #[track_caller]
     pub fn stop_gradient(&self) -> Self {
         Self::wrap(self.any.stop_gradient().or_panic())
@@ -182,6 +298,13 @@ impl<T: Element> Tensor<T> {
     /// The gradients of this scalar with respect to the tracked tensors that it depends on.
     ///
     /// They are not tracked themselves. For a derivative of a derivative, put [`grad`](crate::grad) inside.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([1.0, 2.0]).tracked();
+    /// assert_eq!(x.square().sum_all().backward()?.wrt(&x)?, Tensor::from([2.0, 4.0]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If it is not one float, depends on no tracked tensor, or depends on one through something that has
@@ -192,12 +315,28 @@ impl<T: Element> Tensor<T> {
 
     /// Whether it is a tree of pages, as the gradient of a few lookups in a large table is. It stays so
     /// under indexed reads and writes, additions of such trees, and sums.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let table = Tensor::<f32>::zeros([100_000, 16]).tracked();
+    /// let gradient = table.get([7, 3])?.sum_all().backward()?.wrt(&table)?;
+    /// assert!(gradient.is_sparse());
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     pub fn is_sparse(&self) -> bool {
         self.any.array().is_ok_and(|array| array.tree().is_some())
     }
 
     /// The positions along the first axis that hold anything but zeros. For a sparse gradient this costs
     /// what the lookups touched.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let table = Tensor::<f32>::zeros([100_000, 16]).tracked();
+    /// let gradient = table.get([7, 3])?.sum_all().backward()?.wrt(&table)?;
+    /// assert_eq!(gradient.touched_rows()?, [3, 7]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If it has no axis, or a function is being recorded.

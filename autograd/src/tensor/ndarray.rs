@@ -30,8 +30,16 @@ impl<T: Element, D: Dimension> From<ArrayView<'_, T, D>> for Tensor<T> {
 impl<T: Element> Tensor<T> {
     /// The elements as an `ndarray` array.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.into_ndarray()?, ndarray::array![[1, 2], [3, 4]].into_dyn());
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// As for [`into_vec`](Self::into_vec).
+    #[doc(alias = "numpy")]
     pub fn into_ndarray(self) -> Result<ArrayD<T>> {
         let shape = self.shape().to_vec();
         ArrayD::from_shape_vec(shape, self.into_vec()?).map_err(|error| Error::invalid("into_ndarray", error))

@@ -132,6 +132,12 @@ fn rms_norm(x: &AnyTensor, weight: &AnyTensor, epsilon: f64) -> Result<AnyTensor
 impl<T: Float> Tensor<T> {
     /// `exp(x) / sum(exp(x))` along an axis, without overflow.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert!(Tensor::from([0.0, 1.0]).softmax(0)?.allclose(&Tensor::from([0.2689, 0.7311]), 0.0, 1e-4)?);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
     pub fn softmax(&self, axis: isize) -> Result<Self> {
@@ -140,6 +146,12 @@ impl<T: Float> Tensor<T> {
 
     /// The logarithm of [`softmax`](Self::softmax), without underflow.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([0.0, 1000.0]).log_softmax(0)?, Tensor::from([-1000.0, 0.0]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis.
     pub fn log_softmax(&self, axis: isize) -> Result<Self> {
@@ -147,6 +159,12 @@ impl<T: Float> Tensor<T> {
     }
 
     /// `(x - mean) / sqrt(var + epsilon)` over some axes.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([2.0, 6.0]).standardize(0, 0.0)?, Tensor::from([-1.0, 1.0]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there is no such axis, or one is named twice.
@@ -158,6 +176,13 @@ impl<T: Float> Tensor<T> {
     /// [`standardize`](Self::standardize) over the last axes, times `weight` and plus `bias`, which have
     /// those axes.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let (weight, bias) = (Tensor::from([2.0, 3.0]), Tensor::from([10.0, 10.0]));
+    /// assert_eq!(Tensor::from([2.0, 6.0]).layer_norm(&weight, &bias, 0.0)?, Tensor::from([8.0, 13.0]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If they do not.
     pub fn layer_norm(&self, weight: &Self, bias: &Self, epsilon: f64) -> Result<Self> {
@@ -165,6 +190,13 @@ impl<T: Float> Tensor<T> {
     }
 
     /// `x / sqrt(mean(x²) + epsilon)` over the last axes, times `weight`, which has those axes.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let (x, weight) = (Tensor::from([-4.0, 4.0]), Tensor::from([2.0, 3.0]));
+    /// assert_eq!(x.rms_norm(&weight, 0.0)?, Tensor::from([-2.0, 3.0]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If it does not.

@@ -7,6 +7,7 @@ use abaca_scalar::{DType, DefaultFloatMode, Element, Op, Scalar, bf16, f16};
 
 use super::{Bits, Float, Integer, Number, Tensor};
 use crate::error::{OrPanic, ensure};
+use crate::example::example;
 use crate::trace::map;
 use crate::{AnyTensor, Array, Result};
 
@@ -187,9 +188,15 @@ const fn shift_right(dtype: DType) -> Op {
 }
 
 macro_rules! binary_operators {
-    ($($(#[$doc:meta])* $kind:ident: $trait:ident $method:ident $assign_trait:ident $assign:ident $twin:ident $op:expr;)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $kind:ident: $trait:ident $method:ident $assign_trait:ident $assign:ident $twin:ident $op:expr,
+        $input:tt $arguments:tt $relation:tt $expected:tt;
+    )*) => {$(
         impl<T: $kind> Tensor<T> {
             $(#[$doc])*
+            ///
+            #[doc = example!($input.[$twin $arguments?] $relation $expected)]
             ///
             /// # Errors
             /// If the shapes do not broadcast, or memory runs out. The operator panics then.
@@ -223,25 +230,45 @@ macro_rules! binary_operators {
 
 binary_operators! {
     /// `self + other`.
-    Number: Add add AddAssign add_assign try_add Op::Add;
+    #[doc(alias = "add")]
+    Number: Add add AddAssign add_assign try_add Op::Add,
+        [1, 2] (10) == [11, 12];
     /// `self - other`.
-    Number: Sub sub SubAssign sub_assign try_sub Op::Sub;
+    #[doc(alias("sub", "subtract"))]
+    Number: Sub sub SubAssign sub_assign try_sub Op::Sub,
+        [1, 2] (10) == [-9, -8];
     /// `self * other`.
-    Number: Mul mul MulAssign mul_assign try_mul Op::Mul;
+    #[doc(alias("mul", "multiply"))]
+    Number: Mul mul MulAssign mul_assign try_mul Op::Mul,
+        [1, 2] (10) == [10, 20];
     /// `self / other`. Integers round toward zero, as Rust's do, and `x / 0` has every bit set.
-    Number: Div div DivAssign div_assign try_div Op::Div;
+    #[doc(alias("div", "divide", "true_divide"))]
+    Number: Div div DivAssign div_assign try_div Op::Div,
+        [-7, 7] (2) == [-3, 3];
     /// `self % other`, with the sign of `self`, as Rust's has.
-    Number: Rem rem RemAssign rem_assign try_rem Op::Rem;
+    #[doc(alias = "fmod")]
+    Number: Rem rem RemAssign rem_assign try_rem Op::Rem,
+        [-7, 7] (3) == [-1, 1];
     /// `self & other`.
-    Bits: BitAnd bitand BitAndAssign bitand_assign try_and Op::And;
+    #[doc(alias("bitwise_and", "logical_and"))]
+    Bits: BitAnd bitand BitAndAssign bitand_assign try_and Op::And,
+        [0b01, 0b11] (0b10) == [0b00, 0b10];
     /// `self | other`.
-    Bits: BitOr bitor BitOrAssign bitor_assign try_or Op::Or;
+    #[doc(alias("bitwise_or", "logical_or"))]
+    Bits: BitOr bitor BitOrAssign bitor_assign try_or Op::Or,
+        [0b00, 0b11] (0b10) == [0b10, 0b11];
     /// `self ^ other`.
-    Bits: BitXor bitxor BitXorAssign bitxor_assign try_xor Op::Xor;
+    #[doc(alias("bitwise_xor", "logical_xor"))]
+    Bits: BitXor bitxor BitXorAssign bitxor_assign try_xor Op::Xor,
+        [0b01, 0b11] (0b10) == [0b11, 0b01];
     /// `self << other`. From the type's width up the result is 0.
-    Integer: Shl shl ShlAssign shl_assign try_shl Op::ShiftLeft;
+    #[doc(alias("left_shift", "bitwise_left_shift"))]
+    Integer: Shl shl ShlAssign shl_assign try_shl Op::ShiftLeft,
+        [1, 3] (2) == [4, 12];
     /// `self >> other`, which keeps a signed integer's sign.
-    Integer: Shr shr ShrAssign shr_assign try_shr shift_right(T::DTYPE);
+    #[doc(alias("right_shift", "bitwise_right_shift"))]
+    Integer: Shr shr ShrAssign shr_assign try_shr shift_right(T::DTYPE),
+        [-8, 8] (2) == [-2, 2];
 }
 
 macro_rules! unary_operators {

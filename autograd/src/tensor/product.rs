@@ -14,13 +14,27 @@ impl<T: Number> Tensor<T> {
     /// The matrix product, as NumPy's `@`: a vector is a row on the left and a column on the right, and
     /// axes before the last two are a batch, which broadcasts.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.matmul(&x)?, Tensor::from([[7, 10], [15, 22]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shapes do not fit.
+    #[doc(alias("mm", "bmm", "mv"))]
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         matmul(&self.any, &other.any).map(Self::wrap)
     }
 
     /// NumPy's `dot`: sums over this tensor's last axis and the other's last but one, or only one.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2, 3]).dot(&Tensor::from([4, 5, 6]))?.item()?, 32);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there are no such axes, or their extents differ.
@@ -30,13 +44,27 @@ impl<T: Number> Tensor<T> {
 
     /// Each element times each of the other's. The result has this tensor's axes, then the other's.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2]).outer(&Tensor::from([3, 4]))?, Tensor::from([[3, 4], [6, 8]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the result is too large.
+    #[doc(alias = "ger")]
     pub fn outer(&self, other: &Self) -> Result<Self> {
         self.tensordot(other, [], [])
     }
 
     /// Multiplies and sums over pairs of axes. The result has this tensor's other axes, then the other's.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1, 2], [3, 4]]);
+    /// assert_eq!(x.tensordot(&x, [0], [0])?, Tensor::from([[10, 14], [14, 20]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the axes do not pair up.
@@ -58,6 +86,13 @@ impl<T: Number> Tensor<T> {
     }
 
     /// The sum of the diagonal of the last two axes.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// let x = Tensor::from([[1.0f32, 2.0], [3.0, 4.0]]);
+    /// assert_eq!(x.trace()?.item()?, 5.0);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there are fewer than two.
@@ -99,6 +134,12 @@ pub(super) fn diagonal(x: &AnyTensor) -> Result<AnyTensor> {
 impl<T: Element> Tensor<T> {
     /// The diagonal of the last two axes.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([[1, 2], [3, 4]]).diagonal()?, Tensor::from([1, 4]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there are fewer than two.
     pub fn diagonal(&self) -> Result<Self> {
@@ -107,13 +148,26 @@ impl<T: Element> Tensor<T> {
 
     /// Matrices with the last axis on their diagonals, and zeros elsewhere.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2]).diag()?, Tensor::from([[1, 0], [0, 2]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no axis.
+    #[doc(alias = "diag_embed")]
     pub fn diag(&self) -> Result<Self> {
         Tensor::<bool>::eye(self.extent(-1)?)?.select(self.expand_dims(-1)?, Self::zeros([]))
     }
 
     /// The matrices of the last two axes, with zeros above the diagonal that is `offset` above the main one.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([[1, 2], [3, 4]]).tril(0)?, Tensor::from([[1, 0], [3, 4]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there are fewer than two axes.
@@ -123,6 +177,12 @@ impl<T: Element> Tensor<T> {
     }
 
     /// The matrices of the last two axes, with zeros below the diagonal that is `offset` above the main one.
+    ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([[1, 2], [3, 4]]).triu(0)?, Tensor::from([[1, 2], [0, 4]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If there are fewer than two axes.

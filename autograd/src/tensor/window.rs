@@ -131,8 +131,16 @@ impl<T: Number> Tensor<T> {
     /// Correlates `[batch, channels, space…]` with a kernel `[features, channels / groups, window…]`, to
     /// give `[batch, features, space…]`, for any number of axes of space.
     ///
+    /// ```
+    /// # use abaca_autograd::{Sliding, Tensor};
+    /// let (x, kernel) = (Tensor::from([[[1, 2, 3]]]), Tensor::from([[[10, 1]]]));
+    /// assert_eq!(x.conv(&kernel, &Sliding::new())?, Tensor::from([[[12, 23]]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shapes or options do not fit.
+    #[doc(alias("conv1d", "conv2d", "conv3d", "correlate"))]
     pub fn conv(&self, kernel: &Self, sliding: &Sliding) -> Result<Self> {
         let (x, kernel) = (&self.any, &kernel.any);
         check_channels(
@@ -147,13 +155,27 @@ impl<T: Number> Tensor<T> {
 
     /// The transpose of [`conv`](Self::conv), whose kernel it takes: from features back to channels.
     ///
+    /// ```
+    /// # use abaca_autograd::{Sliding, Tensor};
+    /// let (x, kernel) = (Tensor::from([[[1, 2]]]), Tensor::from([[[10, 1]]]));
+    /// assert_eq!(x.conv_transpose(&kernel, &Sliding::new().stride([2]))?, Tensor::from([[[10, 1, 20, 2]]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shapes or options do not fit.
+    #[doc(alias("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"))]
     pub fn conv_transpose(&self, kernel: &Self, sliding: &Sliding) -> Result<Self> {
         conv_transpose(&self.any, &kernel.any, sliding).map(Self::wrap)
     }
 
     /// The sum of each window over the last axes, one for each of `sizes`.
+    ///
+    /// ```
+    /// # use abaca_autograd::{Sliding, Tensor};
+    /// assert_eq!(Tensor::from([1, 2, 3, 4]).sum_pool([2], &Sliding::new())?, Tensor::from([3, 7]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
     ///
     /// # Errors
     /// If the shape or options do not fit.
@@ -165,8 +187,16 @@ impl<T: Number> Tensor<T> {
 impl<T: Float> Tensor<T> {
     /// The mean of each window over the last axes, one for each of `sizes`. Padding counts as zeros.
     ///
+    /// ```
+    /// # use abaca_autograd::{Sliding, Tensor};
+    /// let x = Tensor::from([1.0, 2.0, 3.0, 4.0]);
+    /// assert_eq!(x.avg_pool([2], &Sliding::new())?, Tensor::from([1.5, 3.5]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape or options do not fit.
+    #[doc(alias("avg_pool1d", "avg_pool2d", "avg_pool3d"))]
     pub fn avg_pool(&self, sizes: impl AsRef<[usize]>, sliding: &Sliding) -> Result<Self> {
         let (sizes, x) =
             (sizes.as_ref(), self.any.convert(if T::DTYPE.is_half() { DType::F32 } else { T::DTYPE })?);
@@ -181,16 +211,30 @@ impl<T: Element> Tensor<T> {
     /// The greatest element of each window over the last axes, one for each of `sizes`. Of equal ones the
     /// first gets the gradient.
     ///
+    /// ```
+    /// # use abaca_autograd::{Sliding, Tensor};
+    /// assert_eq!(Tensor::from([1, 2, 4, 3]).max_pool([2], &Sliding::new())?, Tensor::from([2, 4]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If the shape or options do not fit.
+    #[doc(alias("max_pool1d", "max_pool2d", "max_pool3d"))]
     pub fn max_pool(&self, sizes: impl AsRef<[usize]>, sliding: &Sliding) -> Result<Self> {
         pool("max_pool", Reduction::FirstMax, &self.any, sizes.as_ref(), sliding).map(Self::wrap)
     }
 
     /// The view that replaces an axis by two: each window, `step` apart, and its `size` elements.
     ///
+    /// ```
+    /// # use abaca_autograd::Tensor;
+    /// assert_eq!(Tensor::from([1, 2, 3]).windows(0, 2, 1)?, Tensor::from([[1, 2], [2, 3]]));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
     /// # Errors
     /// If there is no such axis, or `size` or `step` is 0.
+    #[doc(alias("sliding_window_view", "unfold"))]
     pub fn windows(&self, axis: isize, size: usize, step: usize) -> Result<Self> {
         Tensors
             .one(
