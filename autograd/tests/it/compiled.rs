@@ -3,7 +3,8 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use abaca_autograd::combinators::foreign;
-use abaca_autograd::{Result, Rng, Tensor, compile, fori_loop, value_and_grad};
+use abaca_autograd::compiler::Plan;
+use abaca_autograd::{Jaxpr, Result, Rng, Tensor, compile, fori_loop, value_and_grad};
 use rayon::prelude::*;
 
 fn peak(plan: &str) -> usize {
@@ -103,5 +104,18 @@ fn a_plan_that_needs_more_memory_than_there_is_fails_cleanly() {
 fn a_long_count_is_right_without_being_kept() -> Result<()> {
     let shifted = compile(|x: &Tensor<i32>| Ok(Tensor::arange(300_007)? + x));
     assert_eq!(shifted.call(Tensor::scalar(5))?.to_vec()?, Vec::from_iter(5..300_012));
+    Ok(())
+}
+
+#[test]
+fn a_plan_runs_on_the_callers_memory() -> Result<()> {
+    let text = "{ lambda ; a:f32[2]. let b:f32[2] = neg a; c:f32[2] = rev[dimensions=(0,)] b
+        in (b, a, b, c, 5.0:f32[]) }";
+    let plan = Plan::new(text.parse::<Jaxpr>().unwrap().program())?;
+    let (x, mut all) = ([1f32, 2.0], [0f32; 9]);
+    let mut results: Vec<_> = bytemuck::cast_slice_mut(&mut all).chunks_mut(8).collect();
+    assert!(plan.run_into(&[bytemuck::bytes_of(&x[0])], &mut results).is_err());
+    plan.run_into(&[bytemuck::bytes_of(&x)], &mut results)?;
+    assert_eq!(all, [-1.0, -2.0, 1.0, 2.0, -1.0, -2.0, -2.0, -1.0, 5.0]);
     Ok(())
 }

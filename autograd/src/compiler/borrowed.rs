@@ -1,0 +1,73 @@
+//! Runs a plan on memory that its caller owns.
+
+use abaca_storage::Buffer;
+use smallvec::SmallVec;
+
+use super::Plan;
+use super::emit::{Emitted, Given, Writable};
+use super::graph::Kind;
+use super::host::Host;
+use crate::Result;
+use crate::error::ensure;
+
+impl Plan {
+    /// Runs the program on its arguments' row-major elements, and writes its outputs' in place.
+    ///
+    /// # Errors
+    /// If a slice does not have its array's size and alignment, the program takes or gives a stack, an equation
+    /// fails, or memory runs out.
+    pub fn run_into(&self, arguments: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
+        let (graph, program) = (&self.graph, &self.program);
+        let size = |atom| program.type_of(atom).as_array().map(|array| array.bytes());
+        let taken = program.inputs()[self.fixed..].iter().map(|&input| size(input.into()));
+        let fits = taken.eq(arguments.iter().map(|bytes| Some(bytes.len())))
+            && program
+                .outputs()
+                .iter()
+                .map(|&output| size(output))
+                .eq(results.iter().map(|bytes| Some(bytes.len())));
+        ensure!(fits, "call", "the buffers do not have the sizes of the program's arrays");
+
+        let Emitted { routine, given, writable, outputs, .. } = &self.plain;
+        let bytes = |buffer: usize| match writable[buffer] {
+            Writable::New(node) => graph.nodes[node].bytes(),
+            Writable::Argument(_) => unreachable!("the plain routine leaves its arguments intact"),
+        };
+        // Each buffer is a result that it fills, or else a spare. Every other result is copied afterward.
+        let mut targets: SmallVec<[Option<&mut [u8]>; 8]> = writable.iter().map(|_| None).collect();
+        let (mut copies, mut spares) = (Vec::new(), Vec::new());
+        for (position, result) in results.iter_mut().enumerate() {
+            match outputs[position] {
+                Some(buffer) if targets[buffer].is_none() && bytes(buffer) == result.len() => {
+                    targets[buffer] = Some(result);
+                }
+                _ => copies.push((position, result)),
+            }
+        }
+        for buffer in (0..targets.len()).filter(|&buffer| targets[buffer].is_none()) {
+            spares.push(Buffer::new(bytes(buffer))?);
+        }
+        let mut spares = spares.iter_mut().map(Buffer::bytes_mut);
+        let mut targets: SmallVec<[_; 8]> =
+            targets.into_iter().filter_map(|target| target.or_else(|| spares.next())).collect();
+        let input = |given| match given {
+            &Given::Argument(number) => arguments[number],
+            &Given::Constant(index) => graph.constant_bytes(index),
+            Given::Literal(word) => bytemuck::bytes_of(word),
+        };
+        let inputs: SmallVec<[_; 16]> = given.iter().map(input).collect();
+        routine.run(&inputs, &mut targets, &mut Host::new(graph))?;
+
+        for (position, result) in copies {
+            let source = match (outputs[position], &graph.nodes[graph.outputs[position]].kind) {
+                (Some(buffer), _) => &*targets[buffer],
+                (_, &Kind::Argument(number)) => arguments[number],
+                (_, &Kind::Constant(index)) => graph.constant_bytes(index),
+                (_, Kind::Literal(value)) => &value.word().to_le_bytes(),
+                _ => unreachable!("a computed output has a buffer"),
+            };
+            result.copy_from_slice(&source[..result.len()]);
+        }
+        Ok(())
+    }
+}
