@@ -1,30 +1,26 @@
-"""A stand-in for `jax.jit`."""
+"""A stand-in for `jax.jit`.
+
+It is `jax.jit` of one custom call, which runs Abaca's plan for the function. So arguments, results and caches
+are JAX's own, and so is its dispatch: nothing else makes a `jax.Array` as cheaply.
+"""
 
 import functools
-import inspect
-import operator
-import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, overload
 
 import jax
 import numpy as np
-from jax._src import config, core
-from jax._src.array import ArrayImpl
-from jax._src.lib import xla_client
-from jax._src.random.prng import PRNGKeyArray
+from jax._src import config, core, util
 
 from . import _native
 from ._jaxprs import Function, is_key
-from ._text import host_array, write
+from ._text import write
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# A function keeps this many plans, and then forgets the oldest.
-MOST_PLANS = 1024
-
-_flatten = jax.tree_util.default_registry.flatten
+TARGET = "abaca_run"
 
 
 @overload
@@ -39,107 +35,80 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """
     if function is None:
         return functools.partial(jit, **options)
-    tracer = jax.jit(function, **options)
-    numbers, names = _static(function, options.get("static_argnums"), options.get("static_argnames"))
-    compiled: dict[Any, Compiled] = {}
+
+    @functools.wraps(function, updated=())
+    def staged(*args: Any, **kwargs: Any) -> Any:
+        if config.disable_jit.value:
+            return function(*args, **kwargs)
+        jaxpr, shapes = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
+        return jax.tree.structure(shapes).unflatten(_custom_call(Function.of(jaxpr)))
+
+    # XLA would copy each result into a donated argument.
+    compiled = jax.jit(
+        staged, **{key: value for key, value in options.items() if not key.startswith("donate_")}
+    )
+    context, evaluation = core.trace_ctx, core.eval_trace
 
     @functools.wraps(function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not core.trace_state_clean() or config.disable_jit.value:
+        if context.trace is not evaluation:
             return function(*args, **kwargs)
-        dynamic, static = _split(args, kwargs, numbers, names) if numbers or names else ((args, kwargs), ())
-        leaves, tree = _flatten(dynamic)
-        key = (tree, static, config.trace_context(), *map(_signature, leaves))
-        if (plan := compiled.get(key)) is None:
-            if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-                return function(*args, **kwargs)
-            plan = compiled[key] = Compiled(tracer.trace(*args, **kwargs), leaves)
-            if len(compiled) > MOST_PLANS:
-                compiled.pop(next(iter(compiled)), None)
-        return plan.run(leaves)
+        try:
+            return compiled(*args, **kwargs)
+        except Exception:
+            _native.take_interrupt()
+            raise
 
     return call
 
 
-def _signature(leaf: Any) -> Any:
-    return leaf.aval if type(leaf) is ArrayImpl else (type(leaf), jax.typeof(leaf))
+class _Number(np.uint64):  # type: ignore[misc, unused-ignore]
+    """A plan's number, which keeps the plan for as long as JAX may compile a call of it."""
+
+    plan: _native.Plan
 
 
-def _static(function: Callable[..., Any], numbers: Any, names: Any) -> tuple[set[int], set[str]]:
-    """The static arguments' positions and names. As in JAX, to give only one is to imply the other."""
-
-    def as_set(given: Any) -> set[Any]:
-        return set(given) if isinstance(given, Iterable) and not isinstance(given, str) else {given} - {None}
-
-    positions, keywords = as_set(numbers), as_set(names)
-    if (positions or keywords) and (numbers is None or names is None):
-        for position, parameter in enumerate(inspect.signature(function).parameters.values()):
-            is_static = position in positions or parameter.name in keywords
-            if is_static and parameter.kind == parameter.POSITIONAL_OR_KEYWORD:
-                positions.add(position)
-                keywords.add(parameter.name)
-    return positions, keywords
+# Otherwise JAX's cache of abstract evaluations would keep each plan long after its function.
+util.weakref_cache_key_types.add(_Number)
 
 
-def _split(args: Any, kwargs: Any, numbers: set[int], names: set[str]) -> tuple[Any, Any]:
-    """The dynamic arguments, and a key for the static ones that tells `1` from `1.0` and `True`."""
-    args, kwargs, static = list(args), dict(kwargs), []
-    positions = [number % len(args) for number in numbers if -len(args) <= number < len(args)]
-    for holder, places in ((args, positions), (kwargs, sorted(names & kwargs.keys()))):
-        for place in places:
-            value, holder[place] = holder[place], None
-            if not isinstance(value, Hashable):
-                raise ValueError(
-                    f"static argument {place!r} must be hashable, but is a {type(value).__name__}"
-                )
-            static.append((place, type(value), value))
-    return (args, kwargs), tuple(static)
+def _custom_call(function: Function) -> list[Any]:
+    """Applies a function whose constants include the traced arguments that it reads."""
+    _register()
+    traced = {variable: x for variable, x in function.constants.items() if isinstance(x, jax.core.Tracer)}
+    text, constants = write(replace(function, inputs=list(traced)), [], with_rules=False)
+    plan = _native.Plan(text, b"".join(constants))
+    number = _Number(plan.number)
+    number.plan = plan
+    types = [output.aval for output in function.outputs]
+    results = jax.ffi.ffi_call(TARGET, list(map(_stored_type, types)))(
+        *map(_stored, traced.values()), plan=number
+    )
+    return list(map(_restored, results, types))
 
 
-class Compiled:
-    """A function's plan for one signature."""
-
-    def __init__(self, traced: Any, leaves: list[Any]) -> None:
-        function = Function.of(traced.jaxpr)
-        if len(function.inputs) != len(leaves):
-            raise _native.Error("a function cannot close over a `jax.Ref`; pass its value in and out")
-        text, constants = write(function, [], with_rules=False)
-        self._plan = _native.Plan(text, b"".join(constants))
-        self._is_brief = self._plan.is_brief
-        self._converted = [
-            (position, variable.aval.dtype)
-            for position, (variable, leaf) in enumerate(zip(function.inputs, leaves, strict=True))
-            if not _lends_elements(leaf)
-        ]
-        self._makers = [_maker(output.aval) for output in function.outputs]
-        self._unflatten = traced.out_tree.unflatten
-
-    def run(self, leaves: list[Any]) -> Any:
-        for position, dtype in self._converted:
-            leaves[position] = host_array(leaves[position], dtype)
-        interruptible = not self._is_brief and threading.current_thread() is threading.main_thread()
-        try:
-            outputs = self._plan.run(leaves, interruptible)
-        except BufferError:
-            # An array that is spread over devices, or not row-major, has the same signature as any other.
-            outputs = self._plan.run([np.asarray(leaf, order="C") for leaf in leaves], interruptible)
-        return self._unflatten(map(operator.call, self._makers, outputs))
+@functools.cache
+def _register() -> None:
+    # A type gets its number only once the CPU's back end has started.
+    jax.devices("cpu")
+    state, handlers = _native.registration()
+    jax.ffi.register_ffi_type(TARGET, state)
+    jax.ffi.register_ffi_target(TARGET, handlers)
 
 
-def _lends_elements(leaf: Any) -> bool:
-    return type(leaf) is ArrayImpl and leaf.dtype.kind in "biuf"
+def _stored_type(aval: Any) -> Any:
+    """A plan takes a key as its words, and `float0` as `bool`."""
+    dtype = bool if aval.dtype == jax.dtypes.float0 else (aval := core.physical_aval(aval)).dtype
+    return jax.ShapeDtypeStruct(aval.shape, dtype, weak_type=aval.weak_type)
 
 
-def _maker(aval: Any) -> Callable[[Any], Any]:
-    """What makes a `jax.Array` of this type from its elements. `jax.device_put` takes ten times as long."""
-    shape, dtype = aval.shape, aval.dtype
-    if is_key(dtype):
-        words = _maker(core.physical_aval(aval))
-        return lambda elements: PRNGKeyArray(dtype._impl, words(elements))
-    if dtype == jax.dtypes.float0:
-        return lambda _: np.zeros(shape, dtype)
-    devices = jax.local_devices(backend="cpu")[:1]
-    sharding = jax.sharding.make_single_device_sharding(devices[0])
-    aval = core.ShapedArray(shape, dtype, weak_type=aval.weak_type)
-    put, is_committed = xla_client.batched_device_put, False
-    return lambda elements: put(aval, sharding, (np.ndarray(shape, dtype, elements),), devices, is_committed)
+def _stored(x: Any) -> Any:
+    if x.dtype == jax.dtypes.float0:
+        return np.zeros(x.shape, bool)
+    return jax.random.key_data(x) if is_key(x.dtype) else x
+
+
+def _restored(x: Any, aval: Any) -> Any:
+    if aval.dtype == jax.dtypes.float0:
+        return np.zeros(aval.shape, aval.dtype)
+    return jax.random.wrap_key_data(x, impl="threefry2x32") if is_key(aval.dtype) else x

@@ -107,10 +107,40 @@ def test_arguments_stay_intact_and_bad_ones_are_errors():
         ours(deleted)
 
 
-def run(script, **options):
+def test_subnormals_are_kept_though_xla_flushes_them():
+    x = np.full(2**20, 2e-38, "float32")
+    np.testing.assert_array_equal(abaca.jit(lambda x: x / 4)(x), x / 4)
+
+
+def test_a_plan_lives_while_jax_can_run_it():
+    pending = jnp.linalg.matrix_power(jnp.eye(512), 1000)
+    result = abaca.jit(jnp.trace)(pending)
+    jax.clear_caches()
+    gc.collect()
+    assert result == 512
+    doubled = abaca.jit(lambda x: x * 2)
+    doubled(X)
+    gc.collect()
+    # An array that is committed to a device has the same trace, but is compiled anew.
+    assert_close(doubled(jax.device_put(X, jax.devices()[0])), X * 2)
+
+
+def test_a_plan_goes_with_its_function():
+    def count():
+        gc.collect()
+        return sum(type(value) is abaca._jit._Number for value in gc.get_objects())
+
+    before, function = count(), abaca.jit(lambda x: x + X)
+    function(X)
+    assert count() == before + 1
+    del function
+    assert count() == before
+
+
+def run(script):
     prelude = "import os, resource, signal, threading, abaca, jax, jax.numpy as jnp, numpy as np\n"
     line = [sys.executable, "-c", prelude + textwrap.dedent(script)]
-    done = subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 
@@ -118,7 +148,9 @@ def run(script, **options):
 def test_dense_arguments_are_not_copied():
     script = """
         peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        arrays = np.ones(2**25, "float32"), jnp.ones(2**25), jnp.ones(2**26, "bfloat16").block_until_ready()
+        ones = np.ones(2**25, "float32")
+        aligned = ones[-ones.ctypes.data % 64 // 4 :]
+        arrays = jax.block_until_ready([aligned, jnp.ones(2**25), jnp.ones(2**26, "bfloat16")])
         before = peak()
         print(*abaca.jit(lambda xs, i: [x[i] for x in xs])(arrays, 7), (peak() - before) // 2**16)
     """
@@ -135,12 +167,20 @@ def test_an_array_may_be_spread_over_devices():
 
 
 def test_ctrl_c_stops_an_endless_loop_while_other_threads_run():
-    # The thread that sends the signals needs the GIL, and the first handler asks for the call to go on.
+    # The thread that sends the signals needs the GIL, and the second handler asks for the call to go on.
     script = """
         halve = abaca.jit(lambda x: jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x))
         halve(6.0)
         def press():
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        def impatient(*_):
+            raise TimeoutError
+        signal.signal(signal.SIGINT, impatient)
+        try:
+            press()
+            halve(np.inf)
+        except TimeoutError:
+            print("impatient")
         def patient(*_):
             print("patient")
             signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -152,4 +192,25 @@ def test_ctrl_c_stops_an_endless_loop_while_other_threads_run():
         except KeyboardInterrupt:
             print("stopped", halve(6.0))
     """
-    assert run(script) == ["patient", "stopped", "0.75"]
+    assert run(script) == ["impatient", "patient", "stopped", "0.75"]
+
+
+def test_ctrl_c_stops_a_loop_that_jax_started_in_the_background():
+    script = """
+        halve = abaca.jit(lambda x: jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x))
+        slowly_infinite = jax.jit(lambda x: jnp.linalg.matrix_power(x, 1000).trace() / 0)
+        halve(slowly_infinite(jnp.zeros((512, 512)))).block_until_ready()
+        result = halve(pending := slowly_infinite(jnp.eye(512)))
+        pending.block_until_ready()
+        while not result.is_ready():
+            try:
+                os.kill(os.getpid(), signal.SIGINT)
+                threading.Event().wait()
+            except KeyboardInterrupt:
+                threading.Event().wait(0.1)
+        try:
+            result.block_until_ready()
+        except jax.errors.JaxRuntimeError as error:
+            print(str(error).split()[-1])
+    """
+    assert run(script) == ["cancelled"]

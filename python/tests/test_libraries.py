@@ -2,6 +2,7 @@
 
 import abaca
 import equinox
+import jax
 import numpy as np
 import pytest
 from conftest import assert_close
@@ -19,7 +20,7 @@ def test_a_failed_check_raises_its_own_message(command):
         return equinox.branched_error_if(x, x < 0, which, ["too low", 'far, "far" too low)'])
 
     assert_close(abaca.jit(checked)(1.0, 0), np.float32(1))
-    with pytest.raises(abaca.Error, match="too low"):
-        abaca.jit(checked)(-1.0, 0)
+    with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match="error_if: too low"):
+        abaca.jit(checked)(-1.0, 0).block_until_ready()
     with pytest.raises(RuntimeError, match=r"far, 'far' too low\)"):
         command.export(checked, -1.0, 1)("run")

@@ -89,16 +89,6 @@ impl Buffer {
         }
     }
 
-    /// A buffer over memory that something else owns and frees.
-    ///
-    /// # Safety
-    /// - `bytes` stay valid and unchanged until the buffer is dropped.
-    /// - Nothing writes through the buffer. Sharing it in an `Arc`, of which the caller keeps a clone,
-    ///   ensures that.
-    pub unsafe fn borrowed(bytes: &[u8]) -> Self {
-        Self { start: NonNull::from(bytes).cast(), len: bytes.len(), owner: Owner::Nobody }
-    }
-
     /// The elements as a vector. An adopted vector comes back with no copy.
     ///
     /// # Errors

@@ -39,13 +39,3 @@ fn a_request_beyond_memory_is_an_error() {
         assert_eq!(Buffer::new(bytes).unwrap_err(), Error::OutOfMemory { bytes });
     }
 }
-
-#[test]
-fn a_borrowed_buffer_copies_and_frees_nothing() {
-    let bytes = vec![7; 100];
-    // SAFETY: `bytes` outlives the buffer, which is only read.
-    let buffer = unsafe { Buffer::borrowed(&bytes) };
-    assert!(std::ptr::eq(buffer.bytes(), &bytes[..]));
-    drop(buffer);
-    assert_eq!(bytes, [7; 100]);
-}
