@@ -82,29 +82,28 @@ class Writer:
         return Shared(self.lambdas.setdefault(self.lambda_text(function, orders), f"f{len(self.lambdas)}"))
 
     def _custom(self, equation: Equation, call: Custom, varied: set[Atom], orders: int | None) -> Use:
-        name, operands = call_name(equation), equation.invars
-        reached = [
-            i for i in floats(operands) if not isinstance(operands[i], Literal) and operands[i] in varied
-        ]
-        if orders is None or not reached or not floats(equation.outvars):
-            return Use("jit", {"jaxpr": self._shared(call.body, None), "name": name}, operands)
-        body = call.body
-        parameters: dict[str, Any] = {"why": f"its rule was exported only to order {ORDERS}"}
+        name, body, operands = call_name(equation), call.body, equation.invars
+        if orders is None or not floats(operands) or not floats(equation.outvars):
+            return Use("jit", {"jaxpr": self._shared(body, None), "name": name}, operands)
+
+        def use(**derivative: Any) -> Use:
+            parameters = {"name": name, "call_jaxpr": self._shared(body, None), **derivative}
+            return Use("custom_call", parameters, operands)
+
+        reached = [i for i in floats(operands) if not varied.isdisjoint(variables([operands[i]]))]
+        if not reached:
+            return use(why="its operands come from a call that has no derivative")
+        if orders == 0:
+            return use(why=f"its rule was exported only to order {ORDERS}")
         try:
-            if orders > 0:
-                rule = trace_rule(equation, [i for i in reached if i >= call.captured])
-                parameters = {
-                    rule.parameter: self._shared(rule.function, orders - 1),
-                    "num_consts": rule.constants,
-                }
-                body = replace(body, inputs=[body.inputs[position] for position in rule.order])
-                operands = [operands[position] for position in rule.order]
+            rule = trace_rule(equation, [position for position in reached if position >= call.captured])
+            derivative = {rule.parameter: self._shared(rule.function, orders - 1)}
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
-            parameters = {"why": f"JAX could not trace its rule: {type(error).__name__}: {cause}"}
-        return Use(
-            "custom_call", {"name": name, "call_jaxpr": self._shared(body, None), **parameters}, operands
-        )
+            return use(why=f"JAX could not trace its rule: {type(error).__name__}: {cause}")
+        body = replace(body, inputs=[body.inputs[position] for position in rule.order])
+        operands = [operands[position] for position in rule.order]
+        return use(**derivative, num_consts=rule.constants)
 
     def _constant(self, value: Any, aval: Any) -> str:
         ty = type_text(aval)
