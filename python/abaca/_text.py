@@ -165,7 +165,8 @@ def type_text(aval: Any) -> str:
 def host_array(value: Any, dtype: Any) -> Any:
     """The row-major elements that Rust takes for a constant of this type."""
     if is_key(dtype):
-        return np.asarray(jax.random.key_data(value), order="C")
+        with jax.ensure_compile_time_eval():
+            return np.asarray(jax.random.key_data(value), order="C")
     if dtype == jax.dtypes.float0:
         return np.zeros(np.shape(value), bool)
     return np.asarray(value, dtype, order="C")

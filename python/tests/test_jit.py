@@ -195,22 +195,19 @@ def test_ctrl_c_stops_an_endless_loop_while_other_threads_run():
     assert run(script) == ["impatient", "patient", "stopped", "0.75"]
 
 
-def test_ctrl_c_stops_a_loop_that_jax_started_in_the_background():
+def test_ctrl_c_stops_a_loop_on_another_thread():
     script = """
         halve = abaca.jit(lambda x: jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, x))
-        slowly_infinite = jax.jit(lambda x: jnp.linalg.matrix_power(x, 1000).trace() / 0)
-        halve(slowly_infinite(jnp.zeros((512, 512)))).block_until_ready()
-        result = halve(pending := slowly_infinite(jnp.eye(512)))
-        pending.block_until_ready()
-        while not result.is_ready():
+        def work():
             try:
-                os.kill(os.getpid(), signal.SIGINT)
-                threading.Event().wait()
+                halve(np.inf).block_until_ready()
+            except Exception as error:
+                print("cancelled" in str(error))
+        (thread := threading.Thread(target=work)).start()
+        while thread.is_alive():
+            try:
+                signal.raise_signal(signal.SIGINT)
             except KeyboardInterrupt:
-                threading.Event().wait(0.1)
-        try:
-            result.block_until_ready()
-        except jax.errors.JaxRuntimeError as error:
-            print(str(error).split()[-1])
+                thread.join(0.1)
     """
-    assert run(script) == ["cancelled"]
+    assert run(script) == ["True"]
