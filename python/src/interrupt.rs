@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::{mem, ptr};
 
-use abaca_autograd::{Result, cancellable};
+use abaca_autograd::{Error, Result, cancellable};
 use libc::{SIG_DFL, SIG_IGN, SIGINT, sigaction};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -86,9 +86,7 @@ pub fn until_interrupted(mut work: impl FnMut() -> Result<()>) -> Result<()> {
         let listening = Listening::new();
         let result = cancellable(&INTERRUPTED, &mut work);
         drop(listening);
-        let is_cancelled =
-            result.as_ref().is_err_and(|error| *error == abaca_kernels::Error::Cancelled.into());
-        if !is_cancelled || Python::try_attach(wants_to_stop) != Some(false) {
+        if result != Err(Error::Cancelled) || Python::try_attach(wants_to_stop) != Some(false) {
             return result;
         }
         INTERRUPTED.store(false, Ordering::Relaxed);

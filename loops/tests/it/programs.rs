@@ -178,7 +178,11 @@ fn check(seed: u64) -> Vec<Mnemonic> {
     let (mut b, mut rng) = (Builder::default(), Rng::with_seed(seed));
     let inputs = TYPES.map(|dtype| {
         bytes((0..LEN).map(|_| {
-            if seed.is_multiple_of(2) { number(&mut rng, dtype) } else { Scalar::from_f64(dtype, rng.f64() * 3.0) }
+            if seed.is_multiple_of(2) {
+                number(&mut rng, dtype)
+            } else {
+                Scalar::from_f64(dtype, rng.f64() * 3.0)
+            }
         }))
     });
     let buffers: Vec<_> = TYPES
