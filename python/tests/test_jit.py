@@ -203,6 +203,7 @@ def test_ctrl_c_stops_a_loop_on_another_thread():
                 halve(np.inf).block_until_ready()
             except Exception as error:
                 print("cancelled" in str(error))
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits none.
         (thread := threading.Thread(target=work)).start()
         while thread.is_alive():
             try:
