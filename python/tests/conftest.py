@@ -2,10 +2,11 @@ import os
 import subprocess
 from pathlib import Path
 
-import abaca
 import jax
 import numpy as np
 import pytest
+
+import abaca
 
 COMMAND = os.environ.get("ABACA_COMMAND", Path(__file__).parents[2] / "target/debug/abaca")
 

@@ -7,10 +7,11 @@ import collections
 import sys
 import warnings
 
-import abaca
 import jax
 import numpy as np
 from jax._src.internal_test_util import test_harnesses
+
+import abaca
 
 # As a share of an array's largest value, by the size of an element.
 TOLERANCES = {2: 2e-2, 4: 1e-4, 8: 1e-9}

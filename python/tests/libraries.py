@@ -8,11 +8,12 @@ import statistics
 import sys
 import time
 
-import abaca
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import random
+
+import abaca
 
 KEY = random.key(0)
 

@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
-import abaca
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import assert_close
 from jax import lax
+
+import abaca
 
 X = np.float32([0.5, -1.0, 2.0])
 

@@ -5,12 +5,13 @@ import subprocess
 import sys
 import textwrap
 
-import abaca
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from conftest import assert_close
+
+import abaca
 
 X = np.float32([0.5, -1.0, 2.0])
 UNALIGNED = np.frombuffer(b"\0" + X.tobytes(), "float32", offset=1)

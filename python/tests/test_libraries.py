@@ -1,12 +1,13 @@
 """Libraries that have primitives and loops of their own. `libraries.py` races these and more."""
 
-import abaca
 import equinox
 import jax
 import numpy as np
 import pytest
 from conftest import assert_close
 from libraries import adaptive_ode, equinox_recurrence, implicit_root
+
+import abaca
 
 
 @pytest.mark.parametrize("program", [adaptive_ode, equinox_recurrence, implicit_root])

@@ -1,6 +1,5 @@
 """Primitives that are expanded, and parameters that change a result."""
 
-import abaca
 import jax
 import jax.extend.core
 import jax.numpy as jnp
@@ -12,6 +11,8 @@ from jax.experimental import sparse
 from jax.experimental.ode import odeint
 from jax.interpreters import mlir
 from jax.scipy import special
+
+import abaca
 
 X = np.float32([0.5, 1.0, 2.0])
 MATRIX = np.float32([[4, 1, 0], [1, 3, 0], [0, 0, 2]])

@@ -1,10 +1,11 @@
 """The source of `version-1.abaca`. That file stands for those that users keep, so never write it again."""
 
-import abaca
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+
+import abaca
 
 TABLE = np.float32([1, 2, 3])
 
