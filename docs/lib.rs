@@ -3,6 +3,8 @@
 
 #[doc = include_str!("../README.md")]
 mod readme {}
+#[doc = include_str!("algebra.md")]
+mod algebra {}
 #[doc = include_str!("combinators.md")]
 mod combinators {}
 #[doc = include_str!("guide.md")]

@@ -24,6 +24,9 @@ pub enum Error {
     /// An index that is out of range for an axis of this extent.
     #[error("{message}")]
     Index { index: i128, extent: usize, message: String },
+    /// A matrix that is singular, not finite or, for `cholesky`, not positive definite, with its position in its batch.
+    #[error("{message}")]
+    Singular { matrix: Vec<usize>, message: String },
     /// Any other argument or setting that does not fit, such as a probability above 1.
     #[error("{message}")]
     Invalid { message: String },
@@ -85,6 +88,7 @@ impl Error {
         if let Shape { message }
         | Type { message }
         | Index { message, .. }
+        | Singular { message, .. }
         | Invalid { message }
         | NoDerivative { message }
         | TooLarge { message } = &mut self
@@ -139,6 +143,7 @@ impl From<abaca_kernels::Error> for Error {
             Shape(error) => error.into(),
             Storage(error) => error.into(),
             Index { index, extent } => Self::Index { index, extent, message },
+            Pivot { matrix, .. } => Self::Singular { matrix, message },
             Cancelled => Self::Cancelled,
             _ => Self::Invalid { message },
         }

@@ -22,7 +22,7 @@ pub mod transform;
 pub use abaca_derive::Parameters;
 pub use abaca_kernels::routine::cancel::cancellable;
 pub use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
-pub use abaca_shape::{Index, s};
+pub use abaca_shape::{Index, Triangle, s};
 pub use cache::free_memory;
 pub use error::{Error, Result};
 pub use jaxpr::{Jaxpr, ReadError};
@@ -30,8 +30,8 @@ pub use parameters::Parameters;
 pub use random::Rng;
 pub use runtime::{Array, Stack, Value, eager, reference};
 pub use tensor::{
-    At, AxisList, Bits, Boundary, Extents, Float, Indices, Integer, Number, Operand, Sliding, Summable,
-    Tensor,
+    At, AxisList, Bits, Boundary, Extents, Float, Indices, Integer, MatrixNorm, Number, Operand, Sliding,
+    Summable, Tensor,
 };
 pub use trace::{AnyTensor, Gradients, Recorded, Recorder, Tensors};
 pub use transform::{

@@ -48,8 +48,15 @@ pub(crate) type Lowered = Result<Option<Vec<Atom>>>;
 
 impl<'a> Bind<'a> {
     pub fn lower(&self, b: &mut Builder) -> Result<Vec<Atom>> {
-        let families =
-            [Self::elementwise, Self::array, Self::indexing, Self::windowed, Self::control, Self::random];
+        let families = [
+            Self::elementwise,
+            Self::array,
+            Self::indexing,
+            Self::windowed,
+            Self::control,
+            Self::random,
+            Self::algebra,
+        ];
         let results = families.iter().find_map(|family| family(self, b).transpose());
         let results = results.ok_or_else(|| Error::invalid(self.name, "unknown primitive"))??;
         let found: Vec<_> = results.iter().map(|result| b.type_of(result)).collect();

@@ -1,5 +1,7 @@
 //! What a kernel can refuse.
 
+use abaca_shape::MatrixOp;
+
 /// Operands that do not fit a kernel, or a failure while it runs.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -13,6 +15,8 @@ pub enum Error {
     Operands { kernel: &'static str, why: String },
     #[error("index {index}{} is out of range for an axis of extent {extent}", signed(*index))]
     Index { index: i128, extent: usize },
+    #[error("{}: {}, at pivot {pivot}", op.name(), unfit(*op, matrix))]
+    Pivot { op: MatrixOp, matrix: Vec<usize>, pivot: usize },
     #[error("the computation was cancelled")]
     Cancelled,
     #[error(transparent)]
@@ -37,10 +41,17 @@ impl Error {
     }
 }
 
+fn unfit(op: MatrixOp, matrix: &[usize]) -> String {
+    let which =
+        if matrix.is_empty() { "the matrix".into() } else { format!("matrix {matrix:?} of the batch") };
+    let fault = if matches!(op, MatrixOp::Cholesky { .. }) { "not positive definite" } else { "singular" };
+    format!("{which} is {fault} or not finite")
+}
+
 /// An index this large is all but surely a negative number that was made unsigned.
 fn signed(index: i128) -> String {
     if index > i64::MAX.into() { format!(" ({} as a signed number)", index as i64) } else { String::new() }
 }
 
 /// A result whose error is this crate's.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;

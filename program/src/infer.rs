@@ -236,6 +236,13 @@ fn array_result(primitive: &Primitive, operands: &[&ArrayType]) -> Typing<(DType
             (x.dtype, outer.iter().chain(&y.shape[shared..]).copied().collect())
         }
         (Conv(axes), [x, kernel]) => (x.dtype, conv(axes, x, kernel)?),
+        (Matrix(op), [a, rest @ ..]) => {
+            let is_fit =
+                matches!(a.dtype, DType::F32 | DType::F64) && rest.iter().all(|b| b.dtype == a.dtype);
+            require!(Types: is_fit, "it takes f32 or f64");
+            let shapes: SmallVec<[&[usize]; 2]> = operands.iter().map(|x| &x.shape[..]).collect();
+            (a.dtype, op.result(&shapes).map_err(|why| Shapes(why.into()))?)
+        }
         (&Gather { axis, .. }, [x, indices @ ..]) => (x.dtype, gathered(x, axis, indices)?),
         (&Scatter { axis, combine, .. }, [x, updates, indices @ ..]) => {
             let shape = gathered(x, axis, indices)?;

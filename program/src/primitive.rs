@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use abaca_scalar::{DType, Monoid, Op};
-use abaca_shape::{Axes, Bounds, Run, Shape};
+use abaca_shape::{Axes, Bounds, MatrixOp, Run, Shape};
 use smallvec::SmallVec;
 
 use crate::{ArrayType, Program, Type};
@@ -52,6 +52,8 @@ pub enum Primitive {
     /// Correlates `[n, space…, group, in]` with a kernel `[group, window…, in, out]`, to give
     /// `[n, space…, group, out]`. It is the `Dot` of the padded input's windows over `[window…, in]`.
     Conv(Arc<[ConvAxis]>),
+    /// Factorises each matrix of the last two axes, or solves with it.
+    Matrix(MatrixOp),
 
     /// `(x, i₁ … iₖ)`: replaces the `k` axes of `x` from `axis` by the shape of the indices, which are
     /// integers that broadcast as a map's operands do.
@@ -105,6 +107,7 @@ impl Primitive {
             Self::Argsort(_) => "argsort",
             Self::Dot { .. } => "dot",
             Self::Conv(_) => "conv",
+            Self::Matrix(op) => op.name(),
             Self::Gather { .. } => "gather",
             Self::Scatter { .. } => "scatter",
             Self::Cond(_) => "cond",

@@ -101,6 +101,7 @@ impl Display for Primitive {
             Cumulative { monoid, axis } => format!("{}, axis {axis}", monoid.op()),
             Dot { batch, inner } => format!("batch {batch}, inner {inner}"),
             Conv(axes) => Listed(axes).to_string(),
+            Matrix(op) => return write!(f, "{}", format!("{op:?}").to_lowercase()),
             Gather { axis, bounds } => format!("axis {axis}, {bounds:?}").to_lowercase(),
             Scatter { axis, bounds, combine } => {
                 let combine = combine.map(Monoid::op).map_or("set", |op| op.name());

@@ -112,8 +112,7 @@ def test_a_users_primitive_is_not_taken_for_its_namesake():
     [
         (lambda x: jax.debug.print("{}", x), "debug_"),
         (lambda x: jnp.fft.fft(x), "`fft`"),
-        (lambda x: jnp.linalg.cholesky(jnp.diag(x)), "cholesky"),
-        (lambda x: jnp.linalg.solve(jnp.diag(x), x), "lu"),
+        (lambda x: jax.lax.linalg.hessenberg(jnp.diag(x)), "hessenberg"),
         (lambda x: random.bits(random.key(0, impl="rbg")), "key<rbg>"),
         (lambda x: x.astype(jnp.float8_e5m2), "e5m2"),
         (lambda x: jnp.dot(x, x, precision=lax.DotAlgorithmPreset.BF16_BF16_F32_X3), "precision="),

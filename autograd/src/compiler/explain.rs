@@ -107,6 +107,7 @@ fn operation(graph: &Graph, node: NodeId) -> String {
         Kind::Sort(_) => "sort".into(),
         Kind::Argsort(_) => "argsort".into(),
         Kind::Dot { .. } => "dot".into(),
+        Kind::Matrix(op) => op.name().into(),
         Kind::Gather(..) => "gather".into(),
         Kind::Scatter(..) => "scatter".into(),
         Kind::Assemble(_) => "assemble".into(),

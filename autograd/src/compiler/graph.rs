@@ -5,7 +5,7 @@ use std::sync::Arc;
 use abaca_kernels::Reduction;
 use abaca_program::Primitive;
 use abaca_scalar::{DType, Monoid, Op, Scalar};
-use abaca_shape::{Bounds, Layout, Shape};
+use abaca_shape::{Bounds, Layout, MatrixOp, Shape};
 use smallvec::SmallVec;
 
 use crate::Array;
@@ -61,6 +61,7 @@ pub enum Kind {
         inner: usize,
         columns: usize,
     },
+    Matrix(MatrixOp),
     /// This many axes follow the indexed ones.
     Gather(Bounds, usize),
     Scatter(Bounds, usize, Option<Monoid>),

@@ -7,15 +7,18 @@ mod display;
 mod einsum;
 mod element;
 mod elementwise;
+mod factors;
 mod fused;
 mod index;
 mod layout;
+mod matrices;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod normalise;
 mod operators;
 mod product;
 mod reduce;
+mod solves;
 mod window;
 
 use std::marker::PhantomData;
@@ -28,6 +31,7 @@ pub use self::element::{Bits, Float, Integer, Number, Summable};
 pub(crate) use self::fused::free_calls;
 pub use self::index::{At, Indices};
 pub use self::layout::Boundary;
+pub use self::matrices::MatrixNorm;
 pub use self::operators::Operand;
 pub use self::window::Sliding;
 use crate::error::{OrPanic, ensure};

@@ -7,7 +7,6 @@ use abaca_shape::{Bounds, Shape};
 
 use super::layout::broadcast_to;
 use super::{Number, Tensor, band};
-use crate::error::ensure;
 use crate::{AnyTensor, Error, Result, Tensors};
 
 impl<T: Number> Tensor<T> {
@@ -119,9 +118,8 @@ fn matmul(x: &AnyTensor, y: &AnyTensor) -> Result<AnyTensor> {
 }
 
 /// The extents of the last two axes.
-fn matrix(operation: &str, x: &AnyTensor) -> Result<[usize; 2]> {
-    ensure!(shapes: x.shape().rank() >= 2, operation, "shape {} has fewer than two axes", x.shape());
-    Ok([2, 1].map(|back| x.shape()[x.shape().rank() - back]))
+pub(super) fn matrix(operation: &str, x: &AnyTensor) -> Result<[usize; 2]> {
+    Ok(abaca_program::lower::algebra::extents(&Tensors, operation, x)?.1)
 }
 
 /// Replaces the last two axes by their diagonal.

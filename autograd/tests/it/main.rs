@@ -1,5 +1,6 @@
 //! Tests through the public API.
 
+mod algebra;
 mod combinators;
 mod compiled;
 mod control;

@@ -357,7 +357,7 @@ unsafe impl Kernel for Blocks {
             if has_folds {
                 parts.lock().unwrap_or_else(PoisonError::into_inner).push((start, accumulators));
             }
-            Result::Ok(())
+            Result::<_>::Ok(())
         };
         match team.size() {
             // With too few blocks to go round, the stages use the threads themselves.

@@ -68,6 +68,15 @@ fn arrays() -> Result<Vec<AnyTensor>> {
     Ok(results)
 }
 
+fn matrices<T: abaca_autograd::Float>() -> Result<Vec<AnyTensor>> {
+    let tall = normal(8, &[2, 53, 37], T::DTYPE)?.typed::<T>()?;
+    let (gram, (q, r), (u, s, vt)) = (tall.mt()?.matmul(&tall)?, tall.qr()?, tall.svd()?);
+    let (w, v) = gram.eigh()?;
+    Ok([gram.cholesky()?, (&gram + &r).solve(&tall.mt()?)?, q, r, u, s, vt, w, v]
+        .map(Tensor::into_any)
+        .into())
+}
+
 fn fused() -> Result<Vec<AnyTensor>> {
     let loss = |(image, kernel): &(Tensor<f32>, Tensor<f32>)| {
         let features =
@@ -109,11 +118,17 @@ fn the_callers_floating_point_mode_changes_no_bit() {
 
 fn assert_committed_fingerprints() {
     Backend::for_each(|backend| {
-        let found =
-            [maps, arrays, fused].map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
+        let found = [maps, arrays, fused, matrices::<f32>, matrices::<f64>]
+            .map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
         assert_eq!(
             found,
-            ["fed446311d2f5abc", "431ad1743024406f", "fb3d74806f917207"],
+            [
+                "fed446311d2f5abc",
+                "431ad1743024406f",
+                "fb3d74806f917207",
+                "73505aea805362c8",
+                "9aa7e5622c254d4c"
+            ],
             "on the {backend} back end"
         );
     });

@@ -4,7 +4,7 @@ use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Axes, Bounds};
 use smallvec::smallvec;
 
-use super::elementwise;
+use super::{elementwise, matrices};
 use crate::flow::spread;
 use crate::lower::{associative_scan, expand_dims, flip, index_dtype, inverse, other_axes, take_along_axis};
 use crate::{Atom, Builder, Emit, Error, List, Primitive, Reduction, Result, Type};
@@ -51,6 +51,7 @@ pub(super) fn tangents(
             let right = ty.map(|t| b.one(primitive.clone(), &[&operands[0], &t])).transpose()?;
             return Ok(smallvec![sum(b, left, right)?]);
         }
+        (&Matrix(op), _) => matrices::tangent(b, op, operands[0], results[0], tangents)?,
         (Reduce { axes, .. }, _) if axes.iter().any(|&axis| b.shape(&operands[0])[axis] == 0) => {
             return Ok(smallvec![None]);
         }

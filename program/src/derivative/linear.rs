@@ -56,6 +56,7 @@ impl Checker {
             Map(Op::Select) => (vec![false, true, true], !linear[0]),
             Map(Op::Mul | Op::StrongMul) | Dot { .. } | Conv(_) => (vec![], linear[0] != linear[1]),
             Map(Op::Div | Op::StrongDiv) | Gather { .. } => (vec![], none_from(1)),
+            Matrix(abaca_shape::MatrixOp::Solve { .. }) => (vec![], !linear[0]),
             Map(Op::Convert(to)) => (vec![], to.is_float()),
             Scatter { combine: None | Some(Monoid::Sum), .. } => (vec![true; 2], none_from(2)),
             Map(Op::Neg)

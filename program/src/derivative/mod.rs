@@ -13,6 +13,7 @@ mod elementwise;
 mod forward;
 mod linear;
 mod loops;
+mod matrices;
 mod reads;
 mod reverse;
 mod split;

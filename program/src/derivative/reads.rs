@@ -33,6 +33,7 @@ pub fn reads(primitive: &Primitive, varied: [bool; 2]) -> Reads {
         Map(Op::Select) => ([true, false, false], false),
         &Map(op) => return map_reads(op, varied),
         Dot { .. } | Conv(_) => ([varied[1], varied[0], false], false),
+        Matrix(_) => ([true, false, false], true),
         Gather { .. } => ([false, true, true], false),
         Scatter { combine: None | Some(Monoid::Sum), .. } => ([false, false, true], false),
         Scatter { combine, .. } => ([true; 3], *combine != Some(Monoid::Product)),

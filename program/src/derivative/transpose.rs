@@ -1,12 +1,12 @@
 //! The transpose of each linear primitive.
 
 use abaca_scalar::{Monoid, Op, Scalar};
-use abaca_shape::{Axes, Bounds, Run};
+use abaca_shape::{Axes, Bounds, MatrixOp, Run};
 
 use super::cotangents::Cotangents;
 use crate::lower::{
-    self, DotAxes, SignedPadding, Window, broadcast_in_dim, cell_positions, dot_general, expand_dims, flip,
-    index_dtype, inverse, move_axis, other_axes, pad, patches, sum_to_shape,
+    self, DotAxes, SignedPadding, Window, algebra, broadcast_in_dim, cell_positions, dot_general,
+    expand_dims, flip, index_dtype, inverse, move_axis, other_axes, pad, patches, sum_to_shape,
 };
 use crate::{
     Atom, Builder, ConvAxis, Emit, Equation, Error, List, Padding, Primitive, Reduction, Result, Var,
@@ -73,6 +73,11 @@ pub(super) fn transpose(sums: &mut Cotangents, equation: &Equation, linear: &[Op
                 cotangents[0] = b.scatter(ct, &zeros, axis, indices, bounds, None)?;
             }
             add_each(sums, linear, cotangents)
+        }
+        (&Matrix(MatrixOp::Solve { triangle, .. }), &[None, Some(right)]) => {
+            let a = algebra::transposed(b, &operands[0])?;
+            let cotangent = algebra::solve(b, &a, triangle.transposed(), &ct, false)?;
+            sums.add(right, cotangent)
         }
         (Push, _) => {
             let frame = b.apply(Pop(b.types_of(&operands[1..])?[..].into()), &[ct])?;

@@ -2,6 +2,7 @@
 //!
 //! Every function here fails, with an error that names the operation, if its operands do not fit.
 
+pub mod algebra;
 mod conv;
 mod dot;
 mod index;

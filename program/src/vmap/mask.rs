@@ -137,11 +137,12 @@ fn cannot_fail(primitive: &Primitive) -> bool {
             | Foreign(_)
             | Gather { bounds: Bounds::Check | Bounds::Strict, .. }
             | Scatter { bounds: Bounds::Check | Bounds::Strict, .. }
-    ) && primitive
-        .programs()
-        .iter()
-        .flat_map(|program| &program.equations)
-        .all(|equation| cannot_fail(&equation.primitive))
+    ) && !matches!(primitive, Matrix(op) if op.can_fail())
+        && primitive
+            .programs()
+            .iter()
+            .flat_map(|program| &program.equations)
+            .all(|equation| cannot_fail(&equation.primitive))
 }
 
 /// Emits for all rows, keeping those that are not live from being noticed.

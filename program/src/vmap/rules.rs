@@ -45,7 +45,7 @@ impl Batcher {
             &Cumulative { monoid, axis } => Cumulative { monoid, axis: axis + 1 },
             Sort(axis) => Sort(axis + 1),
             Argsort(axis) => Argsort(axis + 1),
-            StopGradient => StopGradient,
+            StopGradient | Matrix(_) => primitive.clone(),
             _ => {
                 return Err(Error::invalid(
                     "vmap",

@@ -1,7 +1,7 @@
 //! The kernel that does a task, on whole arrays or on one block of them.
 
 use abaca_kernels::machine::{Assemble, Formula, Map};
-use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, Sort};
+use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Matrices, Operand, Reduce, Scatter, Sort};
 use abaca_shape::{Axes, Layout};
 
 use crate::Result;
@@ -57,6 +57,7 @@ pub fn of_parts(
             let batch = inputs[1].shape().rank() - inner - columns;
             Box::new(Dot::new(inputs.remove(0), inputs.remove(0), output, batch, inner)?)
         }
+        Kind::Matrix(op) => Box::new(Matrices::new(op, &inputs)?),
         Kind::Gather(bounds, after) => {
             let (table, axis) = (inputs.remove(0), rank - after - inputs.len());
             Box::new(Gather::new(table, &inputs, axis, bounds, output)?)

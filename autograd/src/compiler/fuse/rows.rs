@@ -281,6 +281,9 @@ pub fn cycles(graph: &Graph, node: &Node) -> usize {
             let left = node.operands[0].layout.shape();
             vectors(node.bytes()).saturating_mul(left[left.rank() - inner..].iter().product()) / 2
         }
+        Kind::Matrix(_) => {
+            vectors(node.bytes()).saturating_mul(node.shape[node.shape.rank() - 2]).saturating_mul(4)
+        }
         _ => vectors(node.bytes()) * 2,
     }
 }

@@ -145,6 +145,7 @@ impl Lowering<'_> {
             Primitive::Cumulative { monoid, axis } => (Kind::Cumulative(monoid, rank - axis - 1), 1),
             Primitive::Sort(axis) => (Kind::Sort(rank - axis - 1), 1),
             Primitive::Argsort(axis) => (Kind::Argsort(rank - axis - 1), operands.len()),
+            Primitive::Matrix(op) => (Kind::Matrix(op), operands.len()),
             Primitive::Gather { axis, bounds } => {
                 (Kind::Gather(bounds, rank - axis - (operands.len() - 1)), 1)
             }

@@ -98,6 +98,7 @@ impl Lowering<'_> {
         let scope = match kind {
             Kind::Literal(_) | Kind::Constant(_) => 0,
             Kind::Gather(bounds, _) | Kind::Scatter(bounds, ..) if bounds.can_fail() => self.scope,
+            Kind::Matrix(op) if op.can_fail() => self.scope,
             _ => operands.iter().map(|view| self.graph.nodes[view.node].scope).fold(self.floor, usize::max),
         };
         let node = Node { kind, operands, dtype, shape, scope };

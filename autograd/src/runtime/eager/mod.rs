@@ -84,9 +84,10 @@ pub(crate) fn borrowing(primitive: &Primitive, operands: &[&Array]) -> Option<Re
     use Primitive::*;
     match (primitive, operands) {
         (_, [x, ..]) if x.tree().is_some() => None,
-        (Reduce { .. } | Cumulative { .. } | Sort(_) | Argsort(_) | Dot { .. } | Gather { .. }, _) => {
-            Some(planned::compute(primitive, operands))
-        }
+        (
+            Reduce { .. } | Cumulative { .. } | Sort(_) | Argsort(_) | Dot { .. } | Matrix(_) | Gather { .. },
+            _,
+        ) => Some(planned::compute(primitive, operands)),
         (_, [x]) => Some(Ok(x.sharing(viewed(primitive, x.layout())?.ok()?))),
         _ => None,
     }

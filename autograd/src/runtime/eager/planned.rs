@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Operand, Reduce, Scatter, Sort, launch};
+use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Matrices, Operand, Reduce, Scatter, Sort, launch};
 use abaca_program::{List, Primitive, Reduction, Type};
 use abaca_scalar::{DType, Monoid};
 use rustc_hash::FxBuildHasher;
@@ -97,6 +97,7 @@ fn plan(primitive: &Primitive, operands: &[Operand]) -> Result<Box<dyn Kernel>> 
         (&Primitive::Dot { batch, inner }, [x, y]) => {
             Box::new(Dot::new(x.clone(), y.clone(), output, batch, inner)?)
         }
+        (&Primitive::Matrix(op), _) => Box::new(Matrices::new(op, operands)?),
         (&Primitive::Gather { axis, bounds }, [x, indices @ ..]) => {
             Box::new(Gather::new(x.clone(), indices, axis, bounds, output)?)
         }

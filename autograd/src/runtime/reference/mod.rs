@@ -58,6 +58,12 @@ fn compute(primitive: &Primitive, operands: List<Array>) -> Result<Array> {
         (&Sort(axis), _) => folds::sort(&ty, &xs, axis, |line, at| line[at]),
         (&Argsort(axis), _) => folds::sort(&ty, &xs, axis, |_, at| (at as i64).into()),
         (&Dot { batch, inner }, [x, y]) => folds::dot(&ty, x, y, batch, inner),
+        // A factorisation's bits are defined by its kernel, whose oracle is the residual.
+        (Matrix(_), _) => {
+            crate::eager::apply(primitive, operands.iter().cloned().map(Value::from).collect())?
+                .remove(0)
+                .into_array()
+        }
         (Conv(axes), _) => lower::conv_as_dot(
             &mut Executor(compute),
             axes,

@@ -1,0 +1,124 @@
+//! Loops over one or two rows. Each fixes its order of operations, so any width of vector gives the same bits.
+
+use abaca_scalar::lanes::{Job, Real, Simd, dispatch};
+
+use super::Fault;
+
+/// The chains that a dot product deals its terms into.
+const STRIPES: usize = 16;
+
+/// Runs `work` compiled for the active back end. It must be `#[inline(always)]`, as must all that it calls.
+#[inline(always)]
+pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {
+    struct Work<F>(F);
+
+    impl<R, F: FnOnce() -> R> Job for Work<F> {
+        type Output = R;
+
+        #[inline(always)]
+        fn run<S: Simd>(self) -> R {
+            self.0()
+        }
+    }
+
+    dispatch(Work(work))
+}
+
+/// `y += a * x`, fused.
+#[inline(always)]
+pub fn axpy<T: Real>(y: &mut [T], a: T, x: &[T]) {
+    for (y, &x) in y.iter_mut().zip(x) {
+        *y = a.mul_add(x, *y);
+    }
+}
+
+#[inline(always)]
+pub fn divide<T: Real>(y: &mut [T], divisor: T) {
+    for y in y {
+        *y = *y / divisor;
+    }
+}
+
+/// Whole rounds of stripes are chains of fused multiply-adds that then add by halves. The other terms follow in order.
+#[inline(always)]
+pub fn dot<T: Real>(x: &[T], y: &[T]) -> T {
+    let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<STRIPES>(), y[..x.len()].as_chunks::<STRIPES>());
+    let mut sum = T::zero();
+    if !xs.is_empty() {
+        let mut stripes = [T::zero(); STRIPES];
+        for (x, y) in xs.iter().zip(ys) {
+            for i in 0..STRIPES {
+                stripes[i] = x[i].mul_add(y[i], stripes[i]);
+            }
+        }
+        // Seen through, the halving makes the compiler keep the stripes in pairs and not in whole vectors.
+        let mut stripes = std::hint::black_box(stripes);
+        for width in [8, 4, 2, 1] {
+            for i in 0..width {
+                stripes[i] = stripes[i] + stripes[i + width];
+            }
+        }
+        sum = stripes[0];
+    }
+    for (&x, &y) in x_rest.iter().zip(y_rest) {
+        sum = x.mul_add(y, sum);
+    }
+    sum
+}
+
+/// The greatest magnitude, or NaN if an element is NaN. As integers, the bits of magnitudes are in that order.
+#[inline(always)]
+pub fn largest<T: Real>(x: &[T]) -> T {
+    let mut most = 0;
+    for x in x {
+        most = most.max(x.abs().to_word() as i64);
+    }
+    T::from_word(most as u64)
+}
+
+/// The position of the first element of the greatest magnitude, among some.
+#[inline(always)]
+pub fn first_largest<T: Real>(x: &[T]) -> usize {
+    let most = largest(x);
+    x.iter().position(|x| x.abs() == most || x.is_nan()).unwrap_or(0)
+}
+
+/// A number below which a square's or a quotient's digits may be lost to underflow.
+#[inline(always)]
+pub fn tiny<T: Real>() -> T {
+    T::min_positive_value() / T::epsilon()
+}
+
+/// The Euclidean length, with no overflow or underflow on the way.
+#[inline(always)]
+pub fn norm<T: Real>(x: &[T]) -> T {
+    let squares = dot(x, x);
+    if squares > tiny() && squares.is_finite() { squares.sqrt() } else { scaled_norm(x) }
+}
+
+#[cold]
+fn scaled_norm<T: Real>(x: &[T]) -> T {
+    let most = largest(x);
+    if most == T::zero() {
+        most
+    } else {
+        most * x.iter().fold(T::zero(), |sum, &x| sum + (x / most) * (x / most)).sqrt()
+    }
+}
+
+/// Divides by the power of two that brings the largest element near 1, and returns it.
+pub(super) fn normalise<T: Real>(x: &mut [T]) -> Result<T, Fault> {
+    vectorised(
+        #[inline(always)]
+        || {
+            let most = Some(largest(x)).filter(|most| most.is_finite()).ok_or(Fault::NoResult)?;
+            let scale = T::from_word(most.to_word() >> T::FRACTION_BITS << T::FRACTION_BITS)
+                .max(T::min_positive_value());
+            let factor = scale.recip();
+            for x in x {
+                *x = *x * factor;
+            }
+            Ok(scale)
+        },
+    )
+}
