@@ -118,7 +118,7 @@ impl fmt::Display for Fault<'_> {
     }
 }
 
-/// Reads the text of an [exported file](file), or a jaxpr as JAX 0.10 prints it.
+/// Reads the text of an [exported file](mod@file), or a jaxpr as JAX 0.10 prints it.
 ///
 /// Printed text leaves out the rule of a `custom_jvp` or `custom_vjp` call. Such a call runs, but to
 /// differentiate it is an error.
