@@ -15,15 +15,15 @@ use crate::{ALIGN, Error, Result, pool};
 /// Owned bytes, all initialised. They come from the [`pool`], aligned to [`ALIGN`], or from a `Vec`,
 /// aligned to its element.
 pub struct Buffer {
+    /// The first byte of the owner's memory, which has at least `len`.
     start: NonNull<u8>,
     len: usize,
     owner: Owner,
 }
 
-#[derive(Clone, Copy)]
 enum Owner {
     Nobody,
-    Pool(Class),
+    Pool(Block),
     Vec { align: u8, bytes: usize },
 }
 
@@ -61,8 +61,9 @@ impl Buffer {
             return Ok((Self::default(), true));
         }
         let block = if bytes <= isize::MAX as usize / 8 * 7 { pool::take(Class::of(bytes)) } else { None };
-        let Some((block, fresh)) = block else { return Err(Error::OutOfMemory { bytes }) };
-        Ok((Self { owner: Owner::Pool(block.class()), start: block.into_raw(), len: bytes }, fresh))
+        let Some((mut block, fresh)) = block else { return Err(Error::OutOfMemory { bytes }) };
+        debug_assert!(bytes <= block.len() && block.start().addr().get().is_multiple_of(ALIGN));
+        Ok((Self { start: block.start(), owner: Owner::Pool(block), len: bytes }, fresh))
     }
 
     /// A buffer that holds a copy of `elements`.
@@ -168,10 +169,9 @@ impl Default for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        match self.owner {
+        match std::mem::replace(&mut self.owner, Owner::Nobody) {
             Owner::Nobody => {}
-            // SAFETY: `take` took this block apart.
-            Owner::Pool(class) => pool::give(unsafe { Block::from_raw(self.start, class) }),
+            Owner::Pool(block) => pool::give(block),
             // SAFETY: the adopted vector allocated this layout with the global allocator.
             Owner::Vec { align, bytes } => unsafe {
                 dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(bytes, align.into()));

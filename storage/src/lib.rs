@@ -5,6 +5,8 @@ mod buffer;
 mod cache;
 mod container;
 mod error;
+#[cfg(all(target_os = "linux", not(miri)))]
+mod mapping;
 pub mod pool;
 mod shelves;
 mod tree;
@@ -13,7 +15,7 @@ pub use abaca_threads as threads;
 pub use buffer::Buffer;
 pub use cache::Cache;
 pub use error::{Error, Result};
-pub use tree::{Geometry, History, PAGE_BYTES, Piece, Route, Tree, Turn};
+pub use tree::{Geometry, History, Iter, PAGE_BYTES, Piece, Route, Tree, Turn, TypedTree};
 
 /// The alignment in bytes of every pooled buffer: a cache line, and the widest vector.
 pub const ALIGN: usize = 64;

@@ -12,8 +12,7 @@
 //! In front of the pool each thread keeps up to 2 MiB of small buffers. It reaches those with no lock, and
 //! they are in its own core's cache.
 
-use std::cell::Cell;
-use std::ptr::NonNull;
+use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -45,7 +44,9 @@ static SHARED: Mutex<Shared> = Mutex::new(Shared {
 });
 
 thread_local! {
-    static LOCAL: Local = const { Local { heads: [const { Cell::new(None) }; LOCAL_CLASSES], bytes: Cell::new(0) } };
+    static LOCAL: Local = const {
+        Local { blocks: RefCell::new([const { Vec::new() }; LOCAL_CLASSES]), bytes: Cell::new(0) }
+    };
 }
 
 /// How much memory buffers use. Sizes are as rounded up by the pool; adopted vectors are not counted.
@@ -213,41 +214,32 @@ impl Shared {
     }
 }
 
-type Link = Option<NonNull<u8>>;
-
-/// One thread's small blocks: a list for each class, linked through the blocks' first words.
+/// One thread's small blocks: a stack for each class.
 struct Local {
-    heads: [Cell<Link>; LOCAL_CLASSES],
+    blocks: RefCell<[Vec<Block>; LOCAL_CLASSES]>,
     bytes: Cell<usize>,
 }
 
 impl Local {
     #[inline]
     fn pop(&self, class: Class) -> Option<Block> {
-        let head = self.heads.get(usize::from(class.0))?;
-        let start = head.get()?;
-        self.bytes.set(self.bytes.get() - class.bytes());
-        // SAFETY: `push` gave this list a block of this class, and wrote the link in it.
-        unsafe {
-            head.set(start.cast::<Link>().read());
-            Some(Block::from_raw(start, class))
-        }
+        let block = self.blocks.borrow_mut().get_mut(usize::from(class.0))?.pop()?;
+        self.bytes.set(self.bytes.get() - block.len());
+        Some(block)
     }
 
     /// Gives the block back if there is no room for it.
     #[inline]
     fn push(&self, block: Block) -> Option<Block> {
-        let is_small = usize::from(block.class().0) < LOCAL_CLASSES;
-        if is_small && self.bytes.get() + block.class().bytes() > LOCAL_BYTES {
+        let class = usize::from(block.class().0);
+        if class < LOCAL_CLASSES && self.bytes.get() + block.len() > LOCAL_BYTES {
             // Otherwise sizes that are no longer used would keep out those that are.
             self.flush();
         }
-        let bytes = self.bytes.get() + block.class().bytes();
-        match self.heads.get(usize::from(block.class().0)) {
-            Some(head) if bytes <= LOCAL_BYTES.min(LIMIT.load(Relaxed)) => {
-                let start = block.into_raw();
-                // SAFETY: every block is large and aligned enough for a pointer, and we own this one.
-                unsafe { start.cast::<Link>().write(head.replace(Some(start))) };
+        let bytes = self.bytes.get() + block.len();
+        match self.blocks.borrow_mut().get_mut(class) {
+            Some(stack) if bytes <= LOCAL_BYTES.min(LIMIT.load(Relaxed)) => {
+                stack.push(block);
                 self.bytes.set(bytes);
                 None
             }

@@ -1,10 +1,11 @@
 //! Builds a tree on several threads.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use abaca_scalar::{DType, Element};
 
-use super::node::{Node, Place};
+use super::node::{CHILDREN, Node};
 use super::{Geometry, Tree, paged};
 use crate::{Buffer, Result, threads};
 
@@ -46,37 +47,25 @@ impl Tree {
         paged(dtype, geometry.len())?;
         let split = split.min(geometry.depth()).min(DEEPEST_SPLIT);
         let capacity = geometry.capacity() >> split;
-        let subtrees: Vec<OnceLock<Node>> = (0..1 << split).map(|_| OnceLock::new()).collect();
+        let subtrees: Vec<OnceLock<Vec<Node>>> = (0..1 << split).map(|_| OnceLock::new()).collect();
         threads::try_run(geometry.len().div_ceil(capacity), |task| {
-            subtree(Place { dtype, geometry, first: task * capacity, capacity }, fill).map(|node| {
-                subtrees[task].get_or_init(|| node);
-            })
+            let (first, end) = (task * capacity, geometry.len().min((task + 1) * capacity));
+            let starts = (first..end).step_by(geometry.page_len());
+            let pages = starts.map(|start| page(dtype, start..end.min(start + geometry.page_len()), fill));
+            pages.collect::<Result<_>>().map(|pages| _ = subtrees[task].set(pages))
         })?;
-        let mut level: Vec<Node> = subtrees.into_iter().flat_map(OnceLock::into_inner).collect();
-        for _ in 0..split {
-            level = level.chunks(2).map(|pair| join(pair[0].clone(), pair.get(1).cloned(), dtype)).collect();
+        let mut level: Vec<Node> = subtrees.into_iter().flat_map(OnceLock::into_inner).flatten().collect();
+        while level.len() > 1 {
+            level = level.chunks(CHILDREN).map(|children| Node::branch(children, dtype)).collect();
         }
         Ok(Self { dtype, geometry, root: level.pop().unwrap_or(Node::Uniform(0)) })
     }
 }
 
-/// A branch. A right half that is all padding matches a uniform left one, so that the two merge.
-fn join(left: Node, right: Option<Node>, dtype: DType) -> Node {
-    let padding = if let Node::Uniform(word) = left { word } else { 0 };
-    Node::branch([left, right.unwrap_or(Node::Uniform(padding))], dtype)
-}
-
-/// Builds a subtree that has at least one element.
-fn subtree(place: Place, fill: Fill<'_>) -> Result<Node> {
-    let dtype = place.dtype;
-    if !place.is_page() {
-        let [left, right] = place.halves();
-        let left = subtree(left, fill)?;
-        let right = (!right.elements().is_empty()).then(|| subtree(right, fill)).transpose()?;
-        return Ok(join(left, right, dtype));
-    }
-    let mut page = Buffer::new(place.bytes())?;
-    fill(place.first, page.bytes_mut());
+/// Builds a page that has at least one element.
+fn page(dtype: DType, elements: Range<usize>, fill: Fill<'_>) -> Result<Node> {
+    let mut page = Buffer::new(elements.len() * dtype.size())?;
+    fill(elements.start, page.bytes_mut());
     let (bytes, size) = (page.bytes(), dtype.size());
     // Bytes that equal themselves one element on are one element repeated.
     if bytes[size..] == bytes[..bytes.len() - size] {

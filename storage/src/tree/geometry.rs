@@ -53,6 +53,7 @@ impl Geometry {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(self) -> usize {
         self.len
     }
@@ -63,16 +64,19 @@ impl Geometry {
     }
 
     /// The number of positions in a page.
+    #[inline]
     pub fn page_len(self) -> usize {
         1 << self.page_bits
     }
 
     /// The number of turns from the root to a page.
+    #[inline]
     pub fn depth(self) -> u32 {
         self.depth
     }
 
     /// The number of positions, padding included.
+    #[inline]
     pub fn capacity(self) -> usize {
         self.page_len() << self.depth
     }

@@ -4,6 +4,7 @@ mod build;
 mod geometry;
 mod history;
 mod node;
+mod typed;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use abaca_scalar::{DType, Element, Scalar, with_element};
 pub use geometry::{Geometry, Route, Turn};
 pub use history::History;
 pub use node::Piece;
+pub use typed::{Iter, TypedTree};
 
 use self::node::{Node, Place, element};
 use crate::{Buffer, Error, Result};
@@ -82,6 +84,7 @@ impl Tree {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn len(&self) -> usize {
         self.geometry.len()
     }
@@ -91,6 +94,7 @@ impl Tree {
         self.geometry.is_empty()
     }
 
+    #[inline]
     fn place(&self) -> Place {
         Place::root(self.dtype, self.geometry)
     }
@@ -110,9 +114,14 @@ impl Tree {
     /// # Errors
     /// If there is no such element.
     pub fn get(&self, index: usize) -> Result<Scalar> {
-        let (size, bytes) = (self.dtype.size(), &mut [0; 8]);
-        self.read(index, &mut bytes[..size])?;
-        Ok(with_element!(self.dtype, T => element::<T>(&bytes[..size]).into()))
+        let element = with_element!(self.dtype, T => self.element::<T>(index).map(Scalar::from));
+        element.ok_or(Error::Range { start: index, count: 1, len: self.len() })
+    }
+
+    /// [`get`](Self::get), where `T` is the tree's type.
+    #[inline]
+    fn element<T: Element>(&self, index: usize) -> Option<T> {
+        (index < self.len()).then(|| self.root.get(self.place(), index))
     }
 
     /// The value at the end of a route: `+0.0` or 0 in the padding, and `None` for another tree's route.
@@ -127,7 +136,16 @@ impl Tree {
     pub fn set(&mut self, index: usize, value: impl Into<Scalar>) -> Result<()> {
         let value = value.into();
         check_type(self.dtype, value.dtype())?;
-        with_element!(self.dtype, T => self.write(index, bytemuck::bytes_of(&value.to::<T>())))
+        with_element!(self.dtype, T => self.set_element(index, value.to::<T>()))
+    }
+
+    /// [`set`](Self::set), where `T` is the tree's type.
+    #[inline]
+    fn set_element<T: Element>(&mut self, index: usize, value: T) -> Result<()> {
+        if index < self.len() && self.root.set_unshared(self.place(), index, value) {
+            return Ok(());
+        }
+        self.write(index, bytemuck::bytes_of(&value))
     }
 
     /// Fills `output` with the bytes of the elements from `index`.

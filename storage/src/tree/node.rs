@@ -1,14 +1,23 @@
 //! The nodes of a tree, and the recursions over them. None goes deeper than the tree.
+//!
+//! A branch stands for four levels of the binary tree that [`Geometry`] describes, and so has up to 16 children. Each level
+//! costs a cache miss, and a million `f32` then take three instead of ten.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use abaca_scalar::{Convert, DType, Element, Scalar, with_element};
+use smallvec::SmallVec;
 
 use super::Geometry;
 use crate::{Buffer, Result};
 
-/// A subtree. Padding is never stored: what a node would say about it is ignored.
+/// The turns of a route that one branch takes.
+const TURNS: u32 = 4;
+pub(super) const CHILDREN: usize = 1 << TURNS;
+
+/// A subtree. Padding is never stored: a branch has only the children that hold elements.
 #[derive(Clone, Debug)]
 pub(super) enum Node {
     /// Every element has these bits.
@@ -20,7 +29,7 @@ pub(super) enum Node {
         negative_zeros: bool,
     },
     Branch {
-        children: Arc<[Node; 2]>,
+        children: Arc<[Node]>,
         negative_zeros: bool,
     },
 }
@@ -31,31 +40,48 @@ pub(super) struct Place {
     pub dtype: DType,
     pub geometry: Geometry,
     pub first: usize,
-    pub capacity: usize,
+    /// It has 2 to this power of positions, which at the root may be more than a `usize` counts.
+    bits: u32,
 }
 
 impl Place {
+    #[inline]
     pub fn root(dtype: DType, geometry: Geometry) -> Self {
-        Self { dtype, geometry, first: 0, capacity: geometry.capacity() }
+        let bits = geometry.page_len().trailing_zeros() + geometry.depth().next_multiple_of(TURNS);
+        Self { dtype, geometry, first: 0, bits }
     }
 
     /// The indices of the elements here.
+    #[inline]
     pub fn elements(self) -> Range<usize> {
-        self.first..(self.first + self.capacity).min(self.geometry.len()).max(self.first)
+        self.first..(self.first | low_bits(self.bits)).saturating_add(1).min(self.geometry.len())
     }
 
+    #[inline]
     pub fn bytes(self) -> usize {
         self.elements().len().saturating_mul(self.dtype.size())
     }
 
     pub fn is_page(self) -> bool {
-        self.capacity == self.geometry.page_len()
+        self.bits == self.geometry.page_len().trailing_zeros()
     }
 
-    pub fn halves(self) -> [Self; 2] {
-        let capacity = self.capacity / 2;
-        [Self { capacity, ..self }, Self { first: self.first + capacity, capacity, ..self }]
+    /// The number and the place of the child that holds element `index`.
+    #[inline]
+    fn child_at(self, index: usize) -> (usize, Self) {
+        let bits = self.bits - TURNS;
+        ((index >> bits) % CHILDREN, Self { first: index >> bits << bits, bits, ..self })
     }
+
+    /// The places of the children that hold elements.
+    fn children(self) -> impl ExactSizeIterator<Item = Self> {
+        self.elements().step_by(1 << (self.bits - TURNS)).map(move |first| self.child_at(first).1)
+    }
+}
+
+#[inline(always)]
+fn low_bits(count: u32) -> usize {
+    !usize::MAX.unbounded_shl(count)
 }
 
 /// What a run of a tree's elements holds.
@@ -82,12 +108,14 @@ impl Piece<'_> {
 }
 
 impl Node {
-    pub fn branch(children: [Node; 2], dtype: DType) -> Self {
-        match children {
-            [Self::Uniform(left), Self::Uniform(right)] if left == right => Self::Uniform(left),
+    /// A branch, or one uniform node if all the children are the same one.
+    pub fn branch(children: &[Node], dtype: DType) -> Self {
+        let is = |word| children.iter().all(|child| matches!(*child, Self::Uniform(own) if own == word));
+        match *children {
+            [Self::Uniform(word), ..] if is(word) => Self::Uniform(word),
             _ => Self::Branch {
-                negative_zeros: children.iter().any(|c| c.negative_zeros(dtype)),
-                children: Arc::new(children),
+                negative_zeros: children.iter().any(|child| child.negative_zeros(dtype)),
+                children: children.into(),
             },
         }
     }
@@ -100,42 +128,85 @@ impl Node {
     /// Whether an element may be `-0.0`, the one value that adding `+0.0` changes.
     fn negative_zeros(&self, dtype: DType) -> bool {
         match *self {
-            Self::Uniform(word) => dtype.is_float() && word == 1 << (8 * dtype.size() - 1),
+            Self::Uniform(word) => is_negative_zero(dtype, word),
             Self::Dense { negative_zeros, .. } | Self::Branch { negative_zeros, .. } => negative_zeros,
         }
     }
 
-    /// The two halves of a node that is above the pages.
-    fn children(&self, place: Place) -> [Node; 2] {
+    /// The children of a node that is above the pages.
+    fn children(&self, place: Place) -> Arc<[Node]> {
         match self {
-            Self::Branch { children, .. } => (**children).clone(),
-            Self::Dense { buffer, start, negative_zeros } if !place.halves()[1].elements().is_empty() => {
-                let start = start + place.halves()[0].bytes();
-                [
-                    self.clone(),
-                    Self::Dense { buffer: Arc::clone(buffer), start, negative_zeros: *negative_zeros },
-                ]
+            Self::Branch { children, .. } => Arc::clone(children),
+            Self::Dense { buffer, start, negative_zeros } => {
+                let part = |child: Place| Self::Dense {
+                    buffer: Arc::clone(buffer),
+                    start: start + (child.first - place.first) * place.dtype.size(),
+                    negative_zeros: *negative_zeros,
+                };
+                place.children().map(part).collect()
             }
-            Self::Dense { .. } => [self.clone(), Self::Uniform(0)],
-            Self::Uniform(_) => [self.clone(), self.clone()],
+            Self::Uniform(_) => place.children().map(|_| self.clone()).collect(),
         }
     }
 
-    /// The largest run around element `index` that is one piece.
-    pub fn piece_at(&self, mut place: Place, index: usize) -> (Range<usize>, Piece<'_>) {
+    /// The node that is no branch and holds element `index`, and its place.
+    #[inline]
+    fn leaf_at(&self, mut place: Place, index: usize) -> (&Self, Place) {
+        let mut node = self;
+        while let Self::Branch { children, .. } = node {
+            let number;
+            (number, place) = place.child_at(index);
+            node = &children[number];
+        }
+        (node, place)
+    }
+
+    /// The run around element `index` that one node holds.
+    pub fn piece_at(&self, place: Place, index: usize) -> (Range<usize>, Piece<'_>) {
+        let (leaf, place) = self.leaf_at(place, index);
+        let piece = match leaf {
+            Self::Uniform(word) => Piece::Uniform(Scalar::from_word(place.dtype, *word)),
+            Self::Dense { buffer, start, .. } => Piece::Dense(&buffer.bytes()[*start..][..place.bytes()]),
+            Self::Branch { .. } => unreachable!("a leaf is no branch"),
+        };
+        (place.elements(), piece)
+    }
+
+    /// Element `index`, which is here.
+    #[inline]
+    pub fn get<T: Element>(&self, place: Place, index: usize) -> T {
+        match self.leaf_at(place, index) {
+            (Self::Uniform(word), _) => T::from_word(*word),
+            (Self::Dense { buffer, start, .. }, place) => {
+                element(&buffer.bytes()[slot::<T>(*start, place, index)])
+            }
+            (Self::Branch { .. }, _) => unreachable!("a leaf is no branch"),
+        }
+    }
+
+    /// Overwrites element `index`, which is here, if that needs no copy. Says whether it did.
+    #[inline]
+    pub fn set_unshared<T: Element>(&mut self, mut place: Place, index: usize, value: T) -> bool {
+        // It would change the flags along the path, which `write` keeps.
+        if is_negative_zero(T::DTYPE, value.to_word()) {
+            return false;
+        }
         let mut node = self;
         loop {
             match node {
-                Self::Uniform(word) => {
-                    return (place.elements(), Piece::Uniform(Scalar::from_word(place.dtype, *word)));
+                Self::Branch { children, .. } => {
+                    let Some(children) = unshared(children) else { return false };
+                    let number;
+                    (number, place) = place.child_at(index);
+                    node = &mut children[number];
                 }
                 Self::Dense { buffer, start, .. } => {
-                    return (place.elements(), Piece::Dense(&buffer.bytes()[*start..][..place.bytes()]));
+                    let Some(buffer) = Arc::get_mut(buffer) else { return false };
+                    buffer.bytes_mut()[slot::<T>(*start, place, index)]
+                        .copy_from_slice(bytemuck::bytes_of(&value));
+                    return true;
                 }
-                Self::Branch { children, .. } => {
-                    let side = usize::from(index & (place.capacity / 2) != 0);
-                    (node, place) = (&children[side], place.halves()[side]);
-                }
+                Self::Uniform(word) => return *word == value.to_word(),
             }
         }
     }
@@ -160,16 +231,17 @@ impl Node {
         let before = self.negative_zeros(place.dtype);
         match self {
             Self::Branch { children, negative_zeros } => {
-                let (children, halves) = (Arc::make_mut(children), place.halves());
-                let (low, high) =
-                    bytes.split_at(halves[1].first.saturating_sub(index).min(bytes.len() / size) * size);
-                let mut parts = [(0, index, low), (1, index + low.len() / size, high)]
-                    .into_iter()
-                    .filter(|part| !part.2.is_empty());
-                let written = parts
-                    .try_for_each(|(side, index, bytes)| children[side].write(halves[side], index, bytes));
-                *negative_zeros = children.iter().any(|child| child.negative_zeros(place.dtype));
-                return written;
+                let (children, mut index, mut rest) = (Arc::make_mut(children), index, bytes);
+                while !rest.is_empty() {
+                    let (number, child) = place.child_at(index);
+                    let (part, after) =
+                        rest.split_at((child.elements().end - index).min(rest.len() / size) * size);
+                    let written = children[number].write(child, index, part);
+                    *negative_zeros |= children[number].negative_zeros(place.dtype);
+                    written?;
+                    (index, rest) = (child.elements().end, after);
+                }
+                return Ok(());
             }
             _ if place.is_page() => {
                 *self = Self::Dense {
@@ -178,7 +250,7 @@ impl Node {
                     negative_zeros: before,
                 };
             }
-            _ => *self = Self::Branch { children: Arc::new(self.children(place)), negative_zeros: before },
+            _ => *self = Self::Branch { children: self.children(place), negative_zeros: before },
         }
         self.write(place, index, bytes)
     }
@@ -195,9 +267,10 @@ impl Node {
                 Self::Uniform(with_element!(dtype, T => plus(T::from_word(a), T::from_word(b)).to_word()))
             }
             (Self::Branch { .. }, _) | (_, Self::Branch { .. }) => {
-                let ([a, b], [c, d], [left, right]) =
-                    (self.children(place), other.children(place), place.halves());
-                Self::branch([a.add(&c, left)?, b.add(&d, right)?], dtype)
+                let (ours, theirs) = (self.children(place), other.children(place));
+                let sums =
+                    ours.iter().zip(&*theirs).zip(place.children()).map(|((a, b), child)| a.add(b, child));
+                Self::branch(&sums.collect::<Result<SmallVec<[_; CHILDREN]>>>()?, dtype)
             }
             _ => {
                 let mut sums = self.to_buffer(place)?;
@@ -207,6 +280,31 @@ impl Node {
             }
         })
     }
+}
+
+/// The bytes of element `index` in a dense node whose own begin at `start`.
+#[inline(always)]
+fn slot<T>(start: usize, place: Place, index: usize) -> Range<usize> {
+    let first = start + (index - place.first) * size_of::<T>();
+    first..first + size_of::<T>()
+}
+
+/// [`Arc::get_mut`] without its atomic exchange, which a write would pay at every level.
+#[inline(always)]
+fn unshared(children: &mut Arc<[Node]>) -> Option<&mut [Node]> {
+    debug_assert_eq!(Arc::weak_count(children), 0);
+    (Arc::strong_count(children) == 1).then(|| {
+        // Pairs with the release by which another thread dropped its snapshot.
+        fence(Ordering::Acquire);
+        // SAFETY: this is the only strong pointer and is borrowed exclusively, and no weak one is ever made to a
+        // branch's children, which never leave this file.
+        unsafe { &mut *Arc::as_ptr(children).cast_mut() }
+    })
+}
+
+#[inline(always)]
+fn is_negative_zero(dtype: DType, word: u64) -> bool {
+    dtype.is_float() && word == 1 << (8 * dtype.size() - 1)
 }
 
 #[inline(always)]

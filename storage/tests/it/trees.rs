@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use abaca_scalar::{DType, Scalar, f16};
-use abaca_storage::{Buffer, Geometry, History, Piece, Tree};
+use abaca_storage::{Buffer, Geometry, History, Piece, Tree, TypedTree};
 use fastrand::Rng;
 
 fn bits(values: &[f32]) -> Vec<u32> {
@@ -136,4 +136,59 @@ fn accesses_that_do_not_fit_are_refused() {
     assert!(Tree::filled(0f64, usize::MAX / 4).is_err());
     assert!(Tree::with_geometry(0f64, Geometry::new(usize::MAX / 4, 1).unwrap()).is_err());
     assert!(History::new(0u8, 3).unwrap().write(3, 1).is_err());
+}
+
+#[test]
+fn a_typed_tree_and_its_snapshots_behave_as_vectors_do() {
+    for seed in 0..100 {
+        let mut rng = Rng::with_seed(seed);
+        let len = rng.usize(..200);
+        let paged = Tree::with_geometry(1.0f32, Geometry::new(len, 1 << rng.u32(..5)).unwrap()).unwrap();
+        let mut versions: Vec<(TypedTree<f32>, _)> =
+            vec![(paged.try_into().unwrap(), vec![1.0; len]), (vec![1.0; len].into(), vec![1.0; len])];
+        for _ in 0..if len > 0 { 40 } else { 0 } {
+            let (version, index) = (rng.usize(..versions.len()), rng.usize(..len));
+            if rng.u8(..4) == 0 {
+                versions.push(versions[version].clone());
+            }
+            let value = rng.choice([1.0, 1.0, 1.0, 0.0, -0.0, 2.5, f32::NAN]).unwrap();
+            versions[version].0.set(index, value).unwrap();
+            versions[version].1[index] = value;
+            for ((a, left), (b, right)) in versions.iter().zip(versions.iter().cycle().skip(version)) {
+                assert_eq!(a == b, left == right, "{seed}");
+            }
+        }
+        for (tree, vector) in &mut versions {
+            assert_eq!(bits(&(0..=len).map_while(|index| tree.get(index)).collect::<Vec<_>>()), bits(vector));
+            let mut rest = tree.iter();
+            let mut seen: Vec<_> = rest.by_ref().take(len / 3).collect();
+            assert_eq!(rest.len(), len - len / 3);
+            rest.for_each(|x| seen.push(x));
+            assert_eq!(bits(&seen), bits(vector));
+            // Adding zeros shares subtrees only where the writes left no -0.0.
+            let zeros = Tree::with_geometry(0.0f32, tree.as_untyped().geometry()).unwrap();
+            let sums = tree.as_untyped().add(&zeros).unwrap().to_vec::<f32>().unwrap();
+            assert!(sums.iter().all(|x| x.to_bits() != (-0.0f32).to_bits()));
+            assert!(tree.set(len, 0.0).is_err());
+        }
+    }
+}
+
+#[test]
+fn typed_trees_know_their_type_and_length() {
+    let huge = TypedTree::filled(7u8, 1 << 40).unwrap();
+    assert!(huge == huge.clone() && huge != TypedTree::filled(7, 1 << 39).unwrap());
+    assert!(TypedTree::<i8>::try_from(Tree::from(huge)).unwrap_err().to_string().contains("expected i8"));
+    assert_eq!(format!("{:?}", TypedTree::from_fn(3, |i| i == 1).unwrap()), "[false, true, false]");
+}
+
+#[test]
+fn a_history_of_runs_leaves_its_start_to_snapshots() {
+    let start = Tree::from_vec(vec![1u16, 2, 3, 4]);
+    let mut history = History::after(start.clone());
+    history.write_run(1, bytemuck::cast_slice(&[7u16, 8])).unwrap();
+    history.write_run(2, bytemuck::cast_slice(&[9u16])).unwrap();
+    assert!(history.write_run(3, &[0; 4]).is_err() && history.write_run(0, &[0; 3]).is_err());
+    assert_eq!(history.into_tree().unwrap().to_vec::<u16>().unwrap(), [1, 7, 9, 4]);
+    assert_eq!(start.to_vec::<u16>().unwrap(), [1, 2, 3, 4]);
 }

@@ -8,7 +8,7 @@ use abaca_kernels::{Reducer, View};
 use abaca_program::{ArrayType, List, Primitive, Program, Reduction, Type};
 use abaca_scalar::with_element;
 use abaca_shape::{Axes, Bounds, Layout, Shape};
-use abaca_storage::{PAGE_BYTES, Piece, Tree};
+use abaca_storage::{History, PAGE_BYTES, Piece, Tree};
 
 use super::planned;
 use crate::runtime::reference::{Elements, indices, position, source};
@@ -122,7 +122,7 @@ fn read_view(tree: &Tree, layout: &Layout) -> Result<Array> {
     Ok(result)
 }
 
-/// Copies out the rows that are touched, scatters into those with the kernel, and writes them back.
+/// Copies out the rows that are touched, scatters into those with the kernel, and replays them as a history.
 fn scatter(
     on_rows: &Primitive,
     operands: &mut List<Array>,
@@ -133,7 +133,7 @@ fn scatter(
     let Some(rows) = Rows::few(&x.ty(), updates.shape(), axis, at.len()).filter(|_| !x.is_reusable()) else {
         return Ok(None);
     };
-    let Some(mut tree) = x.as_tree()? else { return Ok(None) };
+    let Some(tree) = x.as_tree()? else { return Ok(None) };
     let picked = rows.resolve(&x.shape()[axis..], at, bounds)?;
     let mut touched: Vec<_> = picked.iter().flatten().copied().collect();
     touched.sort_unstable();
@@ -148,10 +148,11 @@ fn scatter(
         planned::scatter(on_rows, rows.read(&tree, touched.iter().copied().map(Some))?, &[&updates, &slots])?;
     // Pages that only the operand shared can now be written in place.
     operands.clear();
-    for (bytes, row) in written.bytes()?.chunks_exact(rows.len * tree.dtype().size()).zip(touched) {
-        tree.write(row * rows.len, bytes)?;
+    let (row_bytes, mut history) = (rows.len * tree.dtype().size(), History::after(tree));
+    for (bytes, row) in written.bytes()?.chunks_exact(row_bytes).zip(touched) {
+        history.write_run(row * rows.len, bytes)?;
     }
-    Array::from_tree(tree, shape).map(Some)
+    Array::from_tree(history.into_tree()?, shape).map(Some)
 }
 
 /// The sum of two trees of one shape, which costs the pages that both have.
