@@ -96,15 +96,21 @@ impl BroadcastPlan {
             return Err(Error::Count { len, extents: shape.to_vec() });
         }
         let (mut output, mut outer) = (Vec::with_capacity(self.shape.count()), self.loops.clone());
-        let Loop { extent, strides } = outer.pop();
-        for [a, b] in outer.offsets(0).take_while(|_| extent > 0) {
-            // A stride of the innermost loop is 0 or 1, and each case is a loop that the compiler can vectorise.
-            let (left, right) = (&left[a as usize..], &right[b as usize..]);
-            match strides {
-                [0, _] => output.extend(right[..extent].iter().map(|b| combine(&left[0], b))),
-                [_, 0] => output.extend(left[..extent].iter().map(|a| combine(a, &right[0]))),
-                _ => output.extend(left[..extent].iter().zip(right).map(|(a, b)| combine(a, b))),
-            }
+        let (Loop { extent, strides }, rows) = (outer.pop(), outer.pop());
+        let starts = outer.offsets(0).take_while(|_| extent > 0);
+        // A stride of the innermost loop is 0 or 1, and each case is a loop that the compiler can vectorise.
+        match strides {
+            [0, _] => for_rows(starts, rows, |a, b| {
+                output.extend(right[b..][..extent].iter().map(|b| combine(&left[a], b)));
+            }),
+            [_, 0] => for_rows(starts, rows, |a, b| {
+                output.extend(left[a..][..extent].iter().map(|a| combine(a, &right[b])));
+            }),
+            _ => for_rows(starts, rows, |a, b| {
+                output.extend(
+                    left[a..][..extent].iter().zip(&right[b..][..extent]).map(|(a, b)| combine(a, b)),
+                );
+            }),
         }
         Ok(output)
     }
@@ -124,5 +130,15 @@ impl BroadcastPlan {
             FiberPlan::new(&Layout::contiguous(self.shape.clone()), &axes, &Layout::contiguous(cells))
         });
         plan.expect("the axes are the output's, and the cells are an operand's")
+    }
+}
+
+/// Visits where each operand's row starts. The loop over neighbouring rows is a plain one, since rows may be short.
+#[inline(always)]
+fn for_rows(starts: impl Iterator<Item = [isize; 2]>, rows: Loop<2>, mut visit: impl FnMut(usize, usize)) {
+    for [a, b] in starts {
+        for row in 0..rows.extent as isize {
+            visit((a + row * rows.strides[0]) as usize, (b + row * rows.strides[1]) as usize);
+        }
     }
 }
