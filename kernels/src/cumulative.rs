@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use abaca_scalar::lanes::Simd;
-use abaca_scalar::{Monoid, Scalar, with_element};
+use abaca_scalar::{DType, DefaultFloatMode, Element, Monoid, Scalar, with_element};
 use abaca_shape::{Loop, Loops};
 use abaca_storage::Buffer;
 use abaca_threads::{Cost, Team};
@@ -17,6 +17,8 @@ use crate::{Bases, Error, Kernel, Operand, Result};
 
 const NAME: &str = "cumulative";
 const BLOCK: usize = 256;
+/// From this length a line has enough blocks to fill the lanes by itself.
+const LONG_LINE: usize = 8 * BLOCK;
 /// The most bytes of lanes that are scanned together.
 const TILE_BYTES: usize = 4096;
 const STAGE_BYTES: usize = 16 << 10;
@@ -43,7 +45,7 @@ pub struct Cumulative {
     /// The element that changes no bit of another, in the working type.
     neutral: Scalar,
     scan: unsafe fn(&Scan),
-    /// For lines so short that bringing them to the lanes would cost more than it saves.
+    /// For lines so short or so few that bringing them to the lanes would cost more than it saves.
     short: Option<unsafe fn(&Lines)>,
 }
 
@@ -65,7 +67,7 @@ impl Scan {
     #[inline(always)]
     unsafe fn vector<P: Pack, const FULL: bool>(&self, at: isize, len: usize) {
         let &Self { from, to, strides, rows, local: state, carry, .. } = self;
-        // SAFETY: the caller's promise.
+        // SAFETY: every lane is within `width`, and every row below `rows`.
         unsafe {
             let (mut local, carry) =
                 (P::read::<FULL>(state.offset(at), len), P::read::<FULL>(carry.offset(at), len));
@@ -95,7 +97,7 @@ impl<F: Family> Leaf<F> for Scan {
     }
 }
 
-/// Scans `cells` lines of at most a block, an element at a time. The CPU overlaps short ones.
+/// Scans `cells` lines, an element at a time. The CPU overlaps short ones.
 struct Lines {
     from: *const u8,
     to: *mut u8,
@@ -104,21 +106,33 @@ struct Lines {
 }
 
 impl Lines {
+    fn leaf(monoid: Monoid, dtype: DType) -> unsafe fn(&Self) {
+        with_family!(monoid, dtype, F => Self::run::<F>)
+    }
+
     /// # Safety
     /// The lines are readable at `from` and writable at `to`, and are not empty.
     unsafe fn run<F: Family>(&self) {
         let &Self { from, to, cells, along } = self;
+        debug_assert!(along.extent > 0);
+        let combine = |a: F::Elem, b| a.combine(b, F::Operator::MONOID);
         for cell in 0..cells.extent {
             let from = from.step(cell, cells.strides[0]).cast::<F::Elem>();
             let to = to.step(cell, cells.strides[1]).cast::<F::Elem>();
-            // SAFETY: the caller's promise.
-            unsafe {
-                let mut local = from.read();
-                to.write(local);
-                for i in 1..along.extent {
-                    local = local.combine(from.step(i, along.strides[0]).read(), F::Operator::MONOID);
-                    to.step(i, along.strides[1]).write(local);
+            // SAFETY: every block below is within `along.extent`, so each position is on this cell's line.
+            let scan_block = |first: usize, carry: Option<F::Elem>| unsafe {
+                let carried = |local| carry.map_or(local, |carry| combine(carry, local));
+                let mut local = from.step(first, along.strides[0]).read();
+                to.step(first, along.strides[1]).write(carried(local));
+                for i in first + 1..along.extent.min(first + BLOCK) {
+                    local = combine(local, from.step(i, along.strides[0]).read());
+                    to.step(i, along.strides[1]).write(carried(local));
                 }
+                carried(local)
+            };
+            let mut carry = scan_block(0, None);
+            for block in 1..along.extent.div_ceil(BLOCK) {
+                carry = scan_block(block * BLOCK, Some(carry));
             }
         }
     }
@@ -167,9 +181,26 @@ impl Cumulative {
         let scan = with_family!(monoid, working, F => enter::<F, Scan> as unsafe fn(&Scan));
         let Loop { extent, strides } = cells.inner();
         let fills_lanes = extent >= 32 && strides == [working.size() as isize; 2];
-        let short = (along.extent <= 32 && !fills_lanes && working == input.dtype)
-            .then(|| with_family!(monoid, working, F => Lines::run::<F> as unsafe fn(&Lines)));
+        let is_short = along.extent <= 32 && !fills_lanes || extent < 4 && along.extent < LONG_LINE;
+        let short = (is_short && working == input.dtype).then(|| Lines::leaf(monoid, working));
         Ok(Self { operands: [input, output], cells, along, neutral, scan, short })
+    }
+
+    /// The running sums of a slice, if it is short enough that a plan would only add time.
+    pub(crate) fn short_sums<T: Element>(elements: &[T]) -> Option<Vec<T>> {
+        if !(1..LONG_LINE).contains(&elements.len()) || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
+            return None;
+        }
+        let (_mode, mut sums) = (DefaultFloatMode::enter(), Vec::<T>::with_capacity(elements.len()));
+        let along = Loop { extent: elements.len(), strides: [size_of::<T>() as isize; 2] };
+        let line =
+            Lines { from: elements.as_ptr().cast(), to: sums.as_mut_ptr().cast(), cells: Loop::ONCE, along };
+        // SAFETY: the slice is not empty, the vector has room for as many elements, and the scan writes them all.
+        unsafe {
+            Lines::leaf(Monoid::Sum, T::DTYPE)(&line);
+            sums.set_len(elements.len());
+        }
+        Some(sums)
     }
 
     fn size(&self) -> usize {
@@ -190,9 +221,9 @@ impl Cumulative {
     /// # Safety
     /// `len` working elements are writable at `to`.
     unsafe fn fill_neutral(&self, to: *mut u8, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `i < len`, and `len` elements are writable.
         with_element!(self.neutral.dtype().unsigned(), T => (0..len).for_each(|i| unsafe {
-            to.cast::<T>().add(i).write(abaca_scalar::Element::from_word(self.neutral.word()));
+            to.cast::<T>().add(i).write(Element::from_word(self.neutral.word()));
         }));
     }
 
@@ -209,9 +240,10 @@ impl Cumulative {
             (width * self.size(), self.along.strides, matches!(pass, Pass::Results(_)));
         let direct =
             [self.in_place(width, lanes.strides[0]), writes && self.in_place(width, lanes.strides[1])];
+        debug_assert!(bytes <= TILE_BYTES);
         // Wide tiles go a few rows at a time, so that memory is read in a few streams.
         let most = (STAGE_BYTES / bytes.next_power_of_two()).clamp(4, BLOCK);
-        // SAFETY: the caller's promise; `most` rows fit the stage, and divide a block.
+        // SAFETY: the tile is within the operands and its lanes fit `local` and `carry`; `most` rows fit the stage, and divide a block.
         unsafe {
             self.fill_neutral(local, width);
             match pass {
@@ -281,7 +313,7 @@ impl Cumulative {
         let most = if self.short.is_some() { usize::MAX } else { self.tile_lanes(lanes) };
         try_runs(&self.cells, cells, most, |at, extent| {
             let tile = self.tile_at(bases, at, Loop { extent, ..lanes }, self.along.extent);
-            // SAFETY: the caller's promise.
+            // SAFETY: the tile is a run of `cells`, which no other thread has, and `run` found the lines not empty.
             unsafe {
                 match self.short {
                     Some(run) => {
@@ -318,7 +350,7 @@ impl Cumulative {
         };
         let team = Team::for_work(Cost::per_line(self.along.extent.saturating_mul(self.size()), LINE_CYCLES));
         let (threads, most) = (team.size(), (LINE / self.size()).max(16));
-        // SAFETY: the caller's promise; shares have different blocks, and there is a carry for each and the rest.
+        // SAFETY: the tiles are blocks of this cell's line; shares have different blocks, and there is a carry for each and the rest.
         unsafe {
             let sweep = |pass: &(dyn Fn(usize) -> Pass + Sync)| {
                 team.run(threads, |share| {
@@ -363,11 +395,11 @@ unsafe impl Kernel for Cumulative {
         let (cells, len) = (self.cells.count(), self.along.extent);
         let team = Team::for_work(Cost::per_line((cells * len).saturating_mul(self.size()), LINE_CYCLES));
         let threads = team.size();
-        // SAFETY: the caller's promise; shares have different cells.
+        // SAFETY: `bases` holds the operands that the loops were made from; shares have different cells.
         unsafe {
             if len == 0 {
                 Ok(())
-            } else if self.cells.inner().extent < 8 && len >= 8 * BLOCK {
+            } else if self.cells.inner().extent < 8 && len >= LONG_LINE {
                 let shares = if cells >= 4 * threads { threads } else { 1 };
                 team.try_run(shares, |share| {
                     share_of(cells, 1, share, shares).try_for_each(|cell| self.scan_blocks(bases, cell))

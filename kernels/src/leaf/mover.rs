@@ -100,7 +100,7 @@ impl Mover {
     /// As [`Plane`] says, with elements aligned and of this mover's types.
     #[inline]
     pub unsafe fn run(self, plane: Plane) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the plane's elements are aligned and of the types that this leaf was chosen for.
         unsafe { self.0(&plane) }
     }
 }
@@ -111,7 +111,7 @@ impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
     unsafe fn run<S: Simd>(&self) {
         let (plane, size) = (self.upright(), size_of::<A>() as isize);
         if plane.to_strides[1] != size_of::<B>() as isize || ![0, size].contains(&plane.from_strides[1]) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the plane is readable as `A` and writable as `B`, and this way takes any strides.
             return unsafe { one_by_one(&plane, A::convert::<B>) };
         }
         if let (DType::F16, DType::F32) | (DType::F32, DType::F16) = (A::DTYPE, B::DTYPE)
@@ -163,7 +163,7 @@ impl<T: Real> Leaf<[T; 1]> for Plane {
     unsafe fn run<S: Simd>(&self) {
         let (plane, size) = (self.upright(), size_of::<T>() as isize);
         let [rows, len] = plane.extents;
-        // SAFETY: the caller's promise, and the strides that each way needs.
+        // SAFETY: the plane is readable and writable, and each way's condition is the strides that it needs.
         unsafe {
             if plane.to_strides[1] == size && [0, size].contains(&plane.from_strides[1]) && len > 0 {
                 plane.copy_rows::<T::Vector<S>>();
@@ -196,7 +196,7 @@ impl Plane {
     /// As [`Plane`] says, and the rows are such.
     #[inline(always)]
     pub unsafe fn copy_rows<V: Lanes>(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: each row is within the plane, and its elements are as close together as the caller found them.
         unsafe {
             if self.extents[1] == 1 {
                 for (from, to) in (0..self.extents[0]).map(|row| self.row_at(row)) {
@@ -227,7 +227,7 @@ impl Plane {
         macro_rules! steps {
             ($($step:literal)*) => {$(
                 if V::LANES >= 2 * $step && size_of::<V>() > 16 && self.from_strides[1] == $step * size_of::<V::Elem>() as isize {
-                    // SAFETY: the caller's promise.
+                    // SAFETY: the stride was just found to be this step, so `at` and `len` stay within the row.
                     unsafe { self.fill_rows(#[inline(always)] |row: *const V::Elem, at, len| spaced::<V, $step>(row.add(at * $step), len)) };
                     return true;
                 }

@@ -80,14 +80,14 @@ pub(crate) trait Pack: Copy {
     /// Reads a whole vector if `FULL`, and otherwise the first `len` lanes.
     #[inline(always)]
     unsafe fn read<const FULL: bool>(from: *const u8, len: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: a whole vector is readable if `FULL`, and otherwise `len` lanes.
         unsafe { if FULL { Self::load(from) } else { Self::load_first(from, len) } }
     }
 
     /// Writes the whole vector if `FULL`, and otherwise the first `len` lanes.
     #[inline(always)]
     unsafe fn write<const FULL: bool>(self, to: *mut u8, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: a whole vector is writable if `FULL`, and otherwise `len` lanes.
         unsafe { if FULL { self.store(to) } else { self.store_first(to, len) } }
     }
 }
@@ -134,25 +134,25 @@ impl<V: Lanes, O: Operator> Pack for Floats<V, O> {
 
     #[inline(always)]
     unsafe fn load(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `LANES` floats are readable at `from`.
         Self::new(unsafe { V::load(from.cast()) })
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `LANES` floats are writable at `to`.
         unsafe { self.lanes().store(to.cast()) }
     }
 
     #[inline(always)]
     unsafe fn load_first(from: *const u8, len: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `len` floats are readable, and fit a vector.
         Self::new(unsafe { V::load_first(from.cast(), len) })
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut u8, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `len` floats are writable, and fit a vector.
         unsafe { self.lanes().store_first(to.cast(), len) }
     }
 }
@@ -186,27 +186,27 @@ impl<T: Number, O: Operator> Pack for Integers<T, O> {
     unsafe fn load(from: *const u8) -> Self {
         // No instruction, but it stops LLVM from vectorising the caller's loop again, with gathers.
         compiler_fence(Ordering::SeqCst);
-        // SAFETY: the caller's promise.
+        // SAFETY: 16 aligned integers are readable at `from`.
         Self(unsafe { from.cast::<[T; 16]>().read() }, PhantomData)
     }
 
     #[inline(always)]
     unsafe fn store(self, to: *mut u8) {
-        // SAFETY: the caller's promise.
+        // SAFETY: 16 aligned integers are writable at `to`.
         unsafe { to.cast::<[T; 16]>().write(self.0) }
     }
 
     #[inline(always)]
     unsafe fn load_first(from: *const u8, len: usize) -> Self {
         let mut lanes = [T::default(); 16];
-        // SAFETY: the caller's promise.
+        // SAFETY: `len` integers are readable, and fit `lanes`.
         unsafe { lanes.as_mut_ptr().copy_from_nonoverlapping(from.cast(), len) };
         Self(lanes, PhantomData)
     }
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut u8, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `len` integers are writable, and the pack has that many.
         unsafe { self.0.as_ptr().copy_to_nonoverlapping(to.cast(), len) }
     }
 }
@@ -252,7 +252,7 @@ pub(crate) unsafe fn enter<F, L: Leaf<F>>(leaf: &L) {
 
         #[inline(always)]
         fn run<S: Simd>(self) {
-            // SAFETY: only `enter` makes an entry, under its caller's promise.
+            // SAFETY: only `enter` makes an entry, and the memory is as the leaf's docs require.
             unsafe { self.0.run::<S>() }
         }
     }

@@ -44,7 +44,7 @@ impl<P: Pack, const N: usize> Pack for Wide<P, N> {
 
     #[inline(always)]
     unsafe fn load(from: *const u8) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: part `i < N` is within the `N` readable vectors.
         Self::from_fn(
             #[inline(always)]
             |i| unsafe { P::load(from.step(i, P::BYTES)) },
@@ -54,14 +54,14 @@ impl<P: Pack, const N: usize> Pack for Wide<P, N> {
     #[inline(always)]
     unsafe fn store(self, to: *mut u8) {
         for (i, part) in self.0.into_iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: part `i < N` is within the `N` writable vectors.
             unsafe { part.store(to.step(i, P::BYTES)) }
         }
     }
 
     #[inline(always)]
     unsafe fn load_first(from: *const u8, len: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `lanes_in` keeps each part within the `len` readable lanes.
         Self::from_fn(
             #[inline(always)]
             |i| unsafe { P::load_first(from.step(i, P::BYTES), Self::lanes_in(i, len)) },
@@ -71,7 +71,7 @@ impl<P: Pack, const N: usize> Pack for Wide<P, N> {
     #[inline(always)]
     unsafe fn store_first(self, to: *mut u8, len: usize) {
         for (i, part) in self.0.into_iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `lanes_in` keeps each part within the `len` writable lanes.
             unsafe { part.store_first(to.step(i, P::BYTES), Self::lanes_in(i, len)) }
         }
     }

@@ -2,15 +2,15 @@
 
 use abaca_scalar::{DType, DefaultFloatMode, Element, Monoid};
 
-use super::STRIPES;
 use super::leaves::Leaves;
 use super::stripes::Stripes;
+use super::{Rounding, STRIPES, working_type};
 use crate::kernel::check_buffer;
-use crate::leaf::{Mover, Plane, Stage, computed};
+use crate::leaf::{Mover, Plane, Stage};
 use crate::{Error, Result};
 
 const NAME: &str = "accumulator";
-/// How many halves are widened at a time.
+/// How many elements are widened at a time.
 const STAGED: usize = 2048;
 
 /// Reduces a row-major stream `[fiber, cells]` over its first axis, in chunks of any length.
@@ -33,7 +33,10 @@ const STAGED: usize = 2048;
 #[derive(Debug)]
 pub struct Accumulator {
     monoid: Monoid,
-    dtype: DType,
+    /// The types of the stream, of its combination and of the result.
+    input: DType,
+    working: DType,
+    output: DType,
     cells: usize,
     leaves: &'static Leaves,
     stripes: Stripes,
@@ -45,12 +48,30 @@ impl Accumulator {
     /// # Errors
     /// If a sum or product is of `bool`, or there are too many cells to address.
     pub fn new(monoid: Monoid, dtype: DType, cells: usize) -> Result<Self> {
-        super::check_monoid(NAME, monoid, dtype)?;
+        Self::widening(monoid, dtype, dtype, cells)
+    }
+
+    /// An accumulator whose result has another type than its stream, by the rule of [`Reduce`](crate::Reduce).
+    ///
+    /// ```
+    /// use abaca_kernels::{Accumulator, DType, Monoid};
+    ///
+    /// let mut bytes = Accumulator::widening(Monoid::Sum, DType::U8, DType::U64, 1)?;
+    /// bytes.feed_slice(&[200u8, 100])?;
+    /// assert_eq!(bytes.finish_vec::<u64>()?, [300]);
+    /// # Ok::<(), abaca_kernels::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the monoid cannot take the one type to the other, or there are too many cells to address.
+    pub fn widening(monoid: Monoid, input: DType, output: DType, cells: usize) -> Result<Self> {
+        super::check_monoid(NAME, monoid, output)?;
+        let working = working_type(monoid.into(), Rounding::default(), input, output)?;
         if cells > isize::MAX as usize / (STRIPES * size_of::<f64>()) {
             return Err(Error::operands(NAME, format_args!("{cells} cells are too many to address")));
         }
-        let leaves = Leaves::of(monoid, computed(dtype));
-        Self { monoid, dtype, cells, leaves, stripes: Stripes::new(leaves) }.starting_at(0)
+        let leaves = Leaves::of(monoid, working);
+        Self { monoid, input, working, output, cells, leaves, stripes: Stripes::new(leaves) }.starting_at(0)
     }
 
     /// This accumulator after [`restart`](Self::restart).
@@ -81,32 +102,33 @@ impl Accumulator {
     /// # Errors
     /// If the bytes are not whole aligned elements, there are no cells for them, or memory runs out.
     pub fn feed(&mut self, chunk: &[u8]) -> Result<()> {
-        let size = self.dtype.size();
+        let size = self.input.size();
         if (chunk.len() | chunk.as_ptr().addr()) & (size - 1) != 0 || self.cells == 0 {
             let why = format_args!(
                 "{} bytes are not aligned {} elements for {} cells",
                 chunk.len(),
-                self.dtype,
+                self.input,
                 self.cells
             );
             return if chunk.is_empty() { Ok(()) } else { Err(Error::operands(NAME, why)) };
         }
         let _mode = DefaultFloatMode::enter();
-        if self.dtype.is_half() {
-            return self.feed_halves(chunk);
+        if !Mover::keeps_bits(self.input, self.working) {
+            return self.feed_widened(chunk);
         }
         // SAFETY: the chunk is whole aligned elements, and there is a cell.
         unsafe { self.stripes.feed(chunk.as_ptr(), chunk.len() >> size.ilog2()) }
     }
 
     #[inline(never)]
-    fn feed_halves(&mut self, chunk: &[u8]) -> Result<()> {
-        let mut stage = Stage::<{ 4 * STAGED }>::new();
-        chunk.chunks(2 * STAGED).try_for_each(|halves| {
-            let len = halves.len() / 2;
-            // SAFETY: `feed` checked the chunk, and the stage has room for `STAGED` floats.
+    fn feed_widened(&mut self, chunk: &[u8]) -> Result<()> {
+        let (mut stage, mover) = (Stage::<{ 8 * STAGED }>::new(), Mover::new(self.input, self.working));
+        let (narrow, wide) = (self.input.size(), self.working.size());
+        chunk.chunks(narrow * STAGED).try_for_each(|part| {
+            let len = part.len() / narrow;
+            // SAFETY: `feed` checked the chunk, and the stage has room for `STAGED` elements of any type.
             unsafe {
-                Mover::new(self.dtype, DType::F32).run(Plane::row(len, halves.as_ptr(), 2, stage.start(), 4));
+                mover.run(Plane::row(len, part.as_ptr(), narrow as isize, stage.start(), wide as isize));
                 self.stripes.feed(stage.start(), len)
             }
         })
@@ -115,9 +137,9 @@ impl Accumulator {
     /// [`feed`](Self::feed) for typed elements.
     ///
     /// # Errors
-    /// As for `feed`, or if `T` is not the accumulator's type.
+    /// As for `feed`, or if `T` is not the stream's type.
     pub fn feed_slice<T: Element>(&mut self, chunk: &[T]) -> Result<()> {
-        self.check_type(T::DTYPE)?;
+        check_type(self.input, T::DTYPE)?;
         self.feed(bytemuck::cast_slice(chunk))
     }
 
@@ -126,7 +148,7 @@ impl Accumulator {
     /// # Errors
     /// If `next` was made for another stream or does not start where this ends, or memory runs out.
     pub fn append(&mut self, next: &Self) -> Result<()> {
-        let (ours, theirs) = ((self.monoid, self.dtype, self.cells), (next.monoid, next.dtype, next.cells));
+        let [ours, theirs] = [&*self, next].map(|each| (each.monoid, each.input, each.output, each.cells));
         if ours != theirs {
             return Err(Error::operands(
                 NAME,
@@ -151,7 +173,7 @@ impl Accumulator {
     /// If the stream did not start at 0 or ends amid the cells, or `output` is short or not aligned.
     pub fn finish(&mut self, output: &mut [u8]) -> Result<()> {
         let _mode = DefaultFloatMode::enter();
-        let (cells, size) = (self.cells, self.dtype.size());
+        let (cells, size) = (self.cells, self.output.size());
         check_buffer(output.as_ptr(), output.len(), cells * size, size)?;
         match (self.stripes.start(), self.stripes.position().1) {
             (0, 0) => {}
@@ -168,27 +190,22 @@ impl Accumulator {
                 ));
             }
         }
-        let mut wide = abaca_storage::Buffer::new(if self.dtype.is_half() { 4 * cells } else { 0 })?;
+        let (narrows, wide_size) =
+            (cells > 0 && !Mover::keeps_bits(self.working, self.output), self.working.size());
+        let mut wide = abaca_storage::Buffer::new(if narrows { wide_size * cells } else { 0 })?;
         let (stripes, count) = self.stripes.collapse();
         // SAFETY: `collapse` gives `count` rows of `cells`; `wide` and `output` have room for one.
         unsafe {
-            if self.dtype.is_half() {
+            if narrows {
                 let wide = wide.bytes_mut().as_mut_ptr();
                 self.leaves.fold_rows(stripes, count, cells, wide);
-                if cells > 0 {
-                    Mover::new(DType::F32, self.dtype).run(Plane::row(
-                        cells,
-                        wide,
-                        4,
-                        output.as_mut_ptr(),
-                        2,
-                    ));
-                }
+                let row = Plane::row(cells, wide, wide_size as isize, output.as_mut_ptr(), size as isize);
+                Mover::new(self.working, self.output).run(row);
             } else {
                 self.leaves.fold_rows(stripes, count, cells, output.as_mut_ptr());
             }
         }
-        if self.dtype == DType::Bool {
+        if self.output == DType::Bool {
             // "All" of nothing is the greatest byte.
             output[..cells].iter_mut().for_each(|byte| *byte = (*byte).min(1));
         }
@@ -198,19 +215,15 @@ impl Accumulator {
     /// [`finish`](Self::finish) into a new vector.
     ///
     /// # Errors
-    /// As for `finish`, or if `T` is not the accumulator's type.
+    /// As for `finish`, or if `T` is not the result's type.
     pub fn finish_vec<T: Element>(&mut self) -> Result<Vec<T>> {
-        self.check_type(T::DTYPE)?;
+        check_type(self.output, T::DTYPE)?;
         let mut output = abaca_storage::Buffer::new(self.cells * size_of::<T>())?;
         self.finish(output.bytes_mut())?;
         Ok(output.into_vec()?)
     }
+}
 
-    fn check_type(&self, found: DType) -> Result<()> {
-        if found == self.dtype {
-            Ok(())
-        } else {
-            Err(abaca_storage::Error::Type { expected: self.dtype, found }.into())
-        }
-    }
+fn check_type(expected: DType, found: DType) -> Result<()> {
+    if found == expected { Ok(()) } else { Err(abaca_storage::Error::Type { expected, found }.into()) }
 }

@@ -98,7 +98,7 @@ struct Search {
 impl<T: Ranked> Leaf<[T; 1]> for Search {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: both ways read only the `cells` fibers of `len` elements that `Search` describes.
         unsafe { if self.across { self.across::<T>() } else { self.along::<T>() } }
     }
 }
@@ -149,7 +149,7 @@ impl Search {
     unsafe fn along<T: Ranked>(&self) {
         let flip = self.flip.into();
         for cell in 0..self.cells {
-            // SAFETY: the caller's promise.
+            // SAFETY: `cell < cells`, so its fiber is `len` contiguous elements and it has a winner.
             let (fiber, winner) = unsafe {
                 (
                     slice::from_raw_parts(self.from.step(cell, self.stride).cast::<T>(), self.len),
@@ -230,7 +230,7 @@ impl Extremum {
         let threads = team.size();
         let unit = if self.across { walk.cells.inner().extent.min(256) } else { 1 };
         if threads == 1 || cells / unit >= 2 * threads || walk.len < threads {
-            // SAFETY: the caller's promise; shares have different cells.
+            // SAFETY: `ends` holds the operands that the walk was made for; shares have different cells.
             team.run(threads, |share| unsafe {
                 self.for_winners(
                     ends,
@@ -244,7 +244,7 @@ impl Extremum {
         let parts: Vec<OnceLock<Vec<Winner>>> = (0..threads).map(|_| OnceLock::new()).collect();
         team.run(threads, |share| {
             let mut part = Vec::with_capacity(cells);
-            // SAFETY: the caller's promise.
+            // SAFETY: the cells and positions are the walk's, and shares only read them.
             unsafe {
                 self.for_winners(ends, 0..cells, share_of(walk.len, 1, share, threads), &mut |_, winners| {
                     part.extend(winners)
@@ -269,7 +269,7 @@ impl Extremum {
     unsafe fn write(&self, tile: Tile<'_>, winners: &[Winner]) {
         let stride = self.walk.cells.inner().strides[1];
         for (cell, winner) in winners.iter().enumerate() {
-            // SAFETY: the caller's promise.
+            // SAFETY: there is one winner for each of the tile's cells, whose results are `stride` apart.
             unsafe { tile.to.step(cell, stride).cast::<i64>().write(winner.position as i64) };
         }
     }

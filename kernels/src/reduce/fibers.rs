@@ -23,7 +23,7 @@ impl<T: Number, O: Operator> Leaf<Integer<T, O>> for Fibers {
     unsafe fn run<S: Simd>(&self) {
         for cell in 0..self.cells {
             let mut total = T::from_f64(O::IDENTITY);
-            // SAFETY: the caller's promise.
+            // SAFETY: `cell < cells`, so it has `len` contiguous elements and a place for its result.
             unsafe {
                 for &x in std::slice::from_raw_parts(self.from.step(cell, self.stride).cast::<T>(), self.len)
                 {
@@ -38,8 +38,9 @@ impl<T: Number, O: Operator> Leaf<Integer<T, O>> for Fibers {
 impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for Fibers {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
+        debug_assert!(self.len / STRIPES <= super::tree::MAX_ROWS);
         let dense = self.stride == (self.len * size_of::<T>()) as isize;
-        // SAFETY: the caller's promise; `packed` leaves the cells that it did not do.
+        // SAFETY: each way reads only these fibers, and `packed` is given only dense ones; `packed` leaves the cells that it did not do.
         unsafe {
             let rest = match self.len {
                 2 if dense => self.packed::<T::Vector<S>, O, 2>(),
@@ -61,6 +62,7 @@ impl Fibers {
     #[inline(always)]
     unsafe fn packed<V: Lanes, O: Operator, const LEN: usize>(self) -> Self {
         let (bytes, groups) = (Floats::<V, O>::BYTES, self.cells / V::LANES);
+        debug_assert!(self.len == LEN && self.stride == (LEN * size_of::<V::Elem>()) as isize);
         let thirds = [Third::<V>::new(0), Third::new(1), Third::new(2)];
         for group in 0..groups {
             let mut x = [V::constant(0.0); 4];
@@ -187,7 +189,8 @@ fn join<V: Lanes, O: Operator>((a, b): (V, V)) -> V {
 /// As for [`Lanes::load_first`].
 #[inline(always)]
 unsafe fn padded<V: Lanes, O: Operator>(from: *const u8, len: usize) -> V {
-    // SAFETY: the caller's promise.
+    debug_assert!(len <= V::LANES);
+    // SAFETY: `len` elements are readable, and fit a vector.
     let lanes = unsafe { V::load_first(from.cast(), len) };
     if O::MONOID == Monoid::Sum { lanes } else { V::select(V::first(len), lanes, V::constant(O::IDENTITY)) }
 }
@@ -197,12 +200,13 @@ unsafe fn padded<V: Lanes, O: Operator>(from: *const u8, len: usize) -> V {
 /// # Safety
 /// `len` elements are readable, and they are at most 16.
 #[inline(always)]
-unsafe fn padded_row<V: Lanes, O: Operator, const N: usize>(
+pub(super) unsafe fn padded_row<V: Lanes, O: Operator, const N: usize>(
     from: *const u8,
     len: usize,
 ) -> Wide<Floats<V, O>, N> {
+    debug_assert!(len <= STRIPES);
     let (bytes, lanes_in) = (Floats::<V, O>::BYTES, Wide::<Floats<V, O>, N>::lanes_in);
-    // SAFETY: the caller's promise.
+    // SAFETY: `lanes_in` keeps each part within the `len` readable elements.
     Wide::from_fn(
         #[inline(always)]
         |part| Floats::new(unsafe { padded::<V, O>(from.step(part, bytes), lanes_in(part, len)) }),
@@ -211,7 +215,7 @@ unsafe fn padded_row<V: Lanes, O: Operator, const N: usize>(
 
 /// A fiber's 16 stripes, folded until they fit one vector.
 #[inline(always)]
-fn fold_row<V: Lanes, O: Operator, const N: usize>(Wide(mut parts): Wide<Floats<V, O>, N>) -> V {
+pub(super) fn fold_row<V: Lanes, O: Operator, const N: usize>(Wide(mut parts): Wide<Floats<V, O>, N>) -> V {
     macro_rules! steps {
         ($($half:literal)*) => {$(
             if $half < N {

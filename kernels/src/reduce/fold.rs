@@ -74,8 +74,9 @@ impl<F: Family> Leaf<F> for Fold<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let (lanes, bytes) = (<F::Pack<S>>::LANES, <F::Pack<S>>::BYTES);
+        debug_assert!(self.rows <= STRIPES);
         let (whole, len) = (self.width / lanes, self.width % lanes);
-        // SAFETY: the caller's promise; the last lanes complete `width`.
+        // SAFETY: each group has `rows` readable rows and a writable one, all of `width`; the last lanes complete `width`.
         unsafe {
             match self.rows {
                 _ if whole == 0 => {}

@@ -67,6 +67,8 @@ pub(super) struct Folding {
     pub regime: Regime,
     /// Brings the input to the working type.
     pub reader: Mover,
+    /// Whether that changes any bit.
+    pub converts: bool,
     /// Whether leaves read the input where it lies, and not from a stage.
     pub direct: bool,
     /// Brings results to the output, unless leaves write them there.
@@ -87,7 +89,7 @@ fn crossed_steps(walk: &Walk, size: usize) -> Option<usize> {
 
 impl Folding {
     /// The types are the input's, the working one and the output's. There is at least one cell.
-    /// An input that is `paged` is always staged.
+    /// An input that is `paged` is never `direct`.
     #[inline]
     pub fn new(
         monoid: Monoid,
@@ -104,7 +106,8 @@ impl Folding {
         let bytes = (walk.cells.count() * len.max(1)).saturating_mul(size);
         let (cell, run) = (walk.cells.inner(), walk.fiber.inner());
         let adjacent = |extent, stride| extent == 1 || stride == size as isize;
-        let in_place = !paged && Mover::keeps_bits(from, working);
+        let converts = !Mover::keeps_bits(from, working);
+        let in_place = !paged && !converts;
         let (cells_adjacent, run_adjacent) = (
             in_place && adjacent(cell.extent, cell.strides[0]),
             in_place && adjacent(run.extent, run.strides[0]),
@@ -158,7 +161,17 @@ impl Folding {
             (Regime::Along, direct, if direct || run.extent >= 256 { 1 } else { STRIPES })
         };
         let writer = (!writes_directly).then(|| Mover::new(working, to));
-        Self { walk, leaves, regime, reader: Mover::new(from, working), direct, writer, tile, bytes }
+        Self {
+            walk,
+            leaves,
+            regime,
+            reader: Mover::new(from, working),
+            converts,
+            direct,
+            writer,
+            tile,
+            bytes,
+        }
     }
 
     /// # Safety
@@ -166,7 +179,7 @@ impl Folding {
     #[inline]
     pub unsafe fn run(&self, ends: Ends<'_>) -> Result<()> {
         let team = Team::for_work(cost(self.bytes));
-        // SAFETY: the caller's promise.
+        // SAFETY: `ends` holds the planned operands, and either way does each cell once.
         unsafe {
             match team.size() {
                 1 => self.run_cells(ends, 0..self.walk.cells.count()),
@@ -202,11 +215,11 @@ impl Folding {
         let resumable =
             matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Crossed(_) | Regime::Across(_));
         if uneven && resumable && self.walk.len >= 4 * STRIPES * threads {
-            // SAFETY: the caller's promise.
+            // SAFETY: `resumable` says that the regime keeps its state in `Stripes`.
             return unsafe { self.run_split_fibers(ends, team) };
         }
         let shares = threads.min(parts).max(1);
-        // SAFETY: the caller's promise; shares have different cells.
+        // SAFETY: `ends` holds the planned operands; shares have different cells.
         team.try_run(shares, |share| unsafe { self.run_cells(ends, share_of(cells, unit, share, shares)) })
     }
 

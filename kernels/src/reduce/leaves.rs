@@ -26,7 +26,7 @@ pub(super) struct Leaves {
 /// # Safety
 /// As for [`Fold`].
 unsafe fn fold<F: Family>(fold: &Fold<'_>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: this is `Fold`'s own leaf, with the same contract.
     unsafe { enter::<F, _>(fold) }
 }
 
@@ -62,8 +62,9 @@ impl Leaves {
     /// The rows are readable, they are at most 16, and one row is writable at `to`.
     #[inline]
     pub unsafe fn fold_rows(&self, from: *const u8, rows: usize, width: usize, to: *mut u8) {
+        debug_assert!(rows <= STRIPES);
         let offsets: [isize; STRIPES] = std::array::from_fn(|row| (row * width * self.size) as isize);
-        // SAFETY: the caller's promise.
+        // SAFETY: the offsets are those of `rows` readable rows that lie end to end, and `to` has room for one.
         unsafe {
             (self.fold)(&Fold { from, offsets: &offsets, rows, width, to, groups: 1, group_strides: [0; 2] })
         }
@@ -72,7 +73,7 @@ impl Leaves {
     /// # Safety
     /// `len` elements are writable at `to`.
     pub unsafe fn fill_identity(&self, to: *mut u8, len: usize) {
-        // SAFETY: the caller's promise; nothing is read.
+        // SAFETY: `to` has room for `len` elements; nothing is read.
         unsafe { self.fold_rows(to, 0, len, to) }
     }
 }

@@ -9,6 +9,7 @@ mod leaves;
 mod spliced;
 mod stripes;
 mod tile;
+pub(crate) mod total;
 mod tree;
 mod typed;
 mod view;
@@ -18,7 +19,8 @@ use abaca_scalar::{DType, Monoid};
 use abaca_shape::FiberPlan;
 
 pub use accumulator::Accumulator;
-pub use typed::{Reducer, sum};
+pub(crate) use total::Ending;
+pub use typed::Reducer;
 pub use view::{AsView, View};
 
 use self::extremum::Extremum;
@@ -159,7 +161,7 @@ impl Reduce {
     /// As for [`Kernel::run`]. If the input is in a tree, the plan is paged and the tree holds its layout.
     #[inline]
     unsafe fn run_between(&self, ends: Ends<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the method was planned for the operands that `ends` holds.
         unsafe {
             match &self.method {
                 Method::NoCells => Ok(()),
@@ -181,9 +183,10 @@ pub(crate) unsafe fn add_rows_in_order(
     stride: isize,
     width: usize,
 ) {
+    debug_assert!(!dtype.is_half());
     let (from, slot) = (first.step(1, stride), Slot { to: first, carries: 1, stride: 0 });
     let tree = Tree { from, rows: more, stride, width, groups: 1, group_stride: 0, slot };
-    // SAFETY: the caller's promise.
+    // SAFETY: the `more` rows after `first` are readable, and the one carry is `first`, which is writable.
     unsafe { (Leaves::of(Monoid::Sum, dtype).in_order)(&tree) }
 }
 
@@ -228,7 +231,7 @@ unsafe impl Kernel for Reduce {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `bases` holds a buffer for each planned operand, and a plan that `launch` can reach is not paged.
         unsafe { self.run_between(Ends { pages: None, from: bases.get(0), to: bases.get(1) }) }
     }
 }

@@ -68,7 +68,7 @@ impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for SplicedTree {
             let (first, slot) =
                 (from.step(cell, cell_stride), slot.shifted(cell * STRIPES, size_of::<T>() as isize));
             let rows = Spliced { first, ahead: first.step(cells_ahead, cell_stride), rows };
-            // SAFETY: the caller's promise.
+            // SAFETY: the table has `count` rows of each cell, and the slot 16 elements for each.
             unsafe {
                 with_row_parts!(<T::Vector<S>>::LANES, N => {
                     slot.put::<Wide<Floats<T::Vector<S>, O>, N>, true>(spliced_column(rows, count), STRIPES)
@@ -92,7 +92,8 @@ pub(super) const MAX_SPLICES: usize = 256;
 unsafe fn spliced_column<P: Pack>(rows: impl Rows<P>, count: usize) -> P {
     let mut stack = [MaybeUninit::<P>::uninit(); MAX_SPLICES.ilog2() as usize + 1];
     let mut depth = 0;
-    // SAFETY: the caller's promise; the stack is used as in `column`.
+    debug_assert!(count.is_power_of_two() && count <= MAX_SPLICES);
+    // SAFETY: the blocks cover rows `0..count`, which exist; the stack is used as in `column`.
     unsafe {
         for block in 0..if count < 8 { count } else { count / 8 } {
             let mut subtree = if count < 8 { rows.tree::<1>(block) } else { rows.tree::<8>(8 * block) };

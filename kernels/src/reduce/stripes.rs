@@ -131,6 +131,7 @@ impl Stripes {
     /// `len` elements are readable, and there is a cell unless `len` is 0.
     pub unsafe fn feed(&mut self, mut from: *const u8, mut len: usize) -> Result<()> {
         let (tree, size, width) = (self.leaves.tree, self.leaves.size, self.width);
+        debug_assert!(width > 0 || len == 0);
         while len > 0 {
             let taken = if self.filled == 0 && len >= width {
                 let (rows, stride) =
@@ -165,6 +166,7 @@ impl Stripes {
     pub unsafe fn feed_spaced(&mut self, mut from: *const u8, mut count: usize, stride: isize) -> Result<()> {
         let (tree, cells, size) = (self.leaves.tree, self.width / STRIPES, self.leaves.size);
         let bytes = cells * size;
+        debug_assert!(cells > 0 && self.filled.is_multiple_of(cells));
         // SAFETY: each call reads positions within `count`.
         unsafe {
             if stride == bytes as isize {
@@ -213,8 +215,9 @@ impl Stripes {
         rows: usize,
         elements: Range<usize>,
     ) -> Result<usize> {
+        debug_assert!(elements.end <= self.width);
         let (slot, depth) = self.slot(depth, row, rows)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the elements are readable at `from`, and `slot` made room for a whole row.
         unsafe {
             (self.leaves.tree)(&Tree::row(
                 from,

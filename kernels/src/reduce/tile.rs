@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use abaca_shape::Loop;
-use abaca_storage::Buffer;
+use abaca_storage::{Buffer, Piece, Tree as Pages};
 
 use super::STRIPES;
 use super::fibers::Fibers;
@@ -81,6 +81,7 @@ impl Folding {
         let mut stage = Stage::<STAGE_BYTES>::new();
         let (from, len, size) = (stage.start(), self.walk.len, self.leaves.size as isize);
         let stride = len as isize * size;
+        debug_assert!(tile.cells * stride as usize <= STAGE_BYTES);
         // SAFETY: the module's contract; the plan sized the tile to the stage.
         unsafe {
             self.walk.stage(self.reader, tile, 0..len, from, [stride, size]);
@@ -110,6 +111,7 @@ impl Folding {
         let ([down, out], bytes) = (self.walk.cells.inner().strides, step.extent as isize * size);
         let (extents, from_strides, to_strides) =
             ([tile.cells, step.extent], [down, step.strides[0]], [bytes, size]);
+        debug_assert!(rows * tile.cells * bytes as usize <= STAGE_BYTES);
         let is_dense = step.extent == 1 || out == bytes;
         let (width, groups) =
             if is_dense { (tile.cells * step.extent, 1) } else { (step.extent, tile.cells) };
@@ -150,6 +152,7 @@ impl Folding {
         let (Loop { extent: len, strides: [stride] }, width) = (self.walk.fiber.inner(), tile.cells);
         let (bytes, longer) = ((width * self.leaves.size) as isize, len % STRIPES);
         let mut stage = Stage::<STAGE_BYTES>::new();
+        debug_assert!(STRIPES * bytes as usize <= STAGE_BYTES);
         let slot = Slot { to: stage.start(), carries: 0, stride: bytes };
         // SAFETY: the module's contract; the first `longer` stripes have one more row than the others.
         unsafe {
@@ -283,6 +286,10 @@ impl Folding {
         positions: Range<usize>,
         stripes: &mut Stripes,
     ) -> Result<()> {
+        debug_assert!(
+            positions.end <= self.walk.len
+                && (positions.start.is_multiple_of(STRIPES) || positions.is_empty())
+        );
         stripes.restart(tile.cells, positions.start);
         // SAFETY: the module's contract.
         unsafe {
@@ -301,6 +308,8 @@ impl Folding {
             let staged = if self.direct { whole.end } else { whole.start }..positions.end;
             if self.regime == Regime::Spliced {
                 self.feed_spliced(tile, whole, stripes)?;
+            } else if let Some(tree) = tile.pages.filter(|tree| self.reads_pages_in_place(tree, tile)) {
+                return self.feed_pages(tree, tile, positions, stripes);
             } else if self.direct {
                 let from = tile.from.step(whole.start, self.leaves.size as isize);
                 self.feed_along(
@@ -313,6 +322,46 @@ impl Folding {
             }
             if staged.is_empty() { Ok(()) } else { self.feed_staged(tile, staged, stripes) }
         }
+    }
+
+    /// Whether a tile is one contiguous fiber of a tree, which needs no conversion, and whose pieces begin at rows.
+    fn reads_pages_in_place(&self, tree: &Pages, tile: Tile<'_>) -> bool {
+        let row_bytes = STRIPES * self.leaves.size;
+        let is_one_run = tile.cells == 1 && self.walk.fiber.len() == 1;
+        let is_contiguous = self.walk.fiber.inner().strides[0] == self.leaves.size as isize;
+        let meets_rows = tree.geometry().page_len() >= STRIPES && tile.from.addr().is_multiple_of(row_bytes);
+        !self.converts && is_one_run && is_contiguous && meets_rows
+    }
+
+    /// Feeds the whole rows of a tree's dense pieces where they lie, and the rest through the stage.
+    #[inline(never)]
+    unsafe fn feed_pages(
+        &self,
+        tree: &Pages,
+        tile: Tile<'_>,
+        mut positions: Range<usize>,
+        stripes: &mut Stripes,
+    ) -> Result<()> {
+        let (size, origin) = (self.leaves.size, tile.from.addr() / self.leaves.size);
+        while !positions.is_empty() {
+            let index = origin + positions.start;
+            let (covered, piece) = tree.piece_at(index).expect("the layout is within the tree");
+            let mut len = positions.len().min(covered.end - index);
+            // SAFETY: the module's contract; the piece holds `len` aligned elements from `index`. Pieces begin at
+            // rows, so only the fiber's last row is short, and only that one is padded.
+            unsafe {
+                match piece {
+                    Piece::Dense(bytes) if len >= STRIPES => {
+                        len -= len % STRIPES;
+                        let from = bytes[(index - covered.start) * size..].as_ptr();
+                        self.feed_along(from, 1, 0, len / STRIPES, stripes)?;
+                    }
+                    _ => self.feed_staged(tile, positions.start..positions.start + len, stripes)?,
+                }
+            }
+            positions.start += len;
+        }
+        Ok(())
     }
 
     /// Feeds `rows` rows of 16 contiguous elements for each of `cells` cells.

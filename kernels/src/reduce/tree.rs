@@ -27,7 +27,7 @@ pub(super) trait Rows<P: Pack>: Copy {
                 tree!($at; $($rest)*).combine(tree!($at + $half; $($rest)*))
             };
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: each arm reads rows `first..first + N`, which exist.
         unsafe {
             if N == 1 {
                 tree!(0;)
@@ -55,7 +55,7 @@ pub(super) struct Spaced<const FULL: bool> {
 impl<P: Pack, const FULL: bool> Rows<P> for Spaced<FULL> {
     #[inline(always)]
     unsafe fn get(self, row: usize) -> P {
-        // SAFETY: the caller's promise.
+        // SAFETY: the row exists, so it has a whole vector, or `len` lanes unless `FULL`.
         unsafe { P::read::<FULL>(self.first.step(row, self.stride), self.len) }
     }
 }
@@ -66,6 +66,7 @@ impl<P: Pack, const FULL: bool> Rows<P> for Spaced<FULL> {
 /// The rows exist, and are at most [`MAX_ROWS`].
 #[inline(always)]
 pub(super) unsafe fn column<P: Pack>(rows: impl Rows<P>, count: usize, mut last: P) -> P {
+    debug_assert!(count <= MAX_ROWS);
     // SAFETY: each set bit of `count` is a subtree of rows below `count`. The stack holds one subtree
     // for each set bit of the number of blocks so far, and only written entries are read.
     unsafe {
@@ -123,7 +124,7 @@ impl Slot {
     /// A vector, or `len` lanes unless `FULL`, is readable in each carry and writable at `to`.
     #[inline(always)]
     pub unsafe fn put<P: Pack, const FULL: bool>(self, mut subtree: P, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the loop reads the `carries` rows from `to`, and then writes the first.
         unsafe {
             let mut carry = self.to.step(self.carries, self.stride);
             while carry != self.to {
@@ -165,7 +166,7 @@ impl<const ROWS: usize> Way<ROWS> {
     /// As for [`Tree`], at one vector or `len` lanes.
     #[inline(always)]
     unsafe fn vector<P: Pack, const FULL: bool>(rows: Spaced<FULL>, count: usize, slot: Slot) {
-        // SAFETY: the caller's promise.
+        // SAFETY: each way reads at most `count` rows, and the slot has these lanes.
         unsafe {
             if ROWS == CHAIN {
                 let mut total =
@@ -222,7 +223,7 @@ impl<const ROWS: usize> Way<ROWS> {
 impl<F: Family, const ROWS: usize> Leaf<(F, Way<ROWS>)> for Tree {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: every way has the contract of `Tree`, and differs only in how many vectors it takes at once.
         unsafe {
             if const { ROWS == ANY } {
                 with_row_parts!(<F::Pack<S>>::LANES, N => Way::<ROWS>::run::<F::Pack<S>, N>(self))
@@ -241,7 +242,7 @@ impl<F: Family, const ROWS: usize> Leaf<(F, Way<ROWS>)> for Tree {
 /// # Safety
 /// As for [`Tree`].
 pub(super) unsafe fn balanced<F: Family>(tree: &Tree) {
-    // SAFETY: the caller's promise, and each way's number of rows.
+    // SAFETY: a way with a fixed number of rows gets only trees of that many.
     unsafe {
         match tree.rows {
             1 => enter::<(F, Way<1>), _>(tree),
@@ -258,6 +259,6 @@ pub(super) unsafe fn balanced<F: Family>(tree: &Tree) {
 /// # Safety
 /// As for [`Tree`].
 pub(super) unsafe fn in_order<F: Family>(tree: &Tree) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the tree is passed on as it came, and a chain takes any number of rows.
     unsafe { enter::<(F, Way<CHAIN>), _>(tree) }
 }

@@ -7,37 +7,9 @@ use abaca_shape::{Axes, BroadcastPlan, Shape, Side};
 use abaca_storage::{Buffer, Tree};
 use smallvec::SmallVec;
 
-use super::fibers::Fibers;
-use super::folding::cost;
-use super::leaves::Leaves;
 use super::walk::Ends;
 use super::{AsView, NAME, Order, Reduce, Reduction, Rounding, View};
 use crate::{Error, Operand, Result};
-
-/// The sum of a slice, in [`Order::Tree`]. Integers wrap; a [`Reducer`] can sum them in 64 bits.
-///
-/// # Errors
-/// If the elements are `bool`, or memory runs out.
-pub fn sum<T: Element>(elements: &[T]) -> Result<T> {
-    if cost(size_of_val(elements)).is_worth_sharing() || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
-        return Reducer::sum().value(elements);
-    }
-    // One leaf does it all, and a plan would take longer than a short sum.
-    let mut total = T::default();
-    let (from, to) = (elements.as_ptr().cast(), (&raw mut total).cast());
-    let _mode = DefaultFloatMode::enter();
-    // SAFETY: the slice is one contiguous fiber of the leaves' type, and `total` its result.
-    unsafe {
-        (Leaves::of(Monoid::Sum, T::DTYPE).fibers)(&Fibers {
-            from,
-            len: elements.len(),
-            cells: 1,
-            stride: 0,
-            to,
-        })
-    };
-    Ok(total)
-}
 
 /// A reduction to apply to arrays: over all axes, unless it is told which.
 ///

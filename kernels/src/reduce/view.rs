@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use abaca_scalar::{DType, Element};
 use abaca_shape::{Layout, Shape};
-use abaca_storage::Tree;
+use abaca_storage::{Tree, TypedTree};
 
 use crate::{Error, Operand, Result};
 
@@ -115,6 +115,12 @@ impl<T: Element> AsView for Vec<T> {
 impl AsView for Tree {
     fn as_view(&self) -> Result<View<'_>> {
         View::tree(self, &[self.len()])
+    }
+}
+
+impl<T: Element> AsView for TypedTree<T> {
+    fn as_view(&self) -> Result<View<'_>> {
+        self.as_untyped().as_view()
     }
 }
 

@@ -111,8 +111,9 @@ impl Walk {
         to_strides: [isize; 2],
     ) {
         let (run, cell_stride) = (self.fiber.inner(), self.cells.inner().strides[0]);
+        debug_assert!(positions.end <= self.len);
         let place = |position: usize| to.step(position - positions.start, to_strides[1]);
-        // SAFETY: the caller's promise; every plane below is of the tile's cells and these positions.
+        // SAFETY: the mover reads the input's type, and `to` has room; every plane below is of the tile's cells and these positions.
         let copy = |plane| unsafe {
             match tile.pages {
                 None => mover.run(plane),
@@ -166,10 +167,11 @@ impl Walk {
 /// # Safety
 /// The mover reads the tree's type, and the plane is writable at `to`. Its `from_strides` are not negative.
 unsafe fn move_from_tree(mover: Mover, tree: &Tree, plane: Plane) {
+    debug_assert!(plane.from_strides.iter().all(|&stride| stride >= 0));
     let reach = [0, 1].map(|axis| (plane.extents[axis] - 1) * plane.from_strides[axis] as usize);
     let (first, size) = (plane.from.addr(), tree.dtype().size());
     let (covered, piece) = tree.piece_at(first / size).expect("the layout is within the tree");
-    // SAFETY: the caller's promise; a piece is read only if it holds the plane's first and last elements.
+    // SAFETY: the plane is writable at `to`; a piece is read only if it holds the plane's first and last elements.
     unsafe {
         match piece {
             _ if first + reach[0] + reach[1] >= covered.end * size => {

@@ -7,3 +7,4 @@ mod laws;
 mod lines;
 mod reduce;
 mod routine;
+mod slices;

@@ -193,7 +193,10 @@ fn a_stream_cut_anywhere_gives_the_one_shot_bits() {
         let (dtype, cells) = (random.dtype(), random.pick(&[1, 1, 2, 3, 16, 37, 400]));
         let (len, monoid) = (random.below(20_000 / cells), monoid_for(random, dtype));
         let input = random.array(dtype, row_major(&[len, cells]));
-        let expected = oracle(monoid.into(), Rounding::default(), &input, &[0], dtype);
+        let wider = if dtype.is_float() { [DType::F32, DType::F64] } else { [DType::I64, DType::F32] };
+        let widens = seed % 3 == 0 && matches!(monoid, Monoid::Sum | Monoid::Product);
+        let to = if widens { random.pick(&wider) } else { dtype };
+        let expected = oracle(monoid.into(), Rounding::default(), &input, &[0], to);
         let (bytes, size) = (input.buffer.bytes(), dtype.size());
         everywhere(false, || {
             let random = &mut Random::new(seed);
@@ -212,7 +215,7 @@ fn a_stream_cut_anywhere_gives_the_one_shot_bits() {
             let [mut a, mut b, mut c] =
                 [(0, first * cells), (first, second * cells), (second, stop)].map(|(start, end)| {
                     let mut part =
-                        Accumulator::new(monoid, dtype, cells).unwrap().starting_at(start).unwrap();
+                        Accumulator::widening(monoid, dtype, to, cells).unwrap().starting_at(start).unwrap();
                     feed(&mut part, &bytes[start * cells * size..end * size]);
                     part
                 });
@@ -224,7 +227,7 @@ fn a_stream_cut_anywhere_gives_the_one_shot_bits() {
             }
             a.append(&c).unwrap();
             feed(&mut a, &bytes[stop * size..]);
-            let mut output = random.array(dtype, row_major(&[cells]));
+            let mut output = random.array(to, row_major(&[cells]));
             a.finish(output.buffer.bytes_mut()).unwrap();
             output.assert_holds(&expected, &(seed, monoid, dtype, len, cells));
         });
@@ -274,6 +277,24 @@ fn a_tree_reduces_to_the_bits_of_its_dense_copy() {
             if let Some(places) = &places {
                 let found = Reducer::argmax().over(&signed).to_vec::<i64>(&view).unwrap();
                 assert_same(&found.into_iter().map(Scalar::from).collect::<Vec<_>>(), places, &seed);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_long_fiber_of_dense_and_uniform_pages_gives_the_dense_bits() {
+    let random = &mut Random::new(0);
+    for (len, page) in [(5000, 16), (5003, 64), (70_001, 1024), (70_001, 8)] {
+        let mut tree = Tree::with_geometry(0.7f32, Geometry::new(len, page).unwrap()).unwrap();
+        for index in (0..len / page).map(|_| random.below(len)).chain([len - 1]).collect::<Vec<_>>() {
+            tree.set(index, random.value(DType::F32, usize::MAX)).unwrap();
+        }
+        let dense = tree.to_vec::<f32>().unwrap();
+        everywhere(true, || {
+            for reducer in [Reducer::sum(), Reducer::min()] {
+                let [paged, plain] = [reducer.value::<f32>(&tree), reducer.value(&dense)].map(Result::unwrap);
+                assert_eq!(paged.to_bits(), plain.to_bits());
             }
         });
     }
