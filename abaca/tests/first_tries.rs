@@ -98,3 +98,19 @@ fn errors_are_matched_by_cause() -> Result<()> {
     assert!(matches!(abaca::cancellable(&true.into(), forever), Err(Error::Cancelled)));
     Ok(())
 }
+
+#[test]
+fn a_sequential_sum_is_a_plain_loop_under_every_transformation() -> Result<()> {
+    let x = counting(&[3, 100])?.sin();
+    let rows = x.to_vec()?;
+    let plain: Vec<f64> = rows.chunks(100).map(|row| row.iter().sum()).collect();
+    let sum = |x: &T| x.sum_in_order(-1, abaca::Order::Sequential);
+    assert_ne!(x.sum(-1)?.to_vec()?, plain);
+    for sums in
+        [sum(&x), compile(sum).call(&x), vmap(sum).call(&x), x.t().sum_in_order(0, abaca::Order::Sequential)]
+    {
+        assert_eq!(sums?.to_vec()?, plain);
+    }
+    assert_eq!(grad(|x: &T| sum(&x.square())).call(x.get(0)?)?, x.get(0)? * 2.0);
+    Ok(())
+}

@@ -20,6 +20,7 @@ mod trace;
 pub mod transform;
 
 pub use abaca_derive::Parameters;
+pub use abaca_kernels::Order;
 pub use abaca_kernels::routine::cancel::cancellable;
 pub use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
 pub use abaca_shape::{Index, Triangle, s};

@@ -1,5 +1,6 @@
 //! Reductions, cumulative operations and sorting.
 
+use abaca_kernels::{Order, View};
 use abaca_program::{Emit, Primitive, Reduction, lower};
 use abaca_scalar::{DType, Element, Monoid, Op};
 use abaca_shape::Axes;
@@ -9,7 +10,7 @@ use super::normalise::{logsumexp, variance};
 use super::{AxisList, Float, Number, Summable, Tensor};
 use crate::error::{OrPanic, ensure};
 use crate::example::example;
-use crate::{AnyTensor, Result, Tensors};
+use crate::{AnyTensor, Result, Tensors, combinators::foreign, custom_jvp};
 
 /// From this many narrow integers on, a fused plan saves more than it costs: no wide copy is stored.
 const WIDENED_AT_ONCE: usize = 1 << 14;
@@ -70,6 +71,24 @@ fn mean(x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
         return mean(&x.convert(DType::F32)?, axes)?.convert(x.dtype());
     }
     Tensors.sum(x, axes)?.into_zip(Op::Div, fiber_len(x, axes) as f64)
+}
+
+fn sequential_sum<T: Float>(x: &Tensor<T>, axes: &[usize]) -> Result<Tensor<T>> {
+    let (cells, axes) =
+        (x.any.shape().without(axes)?, axes.iter().map(|&axis| axis as isize).collect::<Vec<_>>());
+    let sum = |x: &Tensor<T>| {
+        let (reducer, cells) =
+            (abaca_kernels::Reducer::sum().over(&axes).order(Order::Sequential), cells.clone());
+        foreign("sequential_sum", x, &Tensor::try_full(&cells[..], T::default())?, move |x: Tensor<T>| {
+            let (extents, x) = (x.shape().to_vec(), x.contiguous()?);
+            let sums = match x.as_slice() {
+                Some(elements) => reducer.to_vec(&View::new(elements, &extents)?)?,
+                None => reducer.to_vec(&View::new(&x.into_vec()?, &extents)?)?,
+            };
+            Tensor::from_vec(sums, &cells[..])
+        })
+    };
+    custom_jvp(sum, |_, _, tangent| tangent.sum(&axes))(x)
 }
 
 /// A row ends with an example: a matrix, and what each of its two rows reduces to.
@@ -181,6 +200,27 @@ impl<T: Float> Tensor<T> {
     #[track_caller]
     pub fn mean_all(&self) -> Self {
         Self::wrap(mean(&self.any, &every_axis(&self.any)).or_panic())
+    }
+
+    /// [`sum`](Self::sum) in a chosen order. [`Order::Sequential`] gives the bits of a plain loop from `+0.0`. It is
+    /// less accurate and fuses with nothing, and its derivatives are those of `sum`.
+    ///
+    /// ```
+    /// # use abaca_autograd::{Order, Tensor};
+    /// let x = Tensor::from([16_777_216.0f32, 1.0, 0.0, 1.0]);
+    /// assert_eq!(x.sum_in_order(0, Order::Sequential)?.item()?, 16_777_216.0);
+    /// assert_eq!(x.sum_in_order(0, Order::Tree)?.item()?, 16_777_218.0);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there is no such axis, or one is named twice.
+    pub fn sum_in_order<Form>(&self, axes: impl AxisList<Form>, order: Order) -> Result<Self> {
+        let sum = |x: &AnyTensor, axes: &[usize]| match order {
+            Order::Tree => fold(Monoid::Sum, x, axes),
+            Order::Sequential => sequential_sum(&Self::wrap(x.clone()), axes).map(Self::into_any),
+        };
+        over("sum", &self.any, axes.listed().as_ref(), false, &sum).map(Self::wrap)
     }
 
     /// [`var`](Self::var), dividing by `ddof` fewer than the number of elements.
