@@ -11,3 +11,7 @@ mod combinators {}
 mod guide {}
 #[doc = include_str!("parallel.md")]
 mod parallel {}
+#[doc = include_str!("serving.md")]
+mod serving {}
+#[doc = include_str!("training.md")]
+mod training {}

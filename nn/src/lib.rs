@@ -4,6 +4,7 @@
 mod batches;
 #[cfg(feature = "safetensors")]
 pub mod checkpoint;
+mod compact;
 mod fingerprint;
 mod halves;
 pub mod init;
@@ -15,20 +16,18 @@ mod training;
 mod weights;
 
 pub use batches::Batches;
+pub use compact::{Compact, Narrow, Precision};
 pub use fingerprint::fingerprint;
 pub use layers::{
-    Activation, BatchNorm, Cell, Conv, ConvTranspose, Dropout, Embedding, Gates, Gru, GruGates,
-    KeyValueCache, LayerNorm, Linear, Lstm, LstmGates, Mode, MultiheadAttention, Pool, Recurrent, RmsNorm,
-    attention, causal_mask, padding_mask,
+    Activation, BatchNorm, Cell, Conv, ConvTranspose, Dropout, Embedding, Gates, GroupNorm, Gru, GruGates,
+    Interpolation, KeyValueCache, LayerNorm, Linear, Lora, Lstm, LstmGates, Mode, MultiheadAttention,
+    PaddedConvTranspose, PaddedEmbedding, Pool, Recurrent, RmsNorm, Rotary, Upsample, attention, causal_mask,
+    grouped_attention, padding_mask,
 };
 pub use optim::{Adam, AdamW, Lbfgs, Optimizer, Rule, Schedule, Sgd, Step, clip_norm, clip_value};
 pub use shards::{Alone, Processes, Shards};
 pub use training::Training;
 pub use weights::Weights;
-
-#[cfg(all(doctest, feature = "safetensors"))]
-#[doc = include_str!("../../docs/training.md")]
-struct Guide;
 
 /// Returns [`abaca_autograd::Error::invalid`] unless a condition holds, or with `shapes:` or `types:` first, that cause.
 macro_rules! ensure {

@@ -8,8 +8,10 @@ use std::sync::{Arc, OnceLock};
 use abaca_autograd::files::safetensors;
 use abaca_autograd::{AnyTensor, Error, Parameters, Recorded, Recorder, Result, Rng, Tensor, Tensors};
 
+use crate::compact::precision_of;
 use crate::halves::COPY;
 use crate::optim::optimizers;
+use crate::{Compact, Narrow, Precision};
 
 /// How many misfits an error lists.
 const LISTED: usize = 8;
@@ -109,6 +111,20 @@ impl Weights {
             .tensors
             .into_iter()
             .map(|(name, stored)| (name, Entry::new(stored.read())));
+        Ok(Self::of_entries("safetensors", entries.collect()))
+    }
+
+    /// [`from_bytes`](Self::from_bytes) for bytes that it can keep, such as those of `include_bytes!` or of a mapped
+    /// file. Only the tensors that end up in the model are copied out of them.
+    ///
+    /// # Errors
+    /// If they are malformed or cut short.
+    #[cfg(feature = "safetensors")]
+    pub fn from_owned_bytes(bytes: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        let entries = safetensors::open_bytes(bytes)?
+            .tensors
+            .into_iter()
+            .map(|(name, stored)| (name, Entry::stored(stored)));
         Ok(Self::of_entries("safetensors", entries.collect()))
     }
 
@@ -217,6 +233,43 @@ impl Weights {
     /// # Errors
     /// Those of `build` and of [`load_into`](Self::load_into).
     pub fn load<M: Parameters>(self, rng: &mut Rng, build: impl FnOnce(&mut Rng) -> Result<M>) -> Result<M> {
+        let (mut model, after) = self.outline(rng, build)?;
+        self.load_into(&mut model)?;
+        *rng = after;
+        Ok(model)
+    }
+
+    /// [`load`](Self::load) and [`Compact::new`] in one. Each tensor is narrowed as it is read, so peak memory is near
+    /// the compact model's size. A tensor that is narrowed may have any type in the file.
+    ///
+    /// # Errors
+    /// Those of both.
+    pub fn load_compact<M: Parameters>(
+        self,
+        rng: &mut Rng,
+        build: impl FnOnce(&mut Rng) -> Result<M>,
+        precision: Precision,
+        is_picked: impl Fn(&str) -> bool,
+    ) -> Result<Compact<M>> {
+        let (model, after) = self.outline(rng, build)?;
+        let narrowed = |name: &str, own: &AnyTensor| precision_of(own, precision, is_picked(name));
+        let tensors = self.fitted(
+            &model,
+            &|name, own| narrowed(name, own).is_some(),
+            |name, given, own| match narrowed(name, own) {
+                None => Narrow::new(name, &given.convert(own.dtype())?, None),
+                precision => Narrow::new(name, &given, precision),
+            },
+        )?;
+        Compact::from_parts(model, tensors, precision, &is_picked).inspect(|_| *rng = after)
+    }
+
+    /// The model that `build` makes, in which only the fresh tensors have elements, and the generator after it.
+    fn outline<M: Parameters>(
+        &self,
+        rng: &Rng,
+        build: impl FnOnce(&mut Rng) -> Result<M>,
+    ) -> Result<(M, Rng)> {
         let (mut recorder, mut model) = (Recorder::default(), None);
         recorder.record_like(rng, |mut rng| {
             let mut tensors = model.insert(build(&mut rng)?).named_tensors();
@@ -232,9 +285,9 @@ impl Weights {
         let pick =
             |(name, recorded): (String, _)| if self.is_fresh(&name) { drawn.next() } else { Some(recorded) };
         model.set_tensors(model.named_tensors().into_iter().filter_map(pick).collect())?;
-        self.load_into(&mut model)?;
+        let mut rng = rng.clone();
         rng.set_tensors(drawn.collect())?;
-        Ok(model)
+        Ok((model, rng))
     }
 
     /// Replaces the tensors of a model that exists.
@@ -242,7 +295,19 @@ impl Weights {
     /// # Errors
     /// If a tensor is missing, extra, damaged or of another type or shape, or an optimiser was saved with another
     /// rule. It is named, and nothing is changed.
-    pub fn load_into(mut self, model: &mut impl Parameters) -> Result<()> {
+    pub fn load_into(self, model: &mut impl Parameters) -> Result<()> {
+        let tensors = self.fitted(model, &|_, _| false, |_, given, own| given.convert(own.dtype()))?;
+        model.set_tensors(tensors)
+    }
+
+    /// What `keep` makes of the name, the given tensor and the model's own, for each in turn. Those that `casts`
+    /// picks may be of any type.
+    fn fitted<K>(
+        mut self,
+        model: &impl Parameters,
+        casts: &dyn Fn(&str, &AnyTensor) -> bool,
+        keep: impl Fn(&str, AnyTensor, &AnyTensor) -> Result<K>,
+    ) -> Result<Vec<K>> {
         let expected = model.named_tensors();
         self.tensors.take();
         for (prefix, rule) in optimizers(model) {
@@ -258,14 +323,14 @@ impl Weights {
                 Some(entry) if !self.is_fresh(&name) => (entry.read)()?,
                 _ => own.clone(),
             };
-            if given.ty() == own.ty() || (self.casts && given.shape() == own.shape()) {
-                tensors.push(given.convert(own.dtype())?);
+            if given.ty() == own.ty() || ((self.casts || casts(&name, &own)) && given.shape() == own.shape())
+            {
+                tensors.push(keep(&name, given, &own)?);
             } else {
                 misfits.push(format!("`{name}` is {}, but the model's is {}", given.ty(), own.ty()));
             }
         }
-        self.check(misfits)?;
-        model.set_tensors(tensors)
+        self.check(misfits).map(|()| tensors)
     }
 
     /// Checks the rule of the optimiser whose tensors' names start with `prefix`, and brings its state up to date.

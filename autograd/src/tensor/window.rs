@@ -1,5 +1,7 @@
 //! Convolution, pooling and sliding windows.
 
+mod edges;
+
 use abaca_program::lower::{self, SignedPadding, Window, move_axis};
 use abaca_program::{Emit, Primitive, Reduction};
 use abaca_scalar::{DType, Element, Monoid, Op};

@@ -1,11 +1,25 @@
 //! What attention remembers while decoding.
 
-use abaca_autograd::{Float, Indices, Parameters, Result, Tensor};
+use abaca_autograd::{Error, Float, Indices, Integer, Parameters, Result, Tensor};
 
-/// The keys and values of the positions so far, in memory of a fixed size.
+use crate::ensure;
+
+/// The keys and values of the positions so far, in memory of a fixed capacity.
 ///
 /// Its length is a tensor, so one compiled step serves every position. Pass it to that step by value, and
-/// it is updated in place.
+/// it is updated in place. Its rows share one length until [`truncate`](Self::truncate) gives each its own.
+///
+/// ```
+/// use abaca_autograd::Tensor;
+/// use abaca_nn::KeyValueCache;
+///
+/// // Two prompts of 3 and 1 tokens, padded to 4.
+/// let padded = Tensor::<f32>::ones([2, 1, 4, 8]);
+/// let (cache, _) = KeyValueCache::new([2, 1, 4, 8])?.append(&padded, &padded)?;
+/// let cache = cache.truncate(&Tensor::from([3, 1]))?.grow(16)?.reorder(&Tensor::from([1, 0, 0]))?;
+/// assert_eq!(cache.next_positions(2)?, Tensor::from([[1, 2], [3, 4], [3, 4]]));
+/// # Ok::<(), abaca_autograd::Error>(())
+/// ```
 #[derive(Clone, Debug, Parameters)]
 pub struct KeyValueCache<T = f32> {
     keys: Tensor<T>,
@@ -23,34 +37,92 @@ impl<T: Float> KeyValueCache<T> {
         Ok(Self { keys: zeros.clone(), values: zeros, len: Tensor::scalar(0) })
     }
 
-    /// The positions that the next `count` items will have.
+    /// How many positions it holds: a scalar, or `[batch]` once each row has its own length.
+    pub fn lengths(&self) -> &Tensor<i64> {
+        &self.len
+    }
+
+    /// How many positions a row has room for.
+    pub fn capacity(&self) -> usize {
+        self.keys.shape()[2]
+    }
+
+    /// The positions that the next `count` items will have: `[count]`, or `[batch, count]` once each row has its own
+    /// length.
     ///
     /// # Errors
     /// If memory runs out.
     pub fn next_positions(&self, count: usize) -> Result<Tensor<i64>> {
-        Ok(Tensor::arange(count)? + &self.len)
+        Ok(Tensor::arange(count)? + self.len.expand_dims(-1)?)
     }
 
-    /// Adds keys and values of shape `[batch, heads, count, width]`. Returns the cache, and the causal mask
-    /// of the new positions over all of it.
+    /// Adds keys and values of shape `[batch, heads, count, width]` after each row's own. Returns the cache, and the
+    /// causal mask of the new positions over all of it.
     ///
     /// # Errors
-    /// If they do not fit, or the cache is full.
+    /// If they do not fit, or a row is full.
     pub fn append(self, keys: &Tensor<T>, values: &Tensor<T>) -> Result<(Self, Tensor<bool>)> {
-        let (count, capacity) = (keys.extent(2)?, self.keys.extent(2)?);
-        let positions = self.next_positions(count)?;
+        let ([batch, heads, capacity, _], count) = (self.keys.dims()?, keys.extent(2)?);
+        let mut positions = self.next_positions(count)?;
+        let at = if self.len.rank() == 0 {
+            (&positions).at().axis(2)
+        } else {
+            positions = positions.expand_dims(1)?;
+            let rows = Tensor::<i64>::arange(batch)?.reshape([batch, 1, 1])?;
+            (&rows, &Tensor::<i64>::arange(heads)?.expand_dims(-1)?, &positions).at()
+        };
         let mask = Tensor::arange(capacity)?.less_equal(positions.expand_dims(-1)?)?;
-        let at = positions.at().axis(2);
         let (keys, values) = (self.keys.set(at.clone(), keys)?, self.values.set(at, values)?);
         Ok((Self { keys, values, len: self.len + count as i64 }, mask))
     }
 
-    /// All the keys, with zeros for the positions to come.
+    /// Forgets the positions from these lengths on: one for all rows, or `[batch]`. A shorter row stays as it is.
+    /// Nothing is copied.
+    ///
+    /// # Errors
+    /// If the lengths have another shape, or one is negative.
+    pub fn truncate<I: Integer>(self, lengths: &Tensor<I>) -> Result<Self> {
+        let (shape, batch) = (lengths.shape(), self.keys.extent(0)?);
+        ensure!(shapes: shape.is_empty() || shape == [batch], "truncate", "lengths of shape {shape:?} do not fit {batch} rows");
+        // A lookup refuses a negative length in a compiled function too.
+        let shorter = lengths.astype::<i64>().minimum(&self.len)?.astype::<u64>();
+        let len = Tensor::arange(self.capacity() + 1)?.get(shorter);
+        let negative = |error| match error {
+            Error::Index { .. } => Error::invalid("truncate", "a length is negative"),
+            other => other,
+        };
+        Ok(Self { len: len.map_err(negative)?, ..self })
+    }
+
+    /// The same contents with room for at least `capacity` positions. A compiled step is recorded again for each
+    /// capacity, so double it.
+    ///
+    /// # Errors
+    /// If it is too large.
+    pub fn grow(self, capacity: usize) -> Result<Self> {
+        let widths = [(0, 0), (0, 0), (0, capacity.saturating_sub(self.capacity())), (0, 0)];
+        if widths[2].1 == 0 {
+            return Ok(self);
+        }
+        Ok(Self { keys: self.keys.pad(widths, 0.0)?, values: self.values.pad(widths, 0.0)?, len: self.len })
+    }
+
+    /// The cache of these rows, which may repeat or be left out, as a beam search needs.
+    ///
+    /// # Errors
+    /// If `rows` is not a vector, or names a row that is not there.
+    pub fn reorder<I: Integer>(&self, rows: &Tensor<I>) -> Result<Self> {
+        let ([_], rows) = (rows.dims()?, rows.astype::<u64>());
+        let len = if self.len.rank() == 0 { self.len.clone() } else { self.len.get(&rows)? };
+        Ok(Self { keys: self.keys.get(&rows)?, values: self.values.get(rows)?, len })
+    }
+
+    /// All the keys. Past a row's length they are zeros, or what was truncated.
     pub fn keys(&self) -> &Tensor<T> {
         &self.keys
     }
 
-    /// All the values, with zeros for the positions to come.
+    /// All the values, likewise.
     pub fn values(&self) -> &Tensor<T> {
         &self.values
     }

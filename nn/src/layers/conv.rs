@@ -1,4 +1,4 @@
-//! Convolution and pooling, over any number of axes of space.
+//! Convolutions, over any number of axes of space.
 
 use abaca_autograd::{Float, Parameters, Result, Rng, Sliding, Tensor};
 
@@ -45,8 +45,7 @@ macro_rules! convolutions {
             /// If the shape does not fit.
             pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
                 let Some(bias) = &self.bias else { return x.$method(&self.weight, &self.sliding) };
-                let [x, weight, bias] = [x, &self.weight, bias].map(Tensor::astype::<T::Working>);
-                Ok(x.$method(&weight, &self.sliding)?.try_add(per_channel(&bias, x.rank())?)?.astype())
+                biased(x.astype::<T::Working>().$method(&self.weight.astype(), &self.sliding)?, bias)
             }
         }
     )*};
@@ -57,6 +56,40 @@ convolutions! {
     Conv, conv, "`[outputs, inputs / groups, window…]`.", |inputs, outputs| [outputs, inputs];
     /// A transposed convolution, which with a stride scales space up.
     ConvTranspose, conv_transpose, "`[inputs, outputs / groups, window…]`.", |inputs, outputs| [inputs, outputs];
+}
+
+impl<T: Float> ConvTranspose<T> {
+    /// The same layer with so many more results at the end of each axis of space, or of all.
+    pub fn with_output_padding(self, output_padding: impl Into<Vec<usize>>) -> PaddedConvTranspose<T> {
+        PaddedConvTranspose { layer: self, output_padding: output_padding.into() }
+    }
+}
+
+/// A [`ConvTranspose`] with PyTorch's `output_padding`. Its tensors have the same names.
+#[derive(Clone, Debug, Parameters)]
+pub struct PaddedConvTranspose<T = f32> {
+    /// The weights and the other options.
+    #[abaca(rename = "")]
+    pub layer: ConvTranspose<T>,
+    /// As for [`Tensor::conv_transpose_padded`].
+    pub output_padding: Vec<usize>,
+}
+
+impl<T: Float> PaddedConvTranspose<T> {
+    /// From `[batch, inputs, space…]` to `[batch, outputs, space…]`.
+    ///
+    /// # Errors
+    /// If the shape or the padding does not fit.
+    pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        let (ConvTranspose { weight, bias, sliding }, extra) = (&self.layer, &self.output_padding);
+        let Some(bias) = bias else { return x.conv_transpose_padded(weight, sliding, extra) };
+        biased(x.astype::<T::Working>().conv_transpose_padded(&weight.astype(), sliding, extra)?, bias)
+    }
+}
+
+fn biased<T: Float>(y: Tensor<T::Working>, bias: &Tensor<T>) -> Result<Tensor<T>> {
+    let bias = per_channel(&bias.astype(), y.rank())?;
+    Ok(y.try_add(bias)?.astype())
 }
 
 fn initial<T: Float>(
@@ -78,32 +111,4 @@ fn initial<T: Float>(
 /// A vector, shaped to broadcast along axis 1 of a tensor of this rank.
 pub(super) fn per_channel<T: Float>(values: &Tensor<T>, rank: usize) -> Result<Tensor<T>> {
     values.reshape([values.shape(), &vec![1; rank.saturating_sub(2)]].concat())
-}
-
-/// Pooling of `[batch, channels, space…]`.
-#[derive(Clone, Debug, PartialEq, Parameters)]
-#[non_exhaustive]
-pub enum Pool {
-    /// [`Tensor::max_pool`], with its window.
-    Max(Vec<usize>, Sliding),
-    /// [`Tensor::avg_pool`], with its window.
-    Average(Vec<usize>, Sliding),
-    /// The mean over all of space, which leaves `[batch, channels]`.
-    GlobalAverage,
-}
-
-impl Pool {
-    /// Applies it.
-    ///
-    /// # Errors
-    /// If the shape does not fit.
-    pub fn forward<T: Float>(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
-        match self {
-            Self::Max(window, sliding) => x.max_pool(window, sliding),
-            Self::Average(window, sliding) => {
-                Ok(x.astype::<T::Working>().avg_pool(window, sliding)?.astype())
-            }
-            Self::GlobalAverage => x.mean((2..x.rank() as isize).collect::<Vec<_>>()),
-        }
-    }
 }

@@ -7,9 +7,9 @@ use crate::{all_or_nothing, ensure};
 /// Whether a forward pass is part of training. It is an argument, so there is no switch to forget.
 #[derive(Debug)]
 pub enum Mode<'a> {
-    /// Dropout draws from this generator.
+    /// Dropout draws from this generator, and a batch norm uses the batch's statistics.
     Train(&'a mut Rng),
-    /// Dropout does nothing.
+    /// Dropout does nothing, and a batch norm uses its running statistics.
     Eval,
 }
 

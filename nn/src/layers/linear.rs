@@ -84,4 +84,35 @@ impl<T: Float> Embedding<T> {
     pub fn logits(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
         affine(x, &self.weight, None)
     }
+
+    /// The same table with one token for padding, whose vector is set to zeros and gets no gradient.
+    ///
+    /// # Errors
+    /// If the token is not in the table.
+    pub fn with_padding_idx(self, padding_idx: usize) -> Result<PaddedEmbedding<T>> {
+        let weight = self.weight.set(Tensor::scalar(padding_idx as u64), 0.0)?;
+        Ok(PaddedEmbedding { table: Self { weight }, padding_idx })
+    }
+}
+
+/// An [`Embedding`] with PyTorch's `padding_idx`. Its tensor has the same name.
+#[derive(Clone, Debug, Parameters)]
+pub struct PaddedEmbedding<T = f32> {
+    /// The vectors.
+    #[abaca(rename = "")]
+    pub table: Embedding<T>,
+    /// The token whose vector gets no gradient from a lookup.
+    pub padding_idx: usize,
+}
+
+impl<T: Float> PaddedEmbedding<T> {
+    /// From `[…]` to `[…, width]`.
+    ///
+    /// # Errors
+    /// If a token is not in the table.
+    pub fn forward<I: Integer>(&self, tokens: &Tensor<I>) -> Result<Tensor<T>> {
+        let vectors = self.table.forward(tokens)?;
+        let is_padding = tokens.astype::<u64>().equal(self.padding_idx as u64)?.expand_dims(-1)?;
+        is_padding.select(vectors.stop_gradient(), vectors)
+    }
 }

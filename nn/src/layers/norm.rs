@@ -3,8 +3,8 @@
 use abaca_autograd::{DType, Float, Parameters, Result, Tensor};
 
 use super::conv::per_channel;
-use crate::ensure;
 use crate::halves::{new_copy, refined};
+use crate::{Mode, ensure};
 
 /// Gives the last axes mean 0 and variance 1, then scales and shifts them.
 #[derive(Clone, Debug, Parameters)]
@@ -57,6 +57,61 @@ impl<T: Float> RmsNorm<T> {
     }
 }
 
+/// Gives each group of channels in each item of `[batch, channels, space…]` mean 0 and variance 1, then scales and
+/// shifts each channel.
+#[derive(Clone, Debug, Parameters)]
+#[doc(alias = "InstanceNorm")]
+pub struct GroupNorm<T = f32> {
+    /// At first ones.
+    pub weight: Tensor<T>,
+    /// At first zeros.
+    pub bias: Tensor<T>,
+    /// Added to the variance. By default 1e-5.
+    pub epsilon: f64,
+    groups: usize,
+}
+
+impl<T: Float> GroupNorm<T> {
+    /// A layer that splits its channels into groups of neighbours.
+    ///
+    /// # Errors
+    /// If the groups do not divide the channels.
+    pub fn new(groups: usize, channels: usize) -> Result<Self> {
+        ensure!(
+            channels.checked_rem(groups) == Some(0),
+            "group_norm",
+            "{groups} groups do not divide {channels} channels"
+        );
+        Ok(Self { weight: Tensor::ones([channels]), bias: Tensor::zeros([channels]), epsilon: 1e-5, groups })
+    }
+
+    /// Applies it.
+    ///
+    /// # Errors
+    /// If axis 1 has another extent.
+    pub fn forward(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
+        check_channels("group_norm", x, &self.weight)?;
+        let grouped = [x.shape()[0], self.groups, x.shape()[1..].iter().product::<usize>() / self.groups];
+        let standard = x.astype::<T::Working>().reshape(grouped)?.standardize(2, self.epsilon)?;
+        scaled_and_shifted(standard.reshape(x.shape())?, self.weight.astype(), &self.bias)
+    }
+}
+
+fn check_channels<T: Float>(operation: &str, x: &Tensor<T>, weight: &Tensor<T>) -> Result<()> {
+    let (shape, channels) = (x.shape(), weight.size());
+    ensure!(shapes: shape.get(1) == Some(&channels), operation, "shape {shape:?} does not have {channels} channels");
+    Ok(())
+}
+
+fn scaled_and_shifted<T: Float>(
+    x: Tensor<T::Working>,
+    scale: Tensor<T::Working>,
+    bias: &Tensor<T>,
+) -> Result<Tensor<T>> {
+    let spread = |values| per_channel(values, x.rank());
+    Ok(x.try_mul(spread(&scale)?)?.try_add(spread(&bias.astype())?)?.astype())
+}
+
 /// Gives each channel of `[batch, channels, space…]` mean 0 and variance 1, then scales and shifts it.
 #[derive(Clone, Debug, Parameters)]
 pub struct BatchNorm<T = f32> {
@@ -98,16 +153,28 @@ impl<T: Float> BatchNorm<T> {
         }
     }
 
+    /// [`train`](Self::train) or [`eval`](Self::eval), as the mode says.
+    ///
+    /// # Errors
+    /// As for those.
+    pub fn forward(&mut self, x: &Tensor<T>, mode: &Mode<'_>) -> Result<Tensor<T>> {
+        match mode {
+            Mode::Train(_) => self.train(x),
+            Mode::Eval => self.eval(x),
+        }
+    }
+
     /// For training: normalises by this batch's statistics, and adds them to the running ones.
     ///
     /// # Errors
     /// If axis 1 has another extent, or a channel has fewer than two values. Nothing is then changed.
     pub fn train(&mut self, x: &Tensor<T>) -> Result<Tensor<T>> {
-        let count = self.values_per_channel(x)?;
+        check_channels("batch_norm", x, &self.weight)?;
+        let count = x.size() / self.weight.size().max(1);
         ensure!(shapes: count > 1, "batch_norm", "shape {:?} has too few values in a channel to train on", x.shape());
         let axes: Vec<_> = (0..x.rank() as isize).filter(|&axis| axis != 1).collect();
         let x = x.astype::<T::Working>();
-        let y = self.scaled_and_shifted(x.standardize(&axes, self.epsilon)?, self.weight.astype())?;
+        let y = scaled_and_shifted(x.standardize(&axes, self.epsilon)?, self.weight.astype(), &self.bias)?;
 
         let (x, [mean, variance]) = (x.stop_gradient(), self.statistics()?);
         let blend = |running: Tensor<_>, batch: Tensor<_>| {
@@ -130,20 +197,10 @@ impl<T: Float> BatchNorm<T> {
     /// # Errors
     /// If axis 1 has another extent.
     pub fn eval(&self, x: &Tensor<T>) -> Result<Tensor<T>> {
-        self.values_per_channel(x)?;
+        check_channels("batch_norm", x, &self.weight)?;
         let [mean, variance] = self.statistics()?;
         let scale = self.weight.astype().try_mul((variance + self.epsilon).rsqrt())?;
-        self.scaled_and_shifted(x.astype().try_sub(per_channel(&mean, x.rank())?)?, scale)
-    }
-
-    fn values_per_channel(&self, x: &Tensor<T>) -> Result<usize> {
-        let (shape, channels) = (x.shape(), self.weight.size());
-        ensure!(
-            shapes: shape.get(1) == Some(&channels),
-            "batch_norm",
-            "shape {shape:?} does not have {channels} channels"
-        );
-        Ok(x.size() / channels.max(1))
+        scaled_and_shifted(x.astype().try_sub(per_channel(&mean, x.rank())?)?, scale, &self.bias)
     }
 
     /// The running mean and variance.
@@ -153,10 +210,5 @@ impl<T: Float> BatchNorm<T> {
             refined(running.as_any(), copy.as_ref())?.typed()
         };
         Ok([exact(0, &self.running_mean)?, exact(1, &self.running_var)?])
-    }
-
-    fn scaled_and_shifted(&self, x: Tensor<T::Working>, scale: Tensor<T::Working>) -> Result<Tensor<T>> {
-        let spread = |values| per_channel(values, x.rank());
-        Ok(x.try_mul(spread(&scale)?)?.try_add(spread(&self.bias.astype())?)?.astype())
     }
 }

@@ -72,3 +72,26 @@ fn frozen_weights_stay_and_halves_do_not_divide_by_zero() -> Result<()> {
     assert_eq!((layer.weight, layer.bias), (Tensor::ones([2, 2]), Some(Tensor::from([1.0, 0.75]).astype())));
     Ok(())
 }
+
+#[test]
+fn options_that_do_not_fit_are_named() -> Result<()> {
+    use abaca_nn::{
+        ConvTranspose, GroupNorm, Interpolation, Lora, Pool, Rotary, Upsample, grouped_attention,
+    };
+    let (rng, x) = (&mut Rng::new(0), Tensor::<f32>::ones([1, 3, 2, 4]));
+    assert_fails(GroupNorm::<f32>::new(2, 3), &["2 groups", "3 channels"]);
+    assert_fails(GroupNorm::new(2, 4)?.forward(&x), &["4 channels"]);
+    assert_fails(Upsample::By(vec![2; 3], Interpolation::Nearest).forward(&x), &["[1, 3, 2, 4]"]);
+    assert_fails(Upsample::To(vec![0], Interpolation::Linear).forward(&x), &["[0]"]);
+    assert_fails(Pool::AdaptiveMax(vec![0, 1]).forward(&x), &["[0, 1]"]);
+    assert_fails(Rotary::new(3, 1e4).forward(&x, &Tensor::from([0, 1])), &["even"]);
+    assert_fails(Rotary::new(4, 1e4).forward(&x, &Tensor::from([0])), &["[1]", "[1, 3, 2, 4]"]);
+    let two = Tensor::ones([1, 2, 2, 4]);
+    assert_fails(grouped_attention([&x, &two, &two], None, Dropout(0.0), &mut Eval), &["2 heads", "3"]);
+    let transposed = ConvTranspose::new(rng, 3, 1, [1, 1], Sliding::new())?.with_output_padding([1]);
+    assert_fails(transposed.forward(&x), &["output padding", "stride"]);
+    assert_fails(Embedding::<f32>::new(rng, 4, 2)?.with_padding_idx(4), &["4", "range"]);
+    let (layer, other) = (Linear::new(rng, 4, 2)?, Linear::new(rng, 4, 1)?);
+    assert_fails(Lora::new(rng, &layer, 1, 1.0)?.forward(&other, &x), &["[2, 4]", "[1, 4]"]);
+    Ok(())
+}

@@ -4,6 +4,7 @@ mod bad_input;
 mod batches;
 #[cfg(feature = "safetensors")]
 mod checkpoints;
+mod compact;
 mod halves;
 mod memory;
 mod models;

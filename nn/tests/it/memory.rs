@@ -89,6 +89,23 @@ fn loading_a_model_does_not_read_its_optimiser() {
 }
 
 #[test]
+#[cfg(feature = "safetensors")]
+fn one_layer_is_all_that_is_read_from_a_file_or_its_bytes() {
+    alone(|| {
+        let (folder, build) =
+            (tempfile::tempdir().unwrap(), |rng: &mut Rng| Linear::<f32>::new(rng, 512, 512));
+        let path = folder.path().join("layers");
+        abaca_nn::checkpoint::save(&path, &vec![build(&mut Rng::new(0))?; 8])?;
+        pool::reset_peak();
+        for weights in [Weights::read(&path)?, Weights::from_owned_bytes(std::fs::read(&path).unwrap())?] {
+            weights.within("5").load(&mut Rng::new(0), build)?;
+        }
+        assert!(pool::statistics().peak < 4 * 512 * 512 * 9 / 8);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_compiled_step_updates_weights_and_moments_in_place() -> Result<()> {
     let (sizes, compiled) = (Sizes { batch: 8, inputs: 64, hidden: 96 }, compile(step));
     let run = sizes.train_with(&compiled, sizes.start()?, 2)?;

@@ -167,3 +167,42 @@ fn a_row_has_the_same_bits_alone_and_in_a_batch() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn each_row_of_a_cache_decodes_as_it_would_alone() -> Result<()> {
+    let rng = &mut Rng::new(0);
+    let (layer, lengths) = (MultiheadAttention::<f32>::new(rng, 8, 2)?, [5, 1, 3]);
+    let (prompts, next) = (rng.normal::<f32>([3, 5, 8])?, rng.normal::<f32>([4, 2, 8])?);
+    let (_, cache) = layer.decode(&prompts, layer.cache(3, 5)?)?;
+    let order = [2, 0, 2, 1];
+    let rearranged = |cache: &KeyValueCache, lengths: &Tensor<i32>| {
+        cache.clone().truncate(lengths)?.grow(9)?.reorder(&Tensor::from(order))
+    };
+    let step = compile(|cache: &KeyValueCache, x: &Tensor<f32>| layer.decode(x, cache.clone()));
+    let given = Tensor::from(lengths);
+    for cache in [rearranged(&cache, &given)?, compile(rearranged).call(&cache, &given)?] {
+        let (first, cache) = layer.decode(&next.narrow(1, 0, 1)?, cache)?;
+        let (second, cache) = step.call(cache, next.narrow(1, 1, 1)?)?;
+        assert_eq!((cache.lengths().to_vec()?, cache.capacity()), (vec![5, 7, 5, 3], 9));
+        let both = Tensor::concatenate(&[first, second], 1)?;
+        for (row, source) in order.into_iter().enumerate() {
+            let len = lengths[source as usize] as usize;
+            let whole = Tensor::concatenate(&[prompts.get(source)?.narrow(0, 0, len)?, next.get(row)?], 0)?;
+            let alone = layer.forward(&whole.expand_dims(0)?, Some(&causal_mask(len + 2)?), &mut Eval)?;
+            assert_eq!(both.get(row)?, alone.get(0)?.narrow(0, len, 2)?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cache_refuses_lengths_and_rows_that_it_cannot_have() -> Result<()> {
+    let (cache, x) = (KeyValueCache::<f32>::new([2, 1, 2, 4])?, Tensor::ones([2, 1, 2, 4]));
+    let (cache, _) = cache.append(&x, &x)?;
+    assert_eq!(cache.clone().truncate(&Tensor::scalar(7))?.lengths().item()?, 2);
+    assert_fails(cache.clone().truncate(&Tensor::from([1, -1])), &["negative"]);
+    assert_fails(cache.clone().truncate(&Tensor::from([1, 1, 1])), &["[3]", "2 rows"]);
+    assert_fails(cache.reorder(&Tensor::from([2])), &["range"]);
+    assert_fails(cache.truncate(&Tensor::from([0, 1]))?.append(&x, &x), &["range"]);
+    Ok(())
+}

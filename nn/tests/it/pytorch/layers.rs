@@ -1,10 +1,11 @@
 //! Layers and activations.
 
-use abaca_autograd::{Result, Sliding, Tensor};
-use abaca_nn::Mode::Eval;
+use abaca_autograd::{Parameters, Result, Rng, Sliding, Tensor};
+use abaca_nn::Mode::{Eval, Train};
 use abaca_nn::{
-    Activation, BatchNorm, Cell, Conv, ConvTranspose, Dropout, Embedding, Gru, GruGates, LayerNorm, Linear,
-    Lstm, MultiheadAttention, Pool, RmsNorm, attention, causal_mask, padding_mask,
+    Activation, BatchNorm, Cell, Conv, ConvTranspose, Dropout, Embedding, GroupNorm, Gru, GruGates,
+    Interpolation, LayerNorm, Linear, Lora, Lstm, MultiheadAttention, Pool, RmsNorm, Rotary, Upsample,
+    attention, causal_mask, grouped_attention, padding_mask,
 };
 
 use super::{Double, check, check_function, labels};
@@ -51,8 +52,13 @@ fn pools() -> Result<()> {
 fn norms() -> Result<()> {
     check("layer_norm", |_| Ok(LayerNorm::new([2, 3])), |layer, x| layer.forward(&x[0]))?;
     check("rms_norm", |_| Ok(RmsNorm::new([3])), |layer, x| layer.forward(&x[0]))?;
-    check("batch_norm_train", |_| Ok(BatchNorm::new(2)), |layer, x| layer.train(&x[0]))?;
-    check("batch_norm_eval", |_| Ok(BatchNorm::new(2)), |layer, x| layer.eval(&x[0]))
+    check(
+        "batch_norm_train",
+        |_| Ok(BatchNorm::new(2)),
+        |layer, x| layer.forward(&x[0], &Train(&mut Rng::new(0))),
+    )?;
+    check("group_norm", |_| GroupNorm::new(2, 6), |layer, x| layer.forward(&x[0]))?;
+    check("batch_norm_eval", |_| Ok(BatchNorm::new(2)), |layer, x| layer.forward(&x[0], &Eval))
 }
 
 #[test]
@@ -122,4 +128,75 @@ fn recurrent_layers() -> Result<()> {
         |rng| Cell::<GruGates, _>::new(rng, 3, 2),
         |cell, x| Ok(cell.forward(&x[0], &x[1..])?.remove(0)),
     )
+}
+
+#[test]
+fn options_for_padding() -> Result<()> {
+    check(
+        "padding_idx",
+        |rng| Embedding::new(rng, 4, 2)?.with_padding_idx(0),
+        |layer, _| layer.forward(&labels()),
+    )?;
+    let sliding = Sliding::new().stride([2, 3]);
+    check(
+        "output_padding",
+        |rng| {
+            Ok(ConvTranspose::new(rng, 2, 3, [3, 3], sliding.clone().padding([1, 0]))?
+                .with_output_padding([1, 2]))
+        },
+        |layer, x| layer.forward(&x[0]),
+    )?;
+    let sliding = sliding.padding([0, 1]);
+    (3..9).try_for_each(|extent| {
+        check_function(&format!("max_ceil{extent}"), |x| {
+            Pool::MaxCeil(vec![3, 2], sliding.clone()).forward(&x[0])
+        })?;
+        check_function(&format!("avg_ceil{extent}"), |x| {
+            Pool::AverageCeil(vec![3, 2], sliding.clone()).forward(&x[0])
+        })
+    })
+}
+
+#[test]
+fn resizing() -> Result<()> {
+    use Interpolation::*;
+    check_function("adaptive_max", |x| Pool::AdaptiveMax(vec![3, 2]).forward(&x[0]))?;
+    check_function("adaptive_avg", |x| Pool::AdaptiveAverage(vec![3, 5]).forward(&x[0]))?;
+    let cases = [
+        ("nearest_by", Upsample::By(vec![2], Nearest)),
+        ("nearest_to", Upsample::To(vec![7, 2], Nearest)),
+        ("linear_by", Upsample::By(vec![2, 3], Linear)),
+        ("linear_to", Upsample::To(vec![7, 2, 3], Linear)),
+        ("aligned", Upsample::To(vec![7, 1], LinearAligned)),
+    ];
+    cases.iter().try_for_each(|(case, layer)| check_function(case, |x| layer.forward(&x[0])))
+}
+
+#[test]
+fn rotary_embeddings_and_grouped_queries() -> Result<()> {
+    let (rotary, positions) = (Rotary::new(4, 100.0), Tensor::from([[0, 1, 2], [7, 8, 900]]));
+    check_function("rotary", |x| rotary.forward(&x[0], &positions))?;
+    check_function("rotary_interleaved", |x| {
+        Rotary { interleaved: true, ..rotary }.forward(&x[0], &positions)
+    })?;
+    let each_head = Tensor::<i32>::arange(3)?.less_equal((Tensor::arange(6)? % 3).reshape([6, 1, 1])?)?;
+    check_function("grouped", |x| {
+        grouped_attention([&x[0], &x[1], &x[2]], Some(&each_head), Dropout(0.0), &mut Eval)
+    })
+}
+
+#[test]
+fn a_low_rank_adapter_apart_and_merged() -> Result<()> {
+    #[derive(Clone, Parameters)]
+    struct Adapted {
+        base: Linear<f64>,
+        #[abaca(rename = "")]
+        adapter: Lora<f64>,
+    }
+    let build = |rng: &mut Rng| {
+        let base = Linear::new(rng, 4, 3)?;
+        Ok(Adapted { adapter: Lora::new(rng, &base, 2, 6.0)?, base })
+    };
+    check("lora", build, |both, x| both.adapter.forward(&both.base, &x[0]))?;
+    check("lora", build, |both, x| both.adapter.merged(&both.base)?.forward(&x[0]))
 }
