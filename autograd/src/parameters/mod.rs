@@ -47,6 +47,10 @@ use crate::{AnyTensor, Array, Result, Tensors};
 ///
 /// A tensor is *trainable* if it holds floats and is not frozen. A gradient has the type of what it is the
 /// gradient of, with zeros that take no memory in place of the other tensors.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not `Parameters`",
+    note = "give a type of your own `#[derive(Clone, Parameters)]`; mark a field that is only a setting `#[abaca(constant)]`"
+)]
 pub trait Parameters: Clone {
     /// Shows `visit` each tensor, and each other thing that tells two values apart, in a fixed order.
     fn visit(&self, place: Place<'_>, visit: Visit<'_>);

@@ -15,6 +15,10 @@ use crate::{AnyTensor, Array, Result};
 ///
 /// A float tensor takes an `f32` or an `f64`; any other takes its own type. The number is rounded to the
 /// tensor's type, but arithmetic beside `f16` or `bf16` takes it as an `f32` and rounds only the result.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot stand beside a `Tensor<{T}>`",
+    note = "element types never mix: convert a tensor with `astype`"
+)]
 pub trait Operand<T> {
     /// The operand as a tensor, with a number in the type `dtype`.
     #[doc(hidden)]
