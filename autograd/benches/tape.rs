@@ -108,7 +108,12 @@ fn leaks() -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    // Options are meant for criterion, in the other benchmarks of the same command.
+    if arguments.iter().any(|argument| argument.starts_with('-')) {
+        return Ok(());
+    }
+    let filter = arguments.into_iter().next().unwrap_or_default();
     let sections: [(&str, Section); 5] = [
         ("overhead", overhead),
         ("leaks", leaks),

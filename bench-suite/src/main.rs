@@ -45,8 +45,9 @@ enum Command {
     },
     /// Write the dashboard of saved results
     Page {
-        /// A results file
-        results: PathBuf,
+        /// Results files, oldest first. The last is shown, and the others are each row's history
+        #[arg(required = true)]
+        results: Vec<PathBuf>,
         #[command(flatten)]
         output: Output,
     },
@@ -63,13 +64,13 @@ enum Command {
 
 #[derive(Subcommand)]
 enum Install {
-    /// Make a virtual environment with the pinned NumPy, JAX and PyTorch
+    /// Make virtual environments with the pinned NumPy, JAXes and PyTorch
     Python {
         /// The interpreter to make it from
         #[arg(long, default_value = "python3")]
         from: PathBuf,
     },
-    /// Build ndarray, candle and burn
+    /// Build ndarray, candle, burn, faer and imbl
     Rust,
 }
 
@@ -125,13 +126,15 @@ impl Selection {
 
 impl Output {
     /// Saves what `results` gives. A bad file or folder is found first, before a run takes minutes.
-    fn save(&self, results: impl FnOnce() -> Result<Results>) -> Result<()> {
-        let extras = self.merge.iter().map(|path| Results::read(path)).collect::<Result<Vec<_>>>()?;
+    fn save(&self, earlier: &[PathBuf], results: impl FnOnce() -> Result<Results>) -> Result<()> {
+        let read =
+            |paths: &[PathBuf]| paths.iter().map(|path| Results::read(path)).collect::<Result<Vec<_>>>();
+        let (extras, earlier) = (read(&self.merge)?, read(earlier)?);
         std::fs::create_dir_all(&self.out).with_context(|| format!("cannot make {}", self.out.display()))?;
         let mut results = results()?;
         extras.into_iter().for_each(|extra| results.merge(extra));
         write(&self.out.join("results.json"), &serde_json::to_string_pretty(&results)?)?;
-        write(&self.out.join("index.html"), &report::page(&results)?)
+        write(&self.out.join("index.html"), &report::page(&results, &earlier)?)
     }
 }
 
@@ -164,7 +167,7 @@ fn print(text: impl std::fmt::Display) -> Result<()> {
 
 fn obey(command: Command) -> Result<()> {
     match command {
-        Command::Run(run) => run.output.save(|| run.race()),
+        Command::Run(run) => run.output.save(&[], || run.race()),
         Command::List(selection) => selection.rows()?.0.iter().try_for_each(|row| print(row.id())),
         Command::Compare { before, after, threshold } => {
             let threshold = f64::from(threshold) / 100.0;
@@ -176,7 +179,10 @@ fn obey(command: Command) -> Result<()> {
         }
         Command::Summary { results } => print(report::summary(&Results::read(&results)?).trim_end()),
         Command::Chart { results, out } => write(&out, &report::overview(&Results::read(&results)?)?),
-        Command::Page { results, output } => output.save(|| Results::read(&results)),
+        Command::Page { results, output } => {
+            let (last, earlier) = results.split_last().context("there is no results file")?;
+            output.save(earlier, || Results::read(last))
+        }
         Command::Install(Install::Python { from }) => peers::install_python(&from),
         Command::Install(Install::Rust) => peers::install_rust(),
         Command::Worker { side, simulate: None } => side.serve(),

@@ -16,6 +16,12 @@ pub const FORMAT: u32 = 1;
 pub struct Results {
     /// [`FORMAT`].
     pub format: u32,
+    /// When it began, as RFC 3339 in UTC.
+    #[serde(default)]
+    pub date: Option<String>,
+    /// The commit of its sources, with `-dirty` if they had changes.
+    #[serde(default)]
+    pub commit: Option<String>,
     /// Facts about the machine and the run, in the order to show them.
     #[serde(default)]
     pub about: Vec<(String, String)>,

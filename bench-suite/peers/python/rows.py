@@ -1,4 +1,4 @@
-"""A row of the suite, as `src/row.rs` describes it, and what a peer makes of it."""
+"""A row of the suite, as `rows/src/row.rs` describes it, and what a peer makes of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

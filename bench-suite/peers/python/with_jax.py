@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import simulations
 from jax import lax, nn
 from rows import EPSILON, Row, Spelling
 
@@ -77,6 +78,17 @@ def function_of(row: Row) -> Callable[..., Any] | None:
         "logsumexp": nn.logsumexp,
         "recurrent": recurrent,
         "stencil": stencil,
+        "oscillator": lambda parameters: simulations.oscillator(parameters, size),
+        "garch": simulations.garch,
+        "kalman": simulations.kalman,
+        "warping": simulations.warping,
+        "kepler": simulations.kepler,
+        "orbits": lambda start: simulations.orbits(start, size),
+        "cholesky": jnp.linalg.cholesky,
+        "solve": jnp.linalg.solve,
+        "qr": lambda x: jnp.abs(jnp.linalg.qr(x)[0]),
+        "eigh": lambda x: jnp.linalg.eigh(x)[0],
+        "svd": lambda x: jnp.linalg.svd(x)[1],
     }
     same_name = ("add", "multiply", "exp", "log", "sin", "sqrt", "tanh", "copy", "matmul")
     return getattr(jnp, row.operation) if row.operation in same_name else table.get(row.operation)

@@ -43,6 +43,11 @@ def functions(row: Row) -> list[Callable[..., Any]]:
         "sort": [lambda x: np.sort(x, axes[0])],
         "argsort": [lambda x: x.argsort(axes[0])],
         "softmax": [softmax],
+        "cholesky": [np.linalg.cholesky],
+        "solve": [np.linalg.solve],
+        "qr": [lambda x: np.abs(np.linalg.qr(x)[0])],
+        "eigh": [lambda x: np.linalg.eigh(x)[0]],
+        "svd": [lambda x: np.linalg.svd(x)[1]],
     }
     same_name = ("add", "multiply", "exp", "log", "sin", "sqrt", "tanh", "matmul")
     return [getattr(np, row.operation)] if row.operation in same_name else table.get(row.operation, [])

@@ -82,6 +82,11 @@ def functions(row: Row) -> list[Function]:
         "norm_gelu": [lambda *x: functional.gelu(layer_norm(*x), approximate="tanh").square().mean()],
         "logsumexp": [lambda x: x.logsumexp(0)],
         "recurrent": [recurrent],
+        "cholesky": [torch.linalg.cholesky],
+        "solve": [torch.linalg.solve],
+        "qr": [lambda x: torch.linalg.qr(x).Q.abs()],
+        "eigh": [lambda x: torch.linalg.eigh(x).eigenvalues],
+        "svd": [lambda x: torch.linalg.svd(x).S],
         "chain": [lambda x: chain(x, size)],
     }
     same_name = ("add", "multiply", "exp", "log", "sin", "sqrt", "tanh", "erf", "matmul")

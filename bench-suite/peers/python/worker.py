@@ -1,4 +1,4 @@
-"""NumPy, JAX or PyTorch as a contestant of the benchmark suite, by the protocol of `src/protocol.rs`."""
+"""NumPy, JAX or PyTorch as a contestant of the suite, by the protocol of `rows/src/protocol.rs`."""
 
 import importlib
 import json

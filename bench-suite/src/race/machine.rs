@@ -1,6 +1,7 @@
 //! What machine this is, and which of its limits to measure.
 
 use std::fs::read_to_string;
+use std::process::Command;
 
 use abaca_storage::threads;
 
@@ -30,6 +31,15 @@ fn processor() -> Option<String> {
     let text = read_to_string("/proc/cpuinfo").ok()?;
     let field = |name| text.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()));
     Some(format!("{} (family {}, model {})", field("model name")?, field("cpu family")?, field("model\t")?))
+}
+
+/// The commit that the suite's sources are at, if they are in a repository.
+pub(super) fn commit() -> Option<String> {
+    let mut git = Command::new("git");
+    let git =
+        git.args(["describe", "--always", "--dirty", "--exclude=*"]).current_dir(env!("CARGO_MANIFEST_DIR"));
+    let output = git.output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 /// Facts for a reader of the results.

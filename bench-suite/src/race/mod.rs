@@ -7,6 +7,7 @@ mod turns;
 mod worker;
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use abaca_scalar::lanes::Backend;
 use abaca_storage::threads;
@@ -28,6 +29,8 @@ use crate::work::{cost, is_excused, limits_of};
 /// Races `rows`. `program` is this crate's, which is started once for each of its contestants.
 pub fn run(program: &Path, rows: &[Row], peers: &Peers, pace: Pace) -> Result<Results> {
     let (mut roster, folder) = (Roster::start(program, peers)?, tempfile::tempdir()?);
+    let (date, commit) =
+        (humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), machine::commit());
     let mut about = machine::about();
     about.push(("Abaca".into(), roster.ours.version.clone()));
     about.push(("Samples".into(), format!("{} of {} ms each", pace.rounds, pace.sample * 1e3)));
@@ -45,7 +48,15 @@ pub fn run(program: &Path, rows: &[Row], peers: &Peers, pace: Pace) -> Result<Re
         measured.push(row);
     }
     progress.finish_and_clear();
-    Ok(Results { format: FORMAT, about, peers: roster.versions, limits, rows: measured })
+    Ok(Results {
+        format: FORMAT,
+        date: Some(date),
+        commit,
+        about,
+        peers: roster.versions,
+        limits,
+        rows: measured,
+    })
 }
 
 /// A contestant's results for a row, or `None` if it has no way to do it.
@@ -91,8 +102,8 @@ fn race(roster: &mut Roster, row: &Row, folder: &Path, pace: Pace) -> Result<Mea
     let mut measured = untimed(row);
     let (mut roles, mut workers) = (Vec::new(), vec![&mut roster.ours]);
     for (role, worker) in &mut roster.others {
-        if qualifies(*role, worker, row, folder, &expected, &mut measured)? {
-            roles.push(*role);
+        if qualifies(role, worker, row, folder, &expected, &mut measured)? {
+            roles.push(role.clone());
             workers.push(worker);
         }
     }
@@ -104,9 +115,7 @@ fn race(roster: &mut Roster, row: &Row, folder: &Path, pace: Pace) -> Result<Mea
     }
     for (role, time) in roles.into_iter().zip(times) {
         match role {
-            Role::Peer(name) => {
-                drop(measured.peers.insert(name.into(), time.map_or_else(failure, Outcome::Timed)))
-            }
+            Role::Peer(name) => drop(measured.peers.insert(name, time.map_or_else(failure, Outcome::Timed))),
             Role::Backend(backend) => drop(measured.backends.insert(backend.to_string(), time?)),
             Role::Threads(count) => drop(measured.threads.insert(count, time?)),
             Role::Simulated(count) => drop(measured.simulated.insert(count, time?)),
@@ -118,7 +127,7 @@ fn race(roster: &mut Roster, row: &Row, folder: &Path, pace: Pace) -> Result<Mea
 
 /// Prepares a contestant, and says whether to time it. A peer that goes wrong is noted in `measured`.
 fn qualifies(
-    role: Role,
+    role: &Role,
     worker: &mut Worker,
     row: &Row,
     folder: &Path,

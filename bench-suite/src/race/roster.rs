@@ -30,6 +30,9 @@ pub struct Peers {
     /// A Python interpreter that has NumPy, JAX and PyTorch
     #[arg(long, value_name = "PROGRAM")]
     pub python: Option<PathBuf>,
+    /// An interpreter with another version of JAX, to race as well
+    #[arg(long, value_name = "PROGRAM")]
+    pub other_jax: Vec<PathBuf>,
     /// The program built from bench-suite/peers/rust
     #[arg(long, value_name = "PROGRAM")]
     pub rust_peers: Option<PathBuf>,
@@ -37,14 +40,14 @@ pub struct Peers {
     #[arg(long)]
     pub torch_compile: bool,
     /// Leave out every library but Abaca
-    #[arg(long, conflicts_with_all = ["python", "rust_peers", "torch_compile"])]
+    #[arg(long, conflicts_with_all = ["python", "other_jax", "rust_peers", "torch_compile"])]
     pub no_peers: bool,
 }
 
 /// Why a contestant is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    Peer(&'static str),
+    Peer(String),
     /// Abaca on another back end.
     Backend(Backend),
     /// Abaca with fewer threads.
@@ -72,7 +75,7 @@ impl Roster {
         let active = Backend::try_active()?;
         let (ours, plain) = (own("abaca", None)?, own("plain", None)?);
         let mut versions = BTreeMap::from([("plain".into(), Some(plain.version.clone()))]);
-        let mut others = vec![(Role::Limit, own("limit", None)?), (Role::Peer("plain"), plain)];
+        let mut others = vec![(Role::Limit, own("limit", None)?), (Role::Peer("plain".into()), plain)];
         for backend in Backend::ALL.into_iter().filter(|&backend| backend != active && backend.is_supported())
         {
             others.push((Role::Backend(backend), own("abaca", Some(("ABACA_SIMD", backend.to_string())))?));
@@ -86,7 +89,13 @@ impl Roster {
         }
         for (name, command) in peers.commands(active)? {
             let started = command.context("it is not installed").and_then(Worker::start);
-            versions.insert(name.into(), started.as_ref().ok().map(|worker| worker.version.clone()));
+            let version = started.as_ref().ok().map(|worker| worker.version.clone());
+            // A second version of a library goes by its number.
+            let name = match versions.contains_key(name) {
+                true => format!("{name} {}", version.as_deref().unwrap_or("(another)")),
+                false => name.into(),
+            };
+            versions.insert(name.clone(), version);
             match started {
                 Ok(worker) => others.push((Role::Peer(name), worker)),
                 Err(_) if peers.no_peers => {}
@@ -107,13 +116,24 @@ impl Peers {
     }
 
     fn commands(&self, backend: Backend) -> Result<Vec<(&'static str, Option<Command>)>> {
-        let python = self.locate(self.python.as_ref(), peers::python())?;
+        let [usual, old_jax] = peers::pythons();
+        let python = self.locate(self.python.as_ref(), usual)?;
+        let mut others = self.other_jax.iter().map(Some).collect::<Vec<_>>();
+        others.resize(others.len().max(1), None);
+        let others = others
+            .into_iter()
+            .map(|given| self.locate(given, old_jax.clone()))
+            .collect::<Result<Vec<_>>>()?;
         let rust = self.locate(self.rust_peers.as_ref(), peers::rust_program(backend))?;
-        let in_python = |name| {
+        let in_python = |python: &Option<PathBuf>, name| {
             let mut command = python.as_ref().map(Command::new)?;
             command.arg(peers::python_worker()).arg(name);
-            command.envs(HELD_TO_AVX2.into_iter().filter(|_| backend == Backend::Avx2));
             Some(command)
+        };
+        // Another JAX is left alone, since an old one stops at a flag that it does not know.
+        let held = |mut command: Command| {
+            command.envs(HELD_TO_AVX2.into_iter().filter(|_| backend == Backend::Avx2));
+            command
         };
         let in_rust = |name| {
             let mut command = rust.as_ref().map(Command::new)?;
@@ -122,7 +142,9 @@ impl Peers {
         };
         let pythons =
             ["numpy", "jax", "torch"].into_iter().chain(self.torch_compile.then_some("torch.compile"));
-        let rusts = ["ndarray", "candle", "burn"].map(|name| (name, in_rust(name)));
-        Ok(pythons.map(|name| (name, in_python(name))).chain(rusts).collect())
+        let rusts = ["ndarray", "candle", "burn", "faer", "imbl"].map(|name| (name, in_rust(name)));
+        let jaxes =
+            others.iter().filter(|python| python.is_some()).map(|python| ("jax", in_python(python, "jax")));
+        Ok(pythons.map(|name| (name, in_python(&python, name).map(held))).chain(jaxes).chain(rusts).collect())
     }
 }

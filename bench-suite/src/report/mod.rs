@@ -15,9 +15,9 @@ use crate::results::{Measured, Outcome};
 /// A row that is less than this many times as fast as a peer is lost.
 const FLOOR: f64 = 0.9;
 
-/// A number to three figures.
+/// A number to three figures, or under 1 to two.
 fn figures(number: f64) -> String {
-    let decimals = [99.95, 9.995].iter().filter(|&&bound| number < bound).count();
+    let decimals = [99.95, 9.995, 0.0995, 0.00995].iter().filter(|&&bound| number < bound).count();
     format!("{number:.decimals$}")
 }
 
@@ -33,10 +33,6 @@ fn times(ratio: f64) -> String {
 
 fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
-}
-
-fn geometric_mean(numbers: &[f64]) -> f64 {
-    (numbers.iter().map(|number| number.ln()).sum::<f64>() / numbers.len() as f64).exp()
 }
 
 /// The rows that have a peer, from the least lead to the greatest, and then the others.

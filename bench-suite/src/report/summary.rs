@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{FLOOR, duration, geometric_mean, percent, times, worst_first};
+use super::{FLOOR, duration, percent, times, worst_first};
 use crate::results::{Measured, Results};
 use crate::row::Mode;
 
@@ -13,7 +13,7 @@ struct Claim {
     peers: &'static [&'static str],
 }
 
-const CLAIMS: [Claim; 7] = [
+const CLAIMS: [Claim; 9] = [
     Claim {
         what: "Every row that another library has, against the fastest",
         covers: |row| !row.peers.contains_key("plain"),
@@ -49,29 +49,44 @@ const CLAIMS: [Claim; 7] = [
         covers: |row| row.family == "combinators",
         peers: &["plain"],
     },
+    Claim {
+        what: "Users' own operators, against one plain thread",
+        covers: |row| row.family == "operators",
+        peers: &["plain"],
+    },
+    Claim {
+        what: "Simulations, against the fastest of JAX and plain Rust",
+        covers: |row| row.family == "simulation",
+        peers: &[],
+    },
 ];
 
 /// Some rows' ratios to their peers or limits. There is at least one.
 pub(super) struct Mean {
     pub what: String,
-    pub ratios: Vec<f64>,
+    /// Each row's name and ratio.
+    pub ratios: Vec<(String, f64)>,
 }
 
 impl Mean {
-    fn of(what: &str, ratios: impl Iterator<Item = f64>) -> Option<Self> {
+    fn of(what: &str, ratios: impl Iterator<Item = (String, f64)>) -> Option<Self> {
         Some(Self { what: what.into(), ratios: ratios.collect() }).filter(|mean| !mean.ratios.is_empty())
     }
 
+    fn values(&self) -> impl Iterator<Item = f64> {
+        self.ratios.iter().map(|(_, ratio)| *ratio)
+    }
+
     pub fn mean(&self) -> f64 {
-        geometric_mean(&self.ratios)
+        (self.values().map(f64::ln).sum::<f64>() / self.ratios.len() as f64).exp()
     }
 
     pub fn least(&self) -> f64 {
-        self.ratios.iter().copied().fold(f64::INFINITY, f64::min)
+        self.values().fold(f64::INFINITY, f64::min)
     }
 
     pub fn greatest(&self) -> f64 {
-        self.ratios.iter().copied().fold(0.0, f64::max)
+        self.values().fold(0.0, f64::max)
     }
 }
 
@@ -80,21 +95,21 @@ pub(super) fn claims(results: &Results) -> Vec<Mean> {
     let rows = || results.rows.iter();
     let against_peers = |claim: &Claim| {
         let counts = |peer: &str| claim.peers.is_empty() || claim.peers.contains(&peer);
-        let leads = rows().filter(|row| (claim.covers)(row)).filter_map(|row| row.lead_over(counts));
-        Mean::of(claim.what, leads.map(|(_, lead)| lead.median))
+        let covered = rows().filter(|row| (claim.covers)(row));
+        Mean::of(claim.what, covered.filter_map(|row| Some((row.id(), row.lead_over(counts)?.1.median))))
     };
     let large_sums = rows().filter(|row| row.operation == "sum" && row.bytes >= 4_000_000);
-    let shares = large_sums.filter_map(Measured::share_of_limit).map(|share| share.median);
+    let shares = large_sums.filter_map(|row| Some((row.id(), row.share_of_limit()?.median)));
     let against_limit = Mean::of("Sums from 4 MB up, against a plain pass over as many bytes", shares);
     CLAIMS.iter().filter_map(against_peers).chain(against_limit).collect()
 }
 
 /// Each family's leads over the fastest peer, the worst family first. The random rows are one family.
 pub(super) fn families(results: &Results) -> Vec<Mean> {
-    let mut leads = BTreeMap::<&str, Vec<f64>>::new();
+    let mut leads = BTreeMap::<&str, Vec<_>>::new();
     for row in &results.rows {
         let family = if row.family.starts_with("random ") { "random shapes" } else { &row.family };
-        leads.entry(family).or_default().extend(row.lead().map(|(_, lead)| lead.median));
+        leads.entry(family).or_default().extend(row.lead().map(|(_, lead)| (row.id(), lead.median)));
     }
     let mut means: Vec<_> =
         leads.into_iter().filter_map(|(family, leads)| Mean::of(family, leads.into_iter())).collect();

@@ -7,7 +7,7 @@ use abaca_autograd::files::safetensors::Contents;
 use abaca_autograd::files::{npy, safetensors};
 use anyhow::Result;
 
-use super::{operands, samples};
+use super::tensors::{operands, samples};
 use crate::protocol::Work;
 use crate::row::{Operation, Row};
 

@@ -4,18 +4,19 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::sync::{Mutex, PoisonError};
 
+use abaca_bench_rows::unchecked;
 use abaca_scalar::lanes::{Job, Lanes, Real, Simd, dispatch};
 use abaca_storage::{Buffer, threads};
 use anyhow::{Ok, Result};
 
-use super::{cost, unchecked};
+use super::cost;
 use crate::catalogue::{Family, array};
 use crate::protocol::Work;
 use crate::row::{Operation, Row, Type};
 
 const LIMIT: Family = Family("limit", "machine");
 /// Below this many bytes a row's time is that of a call, and no limit of the machine's.
-const SMALLEST: u64 = 16 << 10;
+pub(crate) const SMALLEST: u64 = 16 << 10;
 /// Elements that a pass reads before it turns to writing.
 const STRETCH: usize = 1024;
 /// Chains of multiply-adds in flight: enough for two units with a latency of 5, and they fit 16 registers.

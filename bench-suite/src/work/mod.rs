@@ -1,34 +1,45 @@
-//! The work of each row, in Abaca and as a plain loop.
+//! The work of each row, in Abaca and as a plain loop. Abaca's is in the `benches` of the crate that it measures.
 
-mod arrays;
-mod cost;
-mod examples;
+#[path = "../../../autograd/benches/rows/work/mod.rs"]
+mod autograd;
 mod files;
+#[path = "../../../jaxpr/benches/rows/work.rs"]
+mod jaxpr;
 mod limits;
-mod models;
+#[path = "../../../nn/benches/rows/work.rs"]
+mod nn;
 mod plain;
-mod programs;
+#[path = "../../../program/benches/rows/work.rs"]
+mod program;
+#[path = "../../../shape/benches/rows/work.rs"]
+mod shape;
+#[path = "../../../threads/benches/rows/work.rs"]
+mod shares;
+#[path = "../../../kernels/benches/rows/slices.rs"]
+mod slices;
+#[path = "../../../storage/benches/rows/work.rs"]
 mod storage;
+#[path = "../../../autograd/benches/rows/tensors.rs"]
+mod tensors;
 
 use std::path::Path;
 
-use abaca_autograd::{AnyTensor, DType, Element, Index, Tensor};
+pub use abaca_bench_rows::cost::{Cost, cost, is_excused};
 use abaca_scalar::lanes::Backend;
-use abaca_storage::threads;
+use abaca_threads as threads;
 use anyhow::Result;
-pub use cost::{Cost, cost, is_excused};
-pub(crate) use limits::{fma, limits_of, pass};
+pub(crate) use limits::{SMALLEST, fma, limits_of, pass};
 pub use plain::has_plain_loop;
 
-use crate::protocol::{self, Sample, Work, read_inputs};
-use crate::row::{Operation, Row, Type};
+use crate::protocol::{self, Work};
+use crate::row::Row;
 
 /// A contestant that this crate holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Side {
     /// Abaca.
     Abaca,
-    /// Plain Rust, with rayon, for the rows that no array library has.
+    /// Plain Rust, for the rows that no array library has.
     Plain,
     /// The least that the machine must do.
     Limit,
@@ -51,7 +62,7 @@ impl Side {
     /// Makes this process a contestant.
     pub fn serve(self) -> Result<()> {
         let version = match self {
-            Self::Plain => "Rust with rayon".into(),
+            Self::Plain => "Rust".into(),
             _ => format!(
                 "{}, {}, threads: {}",
                 env!("CARGO_PKG_VERSION"),
@@ -76,63 +87,17 @@ impl Side {
 }
 
 fn abaca(row: &Row, folder: &Path) -> Result<Work> {
-    use Operation::*;
-    match row.operation {
-        Sum | Mean | Max | Argmax | Add | Multiply | Exp | Log | Sin | Sqrt | Tanh | Erf | Copy | Cumsum
-        | Take | SegmentSum | Sort | Argsort | Matmul | Conv | MaxPool => arrays::work(row, folder),
-        Softmax | LayerNorm | Mlp | Convnet | Attention | NormGelu | Logsumexp | Recurrent | Chain
-        | Stencil => models::work(row, folder),
-        Adam => models::adam(row, folder),
-        Normal => arrays::normal(row),
-        ReadNpy | WriteNpy | ReadSafetensors | WriteSafetensors => files::work(row, folder),
-        SnapshotWrite | TreeGet | TreeBuild | TreeAdd | Replay | Allocate | SliceSum | StreamSum
-        | TreeSum => storage::work(row, read_inputs(row, folder)?.remove(0)),
-        BroadcastPlan | FiberPlan | SliceLayout => programs::plan(row),
-        ReadJaxpr | Differentiate | Batch | Plan => programs::transformation(row),
-        BlackScholes | Nbody | Heat | Mandelbrot | Pagerank | Kmeans => examples::work(row, Side::Abaca),
-        Pass | Fma => Err(not_here(row)),
-    }
-}
-
-fn not_here(row: &Row) -> anyhow::Error {
-    anyhow::anyhow!("Abaca's side of the suite has no spelling of {}", row.id())
-}
-
-/// The operands of a row as tensors of `T`, and its input of positions if it has one.
-fn operands<T: Element>(row: &Row, folder: &Path) -> Result<(Vec<Tensor<T>>, Tensor<i64>)> {
-    let (mut tensors, mut positions) = (Vec::new(), Tensor::zeros([0]));
-    for (input, elements) in row.inputs.iter().zip(read_inputs(row, folder)?) {
-        // `from_slice` copies into Abaca's own memory, where the results of its operations would be.
-        let stored = Tensor::from_slice(&elements, &input.stored)?;
-        if input.dtype == Type::Index {
-            positions = stored.astype();
-            continue;
-        }
-        let every = Index::Range { start: None, stop: None, step: input.step as isize };
-        tensors.push(stored.astype::<T>().slice([Index::Ellipsis, every])?.transpose(signed(&input.order))?);
-    }
-    Ok((tensors, positions))
-}
-
-fn signed(axes: &[usize]) -> Vec<isize> {
-    axes.iter().map(|&axis| axis as isize).collect()
-}
-
-fn samples(results: impl IntoIterator<Item = AnyTensor>) -> Result<Vec<Sample>> {
-    let sample = |result: AnyTensor| {
-        Ok(match result.dtype() {
-            DType::F32 => Sample::of(&result.typed::<f32>()?.into_vec()?, f64::from),
-            _ => Sample::of(&result.convert(DType::F64)?.typed::<f64>()?.into_vec()?, f64::from),
-        })
+    let spell = match (row.package.as_str(), row.family.as_str()) {
+        (_, "files") => files::work,
+        (_, "slices") => slices::spell,
+        ("threads", _) => shares::spell,
+        ("storage", _) => storage::spell,
+        ("shape", _) => shape::spell,
+        ("program", _) => program::spell,
+        ("jaxpr", _) => jaxpr::spell,
+        ("nn", _) => nn::spell,
+        // Peers have arrays, so kernels and maths are raced through `Tensor`.
+        _ => autograd::spell,
     };
-    results.into_iter().map(sample).collect()
-}
-
-fn floats(elements: &[f32]) -> Result<Vec<Sample>> {
-    Ok(vec![Sample::of(elements, f64::from)])
-}
-
-/// Work that no other contestant does, so that there is nothing to check it against.
-fn unchecked<R, E: Into<anyhow::Error>>(call: impl FnMut() -> Result<R, E> + 'static) -> Result<Work> {
-    Work::new(call, |_| Ok(Vec::new()))
+    spell(row, folder)
 }

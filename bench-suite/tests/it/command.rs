@@ -37,6 +37,7 @@ fn a_run_times_its_contestants_and_merges_other_rows() {
     assert!(add.limit.is_some() && add.backends.contains_key("portable") && add.threads.contains_key(&1));
     assert!(add.simulated.keys().eq(&[2, 8, 16, 64]));
     assert_eq!((snapshot.lead().unwrap().0, extra.id().as_str()), ("plain", "extra/x"));
+    assert!(results.date.as_ref().is_some_and(|date| humantime::parse_rfc3339(date).is_ok()));
     assert!(results.peers["torch"].is_none() && results.limits.len() >= 6);
     let page = std::fs::read_to_string(folder.path().join("out/index.html")).unwrap();
     assert!(page.contains("extra/x") && page.contains("16 threads, simulated"));

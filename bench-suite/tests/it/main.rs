@@ -1,6 +1,5 @@
-//! Tests of the benchmark suite. None depends on how long anything takes.
+//! Tests of the benchmark suite. None depends on how long anything takes. `../browser` uses the dashboard.
 
-mod browser;
 mod command;
 mod compare;
 mod reports;
@@ -55,6 +54,7 @@ fn example() -> Results {
         },
     ]);
     results.rows[3].peers.insert("jax".into(), Outcome::Failed(hostile()));
+    (results.date, results.commit) = (Some(hostile()), Some(hostile()));
     results.about = vec![(hostile(), hostile())];
     results.peers = [("candle".into(), None), (hostile(), Some(hostile()))].into();
     results

@@ -4,7 +4,7 @@ use crate::{example, row, run};
 
 #[test]
 fn names_stay_text_in_the_page_and_the_chart() {
-    for text in [page(&example()).unwrap(), overview(&example()).unwrap()] {
+    for text in [page(&example(), &[example()]).unwrap(), overview(&example()).unwrap()] {
         assert!(text.contains("img src=x") && !text.contains("<img") && !text.contains("onerror=\""));
     }
 }
@@ -17,7 +17,7 @@ fn names_stay_text_in_markdown() {
 
 #[test]
 fn the_page_loads_nothing_and_opens_on_the_worst_row() {
-    let text = page(&example()).unwrap();
+    let text = page(&example(), &[example()]).unwrap();
     assert!(["<link", " src=\"", "url(", "@import", "href=\"http"].iter().all(|way| !text.contains(way)));
     assert!(["map/behind", "reduce/ahead", "tree/alone"].map(|id| text.find(id).unwrap()).is_sorted());
     assert!(text.contains("<th>candle</th><td>absent</td>"));
@@ -39,6 +39,6 @@ fn the_summary_has_geometric_means_and_lost_rows() {
 #[test]
 fn a_run_with_no_peers_has_a_page_but_no_chart() {
     let alone = run([row("f/c/o/x", 1.0, &[])]);
-    assert!(page(&alone).unwrap().contains("no peer"));
+    assert!(page(&alone, &[]).unwrap().contains("no peer"));
     assert!(overview(&alone).unwrap_err().to_string().contains("no row has a peer"));
 }

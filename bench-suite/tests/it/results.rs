@@ -59,3 +59,12 @@ fn quartiles_ignore_an_outlier() {
     assert_eq!(Timing::of(vec![1.0, 3.0]), Some(Timing { low: 1.5, median: 2.0, high: 2.5 }));
     assert_eq!(Timing::of(vec![]), None);
 }
+
+#[test]
+fn a_kept_file_of_format_1_opens() {
+    let results = Results::parse(include_str!("../fixtures/results-1.json")).unwrap();
+    assert!(results.date.is_none() && results.limits.len() >= 6);
+    assert!(results.rows.iter().any(|row| row.lead().is_some()) && !results.rows[0].simulated.is_empty());
+    let page = abaca_bench_suite::report::page(&results, &[example()]).unwrap();
+    assert!(page.contains("no date recorded") && results.rows.iter().all(|row| page.contains(&row.id())));
+}

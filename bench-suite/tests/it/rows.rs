@@ -3,8 +3,8 @@ use std::collections::HashSet;
 use abaca_bench_suite::catalogue::{fixed, random};
 use abaca_bench_suite::inputs::write_inputs;
 use abaca_bench_suite::protocol::{Sample, read_inputs};
-use abaca_bench_suite::race::check::difference;
-use abaca_bench_suite::row::{Input, Operation, Row};
+use abaca_bench_suite::race::check::{difference, tolerance};
+use abaca_bench_suite::row::{Fill, Input, Operation, Row, Type, uneven_offsets};
 use abaca_bench_suite::work::{Cost, Side, cost, is_excused};
 
 fn named(id: &str) -> Row {
@@ -16,7 +16,10 @@ fn every_row_has_its_own_name_and_every_library_crate_a_row() {
     let rows = fixed();
     assert_eq!(rows.iter().map(Row::id).collect::<HashSet<_>>().len(), rows.len());
     let crates: HashSet<_> = rows.iter().map(|row| row.package.as_str()).collect();
-    assert_eq!(crates, ["scalar", "storage", "shape", "kernels", "program", "autograd", "nn"].into());
+    assert_eq!(
+        crates,
+        ["scalar", "threads", "jaxpr", "storage", "shape", "kernels", "program", "autograd", "nn"].into()
+    );
 }
 
 #[test]
@@ -39,6 +42,37 @@ fn small_rows_run_and_make_as_many_bytes_as_their_cost_says() {
         write_inputs(&row, folder.path()).unwrap();
         let work = Side::Abaca.spell(&row, folder.path()).unwrap().remove(0);
         assert_eq!((work.results[0].len * row.dtype().bytes()) as u64, cost(&row).written, "{}", row.id());
+    }
+}
+
+#[test]
+fn small_operators_and_simulations_agree_with_their_plain_loops() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows: Vec<_> =
+        fixed().into_iter().filter(|row| ["operators", "simulation"].contains(&&*row.family)).collect();
+    assert_eq!(rows.len(), 20);
+    for mut row in rows {
+        if row.operation == Operation::FoldSegments {
+            let entries = uneven_offsets(40)[40];
+            row.inputs
+                .iter_mut()
+                .zip([40, entries, entries])
+                .for_each(|(input, len)| input.stored = vec![len]);
+            row.inputs[2].fill = Fill::Below(40);
+        } else {
+            row.size = row.size.min(20);
+            for input in &mut row.inputs {
+                input.stored[0] =
+                    input.stored[0].min(1000 / if row.operation == Operation::Warping { 30 } else { 1 });
+                if input.dtype == Type::Index && row.operation != Operation::RadixSort {
+                    input.fill = Fill::Below(row.size);
+                }
+            }
+        }
+        write_inputs(&row, folder.path()).unwrap();
+        let [ours, plain] =
+            [Side::Abaca, Side::Plain].map(|side| side.spell(&row, folder.path()).unwrap().remove(0));
+        assert_eq!(difference(&ours.results, &plain.results, tolerance(&row)), None, "{}", row.id());
     }
 }
 

@@ -1,12 +1,17 @@
-//! ndarray, candle or burn as a contestant of the benchmark suite. The one argument says which.
+//! A Rust library as a contestant of the benchmark suite. The one argument says which.
 
-#[path = "../../../src/protocol.rs"]
+#[path = "../../../rows/src/protocol.rs"]
 mod protocol;
-#[path = "../../../src/row.rs"]
+#[path = "../../../rows/src/row.rs"]
 #[allow(dead_code, reason = "the suite uses the rest")]
 mod row;
+#[cfg(feature = "tensors")]
 mod with_burn;
+#[cfg(feature = "tensors")]
 mod with_candle;
+#[cfg(feature = "algebra")]
+mod with_faer;
+mod with_imbl;
 mod with_ndarray;
 
 use anyhow::{Context, Result, bail};
@@ -15,7 +20,8 @@ use anyhow::{Context, Result, bail};
 fn version(package: &str) -> Result<String> {
     let pin = |line: &'static str| line.strip_prefix(package)?.split_once("\"=")?.1.split('"').next();
     let number = include_str!("../Cargo.toml").lines().find_map(pin).context("a peer is not pinned")?;
-    Ok(format!("{number}, AVX-512 products {}", if cfg!(feature = "avx512") { "allowed" } else { "off" }))
+    let products = if cfg!(feature = "avx512") { "allowed" } else { "off" };
+    Ok(if package == "imbl" { number.into() } else { format!("{number}, AVX-512 products {products}") })
 }
 
 fn main() -> Result<()> {
@@ -23,8 +29,13 @@ fn main() -> Result<()> {
     std::panic::set_hook(Box::new(|_| {}));
     match std::env::args().nth(1).as_deref() {
         Some("ndarray") => protocol::serve(version("ndarray")?, with_ndarray::spell),
+        Some("imbl") => protocol::serve(version("imbl")?, with_imbl::spell),
+        #[cfg(feature = "algebra")]
+        Some("faer") => protocol::serve(version("faer")?, with_faer::spell),
+        #[cfg(feature = "tensors")]
         Some("candle") => protocol::serve(version("candle-core")?, with_candle::spell),
+        #[cfg(feature = "tensors")]
         Some("burn") => protocol::serve(version("burn")?, with_burn::spell),
-        _ => bail!("the argument must be ndarray, candle or burn"),
+        _ => bail!("the argument must be a library that this was built with"),
     }
 }

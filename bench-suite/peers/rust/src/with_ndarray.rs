@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Ok, Result};
-use ndarray::{ArcArray, Array, ArrayD, Axis, Dimension, Ix1, Ix2, IxDyn, NdFloat, RemoveAxis, Slice, Zip};
+use ndarray::{ArcArray, Array, ArrayD, Axis, Dimension, Ix1, Ix2, Ix3, Ix4, IxDyn, NdFloat, RemoveAxis, Slice, Zip};
 
 use crate::protocol::{Sample, Work, read_inputs};
 use crate::row::{Input, Mode, Operation, Row, Type};
@@ -57,6 +57,24 @@ fn typed<T: Real>(row: &Row, folder: &Path) -> Result<Vec<Work>> {
                 sums
             })
         }
+        (Operation::SliceSum | Operation::SliceMean | Operation::SliceDot, _) => {
+            let vector = |x: &Shared<T>| x.to_owned().into_dimensionality::<Ix1>();
+            let (x, y) = (vector(&inputs[0])?, vector(&inputs[inputs.len() - 1])?);
+            let one = |x: T| Ok(vec![Sample::of(&[x], T::into)]);
+            match row.operation {
+                Operation::SliceSum => Work::new(move || Ok(x.sum()), one),
+                Operation::SliceMean => Work::new(move || Ok(x.sum() / <T as From<f32>>::from(x.len() as f32)), one),
+                _ => Work::new(move || Ok(x.dot(&y)), one),
+            }
+        }
+        (Operation::BroadcastWalk, 2) => {
+            let (x, y) = (matrix(0)?, inputs[1].clone().into_dimensionality::<Ix1>()?);
+            work(move || &x + &y)
+        }
+        (Operation::BroadcastWalk, _) => {
+            let (x, y) = (inputs[0].clone().into_dimensionality::<Ix4>()?, inputs[1].clone().into_dimensionality::<Ix3>()?);
+            work(move || &x + &y)
+        }
         (_, 1) => return ranked::<T, Ix1>(row, &inputs),
         (_, 2) => return ranked::<T, Ix2>(row, &inputs),
         _ => return ranked::<T, IxDyn>(row, &inputs),
@@ -89,9 +107,9 @@ fn ranked<T: Real, D: RemoveAxis + 'static>(row: &Row, inputs: &[Shared<T>]) -> 
             let rows = positions(&inputs[1]);
             work(move || x.select(Axis(0), &rows))
         }
-        Operation::Cumsum => work(move || {
+        Operation::Cumsum | Operation::SliceCumsum => work(move || {
             let mut sums = x.to_owned();
-            sums.accumulate_axis_inplace(Axis(axes[0]), |&before, x| *x += before);
+            sums.accumulate_axis_inplace(Axis(axes.first().copied().unwrap_or(0)), |&before, x| *x += before);
             sums
         }),
         _ => return Ok(vec![]),

@@ -1,0 +1,7 @@
+//! This crate's rows of the benchmark suite, under criterion.
+
+mod work;
+
+fn main() {
+    abaca_bench_rows::harness::of_crate("shape", |_| true, work::spell);
+}
