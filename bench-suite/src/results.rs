@@ -220,7 +220,8 @@ impl Results {
         self.rows.retain(|row| other.rows.iter().all(|new| new.id() != row.id()));
         self.rows.extend(other.rows);
         for (name, version) in other.peers {
-            self.peers.entry(name).or_insert(version);
+            let known = self.peers.entry(name).or_default();
+            *known = known.take().or(version);
         }
     }
 }

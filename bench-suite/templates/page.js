@@ -50,7 +50,8 @@ function change() {
 
 // A title shows only under a mouse, and late. This also serves a finger and a keyboard.
 function explain({ target }) {
-  const text = target.closest?.(".point")?.querySelector("title").textContent ?? target.closest?.("[title]")?.title;
+  const titleOf = (item) => item.closest?.(".point")?.querySelector("title").textContent ?? item.closest?.("[title]")?.title;
+  const text = titleOf(target) ?? titleOf(document.activeElement);
   readout.value = text ?? "";
   readout.hidden = !text;
 }
