@@ -123,9 +123,10 @@ impl Flow {
                 let inputs = self.loop_inputs(body, constants, carries, operands);
                 [&inputs[constants..][..carries], &self.outputs(body, &inputs)[carries..]].concat()
             }
-            Primitive::Call { body, kind: CallKind::Plain | CallKind::Checkpoint } => {
-                self.outputs(body, operands)
-            }
+            Primitive::Call {
+                body,
+                kind: CallKind::Plain | CallKind::Checkpoint | CallKind::Attention(_),
+            } => self.outputs(body, operands),
             Primitive::StopGradient if self.dependence == Dependence::Derivative => vec![false],
             _ => vec![operands.contains(&true); count],
         }

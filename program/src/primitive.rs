@@ -70,7 +70,7 @@ pub enum Primitive {
     /// `(constants…, carries…, xs…) → (carries…, ys…)`: runs `body` on each row of the `xs`, and stacks
     /// the rows that it returns after the next carries.
     Scan { body: Arc<Program>, length: usize, constants: usize, carries: usize, reverse: bool },
-    /// Runs a program. The kind matters only to derivatives.
+    /// Runs a program. The kind changes no result.
     Call { body: Arc<Program>, kind: CallKind },
     /// The operand, with no derivative.
     StopGradient,
@@ -201,6 +201,8 @@ pub enum Reduction {
 pub enum CallKind {
     /// As its body is.
     Plain,
+    /// As its body is, which has this pass's equations. An executor may run those a block of queries at a time.
+    Attention(crate::lower::Attention),
     /// Tapes only the operands, and runs the body again in the backward pass.
     Checkpoint,
     /// By a rule of its own.
@@ -208,6 +210,13 @@ pub enum CallKind {
     /// Not at all: to differentiate it is an error that gives this name and reason.
     #[allow(missing_docs, reason = "the variant explains its fields")]
     Opaque { name: Arc<str>, why: Arc<str> },
+}
+
+impl CallKind {
+    /// The kind of a call whose body has been transformed, and so is no longer any pass of attention.
+    pub(crate) fn transformed(&self) -> Self {
+        if matches!(self, Self::Attention(_)) { Self::Plain } else { self.clone() }
+    }
 }
 
 /// The derivative of a call in one mode. The other mode is derived from it.

@@ -114,6 +114,7 @@ impl Display for Primitive {
                     if *reverse { ", reverse" } else { "" }
                 )
             }
+            Call { kind: CallKind::Attention(_), .. } => "attention".to_owned(),
             Call { kind: CallKind::Checkpoint, .. } => "checkpoint".to_owned(),
             Call { kind: CallKind::Custom(rule), .. } => format!("custom {}", rule.name),
             Call { kind: CallKind::Opaque { name, .. }, .. } => format!("opaque {name}"),

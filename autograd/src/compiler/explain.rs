@@ -101,6 +101,7 @@ fn operation(graph: &Graph, node: NodeId) -> String {
             Flow::Loop { trips: Some(trips), .. } => format!("scan[{trips}]"),
             Flow::Loop { .. } => "while".into(),
             Flow::Branch => "branch".into(),
+            Flow::Host(abaca_program::Primitive::Call { .. }, _) => "attention".into(),
             Flow::Host(primitive, _) => primitive.name().into(),
         },
         Kind::Cumulative(..) => "cumulative".into(),

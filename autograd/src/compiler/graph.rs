@@ -57,6 +57,7 @@ pub enum Kind {
     Cumulative(Monoid, usize),
     Sort(usize),
     Argsort(usize),
+    /// An operand may be of a narrower type, and a third has the factors of the second.
     Dot {
         inner: usize,
         columns: usize,
@@ -91,7 +92,7 @@ pub enum Flow {
         reverse: bool,
     },
     Branch,
-    /// An operation on stacks, with its frame's index in [`Graph::layouts`]; or a user's kernel.
+    /// An operation on stacks, with its frame's index in [`Graph::layouts`]; attention; or a user's kernel.
     Host(Primitive, u32),
 }
 

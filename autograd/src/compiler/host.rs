@@ -1,4 +1,4 @@
-//! The steps of a routine that no kernel does: stacks of large frames, and users' kernels.
+//! The steps of a routine that no kernel does: stacks of large frames, attention, and users' kernels.
 //!
 //! While a plan runs, its stacks are on one [`Tape`], where functions push and pop too. They become a [`Stack`]
 //! of values only to leave the plan.
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use abaca_kernels::routine;
 use abaca_loops::Tape;
-use abaca_program::{List, Primitive, Type};
+use abaca_program::{CallKind, List, Primitive, Type};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Flow, Graph};
@@ -166,6 +166,12 @@ impl routine::Host for Host<'_> {
         };
         match primitive {
             Primitive::Pop(_) => return self.pop(handle(inputs[0]), layout, outputs),
+            &Primitive::Call { kind: CallKind::Attention(pass), .. } => {
+                let operands = control.operands.iter().zip(inputs);
+                let operands: List<_> =
+                    operands.map(|(view, &bytes)| (graph.dtype(view), &view.layout, bytes)).collect();
+                return super::attention::run(pass, &operands, outputs);
+            }
             Primitive::Push => {
                 let stack = self.push(handle(inputs[0]), layout, &inputs[1..])?;
                 outputs[0].copy_from_slice(&stack.to_le_bytes());

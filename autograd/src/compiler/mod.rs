@@ -10,6 +10,7 @@
 //! | `dissolve` | writes nodes of a few elements, and their loops, as functions of scalars | nothing is that small |
 //! | `emit` | plans each kernel and each buffer | one kernel, 32 KB of scratch for `e` |
 
+pub(crate) mod attention;
 mod borrowed;
 mod dissolve;
 mod emit;

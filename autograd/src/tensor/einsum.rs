@@ -11,9 +11,12 @@ use super::{Number, Tensor};
 use crate::error::ensure;
 use crate::{AnyTensor, Error, Result, Tensors};
 
+/// Choosing the order takes time as the fourth power of this.
+const MOST_OPERANDS: usize = 64;
+
 impl<T: Number> Tensor<T> {
-    /// NumPy's `einsum`, with `...`, repeated letters and an implied result. Operands are multiplied from
-    /// left to right, so order them to keep what lies between small.
+    /// NumPy's `einsum`, with `...`, repeated letters and an implied result. The pair of operands with the fewest
+    /// letters between them is multiplied first. Extents play no part in that, so no row's bits depend on them.
     ///
     /// ```
     /// use abaca_autograd::Tensor;
@@ -25,7 +28,7 @@ impl<T: Number> Tensor<T> {
     /// ```
     ///
     /// # Errors
-    /// If the subscripts are malformed or do not fit the shapes.
+    /// If the subscripts are malformed or do not fit the shapes, or there are more than 64 operands.
     pub fn einsum(subscripts: &str, operands: &[impl Borrow<Self>]) -> Result<Self> {
         let operands: Vec<_> = operands.iter().map(|operand| operand.borrow().any.clone()).collect();
         let shapes =
@@ -69,6 +72,7 @@ fn labels(subscript: &str, elided: impl FnOnce(usize) -> usize) -> Result<Vec<La
 }
 
 fn einsum(subscripts: &str, operands: &[AnyTensor]) -> Result<AnyTensor> {
+    ensure!(operands.len() <= MOST_OPERANDS, "einsum", "there are more than {MOST_OPERANDS} operands");
     let (inputs, output) =
         subscripts.split_once("->").map_or((subscripts, None), |(inputs, output)| (inputs, Some(output)));
     ensure!(
@@ -106,14 +110,32 @@ fn einsum(subscripts: &str, operands: &[AnyTensor]) -> Result<AnyTensor> {
         "the result's letters must be distinct, and among the operands'"
     );
 
-    let mut terms = terms.into_iter().rev().map(Term::without_repeats).collect::<Result<Vec<_>>>()?;
-    let mut product = terms.pop().ok_or_else(|| Error::invalid("einsum", "there is no operand"))?;
-    while let Some(next) = terms.pop() {
+    let mut terms = terms.into_iter().map(Term::without_repeats).collect::<Result<Vec<_>>>()?;
+    while terms.len() > 1 {
+        let (first, second) = cheapest_pair(&terms, &result);
+        let (right, left) = (terms.remove(second), terms.remove(first));
         let needed: Vec<_> = terms.iter().flat_map(|term| &term.labels).chain(&result).copied().collect();
-        product = product.times(next, &needed)?;
+        terms.insert(first, left.times(right, &needed)?);
     }
+    let product = terms.pop().ok_or_else(|| Error::invalid("einsum", "there is no operand"))?;
     let product = product.summed(|label| result.contains(label))?;
     Tensors.transpose(&product.tensor, &product.axes(&result))
+}
+
+/// The first pair of terms with the fewest loops in its product, and then the fewest axes in its result. A pair that
+/// shares no label comes last, as its product is larger than both.
+fn cheapest_pair(terms: &[Term], result: &[Label]) -> (usize, usize) {
+    let uses = |label: &Label| terms.iter().filter(|term| term.labels.contains(label)).count();
+    let cost = |&(first, second): &(usize, usize)| {
+        let (left, right) = (&terms[first].labels, &terms[second].labels);
+        let all = || left.iter().chain(right.iter().filter(|label| !left.contains(label)));
+        let own = |label: &Label| usize::from(left.contains(label)) + usize::from(right.contains(label));
+        let kept = all().filter(|label| result.contains(label) || uses(label) > own(label)).count();
+        (all().count() == left.len() + right.len(), all().count(), kept)
+    };
+    let pairs =
+        (0..terms.len()).flat_map(|first| (first + 1..terms.len()).map(move |second| (first, second)));
+    pairs.min_by_key(cost).expect("there are two terms")
 }
 
 impl Term {
@@ -146,7 +168,14 @@ impl Term {
     fn summed(mut self, keeps: impl Fn(&Label) -> bool) -> Result<Self> {
         let axes: Axes = (0..self.labels.len()).filter(|&axis| !keeps(&self.labels[axis])).collect();
         self.labels.retain(keeps);
-        Ok(Self { tensor: Tensors.sum(&self.tensor, &axes)?, ..self })
+        let shape = self.tensor.shape();
+        let tensor = if axes.iter().all(|&axis| shape[axis] == 1) {
+            let others = (0..shape.rank()).filter(|axis| !axes.contains(axis));
+            Tensors.reshape(&self.tensor, &others.map(|axis| shape[axis]).collect::<Axes>())?
+        } else {
+            Tensors.sum(&self.tensor, &axes)?
+        };
+        Ok(Self { tensor, ..self })
     }
 
     /// Stretches each axis of extent 1 to that of the other term's axis with its label.
@@ -165,8 +194,14 @@ impl Term {
     }
 
     fn times(self, other: Self, needed: &[Label]) -> Result<Self> {
-        let left = self.summed(|label| needed.contains(label) || other.labels.contains(label))?;
-        let right = other.summed(|label| needed.contains(label) || left.labels.contains(label))?;
+        // A label is summed on one side alone if the other has it only to stretch it.
+        let spans = |term: &Self, label: &Label| {
+            term.axes(&[*label]).iter().any(|&axis| term.tensor.shape()[axis] != 1)
+        };
+        let shared = self.labels.iter().filter(|label| spans(&self, label) && spans(&other, label));
+        let kept: Vec<_> = shared.chain(needed).copied().collect();
+        let (left, right) =
+            (self.summed(|label| kept.contains(label))?, other.summed(|label| kept.contains(label))?);
         let (shared, rows): (Vec<_>, Vec<_>) =
             left.labels.iter().partition(|label| right.labels.contains(label));
         let (batch, inner): (Vec<Label>, Vec<Label>) =

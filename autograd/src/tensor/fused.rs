@@ -42,8 +42,7 @@ pub(super) fn call(
     body: Formula<'_>,
     tangent: Option<Formula<'_>>,
 ) -> Result<AnyTensor> {
-    let key = (name, parameters.into(), operands.iter().map(|operand| operand.ty()).collect());
-    let call = CALLS.get_or_make(key, |(_, _, types)| {
+    remembered(name, parameters, operands, &|types| {
         let (mut recorder, mut result) = (Recorder::default(), Vec::new());
         recorder.record(types, |operands| Ok(vec![body(&operands).inspect(|y| result.push(y.ty()))?]))?;
         if let Some(tangent) = tangent {
@@ -51,7 +50,6 @@ pub(super) fn call(
                 .record(&[types, &result[..], types].concat(), |arguments| Ok(vec![tangent(&arguments)?]))?;
         }
         let mut programs = recorder.finish()?.programs;
-        let bytes = programs.iter().map(|program| (program.size() + 2) * EQUATION_BYTES).sum();
         let body = programs.remove(0);
         let rule = programs.pop().map(|program| CustomRule {
             name: name.into(),
@@ -60,7 +58,22 @@ pub(super) fn call(
             constants: 0,
         });
         let kind = rule.map_or(CallKind::Plain, |rule| CallKind::Custom(Arc::new(rule)));
-        Result::<_>::Ok((Primitive::Call { body, kind }, bytes))
+        Ok(Primitive::Call { body, kind })
+    })
+}
+
+/// Applies the call that `make` gives for the operands' types. It is made once for a name, parameters and types.
+pub(super) fn remembered(
+    name: &'static str,
+    parameters: &[u64],
+    operands: &[&AnyTensor],
+    make: &dyn Fn(&[Type]) -> Result<Primitive>,
+) -> Result<AnyTensor> {
+    let key = (name, parameters.into(), operands.iter().map(|operand| operand.ty()).collect());
+    let call = CALLS.get_or_make(key, |(_, _, types)| {
+        let call = make(types)?;
+        let bytes = call.programs().iter().map(|program| (program.size() + 2) * EQUATION_BYTES).sum();
+        Result::<_>::Ok((call, bytes))
     })?;
     Tensors.one(Primitive::clone(&call), operands)
 }

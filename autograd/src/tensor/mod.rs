@@ -2,6 +2,7 @@
 
 mod activation;
 mod arguments;
+mod attention;
 mod create;
 mod display;
 mod einsum;

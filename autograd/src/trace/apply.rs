@@ -150,6 +150,11 @@ fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTenso
     }
     let types: List<_> = operands.iter().map(Value::ty).collect();
     primitive.infer(&types)?;
+    if let Primitive::Call { body, .. } = primitive
+        && let Some(result) = crate::compiler::attention::alone(body, &operands)
+    {
+        return Ok([Value::from(result?).into()].into_iter().collect());
+    }
     let planned = match primitive {
         Primitive::Cond(branches) => {
             Primitive::call(crate::runtime::taken(branches, &operands.remove(0))?.clone())

@@ -1,6 +1,7 @@
 //! Tests through the public API.
 
 mod algebra;
+mod attention;
 mod combinators;
 mod compiled;
 mod control;
@@ -11,6 +12,7 @@ mod files;
 mod generated;
 mod memory;
 mod misuse;
+mod models;
 mod oracle;
 mod parameters;
 mod random;

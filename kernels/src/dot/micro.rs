@@ -152,7 +152,7 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
 /// # Safety
 /// Each row has its vectors, of which the last has `last` lanes unless `FULL`.
 #[inline(always)]
-unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, const FULL: bool>(
+pub(super) unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, const FULL: bool>(
     mut sums: [[V; VECTORS]; ROWS],
     rows: [*mut V::Elem; ROWS],
     add: bool,

@@ -14,8 +14,10 @@ macro_rules! unrolled {
     }};
 }
 
+mod batched;
 mod micro;
 mod plan;
+mod reader;
 mod small;
 mod split;
 mod table;
@@ -23,7 +25,9 @@ mod task;
 mod transposing;
 
 use abaca_scalar::DType;
+use smallvec::SmallVec;
 
+use self::batched::Batched;
 use self::plan::Product;
 use crate::leaf::check_output;
 use crate::{Bases, Error, Kernel, Operand, Result};
@@ -35,7 +39,8 @@ const BLOCK: usize = 256;
 /// `[batch…, rows…, inner…] × [batch…, inner…, columns…] → [batch…, rows…, columns…]`.
 ///
 /// The inputs may have any strides, so a convolution is the product of a [`Layout::windows`] view of
-/// a padded image and its weights, with no copy of the windows.
+/// a padded image and its weights, with no copy of the windows. An input of an `f32` product may be stored as
+/// `f16`, `bf16` or `i8`. The bits are those of converting it first, and no converted copy is made.
 ///
 /// # Order
 /// The inner axes are flattened in row-major order and cut into blocks of 256. A block's sum starts at
@@ -46,9 +51,19 @@ const BLOCK: usize = 256;
 /// [`Layout::windows`]: abaca_shape::Layout::windows
 #[derive(Debug)]
 pub struct Dot {
-    operands: [Operand; 3],
+    /// The left and right operands, any factors of the right one, and the output.
+    operands: SmallVec<[Operand; 4]>,
     /// There is none if the output is empty.
-    product: Option<Product>,
+    loops: Option<Loops>,
+}
+
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the larger one is the usual one")]
+enum Loops {
+    /// Lanes run along the columns or the rows.
+    Product(Product),
+    /// Lanes run across the batch.
+    Batched(Box<Batched>),
 }
 
 impl Dot {
@@ -58,9 +73,51 @@ impl Dot {
     /// The plan, given the number of batch axes and of inner axes.
     ///
     /// # Errors
-    /// If the shapes do not fit, the types differ or are `bool`, or the output overlaps itself.
+    /// If the shapes or the types do not fit, or the output overlaps itself.
     pub fn new(lhs: Operand, rhs: Operand, out: Operand, batch: usize, inner: usize) -> Result<Self> {
-        if lhs.dtype != rhs.dtype || lhs.dtype != out.dtype || out.dtype == DType::Bool {
+        Self::plan([lhs, rhs], None, out, batch, inner)
+    }
+
+    /// [`new`](Self::new) for quantised weights. The element at offset `i` of the right operand's buffer is multiplied
+    /// by element `i / run` of a third input, `factors`, and rounded, before the product reads it.
+    ///
+    /// # Errors
+    /// As for `new`, or if the output and the factors are not `f32`, or the factors are not a contiguous array with
+    /// one for each run.
+    pub fn scaled(
+        [lhs, rhs]: [Operand; 2],
+        (factors, run): (Operand, usize),
+        out: Operand,
+        inner: usize,
+    ) -> Result<Self> {
+        let fits = [factors.dtype, out.dtype] == [DType::F32; 2]
+            && Self::widens(rhs.dtype)
+            && factors.layout.is_contiguous()
+            && factors.layout.offset() == 0
+            && run > 0
+            && rhs.layout.span().end.div_ceil(run) <= factors.shape().count();
+        if !fits {
+            return Err(Error::operands(NAME, "the factors do not fit the right operand"));
+        }
+        Self::plan([lhs, rhs], Some((factors, run)), out, 0, inner)
+    }
+
+    /// Whether an input of an `f32` product can be stored in this narrower type.
+    pub fn widens(dtype: DType) -> bool {
+        dtype.is_half() || dtype == DType::I8
+    }
+
+    fn plan(
+        [lhs, rhs]: [Operand; 2],
+        factors: Option<(Operand, usize)>,
+        out: Operand,
+        batch: usize,
+        inner: usize,
+    ) -> Result<Self> {
+        let fits = |input: &Operand| {
+            input.dtype == out.dtype || out.dtype == DType::F32 && Self::widens(input.dtype)
+        };
+        if !fits(&lhs) || !fits(&rhs) || out.dtype == DType::Bool {
             return Err(Error::operands(
                 NAME,
                 format_args!("cannot multiply {} by {} into {}", lhs.dtype, rhs.dtype, out.dtype),
@@ -76,8 +133,12 @@ impl Dot {
             ));
         }
         check_output(NAME, &out)?;
-        let product = (out.shape().count() > 0).then(|| Product::new([&lhs, &rhs, &out], batch, inner));
-        Ok(Self { operands: [lhs, rhs, out], product })
+        let ((factors, run), three) = (factors.unzip(), [&lhs, &rhs, &out]);
+        let loops = (out.shape().count() > 0).then(|| match Batched::new(three, batch, inner) {
+            Some(batched) => Loops::Batched(batched.into()),
+            None => Loops::Product(Product::new(three, batch, inner, run)),
+        });
+        Ok(Self { operands: [lhs, rhs].into_iter().chain(factors).chain([out]).collect(), loops })
     }
 }
 
@@ -95,15 +156,21 @@ fn shapes_fit(lhs: &[usize], rhs: &[usize], out: &[usize], batch: usize, inner: 
 // SAFETY: the loops are made from the operands' layouts, and `new` checked the output for overlap.
 unsafe impl Kernel for Dot {
     fn inputs(&self) -> &[Operand] {
-        &self.operands[..2]
+        &self.operands[..self.operands.len() - 1]
     }
 
     fn outputs(&self) -> &[Operand] {
-        &self.operands[2..]
+        &self.operands[self.operands.len() - 1..]
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        self.product.as_ref().map_or(Ok(()), |product| unsafe { product.run(bases) })
+        // SAFETY: the loops were planned for the operands that `bases` are of.
+        unsafe {
+            match &self.loops {
+                Some(Loops::Product(product)) => product.run(bases),
+                Some(Loops::Batched(batched)) => batched.run(bases),
+                None => Ok(()),
+            }
+        }
     }
 }

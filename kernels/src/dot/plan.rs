@@ -6,6 +6,7 @@ use abaca_shape::{Loop, Loops};
 
 use super::BLOCK;
 use super::micro::Block;
+use super::reader::Reader;
 use super::small::Small;
 use super::transposing;
 use crate::Operand;
@@ -49,7 +50,10 @@ pub(super) struct Product {
     /// The numbers of rows, inner positions and columns.
     pub extents: [usize; 3],
     pub working: DType,
-    pub reader: Mover,
+    /// For the left operand and the right.
+    pub readers: [Reader; 2],
+    /// If the right operand has factors, the elements that share one.
+    pub run: Option<usize>,
     pub writer: Mover,
     pub multiply: unsafe fn(&Block<'_>),
     pub feed: Feed,
@@ -76,7 +80,12 @@ where
 impl Product {
     /// The shapes fit, and the output is not empty.
     #[inline]
-    pub fn new([lhs, rhs, out]: [&Operand; 3], batch_axes: usize, inner_axes: usize) -> Self {
+    pub fn new(
+        [lhs, rhs, out]: [&Operand; 3],
+        batch_axes: usize,
+        inner_axes: usize,
+        run: Option<usize>,
+    ) -> Self {
         let dtype = out.dtype;
         let (working, multiply): (_, unsafe fn(&Block<'_>)) = match dtype {
             DType::F64 => (dtype, multiply::<[f64; 1]>),
@@ -95,7 +104,8 @@ impl Product {
             columns: byte_loops([(rhs, first_column), (out, first_inner)], rhs.shape().rank() - first_column),
             extents: [0; 3],
             working,
-            reader: Mover::new(dtype, working),
+            readers: [lhs, rhs].map(|input| Reader::new(input.dtype, working)),
+            run,
             writer: Mover::new(working, dtype),
             multiply,
             feed: Feed::Packed,
@@ -114,33 +124,35 @@ impl Product {
 
     /// Swaps the operands if the rows fill the lanes more cheaply than the columns do.
     #[inline]
-    fn orient(&mut self, size: usize) {
+    fn orient(&mut self, out_size: usize) {
         let lanes_log = (Backend::active().vector_bytes() / self.working.size()).ilog2();
         let (inner, inner_strides) = (self.inner.count(), self.inner.inner().strides);
         // In quarters of a cycle: multiplying, packing the lanes' operand, and writing the output.
-        let cost = |broadcast: &Loops<2>, lanes: &Loops<2>, inner_stride: isize| {
+        let cost = |broadcast: &Loops<2>, lanes: &Loops<2>, inner_stride: isize, size: usize| {
             let (rows, columns, step) = (broadcast.count(), lanes.count(), lanes.inner());
             // Enough columns to decide, and too few to overflow.
             let columns = columns.min(usize::MAX >> 8);
             let vectors = columns.div_ceil(1 << lanes_log);
-            let moving = |stride: isize, other: isize| match size as isize {
+            let moving = |stride: isize, other: isize, size: usize| match size as isize {
                 size if stride == size || columns == 1 => 4 * vectors.max(columns / step.extent),
                 size if other == size => 16 * vectors.max(columns / step.extent),
                 _ => 4 * columns,
             };
             // A tile of one vector waits for its broadcasts.
             let multiplying = rows.saturating_mul((2 * vectors).max(3)).max(16);
-            let per_position = multiplying.saturating_add(moving(step.strides[0], inner_stride));
-            let writing = rows.saturating_mul(moving(step.strides[1], broadcast.inner().strides[1]));
+            let per_position = multiplying.saturating_add(moving(step.strides[0], inner_stride, size));
+            let writing =
+                rows.saturating_mul(moving(step.strides[1], broadcast.inner().strides[1], out_size));
             per_position.saturating_mul(inner).saturating_add(writing)
         };
         let (kept, swapped) = (
-            cost(&self.rows, &self.columns, inner_strides[1]),
-            cost(&self.columns, &self.rows, inner_strides[0]),
+            cost(&self.rows, &self.columns, inner_strides[1], self.readers[1].stored.size()),
+            cost(&self.columns, &self.rows, inner_strides[0], self.readers[0].stored.size()),
         );
         self.cycles = (kept.min(swapped) / 4).saturating_add(100).saturating_mul(self.batch.count());
-        if swapped < kept {
+        if swapped < kept && self.run.is_none() {
             self.swapped = true;
+            self.readers.swap(0, 1);
             self.origins.swap(0, 1);
             std::mem::swap(&mut self.rows, &mut self.columns);
             self.inner = self
@@ -177,14 +189,33 @@ impl Product {
         self.extents = [self.rows.count(), self.inner.count(), self.columns.count()];
     }
 
-    /// `native` says that the operands have the working type's bits.
+    /// Whether the transposing leaf can read the right operand: its inner axis is contiguous, and no vector has
+    /// two factors.
     #[inline]
-    fn choose_feed(&mut self, native: bool) {
+    fn can_transpose(&self) -> bool {
+        let (Loop { extent, strides: [_, step] }, stored) = (self.inner.inner(), self.readers[1].stored);
+        let keeps_runs = |run: usize| {
+            let starts = [self.origins[1], self.columns.inner().strides[0]];
+            stored == DType::I8
+                && run.is_multiple_of(MAX_LANES)
+                && starts.iter().all(|start| start % run as isize == 0)
+        };
+        self.working.is_float()
+            && self.inner.len() == 1
+            && step == stored.size() as isize
+            && extent >= 8
+            && self.run.is_none_or(|run| keeps_runs(run) && self.batch.is_empty())
+    }
+
+    #[inline]
+    fn choose_feed(&mut self, is_output_native: bool) {
         let ([rows, inner, columns], size, float) =
             (self.extents, self.working.size(), self.working.is_float());
         let (column, [left_step, right_step]) = (self.columns.inner(), self.inner.inner().strides);
         let adjacent = |operand: usize| {
-            native && self.columns.len() <= 1 && (columns == 1 || column.strides[operand] == size as isize)
+            [self.readers[1].is_native, is_output_native][operand]
+                && self.columns.len() <= 1
+                && (columns == 1 || column.strides[operand] == size as isize)
         };
         let vector = Backend::active().vector_bytes();
         let panel_bytes = match rows {
@@ -199,8 +230,6 @@ impl Product {
 
         let resident = inner.saturating_mul(columns).saturating_mul(size) <= RESIDENT_BYTES;
         let near = right_step.unsigned_abs() <= NEAR_BYTES && right_step % LINE as isize == 0;
-        let along_inner =
-            native && float && self.inner.len() == 1 && right_step == size as isize && inner >= 8;
         self.feed = if adjacent(0) && columns >= LINE / size {
             if resident && rows <= 4 * FEW_ROWS
                 || near
@@ -212,7 +241,7 @@ impl Product {
             } else {
                 Feed::Packed
             }
-        } else if along_inner
+        } else if self.can_transpose()
             && rows <= transposing::MAX_ROWS
             && self.columns.len() == 1
             && columns >= MAX_LANES
@@ -228,6 +257,7 @@ impl Product {
         let clashing = is_far && row_step == size as isize && extent >= 32 && columns >= 4 * self.panel;
         // Rows that share their sets leave narrow panels no room in an L1 cache.
         let crowded = row_step != 0 && row_step % 4096 == 0 && vector < LINE && columns >= 8 * self.panel;
-        self.packs_left = !native || (clashing || crowded) && self.feed == Feed::Packed && inner >= BLOCK / 2;
+        self.packs_left = !self.readers[0].is_native
+            || (clashing || crowded) && self.feed == Feed::Packed && inner >= BLOCK / 2;
     }
 }

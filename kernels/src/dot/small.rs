@@ -32,7 +32,7 @@ impl Small {
             && inner <= BLOCK
             && columns <= MOST_WORK
             && rows * inner <= MOST_WORK / columns;
-        if !is_small || inner == 0 || plan.stages_output || plan.packs_left {
+        if !is_small || inner == 0 || plan.stages_output || plan.packs_left || plan.run.is_some() {
             return None;
         }
         let bytes = columns * plan.working.size();
@@ -59,7 +59,7 @@ impl Small {
     /// # Safety
     /// This was made for the plan, the matrices are the plan's, and no other thread touches that output.
     #[inline]
-    pub unsafe fn multiply(&self, plan: &Product, matrices @ Matrices { lhs, rhs, out }: Matrices) {
+    pub unsafe fn multiply(&self, plan: &Product, matrices @ Matrices { lhs, rhs, out, .. }: Matrices) {
         let ([height, inner, columns], size) = (plan.extents, plan.working.size());
         let (rows, positions) =
             bytemuck::cast_slice::<u8, isize>(self.tables.bytes()).split_at(2 * (height + SPARE_ROWS));
@@ -82,9 +82,12 @@ impl Small {
         // SAFETY: the caller's promise; the tables are of these matrices, or of the stage.
         unsafe {
             match self.staged {
-                None if plan.feed == Feed::Transposed => {
-                    plan.multiply_transposed(matrices, [&rows.0[..height], &rows.1[..height]], columns)
-                }
+                None if plan.feed == Feed::Transposed => plan.multiply_transposed(
+                    matrices,
+                    [&rows.0[..height], &rows.1[..height]],
+                    plan.inner.inner().strides[0],
+                    columns,
+                ),
                 None => (plan.multiply)(&block),
                 Some(stride) => multiply_staged(plan, &mut block, stride),
             }
@@ -106,13 +109,16 @@ unsafe fn multiply_staged(plan: &Product, block: &mut Block<'_>, stride: usize) 
         if columns * size < stride {
             to.write_bytes(0, inner * stride);
         }
-        plan.reader.run(Plane {
-            extents: [inner, columns],
-            from,
-            from_strides,
-            to,
-            to_strides: [stride as isize, size as isize],
-        });
+        plan.readers[1].run(
+            Plane {
+                extents: [inner, columns],
+                from,
+                from_strides,
+                to,
+                to_strides: [stride as isize, size as isize],
+            },
+            None,
+        );
         (plan.multiply)(block);
     }
 }

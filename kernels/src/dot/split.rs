@@ -7,6 +7,7 @@ use abaca_threads::{Cost, Team};
 
 use super::BLOCK;
 use super::plan::{Feed, Product};
+use super::reader::Factors;
 use super::task::{Matrices, Part, Worker};
 use crate::leaf::{LINE, Shared, Step, share_of};
 use crate::reduce::add_rows_in_order;
@@ -37,7 +38,17 @@ impl Product {
         let at = |base: usize, operand: usize| {
             bases.get::<u8>(base).step(1, self.origins[operand]).step(1, offsets[operand])
         };
-        Matrices { lhs: at(left, 0), rhs: at(1 - left, 1), out: at(2, 2) }
+        let factors = self.run.map(|run| Factors {
+            scaled: bases.get(1),
+            start: bases.get(2),
+            run: run.saturating_mul(self.readers[1].stored.size()),
+        });
+        Matrices {
+            lhs: at(left, 0),
+            rhs: at(1 - left, 1),
+            out: at(2 + usize::from(factors.is_some()), 2),
+            factors,
+        }
     }
 
     #[inline]

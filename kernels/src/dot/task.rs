@@ -9,6 +9,7 @@ use abaca_storage::Buffer;
 use super::BLOCK;
 use super::micro::{Block, End, SPARE_ROWS};
 use super::plan::{Feed, Product};
+use super::reader::Factors;
 use super::table::{Spacing, Table};
 use crate::Result;
 use crate::leaf::{LINE, Plane, Step, for_runs};
@@ -29,6 +30,8 @@ pub(super) struct Matrices {
     pub lhs: *const u8,
     pub rhs: *const u8,
     pub out: *mut u8,
+    /// Those of the right operand.
+    pub factors: Option<Factors>,
 }
 
 /// A part of one batch item's product. No range is empty.
@@ -135,7 +138,7 @@ impl Worker<'_> {
     /// As for `multiply`, and those rows are writable. A transposed part has all blocks and 16 columns.
     pub unsafe fn accumulate(
         &mut self,
-        Matrices { lhs, rhs, out }: Matrices,
+        Matrices { lhs, rhs, out, factors }: Matrices,
         part: &Part,
         staged: Option<isize>,
     ) -> Result<()> {
@@ -145,17 +148,26 @@ impl Worker<'_> {
         let (left_rows, left_inner) = (Spacing::Operand(&plan.rows, 0), Spacing::Operand(&plan.inner, 0));
         let out_rows = staged.map_or(Spacing::Operand(&plan.rows, 1), Spacing::Packed);
         if plan.feed == Feed::Transposed {
-            let (left, right) =
-                (self.lhs_rows.get(left_rows, &part.rows), self.out_rows.get(out_rows, &part.rows));
-            let matrices = Matrices { lhs: lhs.step(1, left.0), rhs: in_place, out: out.step(1, right.0) };
-            // SAFETY: the caller's promise.
+            // SAFETY: the part's rows and all the inner positions are the plan's, and the tables are of them.
             unsafe {
+                let (lhs, left_rows, step) = match plan.packs_left {
+                    false => (lhs, left_rows, plan.inner.inner().strides[0]),
+                    true => {
+                        let (lhs, [rows, step]) = self.pack_left(lhs, &part.rows, &(0..plan.extents[1]))?;
+                        (lhs, Spacing::Packed(rows), step)
+                    }
+                };
+                let (left, right) =
+                    (self.lhs_rows.get(left_rows, &part.rows), self.out_rows.get(out_rows, &part.rows));
+                let matrices =
+                    Matrices { lhs: lhs.step(1, left.0), rhs: in_place, out: out.step(1, right.0), factors };
                 plan.multiply_transposed(
                     matrices,
                     [left.1, right.1].map(|rows| &rows[..part.rows.len()]),
+                    step,
                     columns,
-                )
-            };
+                );
+            }
             return Ok(());
         }
         // Leaves read whole lines, so columns that end amid one are packed and padded.
@@ -182,10 +194,11 @@ impl Worker<'_> {
             let end = if number == part.blocks.start { End::Store } else { End::Add };
             // SAFETY: the caller's promise; each table is of the memory that its base points to.
             unsafe {
-                let panels = self.pack_right(rhs, &inner, &packed_columns, packed_stride)?;
+                let panels = self.pack_right((rhs, factors), &inner, &packed_columns, packed_stride)?;
                 for rows in chunks(part.rows.clone(), STRIP) {
                     let (lhs, [left_rows, left_inner]) = if plan.packs_left {
-                        self.pack_left(lhs, &rows, &inner)?
+                        self.pack_left(lhs, &rows, &inner)
+                            .map(|(lhs, strides)| (lhs, strides.map(Spacing::Packed)))?
                     } else {
                         (lhs, [left_rows, left_inner])
                     };
@@ -236,7 +249,7 @@ impl Worker<'_> {
     #[inline]
     unsafe fn pack_right(
         &mut self,
-        rhs: *const u8,
+        (rhs, factors): (*const u8, Option<Factors>),
         inner: &Range<usize>,
         columns: &Range<usize>,
         stride: isize,
@@ -263,7 +276,7 @@ impl Worker<'_> {
                     let to = to.add(panel * panel_bytes).step(rows.start - inner.start, stride);
                     let sides = [(&plan.inner, 1, rows.clone()), (&plan.columns, 0, columns)];
                     for_planes(rhs.cast_mut(), sides, to, [stride, size as isize], |plane| {
-                        plan.reader.run(plane)
+                        plan.readers[1].run(plane, factors)
                     });
                 }
             }
@@ -271,17 +284,17 @@ impl Worker<'_> {
         Ok(to)
     }
 
-    /// Copies a strip of the left operand, and gives its start and how its rows and positions lie.
+    /// Copies a strip of the left operand, and gives its start and the strides of its rows and positions.
     ///
     /// # Safety
-    /// The ranges are the plan's, in the matrix at `lhs`, and at most a strip and a block.
+    /// The ranges are the plan's, in the matrix at `lhs`.
     #[inline(never)]
     unsafe fn pack_left(
         &mut self,
         lhs: *const u8,
         rows: &Range<usize>,
         inner: &Range<usize>,
-    ) -> Result<(*const u8, [Spacing<'static>; 2])> {
+    ) -> Result<(*const u8, [isize; 2])> {
         let (plan, size) = (self.plan, self.plan.working.size());
         let keeps_rows = plan.inner.inner().strides[0].unsigned_abs()
             <= plan.rows.inner().strides[0].unsigned_abs()
@@ -291,8 +304,8 @@ impl Worker<'_> {
         let to = self.left.get(rows.len() * inner.len() * size)?;
         let sides = [(&plan.rows, 0, rows.clone()), (&plan.inner, 0, inner.clone())];
         // SAFETY: the caller's promise; the scratch has room for the strip.
-        for_planes(lhs.cast_mut(), sides, to, strides, |plane| unsafe { plan.reader.run(plane) });
-        Ok((to, strides.map(Spacing::Packed)))
+        for_planes(lhs.cast_mut(), sides, to, strides, |plane| unsafe { plan.readers[0].run(plane, None) });
+        Ok((to, strides))
     }
 }
 

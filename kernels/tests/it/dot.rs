@@ -16,14 +16,35 @@ fn multiply_add(a: Scalar, b: Scalar, sum: Scalar) -> Scalar {
 
 /// Checks a product, and gives its output a random layout unless it is `plain`.
 fn check_product(random: &mut Random, lhs: &Array, rhs: &Array, [batch, inner]: [usize; 2], plain: bool) {
-    let (left, right, dtype) = (lhs.operand.shape(), rhs.operand.shape(), lhs.operand.dtype);
+    check_scaled(random, [lhs, rhs], None, [batch, inner], plain);
+}
+
+/// The same with a factor for each run of the right operand's buffer. Operands of two types give `f32`.
+fn check_scaled(
+    random: &mut Random,
+    [lhs, rhs]: [&Array; 2],
+    run: Option<usize>,
+    [batch, inner]: [usize; 2],
+    plain: bool,
+) {
+    let (left, right) = (lhs.operand.shape(), rhs.operand.shape());
+    let dtype = if lhs.operand.dtype == rhs.operand.dtype { lhs.operand.dtype } else { DType::F32 };
+    let factors =
+        run.map(|run| finite(random, dtype, row_major(&[rhs.operand.layout.span().end.div_ceil(run)])));
     let (outer, columns) = (&left[..left.len() - inner], &right[batch + inner..]);
     let extents = [outer, columns].concat();
     let output =
         if plain { random.array(dtype, row_major(&extents)) } else { random.output(dtype, &extents) };
     let [m, k, n] =
         [&outer[batch..], &left[outer.len()..], columns].map(|axes| axes.iter().product::<usize>());
-    let (a, b, zero) = (lhs.values(), rhs.values(), Scalar::zero(computed(dtype)));
+    let widened =
+        |array: &Array| array.values().iter().map(|value| value.convert(computed(dtype))).collect::<Vec<_>>();
+    let (a, mut b, zero) = (widened(lhs), widened(rhs), Scalar::zero(computed(dtype)));
+    if let Some((factors, run)) = factors.as_ref().map(Array::values).zip(run) {
+        for (value, offset) in b.iter_mut().zip(rhs.operand.layout.offsets()) {
+            *value = combine(Monoid::Product, *value, factors[offset / run]);
+        }
+    }
     let cell = |cell: usize| {
         let (row, column) = (cell / n, cell % n);
         let step = |sum, i: usize| multiply_add(a[row * k + i], b[(row / m * k + i) * n + column], sum);
@@ -32,12 +53,13 @@ fn check_product(random: &mut Random, lhs: &Array, rhs: &Array, [batch, inner]: 
         blocks.reduce(|total, block| combine(Monoid::Sum, total, block)).unwrap_or(zero).convert(dtype)
     };
     let expected: Vec<Scalar> = (0..extents.iter().product()).map(cell).collect();
-    check(
-        || Dot::new(lhs.operand(), rhs.operand(), output.operand(), batch, inner),
-        &[lhs, rhs],
-        &output,
-        &expected,
-    );
+    let plan = || match factors.as_ref().zip(run) {
+        None => Dot::new(lhs.operand(), rhs.operand(), output.operand(), batch, inner),
+        Some((factors, run)) => {
+            Dot::scaled([lhs.operand(), rhs.operand()], (factors.operand(), run), output.operand(), inner)
+        }
+    };
+    check(plan, &[lhs, rhs].into_iter().chain(&factors).collect::<Vec<_>>(), &output, &expected);
 }
 
 fn check_random(seed: u64, most: usize) {
@@ -131,6 +153,52 @@ fn windows_make_a_convolution_and_its_weight_gradient() {
         let cotangent = finite(random, DType::F32, cotangent.transpose(&[1, 2, 0, 3]).unwrap());
         image.operand.layout = windows.transpose(&[2, 4, 5, 1, 3, 0]).unwrap();
         check_product(random, &image, &cotangent, [0, 3], true);
+    }
+}
+
+#[test]
+fn narrow_operands_have_the_bits_of_their_conversion() {
+    let random = &mut Random::new(4);
+    for [m, k, n] in [[1, 544, 70], [3, 96, 33], [8, 301, 20], [40, 288, 50], [5, 32, 1]] {
+        for (stored, transposed) in
+            [DType::F16, DType::BF16, DType::I8].into_iter().flat_map(|t| [(t, false), (t, true)])
+        {
+            let (lhs, rhs) =
+                (matrix(random, DType::F32, [m, k], false), matrix(random, stored, [k, n], transposed));
+            for run in [None, Some(32), Some(k), Some(7)] {
+                check_scaled(random, [&lhs, &rhs], run, [0, 1], true);
+            }
+            let narrow = matrix(random, stored, [m, k], !transposed);
+            let wide = matrix(random, DType::F32, [k, n], transposed);
+            check_product(random, &narrow, &wide, [0, 1], false);
+            check_product(random, &narrow, &rhs, [0, 1], false);
+        }
+    }
+    let [x, w, y] = [(DType::F32, [1, 64]), (DType::I8, [64, 32]), (DType::F32, [1, 32])];
+    let [x, mut w, y] = [x, w, y].map(|(dtype, extents)| Operand { dtype, layout: row_major(&extents) });
+    w.layout = row_major(&[32, 64]).transpose(&[1, 0]).unwrap();
+    let factors = |count| (Operand { dtype: DType::F32, layout: row_major(&[count]) }, 32);
+    let plan = |count| Dot::scaled([x.clone(), w.clone()], factors(count), y.clone(), 1);
+    assert!(format!("{:?}", plan(64)).contains("feed: Transposed") && plan(63).is_err());
+}
+
+#[test]
+fn lanes_run_across_a_batch_that_is_contiguous() {
+    let random = &mut Random::new(5);
+    for (rows, inner, lanes) in
+        [(1, 3, 3), (4, 9, 16), (7, 25, 21), (11, 600, 40), (200, 5, 130), (5, 5000, 70)]
+    {
+        for dtype in [DType::F32, DType::F64] {
+            let windows = row_major(&[2, rows + inner - 1, lanes]).windows(1, inner, 1, 1).unwrap();
+            let lhs = random.array(dtype, windows.transpose(&[0, 1, 3, 2]).unwrap());
+            let taps = row_major(&[inner, lanes]).transpose(&[1, 0]).unwrap();
+            let rhs = random.array(dtype, taps.broadcast(lhs.operand.shape()).unwrap());
+            check_product(random, &lhs, &rhs, [3, 1], true);
+            let output = Operand { dtype, layout: row_major(&[2, rows, lanes]) };
+            assert!(
+                format!("{:?}", Dot::new(lhs.operand(), rhs.operand(), output, 3, 1)).contains("Batched")
+            );
+        }
     }
 }
 

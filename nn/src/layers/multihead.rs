@@ -155,7 +155,7 @@ impl<T: Float> MultiheadAttention<T> {
         mode: &mut Mode<'_>,
     ) -> Result<Tensor<T>> {
         mode.all_or_nothing(|mode| {
-            let mixed = attend([queries, &keys.astype(), &values.astype()], mask, self.dropout, mode)?;
+            let mixed = attend(queries, [keys, values], mask, self.dropout, mode)?;
             let [batch, _, len, _] = mixed.dims()?;
             let joined = mixed.swapaxes(1, 2)?.reshape([batch, len, self.width()?])?;
             let Linear { weight, bias } = &self.out_proj;

@@ -175,7 +175,10 @@ impl Pairs<'_> {
                 )
             }
             Primitive::Call { body, kind } => (
-                Primitive::Call { body: forward.program(body, &[varied], &[&results])?, kind: kind.clone() },
+                Primitive::Call {
+                    body: forward.program(body, &[varied], &[&results])?,
+                    kind: kind.transformed(),
+                },
                 vec![varied],
                 vec![&results],
             ),

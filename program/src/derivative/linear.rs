@@ -69,7 +69,7 @@ impl Checker {
             Cond(arms) => {
                 (vec![], !linear[0] && arms.iter().all(|arm| self.program(arm, &linear[1..], &results)))
             }
-            Call { body, kind: CallKind::Plain | CallKind::Checkpoint } => {
+            Call { body, kind: CallKind::Plain | CallKind::Checkpoint | CallKind::Attention(_) } => {
                 (vec![], self.program(body, &linear, &results))
             }
             &Scan { ref body, constants, carries, .. } => {

@@ -8,6 +8,7 @@
 mod arms;
 mod arrays;
 mod body;
+mod convolution;
 mod cotangents;
 mod elementwise;
 mod forward;

@@ -3,14 +3,13 @@
 use abaca_scalar::{Monoid, Op, Scalar};
 use abaca_shape::{Axes, Bounds, MatrixOp, Run};
 
+use super::convolution;
 use super::cotangents::Cotangents;
 use crate::lower::{
-    self, DotAxes, SignedPadding, Window, algebra, broadcast_in_dim, cell_positions, dot_general,
-    expand_dims, flip, index_dtype, inverse, move_axis, other_axes, pad, patches, sum_to_shape,
+    self, DotAxes, SignedPadding, algebra, broadcast_in_dim, cell_positions, dot_general, expand_dims, flip,
+    index_dtype, inverse, other_axes, pad, sum_to_shape,
 };
-use crate::{
-    Atom, Builder, ConvAxis, Emit, Equation, Error, List, Padding, Primitive, Reduction, Result, Var,
-};
+use crate::{Atom, Builder, Emit, Equation, Error, List, Padding, Primitive, Reduction, Result, Var};
 
 /// Up to this many overlapping elements a window, its transpose is a sum of pads; above, a scatter.
 const UNROLLED_WINDOW: usize = 16;
@@ -59,8 +58,7 @@ pub(super) fn transpose(sums: &mut Cotangents, equation: &Equation, linear: &[Op
             add_each(sums, linear, cotangents)
         }
         (Conv(axes), _) => {
-            let cotangents =
-                [conv_input(b, axes, &shape, operands[1], ct)?, conv_kernel(b, axes, operands, ct)?];
+            let cotangents = convolution::cotangents(b, axes, operands, ct)?;
             add_each(sums, linear, cotangents)
         }
         (&Gather { axis, bounds }, &[Some(x), ..]) => sums.add_at(x, axis, &operands[1..], bounds, ct),
@@ -221,43 +219,6 @@ fn dot(b: &mut Builder, batch: usize, inner: usize, operands: &[Atom], ct: Atom)
         dot_general(b, &ct, over(&columns), y, over(&y_columns))?,
         dot_general(b, x, over(&rows), &ct, over(&rows))?,
     ])
-}
-
-/// Convolves the cotangent with the mirrored kernel. Steps and interior padding change places.
-fn conv_input(b: &mut Builder, axes: &[ConvAxis], shape: &[usize], kernel: Atom, ct: Atom) -> Result<Atom> {
-    let (space, sizes, counts) = (axes.len(), b.shape(&kernel), b.shape(&ct));
-    if counts.count() == 0 || shape.contains(&0) {
-        return b.full(Scalar::zero(b.dtype(&ct)), shape);
-    }
-    let window = |(axis, i): (&ConvAxis, usize)| {
-        let (reach, step) = (((sizes[i] - 1) * axis.dilation) as isize, axis.padding.interior + 1);
-        let low = axis.padding.low as isize;
-        let high = ((shape[i] - 1) * step) as isize + low - ((counts[i] - 1) * axis.step) as isize;
-        Window {
-            size: sizes[i],
-            step,
-            dilation: axis.dilation,
-            padding: SignedPadding { low: reach - low, high, interior: axis.step - 1 },
-        }
-    };
-    let windows: Vec<_> = axes.iter().zip(1..).map(window).collect();
-    let mirrored = flip(b, &kernel, &(1..=space).collect::<Axes>())?;
-    let swapped = move_axis(b, &mirrored, space + 2, space + 1)?;
-    lower::conv(b, &ct, &swapped, &windows)
-}
-
-/// Multiplies the cotangent with the very windows that the convolution read.
-fn conv_kernel(b: &mut Builder, axes: &[ConvAxis], operands: &[Atom], ct: Atom) -> Result<Atom> {
-    let space = axes.len();
-    let patches = patches(b, axes, &operands[0], &b.shape(&operands[1])[1..=space])?;
-    let (ours, theirs): (Axes, Axes) = ((1..space + 2).collect(), (0..=space).collect());
-    dot_general(
-        b,
-        &patches,
-        DotAxes { batch: &[0], inner: &ours },
-        &ct,
-        DotAxes { batch: &[space + 1], inner: &theirs },
-    )
 }
 
 /// Zeroes what was gathered for updates that a later one overwrites.

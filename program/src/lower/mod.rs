@@ -3,6 +3,7 @@
 //! Every function here fails, with an error that names the operation, if its operands do not fit.
 
 pub mod algebra;
+mod attention;
 mod conv;
 mod dot;
 mod index;
@@ -13,7 +14,8 @@ mod sort;
 mod tree;
 mod window;
 
-pub(crate) use conv::patches;
+pub use attention::Attention;
+pub(crate) use conv::window_sums;
 pub use conv::{conv, conv_as_dot, conv_grouped};
 pub use dot::{DotAxes, dot_general};
 pub use index::{along_axis, cell_positions, index_dtype, slice_indices, take_along_axis};

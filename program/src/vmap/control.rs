@@ -66,7 +66,7 @@ impl Batcher {
                 Primitive::Call { body: self.program(body, &inputs, results)?, kind }
             }
             Primitive::Call { body, kind } => {
-                Primitive::Call { body: self.program(body, &inputs, results)?, kind: kind.clone() }
+                Primitive::Call { body: self.program(body, &inputs, results)?, kind: kind.transformed() }
             }
             _ => return Err(Error::invalid(primitive.name(), "it holds no program")),
         };

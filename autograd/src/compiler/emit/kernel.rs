@@ -53,6 +53,11 @@ pub fn of_parts(
         }
         Kind::Argsort(after) => Box::new(Sort::positions(&inputs, rank - after - 1, output)?),
         Kind::Sort(after) => Box::new(Sort::values(inputs.remove(0), rank - after - 1, output)?),
+        Kind::Dot { inner, .. } if inputs.len() == 3 => {
+            let count = |operand: usize| graph.nodes[node.operands[operand].node].shape.count();
+            let factors = (inputs.remove(2), count(1) / count(2));
+            Box::new(Dot::scaled([inputs.remove(0), inputs.remove(0)], factors, output, inner)?)
+        }
         Kind::Dot { inner, columns } => {
             let batch = inputs[1].shape().rank() - inner - columns;
             Box::new(Dot::new(inputs.remove(0), inputs.remove(0), output, batch, inner)?)

@@ -30,7 +30,10 @@ impl Lowering<'_> {
             layouts.push(frame[..].into());
             layouts.len() as u32 - 1
         });
-        let operands = operands.into_iter().map(|view| self.dense(view)).collect::<Result<_>>()?;
+        // Attention reads its operands where they lie, so a causal mask stays a view of one row.
+        let is_strided = matches!(primitive, Primitive::Call { .. });
+        let operand = |view| if is_strided { Ok(view) } else { self.dense(view) };
+        let operands = operands.into_iter().map(operand).collect::<Result<_>>()?;
         Ok(self.control(Flow::Host(primitive.clone(), layout), operands, Vec::new(), types))
     }
 

@@ -10,6 +10,7 @@ mod order;
 mod products;
 mod recompute;
 mod reductions;
+mod stored;
 mod widen;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
@@ -204,6 +205,7 @@ impl Emit for Lowering<'_> {
                 let first = self.literal(0i64.into())?;
                 self.branch(first, std::slice::from_ref(body), &operands, &types)
             }
+            Primitive::Call { kind: CallKind::Attention(_), .. } => self.host(primitive, operands, &types),
             Primitive::Call { body, .. } => Ok(body.eval(self, operands.into_vec())?.into()),
             Primitive::Cond(arms) => self.cond(arms, &operands, &types),
             Primitive::While { condition, body, constants } => {

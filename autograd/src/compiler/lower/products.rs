@@ -8,6 +8,7 @@ use smallvec::smallvec;
 
 use super::Lowering;
 use super::order::select;
+use super::stored::Stored;
 use crate::Result;
 use crate::compiler::fuse::rows::{LAID_OUT_BYTES, PRODUCT_ROWS};
 use crate::compiler::graph::{Kind, NodeId, View};
@@ -69,7 +70,12 @@ impl Lowering<'_> {
         let [rows, columns] = [x, y].map(|view| view.layout.shape().rank() - batch - inner);
         let (left, right) =
             (Side { view: exchanged(x, rows, inner)?, own: rows }, Side { view: y.clone(), own: columns });
-        let is_swapped = if right.count() == 1 {
+        // Only the right operand of a product with no batch can have factors.
+        let is_scaled =
+            |view: &View| batch == 0 && self.stored(view).is_some_and(|stored| stored.factors.is_some());
+        let is_swapped = if is_scaled(y) || is_scaled(x) {
+            !is_scaled(y)
+        } else if right.count() == 1 {
             self.is_reused(x)
         } else {
             !right.fills_lanes() && left.fills_lanes() && left.count() >= 16
@@ -87,21 +93,28 @@ impl Lowering<'_> {
         matches!(node.kind, Kind::Constant(_)) || node.scope.max(self.floor) < self.scope
     }
 
-    fn sided(&mut self, left: Side, mut right: Side, inner: usize) -> Result<View> {
+    fn sided(&mut self, mut left: Side, mut right: Side, inner: usize) -> Result<View> {
         let (shape, dtype) = (right.view.layout.shape().clone(), self.graph.dtype(&right.view));
+        let stored =
+            self.stored(&right.view).filter(|stored| stored.factors.is_none() || right.shared() == inner);
         // What every block or every trip would pack is laid out once.
         let is_shared = left.count() >= 2 * PRODUCT_ROWS && shape.count() * dtype.size() <= LAID_OUT_BYTES;
         let overlaps = shape.count() > self.graph.nodes[right.view.node].shape.count();
         if right.count() > 1
             && !right.fills_lanes()
             && !overlaps
+            && stored.is_none()
             && (is_shared || self.is_reused(&right.view))
         {
             right.view = self.dense(right.view)?;
         }
         let result =
             Shape::new(&[&shape[..right.shared() - inner], left.extents(), right.extents()].concat())?;
-        let operands = smallvec![exchanged(&left.view, inner, left.own)?, right.view];
+        if let Some(Stored { view, factors: None }) = self.stored(&left.view) {
+            left.view = view;
+        }
+        let Stored { view, factors } = stored.unwrap_or(Stored { view: right.view, factors: None });
+        let operands = [exchanged(&left.view, inner, left.own)?, view].into_iter().chain(factors).collect();
         let node = self.node(Kind::Dot { inner, columns: right.own }, operands, dtype, result)?;
         Ok(self.graph.whole(node))
     }
@@ -113,7 +126,8 @@ impl Lowering<'_> {
         let rows = node.operands[0].layout.shape().rank() + columns - node.operands[1].layout.shape().rank();
         let left = Side { view: exchanged(&node.operands[0], rows, inner)?, own: rows };
         let turned = exchanged(&self.graph.whole(view.node), rows, columns)?;
-        if view != turned || view.layout.is_contiguous() || !left.fills_lanes() {
+        let is_stored = node.operands.iter().any(|operand| self.graph.dtype(operand) != node.dtype);
+        if is_stored || view != turned || view.layout.is_contiguous() || !left.fills_lanes() {
             return Ok(view);
         }
         let twin = self.sided(Side { view: node.operands[1].clone(), own: columns }, left, inner)?;

@@ -1,0 +1,257 @@
+//! Runs attention a block of queries at a time, over no more keys than the block sees.
+//!
+//! With a causal mask of 1024 positions, each head is four small programs, of 256 queries and of 256, 512, 768 and
+//! 1024 keys. So memory is linear in the length, and a cache costs what it holds rather than its capacity.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use abaca_kernels::threads::{Cost, Team};
+use abaca_kernels::{Dot, Source, Target};
+use abaca_program::lower::Attention;
+use abaca_program::{Builder, CallKind, List, Primitive, Program, Type};
+use abaca_scalar::{DType, Op};
+use abaca_shape::{Layout, Shape};
+use abaca_storage::Buffer;
+
+use super::Plan;
+use crate::cache::Cache;
+use crate::{Array, Error, Result, Value};
+
+/// The keys' and values' cotangents add over the queries in a product's blocks.
+const QUERIES: usize = Dot::BLOCK;
+/// The keys of a block are rounded up to one of this many counts for each doubling, so that few plans serve all.
+const COUNTS_PER_DOUBLING: usize = 8;
+const FEWEST_KEYS: usize = 32;
+
+static PLANS: Cache<(Attention, bool, List<Type>), Plan> = Cache::new(32 << 20);
+
+pub(crate) fn free_plans() {
+    PLANS.clear();
+}
+
+/// An operand's type, layout and buffer.
+pub type Operand<'a> = (DType, &'a Layout, &'a [u8]);
+
+/// The result of a program that is one forward pass of attention, read from its operands where they lie.
+pub(crate) fn alone(program: &Program, operands: &[Value]) -> Option<Result<Array>> {
+    let [equation] = program.equations() else { return None };
+    let Primitive::Call { kind: CallKind::Attention(pass), .. } = equation.primitive else { return None };
+    let is_direct = equation.operands.iter().copied().eq(program.inputs().iter().map(|&input| input.into()))
+        && program.outputs() == [equation.results[0].into()];
+    let ty = program.output_types()[0].as_array().filter(|_| is_direct)?.clone();
+    let compute = || {
+        let arrays = operands.iter().map(Value::as_array).collect::<Result<List<_>>>()?;
+        let operands = arrays.iter().map(|array| Ok((array.dtype(), array.layout(), array.bytes()?)));
+        let (bytes, mut result) = (ty.bytes(), Array::allocate(ty.dtype, ty.shape)?);
+        run(pass, &operands.collect::<Result<List<_>>>()?, &mut [&mut result.fresh().2[..bytes]])?;
+        Ok(result)
+    };
+    Some(compute())
+}
+
+/// Writes the results of a pass, in row-major order.
+pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]]) -> Result<()> {
+    let shapes: List<_> = operands.iter().map(|operand| operand.1.shape().clone()).collect();
+    let batch = pass.batch(&shapes)?;
+    let (rank, heads) = (batch.rank(), batch.count());
+    let (queries, keys, widths) =
+        (shapes[0][rank], shapes[1][rank], shapes[1][rank + 1] + shapes[2][rank + 1]);
+    if results.iter().all(|result| result.is_empty()) || queries == 0 {
+        results.iter_mut().for_each(|result| result.fill(0));
+        return Ok(());
+    }
+    let dtype = if operands[0].0 == DType::F64 { DType::F64 } else { DType::F32 };
+    let mut work = Work { pass, operands, batch, dtype, queries, keys, reaches: Vec::new() };
+    work.reaches = work.reaches();
+
+    // A task is a block of one head, or all its blocks if they add to the same cotangents.
+    let blocks = queries.div_ceil(QUERIES);
+    let mut tasks = Vec::new();
+    let mut rests: List<_> = results.iter_mut().map(|result| (result.len() / heads, &mut **result)).collect();
+    for head in 0..heads {
+        let parts =
+            rests.iter_mut().map(|(len, rest)| rest.split_off_mut(..*len).expect("each head has its part"));
+        let mut parts: List<_> = parts.collect();
+        if pass.is_backward {
+            tasks.push(Mutex::new((head, 0..blocks, parts)));
+        } else {
+            let row = parts[0].len() / queries;
+            // Later queries see more keys, and long tasks first leave no thread waiting at the end.
+            for (block, part) in parts.remove(0).chunks_mut(QUERIES * row).enumerate().rev() {
+                tasks.push(Mutex::new((head, block..block + 1, [part].into_iter().collect())));
+            }
+        }
+    }
+    let seen = (0..heads).flat_map(|head| (0..blocks).map(move |block| (head, block)));
+    let seen = seen.map(|(head, block)| work.reach(head, block)).fold(0, usize::saturating_add);
+    // A row of keys and values costs its multiplications, and at least its reading.
+    let team = Team::for_work(Cost::cycles(seen.saturating_mul(widths * (queries.min(QUERIES) + 8)) / 16));
+    let run = |task: usize| {
+        let (head, blocks, results) = &mut *tasks[task].lock().unwrap_or_else(PoisonError::into_inner);
+        // Skipped keys and missing guards change no bit of results that are all finite.
+        work.blocks(*head, blocks.clone(), results, false)?;
+        if pass.is_masked && !results.iter().all(|result| is_finite(dtype, result)) {
+            work.blocks(*head, blocks.clone(), results, true)?;
+        }
+        Ok(())
+    };
+    // With fewer tasks than threads, each plan shares out its own rows.
+    if tasks.len() < team.size() {
+        (0..tasks.len()).try_for_each(run)
+    } else {
+        team.try_run(tasks.len(), run)
+    }
+}
+
+fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
+    match dtype {
+        DType::F64 => bytemuck::cast_slice::<_, f64>(bytes).iter().fold(true, |all, x| all & x.is_finite()),
+        _ => bytemuck::cast_slice::<_, f32>(bytes).iter().fold(true, |all, x| all & x.is_finite()),
+    }
+}
+
+struct Work<'a> {
+    pass: Attention,
+    operands: &'a [Operand<'a>],
+    batch: Shape,
+    dtype: DType,
+    queries: usize,
+    keys: usize,
+    /// For each matrix of the mask and each block of its rows, the keys up to the last that is seen.
+    reaches: Vec<Vec<usize>>,
+}
+
+impl Work<'_> {
+    /// The sum of a head's position along each axis of the batch times a step, less the axes that `layout` stretches.
+    fn locate(&self, layout: &Layout, mut head: usize, step: impl Fn(usize) -> isize) -> isize {
+        let position = |axis: usize| {
+            let position = head % self.batch[axis];
+            head /= self.batch[axis];
+            if layout.shape()[axis] == 1 { 0 } else { position as isize * step(axis) }
+        };
+        (0..self.batch.rank()).rev().map(position).sum()
+    }
+
+    fn reaches(&self) -> Vec<Vec<usize>> {
+        let Some(&(_, layout, bytes)) = self.operands.get(3).filter(|_| self.pass.is_masked) else {
+            return Vec::new();
+        };
+        let rank = self.batch.rank();
+        let (&[rows, columns], &[row_step, step]) = (&layout.shape()[rank..], &layout.strides()[rank..])
+        else {
+            unreachable!("a mask has two axes after the batch's")
+        };
+        let reach = |reach: usize, start: usize| match step {
+            1 => {
+                let runs = bytes[start + reach..start + columns].chunks(FEWEST_KEYS);
+                let last =
+                    runs.map(|run| run.iter().fold(0, |any, byte| any | byte)).rposition(|any| any != 0);
+                last.map_or(reach, |run| columns.min(reach + (run + 1) * FEWEST_KEYS))
+            }
+            _ => (reach..columns)
+                .rfind(|&column| bytes[start.wrapping_add_signed(column as isize * step)] != 0)
+                .map_or(reach, |column| column + 1),
+        };
+        let of_matrix = |start: usize| {
+            let block = |first: usize| {
+                let starts = (first..rows.min(first + QUERIES)).rev();
+                let seen =
+                    starts.map(|row| start.wrapping_add_signed(row as isize * row_step)).fold(0, reach);
+                if columns == 1 { seen * self.keys } else { seen }
+            };
+            (0..rows).step_by(QUERIES).map(block).collect()
+        };
+        let matrices = Shape::new(&layout.shape()[..rank])
+            .and_then(|shape| Layout::new(shape, &layout.strides()[..rank], layout.offset()));
+        matrices.expect("it is part of a layout").offsets().map(of_matrix).collect()
+    }
+
+    /// How many keys a block is computed on.
+    fn reach(&self, head: usize, block: usize) -> usize {
+        if !self.pass.is_masked {
+            return self.keys;
+        }
+        let (mask, rank) = (self.operands[3].1, self.batch.rank());
+        let matrix =
+            self.locate(mask, head, |axis| mask.shape()[axis + 1..rank].iter().product::<usize>() as isize);
+        let blocks = &self.reaches[matrix as usize];
+        let seen = blocks[block.min(blocks.len() - 1)].max(1);
+        seen.next_multiple_of(((1 << seen.ilog2()) / COUNTS_PER_DOUBLING).max(FEWEST_KEYS)).min(self.keys)
+    }
+
+    /// The rows and columns of an operand's matrix that a block of queries reads, given the keys that it sees.
+    fn part(&self, operand: usize, head: usize, block: usize, keys: usize) -> Result<Layout> {
+        let (layout, rank, first) = (self.operands[operand].1, self.batch.rank(), block * QUERIES);
+        let (rows, columns) = (layout.shape()[rank], layout.shape()[rank + 1]);
+        let (first, rows) = match operand {
+            1 | 2 => (0, keys),
+            _ if rows == 1 => (0, 1),
+            _ => (first, QUERIES.min(rows - first)),
+        };
+        let columns = if operand == 3 && self.pass.is_masked { columns.min(keys) } else { columns };
+        let start = self.locate(layout, head, |axis| layout.strides()[axis])
+            + first as isize * layout.strides()[rank];
+        let start = layout.offset().wrapping_add_signed(start);
+        Ok(Layout::new(Shape::new(&[rows, columns])?, &layout.strides()[rank..], start)?)
+    }
+
+    /// Computes some blocks of a head. The first result has their rows, and the others the head's keys.
+    fn blocks(
+        &self,
+        head: usize,
+        blocks: std::ops::Range<usize>,
+        results: &mut [&mut [u8]],
+        is_guarded: bool,
+    ) -> Result<()> {
+        let (rows, sums) = results.split_first_mut().expect("a pass has a result");
+        let row = rows.len() / (self.queries.min(blocks.end * QUERIES) - blocks.start * QUERIES);
+        sums.iter_mut().for_each(|sum| sum.fill(0));
+        let mut rows = &mut **rows;
+        for block in blocks {
+            let keys = if is_guarded { self.keys } else { self.reach(head, block) };
+            let (mut types, mut copies, mut spans) = (List::new(), List::new(), List::new());
+            for (number, &(dtype, _, bytes)) in self.operands.iter().enumerate() {
+                let part = self.part(number, head, block, keys)?;
+                let (start, len) = (part.offset() * dtype.size(), part.shape().count() * dtype.size());
+                types.push(Type::array(dtype, part.shape())?);
+                spans.push(if part.is_contiguous() && len > 0 { &bytes[start..][..len] } else { &[] });
+                copies.push(Buffer::new(len - spans[number].len())?);
+                if !copies[number].is_empty() {
+                    let dense = Layout::contiguous(part.shape().clone());
+                    let target = Target(dtype, &dense, copies[number].bytes_mut());
+                    abaca_kernels::copy(Source::Array(dtype, &part, bytes), target)?;
+                }
+            }
+            let arguments: List<_> = spans
+                .iter()
+                .zip(&copies)
+                .map(|(&span, copy)| if span.is_empty() { copy.bytes() } else { span })
+                .collect();
+            let plan = PLANS.get_or_make((self.pass, is_guarded, types), |(pass, is_guarded, types)| {
+                let plan = Plan::new(&block_program(*pass, *is_guarded, types)?)?;
+                let bytes = plan.bytes();
+                Ok::<_, Error>((plan, bytes))
+            })?;
+            let mut terms = sums
+                .iter()
+                .map(|sum| Buffer::new(sum.len() / self.keys * keys))
+                .collect::<Result<List<_>, _>>()?;
+            let own =
+                rows.split_off_mut(..rows.len().min(QUERIES * row)).expect("no more is taken than is left");
+            plan.run_into(
+                &arguments,
+                &mut [own].into_iter().chain(terms.iter_mut().map(Buffer::bytes_mut)).collect::<List<_>>(),
+            )?;
+            for (sum, term) in sums.iter_mut().zip(&terms) {
+                let layout = Layout::contiguous(Shape::new(&[term.len() / self.dtype.size()])?);
+                let sources = [Source::Target, Source::Array(self.dtype, &layout, term.bytes())];
+                abaca_kernels::map(Op::Add, &sources, Target(self.dtype, &layout, sum))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn block_program(pass: Attention, is_guarded: bool, types: &[Type]) -> abaca_program::Result<Arc<Program>> {
+    Builder::build(types, |b, operands| pass.equations(b, operands, is_guarded))
+}

@@ -1,0 +1,93 @@
+//! Attention in blocks against its whole equations and against the plain formula.
+
+use abaca_autograd::{Result, Rng, Tensor, compile, jvp, value_and_grad, vmap};
+
+use crate::oracle::{T, assert_fails, bits, noise};
+
+type Three = (T, T, T);
+
+fn operands(heads: usize, queries: usize, keys: usize) -> Three {
+    (noise(1, &[2, heads, queries, 5]), noise(2, &[2, 1, keys, 5]), noise(3, &[2, 1, keys, 3]))
+}
+
+fn causal(queries: usize, keys: usize, seen_first: i64) -> Result<Tensor<bool>> {
+    Tensor::<i64>::arange(keys)?.less(Tensor::<i64>::arange(queries)?.expand_dims(1)? + seen_first)
+}
+
+fn with_gradients(mix: impl Fn(&Three) -> Result<T>, x: &Three) -> Result<(T, Three)> {
+    Ok((mix(x)?, value_and_grad(|x: &Three| Ok(mix(x)?.sin().sum_all())).call(x)?.1))
+}
+
+#[test]
+fn blocks_have_the_bits_of_the_whole_equations() -> Result<()> {
+    let lengths = Tensor::<i64>::arange(300)?.less(Tensor::from([40i64, 0]).reshape([2, 1, 1, 1])?)?;
+    for (queries, mask) in
+        [(300, Some(causal(300, 300, 1)?)), (270, Some(causal(270, 300, -3)?)), (3, Some(lengths)), (2, None)]
+    {
+        for probability in [0.0, 0.25] {
+            let mix =
+                |(q, k, v): &Three| q.attention(k, v, mask.as_ref(), Some((probability, &mut Rng::new(7))));
+            let x = operands(2, queries, 300);
+            let blocks = with_gradients(mix, &x)?;
+            // `vmap` rewrites the equations, and so runs them whole.
+            let one = (x.0.expand_dims(0)?, x.1.expand_dims(0)?, x.2.expand_dims(0)?);
+            let (y, (q, k, v)) = vmap(|x: &Three| with_gradients(mix, x)).call(&one)?;
+            assert_eq!(bits(&blocks), bits(&(y.get(0)?, (q.get(0)?, k.get(0)?, v.get(0)?))));
+            let compiled = compile(|x: &Three| with_gradients(mix, x));
+            assert_eq!(bits(&compiled.call(&x)?), bits(&blocks));
+            assert!(compiled.explain(&(x.clone(),))?.contains("= attention"));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn both_modes_agree_with_the_plain_formula() -> Result<()> {
+    for len in [6, 140] {
+        let (x, mask) = (operands(3, len, len), causal(len, len, 1)?);
+        let ours = |(q, k, v): &Three| q.attention(k, v, Some(&mask), None);
+        let plain = |(q, k, v): &Three| {
+            mask.select(q.matmul(&k.mt()?)? / 5f64.sqrt(), f64::NEG_INFINITY)?.softmax(-1)?.matmul(v)
+        };
+        let all = |mix: &dyn Fn(&Three) -> Result<T>| {
+            let (y, (q, k, v)) = with_gradients(mix, &x)?;
+            let second = with_gradients(|x| Ok(with_gradients(mix, x)?.1.1), &x)?.1.0;
+            Result::<_>::Ok([y, q, k, v, second, jvp(|x: &Three| mix(x), &x, &x)?.1])
+        };
+        for (found, expected) in all(&ours)?.iter().zip(all(&plain)?) {
+            assert!(found.allclose(&expected, 1e-10, 1e-12)?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_masked_key_adds_nothing_whatever_it_holds() -> Result<()> {
+    for len in [8, 300] {
+        let ((q, k, v), mask, last) = (operands(2, len, len), causal(len, len, 1)?, len - 1);
+        let is_clean = Tensor::<i64>::arange(len)?.expand_dims(1)?.less(last as i64)?;
+        let mix = |k: &T, v: &T| q.attention(k, v, Some(&mask), None);
+        for spoiled in
+            [mix(&is_clean.select(&k, f64::NAN)?, &v)?, mix(&k, &is_clean.select(&v, f64::INFINITY)?)?]
+        {
+            assert_eq!(bits(&spoiled.narrow(2, 0, last)?), bits(&mix(&k, &v)?.narrow(2, 0, last)?));
+            assert!(spoiled.narrow(2, last, 1)?.to_vec()?.iter().all(|x| x.is_nan()));
+        }
+        let unseen = &mask & is_clean.t();
+        let gradients = |k: T, v: T| {
+            with_gradients(|(q, k, v)| q.attention(k, v, Some(&unseen), None), &(q.clone(), k, v))
+        };
+        let padded = gradients(is_clean.select(&k, f64::NAN)?, is_clean.select(&v, f64::NAN)?)?;
+        assert_eq!(bits(&padded), bits(&gradients(k, v)?));
+    }
+    Ok(())
+}
+
+#[test]
+fn operands_that_do_not_fit_are_named() {
+    let (q, k, v) = operands(2, 3, 4);
+    assert_fails(q.attention(&v, &v, None, None), &["attention", "[2, 1, 4, 3]"]);
+    assert_fails(q.attention(&noise(0, &[5]), &v, None, None), &["attention", "[5]"]);
+    assert_fails(q.attention(&k, &v, Some(&Tensor::from([true; 5])), None), &["mask", "[2, 2, 3, 4]"]);
+    assert_fails(q.attention(&k, &v, None, Some((1.5, &mut Rng::new(0)))), &["1.5"]);
+}
