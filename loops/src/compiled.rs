@@ -6,6 +6,7 @@ use abaca_scalar::DefaultFloatMode;
 use abaca_storage::Buffer;
 use smallvec::SmallVec;
 
+use crate::machine::function::Native;
 use crate::{Error, Function, Result, Storage, Tape, interpret};
 
 /// A function and what runs it. Any number of threads can run one at once.
@@ -14,8 +15,7 @@ pub struct Compiled {
     function: Function,
     /// The bytes of all its scratch buffers. With none, and no frames, the caller's starts are all that it has.
     scratch: Option<usize>,
-    #[cfg(target_arch = "x86_64")]
-    native: Option<crate::x86::Native>,
+    native: Option<Native>,
 }
 
 /// Scratch buffers start at multiples of this, so that no vector straddles a cache line.
@@ -31,11 +31,7 @@ impl Compiled {
         if !crate::allows_machine_code()? {
             return Ok(compiled);
         }
-        Ok(Self {
-            #[cfg(target_arch = "x86_64")]
-            native: crate::x86::Native::new(&compiled.function),
-            ..compiled
-        })
+        Ok(Self { native: Native::new(&compiled.function), ..compiled })
     }
 
     /// The function on the interpreter, which gives the same bits and makes no memory executable.
@@ -48,7 +44,6 @@ impl Compiled {
         Self {
             scratch: function.buffers.iter().filter_map(own).reduce(usize::saturating_add),
             function,
-            #[cfg(target_arch = "x86_64")]
             native: None,
         }
     }
@@ -60,10 +55,7 @@ impl Compiled {
 
     /// Its machine code, if it has any.
     pub fn machine_code(&self) -> Option<&[u8]> {
-        #[cfg(target_arch = "x86_64")]
-        return self.native.as_ref().map(crate::x86::Native::bytes);
-        #[cfg(not(target_arch = "x86_64"))]
-        None
+        self.native.as_ref().map(Native::bytes)
     }
 
     /// Runs it. `inputs` are its [`Storage::Input`] buffers in order, and `outputs` the others that it is passed.
@@ -128,7 +120,6 @@ impl Compiled {
         };
         // SAFETY: the caller vouches for its buffers, and each scratch buffer is its own part of a new one.
         unsafe {
-            #[cfg(target_arch = "x86_64")]
             if let Some(outcome) =
                 self.native.as_ref().and_then(|native| native.run(&self.function, starts, tape, cancelled))
             {

@@ -1,22 +1,28 @@
 //! Whether this process may run code that it generates.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use abaca_scalar::Backend;
-
-use crate::{Error, Result};
+use crate::{Error, Result, Target, machine};
 
 const SETTING: &str = "ABACA_MACHINE_CODE";
+
+static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
 /// Whether the CPU's active back end has it, and the user and the system both allow it.
 ///
 /// # Errors
 /// If `ABACA_MACHINE_CODE` is neither on nor off.
 pub fn allows_machine_code() -> Result<bool> {
-    static ALLOWS: LazyLock<Result<bool>> = LazyLock::new(|| {
-        Ok(is_on(&std::env::var_os(SETTING).unwrap_or_default().to_string_lossy())? && system_allows())
-    });
-    Ok(ALLOWS.clone()? && cfg!(target_arch = "x86_64") && Backend::active() != Backend::Portable)
+    static IS_ON: LazyLock<Result<bool>> =
+        LazyLock::new(|| is_on(&std::env::var_os(SETTING).unwrap_or_default().to_string_lossy()));
+    static IS_GRANTED: LazyLock<bool> = LazyLock::new(machine::is_granted);
+    Ok(IS_ON.clone()? && !IS_FORBIDDEN.load(Ordering::Relaxed) && Target::active().is_some() && *IS_GRANTED)
+}
+
+/// From now on no memory is made executable, as with `ABACA_MACHINE_CODE=off`. Results keep their bits.
+pub fn forbid_machine_code() {
+    IS_FORBIDDEN.store(true, Ordering::Relaxed);
 }
 
 fn is_on(setting: &str) -> Result<bool> {
@@ -25,26 +31,6 @@ fn is_on(setting: &str) -> Result<bool> {
         "off" | "0" | "false" | "no" => Ok(false),
         _ => Err(Error::Setting { value: setting.into() }),
     }
-}
-
-/// Under its hardened runtime, macOS lets `mprotect` make a page executable and then kills the process that
-/// runs it. The same runtime refuses a mapping that is both writable and executable, unless the program is
-/// entitled to run unsigned code. So such a mapping, which is never touched, tells the two cases apart.
-#[cfg(target_vendor = "apple")]
-fn system_allows() -> bool {
-    let access = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
-    // SAFETY: a new anonymous mapping overlaps nothing, and only that mapping is removed.
-    cfg!(target_os = "macos")
-        && unsafe {
-            let page = libc::mmap(std::ptr::null_mut(), 1, access, libc::MAP_PRIVATE | libc::MAP_ANON, -1, 0);
-            page != libc::MAP_FAILED && libc::munmap(page, 1) == 0
-        }
-}
-
-/// Other systems refuse to make the page executable, and the interpreter then runs.
-#[cfg(not(target_vendor = "apple"))]
-fn system_allows() -> bool {
-    true
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! What a fused loop computes for one element.
 
+pub(super) use abaca_loops::map::Node;
 use abaca_scalar::{DType, Op, Scalar};
 use smallvec::SmallVec;
 
@@ -8,13 +9,6 @@ use crate::{Error, Result};
 /// A value in a [`Formula`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Term(pub(super) usize);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Node {
-    Input(usize),
-    Constant(Scalar),
-    Apply(Op, SmallVec<[usize; 3]>),
-}
 
 /// A function from some scalars to some scalars, with no branches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -47,7 +47,7 @@ impl Map {
         Self::plan(formula, operands, false)
     }
 
-    /// [`Map::new`] for a kernel that will run many times. On x86 it spends some tens of microseconds on
+    /// [`Map::new`] for a kernel that will run many times. It spends some tens of microseconds on
     /// machine code, which gives the same bits, unless `ABACA_MACHINE_CODE` is `off`.
     ///
     /// # Errors
@@ -92,7 +92,7 @@ unsafe impl Kernel for Map {
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         let (read, written) = (&self.inputs()[input], &self.outputs()[output]);
         let moments = match (&self.native, &self.walk) {
-            (Some(native), None) => &native.moments,
+            (Some(native), None) => &native.times_of_access,
             (None, Some(walk)) => walk.moments(),
             // The tile machine may have to start over.
             _ => return false,

@@ -10,14 +10,13 @@
 //! | `chain` | runs cheap float arithmetic with the running value in vector registers | `load x, mul r0, add 1` |
 //! | `walk` | runs the schedule on each tile | |
 //!
-//! That is the tile machine. On x86, [`Map::compiled`] turns most formulas into machine code instead.
+//! That is the tile machine. [`Map::compiled`] turns most formulas into machine code instead.
 
 mod assemble;
 mod chain;
 mod eager;
 mod formula;
 mod map;
-#[cfg_attr(not(target_arch = "x86_64"), path = "no_native.rs")]
 mod native;
 mod packer;
 mod schedule;

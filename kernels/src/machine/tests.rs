@@ -208,7 +208,10 @@ fn compiled_maps_equal_interpreted_ones_under_register_pressure() {
                 (read(&vector, &output), format!("{plan:?}").contains("Some(Native"))
             });
             assert!(interpreted.0 == compiled.0, "{backend}: {op} on {dtype}");
-            assert!(op != Op::Exp || compiled.1 == (backend != Backend::Portable), "{backend}: {dtype}");
+            assert!(
+                op != Op::Exp || compiled.1 == abaca_loops::allows_machine_code().unwrap(),
+                "{backend}: {dtype}"
+            );
         }
     });
 }

@@ -7,7 +7,7 @@ use abaca_scalar::{DType, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use super::{DEAR, Pack, Packs, VECTOR_BYTES, weight};
+use super::{DEAR, Pack, Packs, weight};
 use crate::ir::{Control, Flow, Kind};
 use crate::{Function, Storage, Value};
 
@@ -35,15 +35,17 @@ enum Turn {
 
 struct Former<'a> {
     function: &'a Function,
+    vector_bytes: usize,
     widths: &'a [u8],
     is_recurrent: Vec<bool>,
     /// Each instruction's place in the stretch that is being packed.
     places: Vec<u32>,
 }
 
-pub fn form(function: &Function, widths: Vec<u8>) -> Packs {
+pub fn form(function: &Function, widths: Vec<u8>, vector_bytes: usize) -> Packs {
     let places = vec![u32::MAX; function.instructions.len()];
-    let mut former = Former { function, widths: &widths, is_recurrent: recurrences(function), places };
+    let mut former =
+        Former { function, vector_bytes, widths: &widths, is_recurrent: recurrences(function), places };
     let block =
         |block: &Vec<Value>| stretches(function, block).iter().map(|stretch| former.packs(stretch)).collect();
     let blocks = function.blocks.iter().map(block).collect();
@@ -149,7 +151,7 @@ impl Former<'_> {
         match instruction.kind {
             Kind::Load(_) | Kind::Store(_) if instruction.dtype == DType::Bool => 1,
             Kind::Apply(_) | Kind::MulAdd | Kind::Load(_) | Kind::Store(_) | Kind::Phi => {
-                VECTOR_BYTES / operands.fold(self.widths[value.index()].into(), usize::max)
+                self.vector_bytes / operands.fold(self.widths[value.index()].into(), usize::max)
             }
             _ => 1,
         }

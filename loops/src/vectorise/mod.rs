@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use crate::ir::Kind;
 use crate::{Function, Value};
 
-/// The bytes of a vector.
+/// The bytes of the widest vector that a function uses.
 pub const VECTOR_BYTES: usize = 32;
 
 /// Instructions that are done as one, a lane each.
@@ -34,8 +34,8 @@ pub struct Packs {
     pub widths: Vec<u8>,
 }
 
-pub fn vectorise(function: &Function) -> Packs {
-    let mut packs = form::form(function, widths(function));
+pub fn vectorise(function: &Function, vector_bytes: usize) -> Packs {
+    let mut packs = form::form(function, widths(function), vector_bytes);
     cost::split_losers(function, &mut packs);
     packs
 }

@@ -1,189 +1,315 @@
-//! Machine code for x86-64, in AVX2.
+//! x86-64, with AVX2 or with AVX-512.
 //!
-//! For a loop of `y = y * a + x[i]`:
+//! | File | Its job |
+//! | --- | --- |
+//! | `vector` | the instruction for each basic operation, and its operands' places |
+//! | `shuffle` | builds a vector from words of others |
+//! | `encode` | the bytes of an instruction |
 //!
-//! | File | Stage | For the example |
-//! | --- | --- | --- |
-//! | `select`, `operations`, `shuffle` | chooses each pack's instructions, on virtual registers | `r1 = mul y a; r2 = load x[i]; r3 = add r1 r2` |
-//! | `nan` | lets strong zeros cost nothing | none here |
-//! | `schedule` | interleaves long chains | the same |
-//! | `lifetimes`, `allocate` | gives out registers and slots | `y` in `xmm14`, `a` in the frame |
-//! | `emit`, `encode` | writes the bytes | `vmulsd xmm0, xmm14, [rdi + 960]` … |
-//!
-//! `encode`, `symbols` and [`Executable`] also serve the fused maps of `abaca-kernels`.
+//! This file has memory, general registers and control.
 
-mod allocate;
-mod emit;
-pub mod encode;
-mod frame;
-mod lifetimes;
-mod machine;
-mod nan;
-mod operations;
-mod schedule;
-mod select;
+mod encode;
 mod shuffle;
-pub mod symbols;
+mod vector;
 
-use std::mem::MaybeUninit;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
+use abaca_scalar::DType;
 
-use abaca_scalar::Scalar;
-use memmap2::{Mmap, MmapMut};
-use smallvec::SmallVec;
+use self::encode::{Encoder, R11, RAX, RDI, RSI, RSP};
+pub use self::vector::Vex;
+use crate::machine::allocate::Allocator;
+use crate::machine::ir::{Access, Class, Machine, Reading, Reg};
+use crate::machine::isa::Location::{Memory as M, Register as R};
+use crate::machine::isa::{
+    Basic, Code, Condition, Form, Integer, Isa, Location, Memory, Register, Registers, Source, Words, members,
+};
 
-use self::frame::{Exit, Header, Slot};
-use crate::ir::Kind;
-use crate::vectorise::vectorise;
-use crate::{Error, Function, Result, Storage, Tape, Value};
+pub struct X86 {
+    /// Whether vector instructions are AVX-512's.
+    pub is_evex: bool,
+}
 
-/// Bytes that can be run, and never written again.
-#[derive(Debug)]
-pub struct Executable(Mmap);
-
-impl Executable {
-    /// A copy of the bytes, unless the system refuses.
-    pub fn new(bytes: &[u8]) -> Option<Self> {
-        let mut memory = MmapMut::map_anon(bytes.len()).ok()?;
-        memory.copy_from_slice(bytes);
-        memory.make_exec().ok().map(Self)
+/// First those that a call may overwrite. `r11` is left for numbers of 64 bits.
+const GENERALS: [Register; 10] = [1, 2, 8, 9, 10, 3, 12, 13, 14, 15];
+const NUMBERED: [Register; 31] = {
+    let (mut registers, mut number) = ([0; 31], 0);
+    while number < 31 {
+        (registers[number], number) = (number as Register, number + 1);
     }
+    registers
+};
+const LANE_MASK: Register = 7;
+/// With a mask register, clears the lanes that a load leaves out.
+const ZEROING: u8 = 0x80;
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.0
+const fn registers(vectors: usize, masks: usize) -> Registers {
+    let free = [&GENERALS, NUMBERED.split_at(vectors).0, NUMBERED.split_at(1).1.split_at(masks).0];
+    Registers {
+        free,
+        kept: [0xf008, 0, 0],
+        scratch: [RAX, vectors as Register, LANE_MASK],
+        frame: RDI,
+        pool: RSI,
     }
 }
 
-#[derive(Debug)]
-struct Code {
-    executable: Executable,
-    pool: Vec<Slot>,
-    frame_bytes: usize,
+fn number(condition: Condition) -> u8 {
+    match condition {
+        Condition::Below => 2,
+        Condition::NotBelow => 3,
+        Condition::Equal => 4,
+        Condition::NotEqual => 5,
+        Condition::NotAbove => 6,
+        Condition::Above => 7,
+        Condition::Unordered => 10,
+        Condition::Less => 12,
+    }
 }
 
-/// A function's machine code.
-#[derive(Debug)]
-pub struct Native {
-    first: Code,
-    /// If `first` computes strong zeros as IEEE does, the code that does not, from the first run that met a NaN on.
-    exact: Option<OnceLock<Option<Code>>>,
-    zeros: Vec<u8>,
-    uses_tape: bool,
+impl X86 {
+    /// The register that keeps an access to this many of a vector's lanes, or 0 if those are all.
+    fn lane_mask(&self, code: &mut Code, lanes: u8, all: u8) -> u8 {
+        if lanes == all {
+            return 0;
+        }
+        self.set(code, RAX, Source::Number((1 << lanes) - 1));
+        code.vector(Vex::new(1, 0, 0x92, 16), LANE_MASK, 0, R(RAX)); // kmovw
+        LANE_MASK
+    }
+
+    /// A register or memory that has the operand, unless it is a number of 32 bits.
+    fn operand(&self, code: &mut Code, source: Source) -> Result<Location, i32> {
+        match source {
+            Source::Register(register) | Source::Shifted(register, _) => Ok(R(register)),
+            Source::Memory(memory) => Ok(M(memory)),
+            Source::Number(number) => i32::try_from(number).map_or_else(
+                |_| {
+                    self.set(code, R11, source);
+                    Ok(R(R11))
+                },
+                Err,
+            ),
+        }
+    }
 }
 
-impl Native {
-    pub fn new(function: &Function) -> Option<Self> {
-        // A run that meets a NaN starts again, so it must not have changed what it reads.
-        let can_restart = function.buffers.iter().all(|buffer| buffer.0 != Storage::Updated);
-        let checks = nan::checks(function).filter(|_| can_restart);
-        let largest_frame =
-            function.buffers.iter().filter(|buffer| buffer.0 == Storage::Frame).map(|buffer| buffer.1).max();
-        Some(Self {
-            first: Code::new(function, checks.as_deref())?,
-            exact: checks.map(|_| OnceLock::new()),
-            zeros: vec![0; largest_frame.unwrap_or(0)],
-            uses_tape: largest_frame.is_some(),
-        })
+/// `vmovss`, `vmovsd` or `vmovups`, which loads or stores by its opcode.
+fn mover(bytes: u8, opcode: u8) -> Vex {
+    let prefix = match bytes {
+        4 => 2,
+        8 => 3,
+        _ => 0,
+    };
+    Vex::new(1, prefix, opcode, bytes.max(16))
+}
+
+impl Isa for X86 {
+    fn vector_bytes(&self) -> usize {
+        32 << u8::from(self.is_evex)
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        self.first.executable.bytes()
+    fn registers(&self) -> &Registers {
+        if self.is_evex { &const { registers(31, 6) } } else { &const { registers(15, 0) } }
     }
 
-    /// Runs the code, unless it needs more code that the system refuses.
-    ///
-    /// # Safety
-    /// As for [`interpret::run`](crate::interpret::run), and `function` is the one that the code is of.
-    pub unsafe fn run(
-        &self,
-        function: &Function,
-        starts: &[*mut u8],
-        tape: &mut Tape,
-        cancelled: &AtomicBool,
-    ) -> Option<Result<()>> {
-        let top = tape.top();
-        // SAFETY: the code is of `function`, whose buffers the caller vouches for.
-        let mut run = |code: &Code| unsafe {
-            tape.truncate(top);
-            self.call(code, function, starts, tape, cancelled)
-        };
-        let Some(exact) = &self.exact else { return run(&self.first) };
-        // A NaN that has not been checked yet can also end in a bad index.
-        match exact.get().is_none().then(|| run(&self.first)).flatten() {
-            None | Some(Err(Error::Index { .. })) => {
-                run(exact.get_or_init(|| Code::new(function, None)).as_ref()?)
-            }
-            outcome => outcome,
+    fn has_masks(&self) -> bool {
+        self.is_evex
+    }
+
+    fn has_indices(&self) -> bool {
+        true
+    }
+
+    /// Most instructions cost the same on half a register, but shuffles cost less.
+    fn class(&self, bytes: usize) -> Class {
+        Class::Vector(bytes.next_power_of_two().max(self.vector_bytes() / 2) as u8)
+    }
+
+    fn basic(&self, machine: &mut Machine, basic: Basic, form: Form, operands: &[Reg]) -> Option<Reg> {
+        self.select(machine, basic, form, operands)
+    }
+
+    fn shuffle(&self, machine: &mut Machine, words: Words) -> Reg {
+        match words.first_chunk() {
+            Some(&words) if !self.is_evex => shuffle::shuffle(machine, words),
+            _ => shuffle::permute_widest(machine, words),
         }
     }
 
-    /// Gives nothing if the code met a NaN.
-    ///
-    /// # Safety
-    /// As for `run`.
-    #[inline]
-    unsafe fn call(
-        &self,
-        code: &Code,
-        function: &Function,
-        starts: &[*mut u8],
-        tape: &mut Tape,
-        cancelled: &AtomicBool,
-    ) -> Option<Result<()>> {
-        type Entry = unsafe extern "sysv64" fn(*mut Header, *const Slot) -> u64;
-        debug_assert_eq!(starts.len(), function.buffers.len());
-        let mut frame = SmallVec::<[MaybeUninit<Slot>; 128]>::new();
-        frame.reserve_exact(code.frame_bytes / size_of::<Slot>());
-        let (header, mut error) = (frame.as_mut_ptr().cast::<Header>(), None);
-        // SAFETY: `emit` counted the header, the starts and the slots in `frame_bytes`. The code is an `Entry` for
-        // AVX2, which every back end but the portable one has, and it reads only the fields that are set here or
-        // that it sets itself. The builder's rules keep its accesses inside the buffers and the tape.
-        let (status, index) = unsafe {
-            header.add(1).cast::<*mut u8>().copy_from_nonoverlapping(starts.as_ptr(), starts.len());
-            ((*header).cancelled, (*header).index) = (cancelled, 0);
-            if self.uses_tape {
-                frame::lend(header, tape);
-                ((*header).tape, (*header).error, (*header).zeros) =
-                    (&raw mut *tape, &raw mut error, self.zeros.as_ptr());
-            }
-            let status = std::mem::transmute::<*const u8, Entry>(code.executable.bytes().as_ptr())(
-                header,
-                code.pool.as_ptr(),
-            );
-            if self.uses_tape {
-                tape.set_top((*header).tape_top);
-            }
-            (status, (*header).index)
-        };
-        Some(match status {
-            _ if status == Exit::Done as u64 => Ok(()),
-            _ if status == Exit::Nan as u64 => return None,
-            _ if status == Exit::Cancelled as u64 => Err(Error::Cancelled),
-            _ if status == Exit::OutOfMemory as u64 => Err(error.expect("the tape failed to grow")),
-            _ => {
-                let check = &function[Value((status - Exit::Index as u64) as u32)];
-                let Kind::Position { extent, outside } = check.kind else {
-                    unreachable!("only a position fails so")
-                };
-                outside
-                    .position(Scalar::from_word(function[check.operands[0]].dtype, index), extent)
-                    .map(drop)
-            }
-        })
+    fn native(&self, a: &mut Allocator<'_>, reg: Reg) -> Register {
+        vector::write(a, reg)
     }
-}
 
-impl Code {
-    fn new(function: &Function, checks: Option<&[bool]>) -> Option<Self> {
-        let mut machine = select::select(function, &vectorise(function), checks);
-        let list = machine.take_list();
-        let (bytes, frame_bytes) = emit::emit(function, &machine, &schedule::schedule(&machine, &list));
-        let pool: Vec<_> = machine.pool.iter().copied().map(Slot).collect();
-        // Jumps, slots and constants are all reached by 32 bits.
-        [bytes.len(), frame_bytes, size_of_val(&pool[..])]
-            .iter()
-            .try_for_each(|&size| i32::try_from(size).ok().map(drop))?;
-        Some(Self { executable: Executable::new(&bytes)?, pool, frame_bytes })
+    fn load(&self, code: &mut Code, to: Register, class: Class, access: Access, from: Memory) {
+        let (length, bytes, is_evex) = (class.bytes(), access.bytes, self.is_evex);
+        let (vex, lanes) = match access.reading {
+            Reading::Repeated if bytes == 4 => (Vex::new(2, 1, 0x18, length), None), // vbroadcastss
+            Reading::Repeated if length > 16 => (Vex::new(2, 1, 0x19, length).wide(is_evex), None), // vbroadcastsd
+            Reading::Repeated => (Vex::new(1, 3, 0x12, 16), None), // vmovddup
+            Reading::Plain if is_evex => (mover(length, 0x10), Some((bytes / 4, length / 4))),
+            Reading::Plain => (mover(bytes, 0x10), None),
+            Reading::Bytes(width) => {
+                let widen = Vex::new(2, 1, 0x31 + width / 8, length); // vpmovzxbd, vpmovzxbq
+                if !is_evex && bytes * width < length {
+                    code.escaped(0xb5 + bytes, RAX, M(from)); // movzx
+                    code.vector(Vex::new(1, 1, 0x6e, 16), to, 0, R(RAX)); // vmovd
+                    return if bytes > 1 {
+                        code.vector(widen, to, 0, R(to))
+                    };
+                }
+                (widen, is_evex.then_some((bytes, length / width)))
+            }
+        };
+        let mask = lanes.map_or(0, |(lanes, all)| self.lane_mask(code, lanes, all));
+        code.vector(Vex { is_evex, mask: if mask == 0 { 0 } else { mask | ZEROING }, ..vex }, to, 0, M(from));
+    }
+
+    fn store(&self, code: &mut Code, to: Memory, bytes: u8, from: Register) {
+        let length = bytes.next_power_of_two().max(16);
+        let vex = match bytes {
+            // vmovdqu8, and vmovups
+            ..16 if self.is_evex => Vex { mask: self.lane_mask(code, bytes, 16), ..Vex::new(1, 3, 0x7f, 16) },
+            _ if self.is_evex => {
+                Vex { mask: self.lane_mask(code, bytes / 4, length / 4), ..mover(length, 0x11) }
+            }
+            1 | 2 => Vex::new(3, 1, 0x13 + bytes, 16).with(0), // vpextrb, vpextrw
+            _ => mover(bytes, 0x11),
+        };
+        code.vector(Vex { is_evex: self.is_evex, ..vex }, from, 0, M(to));
+    }
+
+    fn prefetch(&self, code: &mut Code, line: Memory) {
+        code.escaped(0x18, 2, M(line)); // prefetcht1
+    }
+
+    fn copy(&self, code: &mut Code, class: Class, to: Location, from: Location) {
+        let (register, other, stores) = match (to, from) {
+            (R(to), _) => (to, from, 0),
+            (_, R(from)) => (from, to, 1),
+            _ => unreachable!("one is a register"),
+        };
+        match class {
+            Class::Vector(bytes) => {
+                code.vector(Vex { is_evex: self.is_evex, ..mover(bytes, 0x10 + stores) }, register, 0, other);
+            }
+            Class::Mask => code.vector(Vex::new(1, 0, 0x90 + stores, 16), register, 0, other), // kmovw
+            _ => code.integer(0x8b - 2 * stores, register, other),                             // mov
+        }
+    }
+
+    fn set(&self, code: &mut Code, to: Register, from: Source) {
+        match from {
+            Source::Number(number) if i32::try_from(number).is_err() => {
+                code.bytes.extend([0x48 | to >> 3, 0xb8 | to & 7].into_iter().chain(number.to_le_bytes()));
+            }
+            _ => match self.operand(code, from) {
+                Ok(from) if from == R(to) => {}
+                Ok(from) => code.integer(0x8b, to, from),
+                Err(number) => code.immediate(0xc7, 0, R(to), number),
+            },
+        }
+    }
+
+    fn integer(&self, code: &mut Code, op: Integer, to: Register, x: Register, y: Source) {
+        let shift = if let Source::Shifted(_, shift) = y { shift } else { 0 };
+        let sum = |index, displacement| M(Memory { base: x, index, displacement });
+        match (op, self.operand(code, y)) {
+            (Integer::Add, Ok(R(y))) => code.integer(0x8d, to, sum(Some((y, shift)), 0)), // lea
+            (Integer::Add, Err(number)) => code.integer(0x8d, to, sum(None, number)),
+            (Integer::Mul, Err(number)) => code.immediate(0x69, to, R(x), number), // imul
+            (_, y) => {
+                debug_assert!(y != Ok(R(to)), "the result is set before this operand is read");
+                self.set(code, to, Source::Register(x));
+                match (op, y) {
+                    (Integer::Add, Ok(y)) => code.integer(0x03, to, y),
+                    (Integer::Sub, Ok(y)) => code.integer(0x2b, to, y),
+                    (_, Ok(y)) => code.escaped(0xaf, to, y), // imul
+                    (_, Err(number)) => code.immediate(0x81, 5, R(to), number), // sub
+                }
+            }
+        }
+    }
+
+    fn compare(&self, code: &mut Code, x: Register, y: Source) {
+        match self.operand(code, y) {
+            Ok(y) => code.integer(0x3b, x, y),
+            Err(0) => code.integer(0x85, x, R(x)), // test
+            Err(number) => code.immediate(0x81, 7, R(x), number),
+        }
+    }
+
+    fn set_if(&self, code: &mut Code, condition: Condition, to: Register, from: Register) {
+        code.escaped(0x40 | number(condition), to, R(from)); // cmov
+    }
+
+    fn compare_byte(&self, code: &mut Code, pointer: Register) {
+        code.integer(0x80, 7, M(Memory { base: pointer, index: None, displacement: 0 }));
+        code.bytes.push(0);
+    }
+
+    fn first_lane(&self, code: &mut Code, to: Register, vector: Register, dtype: DType) {
+        code.vector(Vex::new(1, 1, 0x7e, 16).wide(dtype.size() == 8), vector, 0, R(to)); // vmovd, vmovq
+        match dtype {
+            DType::I32 => code.integer(0x63, to, R(to)),      // movsxd
+            DType::Bool => code.immediate(0x81, 4, R(to), 1), // and
+            _ => {}
+        }
+    }
+
+    fn to_vector(&self, code: &mut Code, vector: Register, from: Register) {
+        code.vector(Vex::new(1, 1, 0x6e, 16).wide(true), vector, 0, R(from)); // vmovq
+    }
+
+    fn test(&self, code: &mut Code, mask: Register, lanes: u16, width: u8) {
+        let length = if lanes >> (16 / width) == 0 { 16 } else { 32 };
+        // kmovw, vmovmskps, vmovmskpd
+        let bits = if self.is_evex { Vex::new(1, 0, 0x93, 16) } else { Vex::new(1, width / 8, 0x50, length) };
+        code.vector(bits, RAX, 0, R(mask));
+        code.bytes.extend([0xa9].into_iter().chain(u32::from(lanes).to_le_bytes())); // test eax
+    }
+
+    fn test_nan(&self, code: &mut Code, vector: Register, width: u8) {
+        code.vector(Vex::new(1, width / 8, 0x2e, 16), vector, 0, R(vector)); // vucomiss, vucomisd
+    }
+
+    fn jump(&self, code: &mut Code, condition: Option<Condition>) -> usize {
+        match condition {
+            Some(condition) => code.bytes.extend([0x0f, 0x80 | number(condition), 0, 0, 0, 0]),
+            None => code.bytes.extend([0xe9, 0, 0, 0, 0]),
+        }
+        code.bytes.len()
+    }
+
+    fn call(&self, code: &mut Code) -> usize {
+        code.bytes.extend([0xe8, 0, 0, 0, 0]);
+        code.bytes.len()
+    }
+
+    fn aim(&self, code: &mut Code, jump: usize, to: usize) {
+        code.bytes[jump - 4..jump].copy_from_slice(&(to.wrapping_sub(jump) as u32).to_le_bytes());
+    }
+
+    /// It starts with `endbr64`. OpenBSD kills a process whose indirect call lands on anything else, and to older CPUs
+    /// that is a no-op.
+    fn enter(&self, code: &mut Code, saved: [u32; 3]) {
+        code.bytes.extend([0xf3, 0x0f, 0x1e, 0xfa]);
+        members(saved[0]).for_each(|register| code.push(register));
+    }
+
+    fn leave(&self, code: &mut Code, saved: [u32; 3]) {
+        members(saved[0]).rev().for_each(|register| code.pop(register));
+        code.bytes.extend([0xc5, 0xf8, 0x77, 0xc3]); // vzeroupper; ret
+    }
+
+    fn call_out(&self, code: &mut Code, function: Memory) {
+        [RDI, RSI].into_iter().for_each(|register| code.push(register));
+        code.bytes.extend([0x55, 0x48, 0x89, 0xe5, 0xc5, 0xf8, 0x77]); // push rbp; mov rbp, rsp; vzeroupper
+        code.immediate(0x81, 4, R(RSP), -16); // and
+        code.integer(0xff, 2, M(function)); // call
+        code.bytes.push(0xc9); // leave
+        [RSI, RDI].into_iter().for_each(|register| code.pop(register));
+    }
+
+    fn ret(&self, code: &mut Code) {
+        code.bytes.push(0xc3);
     }
 }

@@ -1,9 +1,11 @@
 //! Machine code against the interpreter, which applies `Op::apply` to one scalar at a time.
 
+mod decode;
+mod maps;
 mod operations;
 mod programs;
 
-use abaca_loops::{Compiled, Function, Result, Storage, Tape};
+use abaca_loops::{Compiled, Function, Result, Storage, Tape, Target};
 use abaca_scalar::{DType, Scalar};
 use fastrand::Rng;
 
@@ -32,11 +34,12 @@ fn outputs(compiled: &Compiled, inputs: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
     compiled.run(&inputs, &mut buffers, &mut Tape::default(), &false.into()).map(|()| outputs)
 }
 
-/// Runs a function both ways, and gives the mnemonics of its machine code, if the CPU has any.
-fn agree(function: Function, inputs: &[Vec<u8>], what: &str) -> Vec<iced_x86::Mnemonic> {
+/// Runs a function both ways, and gives the instructions of its code for AVX2 and for NEON, which any CPU can write.
+fn agree(function: Function, inputs: &[Vec<u8>], what: &str) -> [Vec<String>; 2] {
+    let mnemonics = [Target::Avx2, Target::Neon]
+        .map(|target| decode::mnemonics(target, &function.machine_code(target).unwrap()));
     let (interpreted, compiled) = (Compiled::interpreted(function.clone()), Compiled::new(function).unwrap());
     assert_eq!(compiled.machine_code().is_some(), abaca_loops::allows_machine_code().unwrap());
-    let mnemonics = decode(compiled.machine_code().unwrap_or_default());
     let expected = outputs(&interpreted, inputs);
     // A first run that meets a NaN switches to other code.
     for _ in 0..2 {
@@ -45,17 +48,17 @@ fn agree(function: Function, inputs: &[Vec<u8>], what: &str) -> Vec<iced_x86::Mn
     mnemonics
 }
 
-/// Decodes every byte with another's decoder, and checks that a CPU with AVX2 and FMA has each instruction.
-fn decode(code: &[u8]) -> Vec<iced_x86::Mnemonic> {
-    use iced_x86::CpuidFeature::*;
-    let decoder = iced_x86::Decoder::new(64, code, iced_x86::DecoderOptions::NONE);
-    let check = |instruction: iced_x86::Instruction| {
-        let allowed = [INTEL8086, INTEL186, INTEL386, X64, CMOV, CET_IBT, AVX, AVX2, FMA];
-        let is_known = instruction.cpuid_features().iter().all(|feature| allowed.contains(feature));
-        assert!(!instruction.is_invalid() && is_known, "{:?} at {}", instruction.code(), instruction.ip());
-        instruction.mnemonic()
-    };
-    decoder.into_iter().map(check).collect()
+#[test]
+fn machine_code_runs_on_every_cpu_that_has_a_back_end() {
+    match Target::active() {
+        Some(target) if std::env::var_os("ABACA_MACHINE_CODE").is_none() => {
+            let code = Compiled::new(abaca_loops::Builder::default().finish()).unwrap();
+            // An indirect call must land on one of these where the system guards it.
+            let first = decode::mnemonics(target, code.machine_code().unwrap()).remove(0);
+            assert!(["endbr64", "bti", "hint"].contains(&&*first), "{first}");
+        }
+        _ => eprintln!("skipped: there is no machine code here"),
+    }
 }
 
 fn bytes(numbers: impl Iterator<Item = Scalar>) -> Vec<u8> {

@@ -63,6 +63,7 @@ fn the_exponentials_of_different_scalars_share_a_vector() {
         let value = b.apply(Op::Exp, &[value]);
         b.store(&y.plus(24 - 8 * lane), value);
     }
-    let code = agree(b.finish(), &[bytes([0.5, 1.0, -2.0, 9.0].into_iter().map(f64::into))], "exp");
-    assert!(code.len() < 50 && code.contains(&iced_x86::Mnemonic::Vmulpd) != code.is_empty(), "{code:?}");
+    let [x86, arm] = agree(b.finish(), &[bytes([0.5, 1.0, -2.0, 9.0].into_iter().map(f64::into))], "exp");
+    assert!(x86.len() < 50 && x86.contains(&"vmulpd".into()), "{x86:?}");
+    assert!(arm.len() < 120 && arm.contains(&"fmla".into()), "{arm:?}");
 }

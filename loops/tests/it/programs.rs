@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicBool;
 use abaca_loops::{Address, Builder, Compiled, Error, Outside, Storage, Tape, Value};
 use abaca_scalar::{DType, Op, Scalar};
 use fastrand::Rng;
-use iced_x86::Mnemonic;
 
 use crate::operations::{all, canonical};
 use crate::{TYPES, agree, bytes, number};
@@ -174,7 +173,7 @@ impl Writer {
     }
 }
 
-fn check(seed: u64) -> Vec<Mnemonic> {
+fn check(seed: u64) -> Vec<String> {
     let (mut b, mut rng) = (Builder::default(), Rng::with_seed(seed));
     let inputs = TYPES.map(|dtype| {
         bytes((0..LEN).map(|_| {
@@ -213,22 +212,16 @@ fn check(seed: u64) -> Vec<Mnemonic> {
     if matches!((interpreted, compiled), (Err(Error::Index { .. }), Err(Error::Index { .. }))) {
         Vec::new()
     } else {
-        agree(function, &inputs, &what)
+        agree(function, &inputs, &what).concat()
     }
 }
 
 #[test]
 fn random_functions_have_the_interpreters_bits() {
-    use Mnemonic::*;
     let seen: Vec<_> = (0..600).flat_map(check).collect();
-    if abaca_loops::allows_machine_code().unwrap() {
-        for wanted in
-            [Vpermps, Vpermpd, Vinsertps, Vinsertf128, Vshufps, Vfmadd132pd, Vfmadd231ps, Vucomisd, Call]
-        {
-            assert!(seen.contains(&wanted), "no function used {wanted:?}");
-        }
-    } else {
-        eprintln!("skipped: this CPU has no machine code");
+    let x86 = "vpermps vpermpd vinsertps vinsertf128 vshufps vfmadd132pd vfmadd231ps vucomisd call";
+    for wanted in x86.split(' ').chain("tbl zip1 ext bsl bit bif fmadd fcmp csel blr".split(' ')) {
+        assert!(seen.iter().any(|mnemonic| mnemonic == wanted), "no function used {wanted}");
     }
 }
 

@@ -1,30 +1,27 @@
-//! Machine code for a whole map, on the x86 back ends.
+//! A whole map as machine code.
 //!
-//! It is one more back end of the lane trait. `trace` runs each operation's own lane code on symbols,
-//! `nest` lays the loops over the operands, `registers` gives each value a place, and `assembler` encodes the
-//! result. Values then stay in registers from the first load to the last store, and a broadcast costs a
-//! load. The tile machine gives the same bits, and does whatever this cannot.
+//! `nest` lays the loops over the operands, and `abaca-loops` writes their code. Values then stay in registers from the
+//! first load to the last store, and a broadcast costs a load. The tile machine gives the same bits, and does whatever
+//! this cannot.
 
-mod assembler;
 mod nest;
-mod registers;
-mod trace;
 
 use std::ops::Range;
 
-use abaca_loops::x86::Executable;
-use abaca_loops::x86::encode::Target;
-use abaca_loops::x86::symbols::Step;
-use abaca_scalar::{Backend, DType};
+use abaca_loops::map::{Map, MapCode, Vector};
+use abaca_loops::{Target, weight};
+use abaca_scalar::{DType, Op};
 use smallvec::SmallVec;
 
-use self::assembler::Assembler;
 use self::nest::Nest;
-use self::registers::Body;
 use super::Formula;
+use super::formula::Node;
+use super::schedule::depth_first;
 use super::tiling::Axis;
 use crate::{Bases, Operand};
 
+/// Registers in flight for each value. Spills cost less than idle pipelines, however few the registers.
+const COPIES: usize = 4;
 /// More steps than this would not stay in the instruction cache.
 const MOST_STEPS: usize = 4000;
 /// About how many elements of a long axis make one piece of work.
@@ -32,54 +29,124 @@ const PIECE: usize = 4096;
 
 #[derive(Debug)]
 pub struct Native {
-    code: Executable,
-    pool: Vec<u64>,
+    code: MapCode,
     /// The outer axes, with strides in bytes. The code walks the last itself, and `along` inside that.
     outer: Vec<Axis>,
     along: Axis,
-    /// The positions of `along` in a piece of work.
+    /// The positions of `along` in a trip of the code's inner loop, and in a piece of work.
+    unit: usize,
     piece: usize,
+    /// The trips of a whole row.
+    trips: usize,
     /// For each input, the step that reads it; for each output, the step that writes it.
-    pub moments: Vec<usize>,
-    /// Whether it can meet an element that only the tile machine computes, such as a huge angle.
+    pub times_of_access: Vec<usize>,
+    /// Whether it can meet a strong zero beside an infinity, which only the tile machine then computes.
     pub can_fail: bool,
+}
+
+/// Gives `work` the map of a formula for a target, with its loops and the positions of an inner trip, unless the formula
+/// or the layouts do not suit machine code.
+pub(super) fn with_map<R>(
+    target: Target,
+    formula: &Formula,
+    operands: &[Operand],
+    work: impl FnOnce(&Map<'_>, &Nest<'_>, usize) -> Option<R>,
+) -> Option<R> {
+    let (lanes, order) = (Map::lanes(target, &formula.types)?, depth_first(formula));
+    let nest = Nest::new(operands, formula.inputs.len(), lanes);
+    let (inputs, outputs) = operands.split_at(formula.inputs.len());
+    let may_be_in_place =
+        inputs.iter().any(|input| outputs.iter().any(|output| input.layout == output.layout));
+    let parts = |dtype: DType| (lanes * dtype.size()).div_ceil(target.vector_bytes());
+    let steps = order.iter().map(|&node| match formula.nodes[node] {
+        Node::Apply(op, _) => weight(op, formula.types[node]) as usize * parts(formula.types[node]),
+        _ => 1,
+    });
+    let (steps, widest) = (steps.sum::<usize>(), formula.types.iter().map(|&dtype| parts(dtype)).max()?);
+    // Wide types that only cheap steps have, such as a label that is compared, leave the others their copies.
+    let narrow = order.iter().filter(|&&node| parts(formula.types[node]) == 1).count();
+    let most = if 2 * narrow > order.len() { COPIES } else { COPIES / widest };
+    let unrolled = |copies: usize| {
+        let (unit, extent) = (nest.unit(copies), nest.along.extent);
+        let vectors: [Vec<Vector>; 2] =
+            [nest.vectors(if unit <= extent { unit } else { 0 })?, nest.vectors(extent % unit)?];
+        ((vectors[0].len() + vectors[1].len()) * steps <= MOST_STEPS).then_some((copies, unit, vectors))
+    };
+    let (copies, unit, vectors) = (1..=most).rev().find_map(unrolled)?;
+    let rows = nest.outer.last()?;
+    let strides = |(number, operand): (usize, &Operand)| {
+        (operand.dtype, [rows.strides[number], nest.along.strides[number].wrapping_mul(unit as isize)])
+    };
+    let checks = nan_checks(formula, may_be_in_place);
+    let map = Map {
+        nodes: &formula.nodes,
+        types: &formula.types,
+        order: &order,
+        outputs: &formula.outputs,
+        checks: checks.as_deref(),
+        prefetches: &formula.prefetches,
+        operands: &operands.iter().enumerate().map(strides).collect::<Vec<_>>(),
+        has_rows: rows.extent > 1,
+        vectors: [&vectors[0], &vectors[1]],
+        copies,
+    };
+    work(&map, &nest, unit)
+}
+
+/// The nodes to check for NaN, if the code is to use IEEE arithmetic in place of strong zeros. The two differ
+/// only where IEEE gives NaN, which arithmetic passes on, so only the ends of its chains are checked. A
+/// failed check reruns the map from its inputs, so a map that may work in place spells out a few strong zeros instead.
+fn nan_checks(formula: &Formula, may_be_in_place: bool) -> Option<Vec<bool>> {
+    const MOST_SPELLED_OUT: usize = 2;
+    let (mut carries, mut strong) = (vec![false; formula.nodes.len()], 0);
+    let mut checks = carries.clone();
+    for (node, kind) in formula.nodes.iter().enumerate() {
+        use Op::*;
+        let Node::Apply(op @ (Add | Sub | Neg | Mul | Div | StrongMul | StrongDiv), operands) = kind else {
+            continue;
+        };
+        strong += usize::from(op.ieee().is_some());
+        carries[node] = op.ieee().is_some() || operands.iter().any(|&operand| carries[operand]);
+        checks[node] = carries[node];
+        operands.iter().for_each(|&operand| checks[operand] = false);
+    }
+    (strong > if may_be_in_place { MOST_SPELLED_OUT } else { 0 }).then_some(checks)
 }
 
 impl Native {
     /// The code for operands of one shape, if the CPU, the system, the formula and the layouts allow.
     pub fn new(formula: &Formula, operands: &[Operand]) -> Option<Self> {
-        let backend = Some(Backend::active()).filter(|&backend| backend != Backend::Portable)?;
-        let mut sizes = formula.types.iter().filter(|&&dtype| dtype != DType::Bool).map(|dtype| dtype.size());
-        let size = sizes.next().filter(|&size| size >= 4 && sizes.all(|other| other == size))?;
-        let target = Target { avx512: backend == Backend::Avx512, double: size == 8 };
+        with_map(Target::active()?, formula, operands, |map, nest, unit| {
+            Self::of(formula, operands, map, nest, unit)
+        })
+    }
 
-        let nest = Nest::new(operands, formula.inputs.len(), target.lanes());
-        let (inputs, outputs) = operands.split_at(formula.inputs.len());
-        let may_be_in_place =
-            inputs.iter().any(|input| outputs.iter().any(|output| input.layout == output.layout));
-        let steps = trace::trace(formula, target, &|input| nest.is_uniform(input), may_be_in_place)?;
-        let body = Body::new(&steps, target);
-        let assemble = |copies: usize| {
-            let unit = nest.unit(copies);
-            let parts = [
-                nest.vectors(if unit <= nest.along.extent { unit } else { 0 })?,
-                nest.vectors(nest.along.extent % unit)?,
-            ];
-            let is_short = parts.iter().map(Vec::len).sum::<usize>() * body.len() <= MOST_STEPS;
-            let mut assembler = Assembler::new(target, &nest).filter(|_| is_short)?;
-            assembler.loops(unit, |assembler, part| {
-                parts[part].chunks(copies).try_for_each(|batch| body.emit(assembler, batch))
-            })?;
-            Some((unit, assembler.finish()))
-        };
-        let (unit, (bytes, pool)) = (1..=body.copies).rev().find_map(assemble)?;
-
-        let mut moments = vec![0; operands.len()];
-        for (moment, step) in steps.iter().enumerate() {
-            if let Step::Load(operand) | Step::Store(operand, _) = *step {
-                moments[operand] = moment;
-            }
+    fn of(
+        formula: &Formula,
+        operands: &[Operand],
+        map: &Map<'_>,
+        nest: &Nest<'_>,
+        unit: usize,
+    ) -> Option<Self> {
+        // An input is read by its first reader, before that is written. Outputs that are leaves are written last.
+        let mut times = vec![usize::MAX; formula.nodes.len()];
+        for (time, &node) in
+            map.order.iter().enumerate().rev().filter(|(_, node)| !formula.operands(**node).is_empty())
+        {
+            let leaves =
+                formula.operands(node).iter().filter(|&&operand| formula.operands(operand).is_empty());
+            leaves.chain([&node]).for_each(|&node| times[node] = time);
         }
+        let last = |output: usize| {
+            map.order.len() + formula.outputs.iter().position(|&node| node == output).unwrap_or(0)
+        };
+        let read = |&node: &usize| {
+            times[node].min(if formula.outputs.contains(&node) { last(node) } else { map.order.len() })
+        };
+        let written =
+            |&node: &usize| if formula.operands(node).is_empty() { last(node) } else { times[node] };
+        let times_of_access =
+            formula.inputs.iter().map(read).chain(formula.outputs.iter().map(written)).collect();
         let piece = (PIECE / nest.inner_count()).next_multiple_of(unit);
         let in_bytes = |axis: &Axis| {
             let strides = axis
@@ -90,13 +157,14 @@ impl Native {
             Axis { extent: axis.extent, strides: strides.collect() }
         };
         Some(Self {
-            code: Executable::new(&bytes)?,
-            pool,
+            code: map.compile()?,
+            unit,
+            trips: nest.along.extent / unit,
             outer: nest.outer.iter().map(in_bytes).collect(),
             along: in_bytes(&nest.along),
             piece,
-            moments,
-            can_fail: steps.iter().any(|step| matches!(step, Step::Guard(_))),
+            times_of_access,
+            can_fail: map.checks.is_some(),
         })
     }
 
@@ -165,37 +233,9 @@ impl Native {
     /// are whole units or reach the axis's end, and are all of it if there are several rows.
     #[inline(always)]
     unsafe fn call(&self, starts: &[*mut u8], rows: usize, positions: usize) -> bool {
-        type Entry = unsafe extern "sysv64" fn(*const *mut u8, usize, *const u64, usize) -> u32;
-        // SAFETY: the code is such a function, for a back end that the CPU has.
-        unsafe {
-            std::mem::transmute::<*const u8, Entry>(self.code.bytes().as_ptr())(
-                starts.as_ptr(),
-                rows,
-                self.pool.as_ptr(),
-                positions,
-            ) == 0
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use abaca_scalar::Op;
-    use abaca_shape::Shape;
-
-    use super::*;
-
-    #[test]
-    fn code_starts_with_a_landing_pad_for_indirect_calls() {
-        let mut formula = Formula::default();
-        let x = formula.input(DType::F32);
-        let negated = formula.apply(Op::Neg, &[x]).unwrap();
-        formula.output(negated).unwrap();
-        let vector = Operand::contiguous(DType::F32, Shape::new(&[100]).unwrap());
-        Backend::for_each(|backend| {
-            let start = Native::new(&formula, &[vector.clone(), vector.clone()])
-                .map(|native| native.code.bytes()[..4].to_vec());
-            assert_eq!(start, (backend != Backend::Portable).then(|| vec![0xf3, 0x0f, 0x1e, 0xfa]));
-        });
+        // The tail is shorter than a unit, so it is there exactly if whole units leave something over.
+        let trips = if positions == self.along.extent { self.trips } else { positions / self.unit };
+        // SAFETY: the nest's vectors cover the operands' layouts, and these rows and trips are among its own.
+        unsafe { self.code.run(|operand| starts[operand], rows, trips, trips * self.unit < positions) }
     }
 }

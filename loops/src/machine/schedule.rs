@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::machine::{Class, Kind, Machine, Reg};
+use super::ir::{Class, Kind, Machine, Reg};
 
 /// The instructions that start in a cycle.
 const WIDTH: u32 = 3;
@@ -54,7 +54,7 @@ pub fn schedule(machine: &Machine, list: &[Reg]) -> Vec<Reg> {
 
 fn has_effect(machine: &Machine, reg: Reg) -> bool {
     match machine[reg].kind {
-        Kind::Position(.., outside) => outside != crate::Outside::Clamps,
+        Kind::Position { outside, .. } => outside != crate::Outside::Clamps,
         _ => machine[reg].class == Class::Effect,
     }
 }
@@ -92,8 +92,9 @@ fn depth_first(
 
 fn latency(kind: Kind) -> u32 {
     match kind {
-        Kind::Vector(vex) | Kind::Shift(vex, _) | Kind::MulAdd(vex) | Kind::Blend(vex) => vex.latency.into(),
-        Kind::UpperHalf | Kind::Position(..) => 4,
+        Kind::X86(instruction) => instruction.latency.into(),
+        Kind::Neon(instruction) => instruction.latency.into(),
+        Kind::Position { .. } => 4,
         _ => 0,
     }
 }

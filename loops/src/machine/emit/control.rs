@@ -1,9 +1,18 @@
 //! The bytes of loops and branches, and the moves that bring their phis together.
 
-use super::*;
+use super::Emitter;
+use crate::machine::allocate::Holders;
+use crate::machine::frame::Exit;
+use crate::machine::ir::{Class, Flow, Reg};
+use crate::machine::isa::{Condition, Location, Register, Source};
 
-/// With more phis than this, fewer get registers, as the body is then long enough to need them.
-const PHI_REGISTERS: [usize; 2] = [12, 6];
+/// The vector registers that phis leave to the body.
+const SPARE_REGISTERS: usize = 3;
+
+/// The bank and the number of every register.
+fn all_registers() -> impl Iterator<Item = (usize, usize)> {
+    (0..3).flat_map(|bank| (0..32).map(move |register| (bank, register)))
+}
 
 /// A control that has begun.
 pub struct Open {
@@ -21,12 +30,13 @@ pub struct Open {
 impl Emitter<'_> {
     /// Where each phi is while its control passes it on.
     fn locations(&mut self, phis: &[Reg]) -> Vec<Location> {
-        let machine = self.a.machine;
-        let mut vectors =
-            VECTORS.iter().rev().take(PHI_REGISTERS[usize::from(phis.len() > PHI_REGISTERS[0] + 1)]);
+        let (machine, [generals, vectors, _]) = (self.a.machine, self.isa.registers().free);
+        // With more phis than fit, fewer get registers, as the body is then long enough to need them.
+        let most = vectors.len() - SPARE_REGISTERS;
+        let mut vectors = vectors.iter().rev().take(if phis.len() > most + 1 { most / 2 } else { most });
         let location = |&phi: &Reg| {
             let register =
-                if machine[phi].class == Class::General { Some(&GENERALS[0]) } else { vectors.next() };
+                if machine[phi].class == Class::General { generals.first() } else { vectors.next() };
             self.is_in_memory[phi as usize] = register.is_none();
             self.a.is_spilled[phi as usize] |= register.is_none();
             register.map_or(Location::Memory(self.a.memory(phi)), |&register| Location::Register(register))
@@ -58,31 +68,41 @@ impl Emitter<'_> {
             self.a.release(operands);
             (open.entries, open.before) = (vec![0; arms], self.a.holders);
             self.dispatch(position, 0..arms, &mut open.entries);
-            self.a.code.land(open.entries[0]);
+            self.land(open.entries[0]);
             return self.open.push(open);
         }
         self.a.assign(&control.phis, &open.locations, operands);
-        (0..32).for_each(|register| self.a.evict(register / 16, register as Register % 16));
+        all_registers().for_each(|(bank, register)| self.a.evict(bank, register as Register));
         open.head = self.a.code.bytes.len();
         self.define_phis(&control.phis, &open.locations, true);
-        let (last, polls) =
-            (open.locations[control.phis.len() - 1], !matches!(control.flow, Flow::Count(_, false)));
-        let condition = match (control.flow, last) {
-            (Flow::Count(trips, _), _) => {
-                self.with_number(COMPARE, GENERALS[0], trips as i64);
-                Code::NOT_BELOW
+        let (counter, phis) = (self.isa.registers().free[0][0], &control.phis);
+        let condition = match control.flow {
+            Flow::Count(trips, _) => {
+                self.compare(counter, Source::Number(trips as i64));
+                Condition::NotBelow
+            }
+            Flow::Given(word) => {
+                self.compare(counter, Source::Memory(self.a.word(word)));
+                Condition::NotBelow
             }
             _ => {
-                self.a.copy(Class::Half, Location::Register(SCRATCH), last);
-                self.test(SCRATCH, 1);
-                Code::EQUAL
+                let scratch = self.isa.registers().scratch[1];
+                let mask = match open.locations[phis.len() - 1] {
+                    Location::Register(mask) => mask,
+                    slot => {
+                        self.a.copy(self.isa.class(4), Location::Register(scratch), slot);
+                        scratch
+                    }
+                };
+                self.isa.test(&mut self.a.code, mask, 1, 4);
+                Condition::Equal
             }
         };
-        open.exits.push(self.a.code.jump_if(condition, 0));
-        if polls {
-            self.a.code.integer(0x8b, RAX, field!(cancelled));
-            self.a.code.bytes.extend([0x80, 0x38, 0x00]); // cmp byte [rax], 0
-            self.rarely(Code::NOT_EQUAL, |this| this.exit(Exit::Cancelled as i64));
+        open.exits.push(self.jump(Some(condition)));
+        if matches!(control.flow, Flow::Count(_, true) | Flow::While) {
+            self.set(self.scratch(), Source::Memory(field!(self, cancelled)));
+            self.isa.compare_byte(&mut self.a.code, self.isa.registers().scratch[0]);
+            self.rarely(Condition::NotEqual, |this| this.exit(Exit::Cancelled as i64));
         }
         self.open.push(open);
     }
@@ -90,16 +110,16 @@ impl Emitter<'_> {
     /// Jumps to the arm that a position names, by halving their range.
     fn dispatch(&mut self, position: Register, arms: std::ops::Range<usize>, entries: &mut [usize]) {
         if arms.len() == 1 {
-            return entries[arms.start] = self.a.code.jump(0xe9, 0);
+            return entries[arms.start] = self.jump(None);
         }
         let middle = arms.start + arms.len() / 2;
-        self.with_number(COMPARE, position, middle as i64);
-        let lower = self.a.code.jump_if(Code::BELOW, 0);
+        self.compare(position, Source::Number(middle as i64));
+        let lower = self.jump(Some(Condition::Below));
         self.dispatch(position, middle..arms.end, entries);
         if middle == arms.start + 1 {
             return entries[arms.start] = lower;
         }
-        self.a.code.land(lower);
+        self.land(lower);
         self.dispatch(position, arms.start..middle, entries);
     }
 
@@ -116,7 +136,7 @@ impl Emitter<'_> {
                 }
             }
             let mut after = open.after.unwrap_or(self.a.holders);
-            for (bank, register) in (0..32).map(|register| (register / 16, register % 16)) {
+            for (bank, register) in all_registers() {
                 if after[bank][register] != self.a.holders[bank][register] {
                     self.forget(bank, register as Register, number);
                     self.a.holders[bank][register] = after[bank][register].take();
@@ -124,17 +144,18 @@ impl Emitter<'_> {
                 }
             }
             if let Some(&entry) = open.entries.get(arm + 1) {
-                open.exits.push(self.a.code.jump(0xe9, 0));
-                self.a.code.land(entry);
-                (self.a.holders, open.after) = (open.before, Some(after));
+                open.exits.push(self.jump(None));
+                self.land(entry);
+                self.a.restore(open.before);
+                open.after = Some(after);
                 return self.open.push(open);
             }
-            self.a.holders = after;
+            self.a.restore(after);
         } else {
-            self.a.code.jump(0xe9, open.head);
+            self.jump_to(open.head);
             self.a.holders = Holders::default();
         }
-        open.exits.iter().for_each(|&exit| self.a.code.land(exit));
+        open.exits.iter().for_each(|&exit| self.land(exit));
         self.define_phis(&control.phis, &open.locations, is_branch);
     }
 

@@ -1,12 +1,12 @@
 //! Chooses the instructions of each pack.
 
-use abaca_scalar::{DType, Op};
+use abaca_scalar::DType;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::machine::{Access, Class, Control, Flow, Kind, Machine, Reg};
-use super::operations::{Lanes, Templates};
-use super::shuffle::Words;
+use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
+use super::isa::{Basic, Isa, Words};
+use super::memory::Address;
 use crate::ir::{self, BlockId, Place};
 use crate::vectorise::{Pack, Packs};
 use crate::{Function, Outside, Storage, Value};
@@ -20,29 +20,19 @@ struct Selector<'a> {
     /// The values to check for NaN, if strong zeros are computed as IEEE has it.
     checks: Option<&'a [bool]>,
     machine: Machine,
-    templates: Templates,
     /// Each value's register, lane and width.
     homes: Vec<(Reg, u8, u8)>,
     gathered: FxHashMap<(Pack, u8), Reg>,
 }
 
-pub fn select(function: &Function, packs: &Packs, checks: Option<&[bool]>) -> Machine {
-    let homes = vec![(0, 0, 0); function.instructions.len()];
-    let (machine, templates, gathered) = (Machine::new(), Templates::default(), FxHashMap::default());
-    let mut selector = Selector { function, packs, checks, machine, templates, homes, gathered };
+pub fn select(isa: &'static dyn Isa, function: &Function, packs: &Packs, checks: Option<&[bool]>) -> Machine {
+    let (homes, gathered) = (vec![(0, 0, 0); function.instructions.len()], FxHashMap::default());
+    let mut selector = Selector { function, packs, checks, machine: Machine::new(isa), homes, gathered };
     selector.block(0);
     selector.machine
 }
 
-fn class_of(bytes: usize) -> Class {
-    if bytes > 16 { Class::Whole } else { Class::Half }
-}
-
 impl Selector<'_> {
-    fn lanes(&mut self, lanes: usize, width: u8) -> Lanes<'_> {
-        Lanes { machine: &mut self.machine, templates: &mut self.templates, lanes: lanes as u8, width }
-    }
-
     fn width(&self, value: Value) -> u8 {
         self.packs.widths[value.index()]
     }
@@ -76,23 +66,20 @@ impl Selector<'_> {
                     (0..op.arity()).map(|number| operand(self, number)).collect();
                 let dtype = function[instruction.operands[op.arity() - 1]].dtype;
                 let op = op.ieee().filter(|_| self.checks.is_some()).unwrap_or(op);
-                self.lanes(pack.len(), width.max(dtype.size() as u8)).apply(op, dtype, &operands)
+                self.machine.lanes(pack.len(), width.max(dtype.size() as u8)).apply(op, dtype, &operands)
             }
             ir::Kind::MulAdd => {
                 let operands = [0, 1, 2].map(|number| operand(self, number));
-                self.lanes(pack.len(), width).mul_add(operands, false)
+                self.machine.lanes(pack.len(), width).basic(Basic::MulAdd(false), &operands)
             }
             ir::Kind::Load(place) => self.load(place, first, pack.len(), false),
             ir::Kind::Store(place) => {
-                let mut value = operand(self, 0);
-                if instruction.dtype == DType::Bool {
-                    value = self.lanes(1, 4).apply(Op::Convert(DType::I32), DType::Bool, &[value]);
-                }
-                let (access, address) = self.address(place, instruction.dtype.size() * pack.len());
-                self.machine.fixed(Kind::Store(access), &[&[value], &address[..]].concat(), Class::Effect)
+                let (value, address) = (operand(self, 0), self.address(place));
+                return self.machine.lanes(pack.len(), width).store(address, instruction.dtype, value);
             }
             ir::Kind::Position { extent, outside } => {
-                let (kind, index) = (Kind::Position(first, extent, outside), [operand(self, 0)]);
+                let (dtype, index) = (function[instruction.operands[0]].dtype, [operand(self, 0)]);
+                let kind = Kind::Position { value: first, dtype, extent, outside };
                 let add = if outside == Outside::Clamps { Machine::pure } else { Machine::fixed };
                 add(&mut self.machine, kind, &index, Class::General)
             }
@@ -100,7 +87,7 @@ impl Selector<'_> {
             ir::Kind::Handle => self.machine.fixed(
                 Kind::Handle,
                 &[self.homes[instruction.operands[0].index()].0],
-                Class::Half,
+                self.machine.isa.class(8),
             ),
             ir::Kind::Open(bytes) => {
                 let handle = operand(self, 0);
@@ -117,49 +104,42 @@ impl Selector<'_> {
 
     fn check(&mut self, pack: &[Value], reg: Reg) {
         let Some(checks) = self.checks else { return };
-        let width = self.width(pack[0]);
-        let lanes = pack.iter().zip(0..).filter(|(value, _)| checks[value.index()]);
-        let bytes = lanes.fold(0, |bytes, (_, lane): (_, u8)| bytes | ((1 << width) - 1) << (lane * width));
-        if bytes != 0 {
-            self.machine.fixed(Kind::CheckNan(bytes, width == 8), &[reg], Class::Effect);
+        let lanes = pack.iter().rfold(0, |lanes, value| lanes << 1 | u16::from(checks[value.index()]));
+        if lanes != 0 {
+            let width = self.width(pack[0]);
+            self.machine.lanes(pack.len(), width).check_nan(reg, lanes);
         }
     }
 
-    fn address(&mut self, place: Place, bytes: usize) -> (Access, SmallVec<[Reg; 2]>) {
-        let base = self.function.base(place);
+    fn address(&mut self, place: Place) -> Address {
+        let (base, storage) = (self.function.base(place), self.function.storage(place));
         let terms =
             base.terms.iter().map(|&(position, stride)| (self.homes[position.index()].0, stride as i64));
         let mut terms: SmallVec<[_; 2]> = terms.collect();
         let machine = &mut self.machine;
-        let mut pointer = match self.function.storage(place) {
+        let mut pointer = match storage {
             Storage::Frame => terms.remove(0).0,
-            _ => machine.pure(Kind::Start(base.buffer), &[], Class::General),
+            _ => machine.pure(Kind::Word(base.buffer), &[], Class::General),
         };
-        let displacement = i32::try_from(place.offset).unwrap_or_else(|_| {
-            pointer = machine.pure(Kind::Affine(1, place.offset as i64), &[pointer], Class::General);
-            0
-        });
         // The last term is the innermost loop's, and the others leave that loop as one pointer.
         let last = terms.pop();
         for (position, stride) in terms {
-            let bytes = machine.pure(Kind::Affine(stride, 0), &[position], Class::General);
-            pointer = machine.pure(Kind::Sum, &[pointer, bytes], Class::General);
+            let bytes = machine.pure(Kind::Times(stride), &[position], Class::General);
+            pointer = machine.pure(Kind::Sum(0), &[pointer, bytes], Class::General);
         }
-        let index = last.map(|(position, stride)| match stride {
-            1 | 2 | 4 | 8 => (position, stride.ilog2() as u8),
-            _ => (machine.pure(Kind::Affine(stride, 0), &[position], Class::General), 0),
-        });
-        let access = Access { bytes: bytes as u8, scale: index.map(|index| index.1), displacement };
-        (access, [pointer].into_iter().chain(index.map(|index| index.0)).collect())
+        Address {
+            is_constant: storage == Storage::Input,
+            ..machine.address(pointer, last, place.offset as i64)
+        }
     }
 
     /// Loads `count` elements like `value`; or with `spread`, one into `count` lanes.
     fn load(&mut self, place: Place, value: Value, count: usize, spread: bool) -> Reg {
-        let size = self.function[value].dtype.size();
-        let (access, address) = self.address(place, if spread { size } else { size * count });
-        let add = if self.function.storage(place) == Storage::Input { Machine::pure } else { Machine::fixed };
-        let loaded = add(&mut self.machine, Kind::Load(access, spread), &address, class_of(size * count));
-        if size == 1 { self.lanes(1, self.width(value)).mask_of_bytes(loaded) } else { loaded }
+        let (size, width, address) =
+            (self.function[value].dtype.size(), self.width(value), self.address(place));
+        let mut lanes = self.machine.lanes(count, width);
+        let loaded = if spread { lanes.load_repeated(address, size) } else { lanes.load(address, size) };
+        if size == 1 { lanes.positives(loaded) } else { loaded }
     }
 
     /// A vector with these values in its first lanes, each of `width` bytes.
@@ -190,9 +170,9 @@ impl Selector<'_> {
         let constants = values.iter().find_map(|&value| bits(value)).map(|first| {
             let lane =
                 |word: usize| values.get(word / per_lane).and_then(|&value| bits(value)).unwrap_or(first);
-            self.machine.constant(std::array::from_fn(|word| (lane(word) >> (word % per_lane * 32)) as u32))
+            self.machine.constant(|word| (lane(word) >> (word % per_lane * 32)) as u32)
         });
-        let mut words: Words = [None; 8];
+        let mut words: Words = [None; 16];
         for (lane, &value) in values.iter().enumerate() {
             let (reg, from, own) =
                 match (constants.filter(|_| bits(value).is_some()), function.constant_load(value)) {
@@ -208,7 +188,7 @@ impl Selector<'_> {
                 words[lane * per_lane + word] = Some((reg, from * (own / 4) + word as u8 % (own / 4)));
             }
         }
-        let reg = self.machine.shuffle(words);
+        let reg = self.machine.isa.shuffle(&mut self.machine, words);
         self.gathered.insert(key, reg);
         reg
     }
@@ -222,7 +202,7 @@ impl Selector<'_> {
             other != lane
                 && function
                     .constant_load(value)
-                    .is_some_and(|theirs| start(other, theirs) == start(lane, place))
+                    .is_some_and(|tsharers| start(other, tsharers) == start(lane, place))
         };
         let count = values.len().next_power_of_two();
         if count == 1
@@ -249,7 +229,7 @@ impl Selector<'_> {
                 let reg = this.machine.fixed(
                     Kind::Phi,
                     &[],
-                    class_of(pack.len() * usize::from(this.width(pack[0]))),
+                    this.machine.isa.class(pack.len() * usize::from(this.width(pack[0]))),
                 );
                 this.bind(pack, reg);
                 reg
@@ -282,7 +262,7 @@ impl Selector<'_> {
         self.block(*body);
         top.map(|top| self.machine.fixed(Kind::Truncate, &[top], Class::Effect));
         let mut next = given(self, next);
-        next.extend(count.map(|count| self.machine.fixed(Kind::Affine(1, 1), &[count], Class::General)));
+        next.extend(count.map(|count| self.machine.fixed(Kind::Plus(1), &[count], Class::General)));
         self.machine.fixed(Kind::End(number, 0), &next, Class::Effect);
         let list = self.machine.close_scope();
         let flow = counter.map_or(Flow::While, |(_, trips)| {

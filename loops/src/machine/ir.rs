@@ -1,13 +1,13 @@
-//! Instructions of AVX2 on virtual registers. Equal ones are made once, and none stays in a loop that does
-//! not change it.
+//! Instructions on virtual registers. Equal ones are made once, and none stays in a loop that does not change it.
 
+use abaca_scalar::DType;
 use abaca_scalar::tile::TileFn;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::encode::Opcode;
-use crate::Outside;
+use super::isa::Isa;
 use crate::ir::Value;
+use crate::{Outside, neon, x86};
 
 /// A virtual register, which is the number of the instruction that sets it.
 pub type Reg = u32;
@@ -17,66 +17,69 @@ pub enum Class {
     /// There is no result.
     Effect,
     General,
-    /// The lower half of a vector register. Most instructions cost the same on either, but shuffles do not.
-    Half,
-    Whole,
+    /// The first bytes of a vector register.
+    Vector(u8),
+    /// A mask, where those have registers of their own.
+    Mask,
 }
 
-/// A vector instruction's encoding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Vex {
-    pub opcode: Opcode,
-    pub w: bool,
-    /// Whether it works on 256 bits.
-    pub long: bool,
-    pub immediate: Option<u8>,
-    pub commutes: bool,
-    /// In cycles, on the CPUs of the last ten years.
-    pub latency: u8,
+impl Class {
+    pub fn bytes(self) -> u8 {
+        if let Self::Vector(bytes) = self { bytes } else { 8 }
+    }
 }
 
-/// The bytes at an instruction's last two operands: a pointer, plus an index times `1 << scale`.
+/// The bytes at an instruction's last operands: a pointer, plus an index if that has a shift.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     pub bytes: u8,
-    pub scale: Option<u8>,
+    pub reading: Reading,
+    pub shift: Option<u8>,
     pub displacement: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reading {
+    Plain,
+    /// One element goes to every lane.
+    Repeated,
+    /// Each byte goes to a lane of this width.
+    Bytes(u8),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// A vector of the pool. Like `Start` and `Phi`, it is in no list.
+    /// A vector of the pool. Like `Word` and `Phi`, it is in no list.
     Constant(u32),
-    /// The start of a buffer.
-    Start(usize),
+    /// A word that the code is given, such as the start of a buffer.
+    Word(usize),
     Phi,
 
-    /// One or two operands, of which the last may be in memory.
-    Vector(Vex),
-    /// A shift by the immediate, with this extension of the opcode.
-    Shift(Vex, u8),
-    /// `a * b + c`, with the opcode of the `132` form.
-    MulAdd(Vex),
-    /// `[no, yes, mask]`.
-    Blend(Vex),
-    /// The upper half of a vector.
-    UpperHalf,
-    /// With `true`, one element goes to every lane.
-    Load(Access, bool),
+    X86(x86::Vex),
+    Neon(neon::Word),
+    Load(Access),
     /// Of the first operand.
     Store(Access),
-    /// A tile function on this many lanes. With a set of bits, the last two operands are the usual result and
-    /// a mask, and the call is made only if the mask has one of those bytes.
-    Call(Callee, u8, Option<u32>),
-    /// Stops the function if one of these bytes of the operand is in a NaN, of 8 bytes with `true`.
-    CheckNan(u32, bool),
+    Prefetch(Access),
+    /// A tile function on this many lanes. With a width, the last two operands are the usual result and a mask of that
+    /// width, and the call is made only if the mask has one of the lanes.
+    Call(Callee, u8, Option<u8>),
+    /// These stop the code if the first lane is NaN, or if a mask has one of some lanes. They have a lane's width.
+    StopIfNan(u8),
+    StopIfAny(u16, u8),
 
     Number(i64),
-    /// `x * factor + addend`.
-    Affine(i64, i64),
-    Sum,
+    Plus(i64),
+    Times(i64),
+    /// The first operand, plus the second shifted left by this many bits.
+    Sum(u8),
     /// The first lane of a vector as a position, for this instruction of the function.
-    Position(Value, usize, Outside),
+    Position {
+        value: Value,
+        dtype: DType,
+        extent: usize,
+        outside: Outside,
+    },
     Allocate(usize),
     Handle,
     Open(usize),
@@ -113,6 +116,8 @@ pub struct Instruction {
 pub enum Flow {
     /// The last phi counts up to this. With `true` each trip looks whether it is cancelled.
     Count(usize, bool),
+    /// It counts up to the word of this number.
+    Given(usize),
     /// The last phi is a mask.
     While,
     Branch(usize),
@@ -133,15 +138,18 @@ struct Scope {
 }
 
 pub struct Machine {
+    pub isa: &'static dyn Isa,
     pub instructions: Vec<Instruction>,
     pub controls: Vec<Control>,
-    pub pool: Vec<[u32; 8]>,
+    /// The words of each constant, a vector's worth.
+    pub pool: Vec<u32>,
     scopes: Vec<Scope>,
     /// For each instruction, the depth and the number of its scope.
     homes: Vec<(u32, u32)>,
     opened: u32,
     made: FxHashMap<Instruction, Reg>,
-    pooled: FxHashMap<[u32; 8], Reg>,
+    pooled: FxHashMap<[u32; 16], Reg>,
+    splats: FxHashMap<u64, Reg>,
 }
 
 impl std::ops::Index<Reg> for Machine {
@@ -154,8 +162,10 @@ impl std::ops::Index<Reg> for Machine {
 }
 
 impl Machine {
-    pub fn new() -> Self {
+    pub fn new(isa: &'static dyn Isa) -> Self {
         Self {
+            isa,
+            splats: FxHashMap::default(),
             instructions: Vec::new(),
             controls: Vec::new(),
             pool: Vec::new(),
@@ -179,7 +189,7 @@ impl Machine {
 
     fn add(&mut self, instruction: Instruction, depth: usize) -> Reg {
         let reg = self.instructions.len() as Reg;
-        if !matches!(instruction.kind, Kind::Constant(_) | Kind::Start(_) | Kind::Phi) {
+        if !matches!(instruction.kind, Kind::Constant(_) | Kind::Word(_) | Kind::Phi) {
             self.scopes[depth].list.push(reg);
         }
         self.instructions.push(instruction);
@@ -201,29 +211,67 @@ impl Machine {
         let earliest =
             operands.iter().map(|&operand| self.homes[operand as usize].0 as usize).max().unwrap_or(0);
         let innermost = self.scopes.len() - 1;
-        let leaves = earliest < self.scopes[innermost].loop_depth || matches!(kind, Kind::Start(_));
+        let leaves = earliest < self.scopes[innermost].loop_depth || matches!(kind, Kind::Word(_));
         let reg = self.add(instruction.clone(), if leaves { earliest } else { innermost });
         self.made.insert(instruction, reg);
         reg
     }
 
-    pub fn constant(&mut self, words: [u32; 8]) -> Reg {
+    /// A constant, given each of its 32-bit words.
+    pub fn constant(&mut self, word: impl Fn(usize) -> u32) -> Reg {
+        let count = self.isa.vector_bytes() / 4;
+        let words = std::array::from_fn(|number| if number < count { word(number) } else { 0 });
         if let Some(&old) = self.pooled.get(&words) {
             return old;
         }
-        let kind = Kind::Constant(self.pool.len() as u32);
-        self.pool.push(words);
-        let reg = self.add(Instruction { kind, operands: SmallVec::new(), class: Class::Whole }, 0);
+        let (kind, class) = (Kind::Constant((self.pool.len() / count) as u32), self.isa.class(4 * count));
+        self.pool.extend(&words[..count]);
+        let reg = self.add(Instruction { kind, operands: SmallVec::new(), class }, 0);
         *self.pooled.entry(words).or_insert(reg)
     }
 
     /// A constant with these bits in each lane of this many bytes.
     pub fn splat(&mut self, bits: u64, width: u8) -> Reg {
-        self.constant(std::array::from_fn(|word| (bits >> if width == 8 { word % 2 * 32 } else { 0 }) as u32))
+        let pair = if width == 8 { bits } else { u64::from(bits as u32) * 0x1_0000_0001 };
+        self.splats.get(&pair).copied().unwrap_or_else(|| {
+            let reg = self.constant(|word| (pair >> (word % 2 * 32)) as u32);
+            *self.splats.entry(pair).or_insert(reg)
+        })
     }
 
-    pub fn vector(&mut self, vex: Vex, operands: &[Reg]) -> Reg {
-        self.pure(Kind::Vector(vex), operands, vex.class())
+    /// The bits of each lane of a register, if it is such a constant.
+    pub fn splatted(&self, reg: Reg, width: u8) -> Option<u64> {
+        let Kind::Constant(number) = self[reg].kind else { return None };
+        let mut lanes = self
+            .pool
+            .chunks(self.isa.vector_bytes() / 4)
+            .nth(number as usize)?
+            .chunks(usize::from(width / 4));
+        let first = lanes.next()?;
+        lanes
+            .all(|lane| lane == first)
+            .then(|| first.iter().rfold(0, |bits, &word| bits << 32 | u64::from(word)))
+    }
+
+    /// How many instructions the innermost scope has.
+    pub fn listed(&self) -> usize {
+        self.scopes[self.scopes.len() - 1].list.len()
+    }
+
+    /// Makes the runs of instructions from each of these places on take turns, as far as their operands allow.
+    pub fn interleave(&mut self, starts: &[usize]) {
+        let Self { scopes, instructions, .. } = self;
+        let list = &mut scopes.last_mut().expect("the function's scope is open").list[starts[0]..];
+        let first = list.first().map_or(instructions.len(), |&reg| reg as usize);
+        let mut turns = vec![0; instructions.len() - first];
+        for (place, &reg) in (starts[0]..).zip(&*list) {
+            let own = place - starts[starts.partition_point(|&start| start <= place) - 1];
+            let operands = instructions[reg as usize].operands.iter();
+            let after =
+                operands.filter_map(|&operand| turns.get((operand as usize).checked_sub(first)?).copied());
+            turns[reg as usize - first] = after.fold(own, usize::max);
+        }
+        list.sort_by_key(|&reg| turns[reg as usize - first]);
     }
 
     pub fn open_scope(&mut self, is_loop: bool) {
@@ -244,39 +292,5 @@ impl Machine {
             self.homes[phi as usize] = self.homes[begin as usize];
         }
         self.scopes.last_mut().expect("the function's scope is open").list.extend(bodies);
-    }
-}
-
-impl Vex {
-    /// An instruction of one cycle, in the opcode map and with the prefix that [`Opcode`] numbers.
-    pub const fn new(map: u8, prefix: u8, opcode: u8, long: bool) -> Self {
-        Self {
-            opcode: Opcode(map, prefix, opcode),
-            w: false,
-            long,
-            immediate: None,
-            commutes: false,
-            latency: 1,
-        }
-    }
-
-    pub const fn with(self, immediate: u8) -> Self {
-        Self { immediate: Some(immediate), ..self }
-    }
-
-    pub const fn wide(self, w: bool) -> Self {
-        Self { w, ..self }
-    }
-
-    pub const fn commuting(self) -> Self {
-        Self { commutes: true, ..self }
-    }
-
-    pub const fn taking(self, latency: u8) -> Self {
-        Self { latency, ..self }
-    }
-
-    pub const fn class(self) -> Class {
-        if self.long { Class::Whole } else { Class::Half }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::machine::{Flow, Kind, Machine, Reg};
+use super::ir::{Flow, Kind, Machine, Reg};
 
 /// An index into the list of instructions.
 pub type Time = u32;
@@ -43,7 +43,7 @@ impl Lifetimes {
             for &operand in &machine[reg].operands {
                 let (set, reads) = (this.set[operand as usize], &mut this.reads[operand as usize]);
                 let outermost = loops.iter().find(|[begin, _]| {
-                    *begin > set || matches!(machine[operand].kind, Kind::Constant(_) | Kind::Start(_))
+                    *begin > set || matches!(machine[operand].kind, Kind::Constant(_) | Kind::Word(_))
                 });
                 reads.extend([time].into_iter().chain(outermost.map(|span| span[1])));
             }
@@ -80,7 +80,7 @@ impl Lifetimes {
             .zip(&self.set)
             .map(|(reads, &set)| reads.last().copied().unwrap_or(set))
             .collect();
-        let mut heirs = Vec::new();
+        let mut sharers = Vec::new();
         for (control, &[begin, end]) in machine.controls.iter().zip(&self.spans) {
             for (&phi, &next) in control.phis.iter().zip(&machine[list[end as usize]].operands) {
                 ends[phi as usize] = ends[phi as usize].max(end);
@@ -91,13 +91,13 @@ impl Lifetimes {
                     && is_in_memory[phi as usize]
                     && self.next_read(phi, set).is_none_or(|read| read > end)
                 {
-                    heirs.push((next, phi));
+                    sharers.push((next, phi));
                 }
             }
         }
-        heirs.iter().for_each(|&(next, _)| is_spilled[next as usize] = false);
+        sharers.iter().for_each(|&(next, _)| is_spilled[next as usize] = false);
         let has_slot = |reg: &Reg| {
-            is_spilled[*reg as usize] && !matches!(machine[*reg].kind, Kind::Constant(_) | Kind::Start(_))
+            is_spilled[*reg as usize] && !matches!(machine[*reg].kind, Kind::Constant(_) | Kind::Word(_))
         };
         let mut spilled: Vec<Reg> = (0..is_spilled.len() as Reg).filter(has_slot).collect();
         spilled.sort_by_key(|&reg| self.set[reg as usize]);
@@ -109,7 +109,7 @@ impl Lifetimes {
             count += u32::from(!is_free);
             taken.push(Reverse((ends[reg as usize], slots[reg as usize])));
         }
-        for (next, phi) in heirs {
+        for (next, phi) in sharers {
             (slots[next as usize], is_spilled[next as usize]) = (slots[phi as usize], true);
         }
         (slots, count as usize)

@@ -6,33 +6,13 @@
 
 use std::mem::offset_of;
 
-use super::encode::{Code, NO_INDEX, Opcode, Operand, RAX, RDI, RSI, Register};
-use super::frame::{Header, Slot};
+use super::frame::Header;
+use super::ir::{Class, Kind, Machine, Reg};
+use super::isa::{Code, Location, Memory, Register};
 use super::lifetimes::{Lifetimes, Time};
-use super::machine::{Class, Kind, Machine, Reg};
 
-/// The frame and the pool of constants.
-pub const FRAME: Register = RDI;
-pub const POOL: Register = RSI;
-/// With `rax`, what an instruction may overwrite as it likes.
-pub const SCRATCH: Register = 15;
-/// First those that a call may overwrite, then those that it keeps.
-pub const GENERALS: [Register; 11] = [1, 2, 8, 9, 10, 11, 3, 12, 13, 14, 15];
-pub const FIRST_KEPT: usize = 6;
-pub const VECTORS: [Register; 15] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14];
-
-pub fn in_frame(offset: usize) -> Operand {
-    Operand::Memory(FRAME, NO_INDEX, offset as i32)
-}
-
-/// What each general register holds, and each vector register.
-pub type Holders = [[Option<Reg>; 16]; 2];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Location {
-    Register(Register),
-    Memory(Operand),
-}
+/// What each register of each bank holds.
+pub type Holders = [[Option<Reg>; 32]; 3];
 
 pub struct Allocator<'a> {
     pub machine: &'a Machine,
@@ -41,16 +21,22 @@ pub struct Allocator<'a> {
     pub now: Time,
     pub holders: Holders,
     pub is_spilled: Vec<bool>,
-    /// The general registers that have held anything.
-    pub used_generals: u16,
+    /// The registers of each bank that have held anything.
+    pub used: [u32; 3],
+    /// The register that last held each value. It may hold another by now.
+    last_held: Vec<Register>,
     slots: &'a [u32],
     first_slot: usize,
-    /// The registers of each kind that the current instruction reads.
-    pinned: [u16; 2],
+    /// The registers of each bank that the current instruction reads.
+    pinned: [u32; 3],
 }
 
 fn bank(class: Class) -> usize {
-    usize::from(class != Class::General)
+    match class {
+        Class::General | Class::Effect => 0,
+        Class::Vector(_) => 1,
+        Class::Mask => 2,
+    }
 }
 
 impl<'a> Allocator<'a> {
@@ -62,17 +48,20 @@ impl<'a> Allocator<'a> {
         slots: &'a [u32],
         first_slot: usize,
     ) -> Self {
+        let (holders, used, pinned) = Default::default();
+        let last_held = vec![0; is_spilled.len()];
         Self {
             machine,
             lifetimes,
             code,
             now: 0,
-            holders: Holders::default(),
+            holders,
             is_spilled,
-            used_generals: 0,
+            used,
+            last_held,
             slots,
             first_slot,
-            pinned: [0; 2],
+            pinned,
         }
     }
 
@@ -81,19 +70,35 @@ impl<'a> Allocator<'a> {
     }
 
     pub fn register(&self, reg: Reg) -> Option<Register> {
-        self.holders[self.bank(reg)]
-            .iter()
-            .position(|&holder| holder == Some(reg))
-            .map(|register| register as Register)
+        Some(self.last_held[reg as usize])
+            .filter(|&register| self.holders[self.bank(reg)][usize::from(register)] == Some(reg))
     }
 
-    pub fn memory(&self, reg: Reg) -> Operand {
+    /// Goes back to what the registers held at another place in the code.
+    pub fn restore(&mut self, holders: Holders) {
+        self.holders = holders;
+        for (holder, register) in holders.iter().flat_map(|bank| bank.iter().zip(0..)) {
+            holder.iter().for_each(|&reg| self.last_held[reg as usize] = register);
+        }
+    }
+
+    pub fn in_frame(&self, offset: usize) -> Memory {
+        Memory { base: self.machine.isa.registers().frame, index: None, displacement: offset as i32 }
+    }
+
+    /// Where the code's word of this number is.
+    pub fn word(&self, number: usize) -> Memory {
+        self.in_frame(size_of::<Header>() + number * size_of::<usize>())
+    }
+
+    pub fn memory(&self, reg: Reg) -> Memory {
+        let isa = self.machine.isa;
         match self.machine[reg].kind {
             Kind::Constant(number) => {
-                Operand::Memory(POOL, NO_INDEX, (number as usize * size_of::<Slot>()) as i32)
+                Memory { base: isa.registers().pool, ..self.in_frame(number as usize * isa.vector_bytes()) }
             }
-            Kind::Start(buffer) => in_frame(size_of::<Header>() + buffer * size_of::<usize>()),
-            _ => in_frame(self.first_slot + self.slots[reg as usize] as usize * size_of::<Slot>()),
+            Kind::Word(number) => self.word(number),
+            _ => self.in_frame(self.first_slot + self.slots[reg as usize] as usize * isa.vector_bytes()),
         }
     }
 
@@ -101,13 +106,18 @@ impl<'a> Allocator<'a> {
         self.register(reg).map_or_else(|| Location::Memory(self.memory(reg)), Location::Register)
     }
 
-    pub fn is_last_read(&self, reg: Reg) -> bool {
+    fn is_last_read(&self, reg: Reg) -> bool {
         self.lifetimes.next_read(reg, self.now).is_none()
+    }
+
+    /// Whether a value is in a register that the current instruction may overwrite.
+    pub fn is_spent(&self, reg: Reg) -> bool {
+        self.register(reg).is_some() && self.is_last_read(reg)
     }
 
     /// Starts an instruction, whose operands then stay where they are.
     pub fn pin(&mut self, operands: &[Reg]) {
-        self.pinned = [0; 2];
+        self.pinned = [0; 3];
         for &operand in operands {
             self.pinned[self.bank(operand)] |= self.register(operand).map_or(0, |register| 1 << register);
         }
@@ -115,31 +125,15 @@ impl<'a> Allocator<'a> {
 
     /// Copies a value. Memory to memory goes through a scratch register.
     pub fn copy(&mut self, class: Class, to: Location, from: Location) {
-        let operand = |location| match location {
-            Location::Register(register) => Operand::Register(register),
-            Location::Memory(memory) => memory,
-        };
-        let (register, other, stores) = match (to, from) {
-            _ if to == from => return,
-            (Location::Register(to), _) => (to, operand(from), false),
-            (_, Location::Register(from)) => (from, operand(to), true),
-            _ => {
-                let scratch = Location::Register(if class == Class::General { RAX } else { SCRATCH });
-                self.copy(class, scratch, from);
-                return self.copy(class, to, scratch);
+        let isa = self.machine.isa;
+        match (to, from) {
+            _ if to == from => {}
+            (Location::Memory(_), Location::Memory(_)) => {
+                let scratch = Location::Register(isa.registers().scratch[bank(class)]);
+                isa.copy(&mut self.code, class, scratch, from);
+                isa.copy(&mut self.code, class, to, scratch);
             }
-        };
-        if class == Class::General {
-            self.code.integer(if stores { 0x89 } else { 0x8b }, register, other); // mov
-        } else {
-            self.code.vex(
-                Opcode(1, 0, 0x10 + u8::from(stores)),
-                false,
-                class == Class::Whole,
-                register,
-                0,
-                other,
-            ); // vmovups
+            _ => isa.copy(&mut self.code, class, to, from),
         }
     }
 
@@ -151,8 +145,7 @@ impl<'a> Allocator<'a> {
 
     /// A register that holds nothing that is needed soon, and is no operand's.
     pub fn take(&mut self, class: Class) -> Register {
-        let (bank, registers) =
-            (bank(class), if class == Class::General { &GENERALS[..] } else { &VECTORS[..] });
+        let (bank, registers) = (bank(class), self.machine.isa.registers().free[bank(class)]);
         let free = registers.iter().find(|&&register| self.holders[bank][usize::from(register)].is_none());
         let next_read = |register: &&Register| {
             self.holders[bank][usize::from(**register)]
@@ -172,7 +165,8 @@ impl<'a> Allocator<'a> {
         let bank = self.bank(reg);
         self.holders[bank][usize::from(register)] = Some(reg);
         self.pinned[bank] |= 1 << register;
-        self.used_generals |= u16::from(bank == 0) << register;
+        self.used[bank] |= 1 << register;
+        self.last_held[reg as usize] = register;
     }
 
     /// An operand's register, loaded if it has none.
@@ -186,12 +180,23 @@ impl<'a> Allocator<'a> {
         })
     }
 
-    /// An operand where it is. A long instruction must not read more than was spilled, or it would wait for the store.
-    pub fn operand(&mut self, reg: Reg, long: bool) -> Operand {
+    /// An operand where it is. An instruction must not read more bytes than were spilled, or it would wait for the store.
+    pub fn operand(&mut self, reg: Reg, bytes: u8) -> Location {
         match self.location(reg) {
-            Location::Memory(memory) if !long || self.machine[reg].class == Class::Whole => memory,
-            _ => Operand::Register(self.fetch(reg)),
+            memory @ Location::Memory(_) if bytes <= self.machine[reg].class.bytes() => memory,
+            _ => Location::Register(self.fetch(reg)),
         }
+    }
+
+    /// The register for a result that starts as this many bytes of an operand: the operand's own if it is spent, and
+    /// otherwise a copy. The other operands have been fetched.
+    pub fn overwritten(&mut self, operand: Reg, bytes: u8) -> Register {
+        let (source, class) =
+            (self.location(operand), Class::Vector(bytes.min(self.machine[operand].class.bytes())));
+        let register =
+            self.register(operand).filter(|_| self.is_spent(operand)).unwrap_or_else(|| self.take(class));
+        self.copy(class, Location::Register(register), source);
+        register
     }
 
     /// Frees the registers of what is not read again.
@@ -231,8 +236,7 @@ impl<'a> Allocator<'a> {
         let mut moves: Vec<_> = moves.filter(|(_, to, from)| to != from).collect();
         let place = |class: Class, location: Location| match location {
             Location::Register(register) => (bank(class), i32::from(register)),
-            Location::Memory(Operand::Memory(base, _, offset)) => (2 + usize::from(base), offset),
-            Location::Memory(_) => unreachable!("a slot has a plain address"),
+            Location::Memory(memory) => (3 + usize::from(memory.base), memory.displacement),
         };
         let mut readers = rustc_hash::FxHashMap::<_, u32>::default();
         moves.iter().for_each(|&(class, _, from)| *readers.entry(place(class, from)).or_default() += 1);
@@ -249,7 +253,7 @@ impl<'a> Allocator<'a> {
             });
             if moves.len() == before {
                 // What is left are cycles, in which each location has one reader. One value steps aside.
-                let aside = Location::Memory(in_frame(offset_of!(Header, arguments)));
+                let aside = Location::Memory(self.in_frame(offset_of!(Header, arguments)));
                 self.copy(class, aside, blocked);
                 moves[before - 1].2 = aside;
                 readers.remove(&place(class, blocked));

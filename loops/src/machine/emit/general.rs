@@ -1,0 +1,108 @@
+//! The instructions on general registers: addresses, positions and the tape.
+
+use abaca_scalar::DType;
+use smallvec::SmallVec;
+
+use super::Emitter;
+use crate::Outside;
+use crate::machine::frame::{self, Exit};
+use crate::machine::ir::{Class, Kind, Reg};
+use crate::machine::isa::{Condition, Integer, Register, Source};
+
+impl Emitter<'_> {
+    fn integer(&mut self, op: Integer, to: Register, x: Register, y: Source) {
+        self.isa.integer(&mut self.a.code, op, to, x, y);
+    }
+
+    pub(super) fn general(&mut self, reg: Reg, kind: Kind) -> Option<Register> {
+        let (machine, scratch) = (self.a.machine, self.scratch());
+        let sources: SmallVec<[_; 2]> =
+            machine[reg].operands.iter().map(|&operand| self.a.fetch(operand)).collect();
+        let (top, start) = (field!(self, tape_top), Source::Memory(field!(self, tape_start)));
+        if machine[reg].class == Class::Effect {
+            debug_assert_eq!(kind, Kind::Truncate);
+            self.write(top, sources[0]);
+            return None;
+        }
+        let result = self.a.result(reg);
+        match kind {
+            Kind::Number(number) => self.set(result, Source::Number(number)),
+            Kind::Plus(addend) => self.integer(Integer::Add, result, sources[0], Source::Number(addend)),
+            Kind::Times(factor) => self.integer(Integer::Mul, result, sources[0], Source::Number(factor)),
+            Kind::Sum(shift) => {
+                self.integer(Integer::Add, result, sources[0], Source::Shifted(sources[1], shift))
+            }
+            Kind::Position { value, dtype, extent, outside } => {
+                self.position(value.0, (sources[0], dtype), result, extent as i64, outside);
+            }
+            Kind::Allocate(bytes) => {
+                let fits = move |this: &mut Emitter<'_>| {
+                    this.set(result, Source::Memory(top));
+                    this.integer(Integer::Add, scratch, result, Source::Number(bytes as i64));
+                    this.compare(scratch, Source::Memory(field!(this, tape_end)));
+                };
+                fits(self);
+                self.rarely_and_back(Condition::Above, move |this| {
+                    this.call(frame::grow, bytes);
+                    fits(this);
+                    let has_room = this.jump(Some(Condition::NotAbove));
+                    this.exit(Exit::OutOfMemory as i64);
+                    this.land(has_room);
+                });
+                self.write(top, scratch);
+                self.integer(Integer::Add, result, result, start);
+            }
+            Kind::Handle => {
+                self.integer(Integer::Sub, scratch, sources[0], start);
+                self.isa.to_vector(&mut self.a.code, result, scratch);
+            }
+            // The builder cut the handle down to an offset's bits, so adding to it cannot wrap.
+            Kind::Open(bytes) => {
+                self.isa.first_lane(&mut self.a.code, result, sources[0], DType::U64);
+                self.integer(Integer::Add, scratch, result, Source::Number(bytes as i64));
+                self.compare(result, Source::Number(0));
+                let is_empty = self.jump(Some(Condition::Equal));
+                self.integer(Integer::Add, result, result, start);
+                self.compare(scratch, Source::Memory(top));
+                self.rarely_and_back(Condition::Above, move |this| {
+                    this.land(is_empty);
+                    this.set(result, Source::Memory(field!(this, zeros)));
+                });
+            }
+            Kind::Top => self.set(result, Source::Memory(top)),
+            _ => unreachable!("{kind:?} is in no list"),
+        }
+        Some(result)
+    }
+
+    fn position(
+        &mut self,
+        number: u32,
+        (index, dtype): (Register, DType),
+        result: Register,
+        extent: i64,
+        outside: Outside,
+    ) {
+        let scratch = self.scratch();
+        self.isa.first_lane(&mut self.a.code, result, index, dtype);
+        if dtype.is_signed() && outside != Outside::Fails {
+            match outside {
+                Outside::Clamps => self.set(scratch, Source::Number(0)),
+                _ => self.integer(Integer::Add, scratch, result, Source::Number(extent)),
+            }
+            self.compare(result, Source::Number(0));
+            self.isa.set_if(&mut self.a.code, Condition::Less, result, scratch);
+        }
+        if outside == Outside::Clamps {
+            self.set(scratch, Source::Number(extent - 1));
+            self.compare(result, Source::Register(scratch));
+            return self.isa.set_if(&mut self.a.code, Condition::Above, result, scratch);
+        }
+        self.compare(result, Source::Number(extent));
+        self.rarely(Condition::NotBelow, move |this| {
+            this.isa.first_lane(&mut this.a.code, scratch, index, dtype);
+            this.write(field!(this, index), scratch);
+            this.exit(Exit::Index as i64 + i64::from(number));
+        });
+    }
+}
