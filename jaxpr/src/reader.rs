@@ -230,7 +230,7 @@ impl Closure<'_> {
 }
 
 fn finish<'t>(b: Builder, outputs: &[Atom], lambda: &Lambda<'t>) -> Read<'t, Arc<Program>> {
-    match b.finish(outputs) {
+    match b.finish(outputs).and_then(|program| program.with_attention()) {
         Ok(program) if program.size() > MAX_SIZE => Err(Fault::too_long(lambda.start)),
         result => result.map_err(|error| Fault::new(lambda.start, error)),
     }

@@ -15,6 +15,7 @@ pub mod lower;
 mod primitive;
 mod print;
 mod prune;
+mod recognise;
 mod vmap;
 
 pub use builder::Builder;

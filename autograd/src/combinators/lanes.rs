@@ -46,6 +46,16 @@ pub fn each<R: Parameters>(function: &Traced<R>, arrays: Vec<AnyTensor>, shape: 
     Ok(refilled(function.result.clone(), results))
 }
 
+/// [`each`] as a loop over the elements, for a function whose own loops differ in length.
+pub fn one_by_one<R: Parameters>(function: &Traced<R>, arrays: Vec<AnyTensor>, shape: &[usize]) -> Result<R> {
+    let (length, constants) = (shape.iter().product(), function.captured.len());
+    let scan =
+        Primitive::Scan { body: function.program.pruned()?, length, constants, carries: 0, reverse: false };
+    let rows = reshaped(&arrays, shape.len(), &[length])?;
+    let results = Tensors.emit(&scan, function.captured.iter().cloned().chain(rows).collect())?;
+    Ok(refilled(function.result.clone(), reshaped(&results, 1, shape)?))
+}
+
 fn each_of(
     program: &Arc<Program>,
     captured: &[AnyTensor],
@@ -81,7 +91,7 @@ fn each_of(
     reshaped(&results, 1, shape)
 }
 
-fn has_loop(program: &Program) -> bool {
+pub fn has_loop(program: &Program) -> bool {
     let loops = |primitive: &Primitive| matches!(primitive, Primitive::While { .. } | Primitive::Scan { .. });
     program.equations().iter().any(|equation| {
         loops(&equation.primitive) || equation.primitive.programs().iter().any(|nested| has_loop(nested))

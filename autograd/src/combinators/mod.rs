@@ -22,12 +22,13 @@
 mod folds;
 mod foreign;
 mod lanes;
+mod lookups;
 mod permute;
 mod producers;
 mod segments;
 mod stencil;
 
-use abaca_program::{Emit, Primitive};
+use abaca_program::{Emit, Primitive, Var};
 use abaca_scalar::Element;
 use abaca_shape::Shape;
 
@@ -139,6 +140,11 @@ impl<E: Parameters> Delayed<E> {
 
     /// The element at a position, within a recording.
     fn element_at(&self, position: &[Tensor<i64>]) -> Result<E> {
+        self.element_in(&self.sources.replay()?, position)
+    }
+
+    /// The same, given the sources. A loop replays them once, outside, so that no step's cotangent is a whole source.
+    fn element_in(&self, sources: &[AnyTensor], position: &[Tensor<i64>]) -> Result<E> {
         ensure!(
             shapes: position.len() == self.shape.rank(),
             "index",
@@ -148,17 +154,27 @@ impl<E: Parameters> Delayed<E> {
         );
         let indices: Vec<_> = position.iter().map(|index| index.as_any().clone()).collect();
         let read = |source: &AnyTensor| Tensors.gather(source, 0, &indices, abaca_shape::Bounds::Strict);
-        let sources = self.sources.replay()?;
         self.element.call(if indices.is_empty() {
-            sources
+            sources.to_vec()
         } else {
             sources.iter().map(read).collect::<Result<_>>()?
         })
     }
 }
 
+/// Lookups that touch no more than this part of an array leave its cotangent sparse.
+const SPARSE_PART: usize = 256;
+
 /// Records `work` and runs it as one fused call.
 fn planned<R: Parameters>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     let Traced { program, captured, result } = trace(&(), |()| work())?;
-    apply(&Primitive::call(program.pruned()?), captured, (), result)
+    let program = program.pruned()?;
+    let count = |var: &Var| program.type_of(*var).as_array().map_or(usize::MAX, |array| array.shape.count());
+    let computed = program.equations().iter().flat_map(|equation| &equation.results).map(count);
+    let (largest_input, largest) = (program.inputs().iter().map(count).max(), computed.max().unwrap_or(0));
+    // A plan's results are dense, so a few lookups are left to the equations themselves.
+    if largest_input > Some(largest.saturating_mul(SPARSE_PART)) && !lanes::has_loop(&program) {
+        return Ok(refilled(result, program.eval(&mut Tensors, captured)?));
+    }
+    apply(&Primitive::call(program), captured, (), result)
 }

@@ -1,10 +1,9 @@
 //! Sending elements to other positions, and keeping some.
 
-use abaca_program::{Atom, Emit, Primitive, Var};
-use abaca_scalar::{DType, Monoid};
+use abaca_program::{Emit, Primitive, Program};
 use abaca_shape::Bounds;
 
-use super::lanes::reshaped;
+use super::lanes::{joined, like_elements, narrowed, reshaped};
 use super::{Delayed, Position, generate, linear_index, planned};
 use crate::error::ensure;
 use crate::parameters::{check_alike, refilled};
@@ -15,8 +14,7 @@ impl<E: Parameters> Delayed<E> {
     /// `defaults`, with each element of this array combined into the position that `to` gives for its own,
     /// as `combine(old, new)`, in row-major order. An element for which `to` gives nothing is dropped.
     ///
-    /// If `combine` only adds, multiplies, takes a minimum or a maximum or keeps the new element, this is
-    /// a scatter, with a scatter's speed and its sums of `f32` in `f64`. Any other runs one element at a time.
+    /// It is one compiled loop that updates the result in place, whatever `combine` does.
     ///
     /// ```
     /// use abaca_autograd::{Maybe, Tensor};
@@ -95,51 +93,26 @@ fn combined<E: Parameters>(
     updates: Vec<AnyTensor>,
     cells: Vec<AnyTensor>,
 ) -> Result<Vec<AnyTensor>> {
-    let scatter =
-        |targets: Vec<AnyTensor>, updates: &[AnyTensor], cells: &[AnyTensor], monoids: &[Option<Monoid>]| {
-            let each = targets.into_iter().zip(updates).zip(monoids);
-            each.map(|((target, update), &monoid)| {
-                Tensors.scatter(target, update, 0, cells, Bounds::Drop, monoid)
-            })
-            .collect()
-        };
-    if let Some(monoids) = as_scatters(combine) {
-        return scatter(targets, &updates, &cells, &monoids);
-    }
+    // Dropped elements go to one more cell, so that no step needs a mask.
+    let count = targets[0].shape()[0];
+    let spare = reshaped(&like_elements(&targets, 1)?, 0, &[1])?;
     let step = |targets: Vec<AnyTensor>, (update, cell): (Vec<AnyTensor>, Vec<AnyTensor>)| {
-        let is_kept = Tensor::<i64>::wrap(cell[0].clone()).less(targets[0].shape()[0] as i64)?;
-        let old = gathered(&targets, &cell, Bounds::Drop)?;
-        let new = crate::cond(
-            &is_kept,
-            || Ok(combine.call([&old[..], &update].concat())?.tensors()),
-            || Ok(old.clone()),
-        )?;
-        Ok((scatter(targets, &new, &cell, &vec![None; new.len()])?, ()))
+        let old = gathered(&targets, &cell, Bounds::Clamp)?;
+        let apply = || Ok(combine.call([&old[..], &update].concat())?.tensors());
+        // Only an operator that can fail or loop must be kept from what is dropped.
+        let new = match is_total(&combine.program) {
+            true => apply()?,
+            false => crate::cond(&Tensor::<i64>::wrap(cell[0].clone()).less(count as i64)?, apply, || {
+                Ok(old.clone())
+            })?,
+        };
+        let set = |(target, new)| Tensors.scatter(target, new, 0, &cell, Bounds::Clamp, None);
+        Ok((targets.into_iter().zip(&new).map(set).collect::<Result<Vec<_>>>()?, ()))
     };
-    Ok(scan(targets, &(updates, cells), step)?.0)
+    narrowed(&scan(joined(targets, spare, 0)?, &(updates, cells), step)?.0, 0, 0, count)
 }
 
-/// For each tensor of an operator's result, the monoid that makes it from its own old and new values, or
-/// `None` if it is just the new. There is no answer if the operator does anything else.
-pub(super) fn as_scatters<E>(operator: &Traced<E>) -> Option<Vec<Option<Monoid>>> {
-    let (program, inputs) = (&operator.program, &operator.program.inputs()[operator.captured.len()..]);
-    let (olds, news) =
-        inputs.split_at_checked(program.outputs().len()).filter(|(olds, news)| olds.len() == news.len())?;
-    let monoid = |((&output, &old), &new): ((&Atom, &Var), &Var)| {
-        let [old, new] = [old, new].map(Atom::Var);
-        if output == new {
-            return Some(None);
-        }
-        let equation =
-            program.equations().iter().find(|equation| equation.results.first().copied() == output.var())?;
-        let is_own = equation.operands[..] == [old, new] || equation.operands[..] == [new, old];
-        let is_alike = program.type_of(old) == program.type_of(new)
-            && program.type_of(old).as_array()?.dtype != DType::Bool;
-        let monoids = [Monoid::Sum, Monoid::Product, Monoid::Min, Monoid::Max];
-        monoids
-            .into_iter()
-            .find(|monoid| is_own && is_alike && equation.primitive == Primitive::Map(monoid.op()))
-            .map(Some)
-    };
-    program.outputs().iter().zip(olds).zip(news).map(monoid).collect()
+/// Whether a program only does arithmetic, which any operands suit.
+fn is_total(program: &Program) -> bool {
+    program.equations().iter().all(|equation| matches!(equation.primitive, Primitive::Map(_)))
 }

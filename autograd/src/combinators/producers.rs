@@ -34,7 +34,8 @@ pub fn generate<const N: usize, E: Parameters>(
         Shape::new(&shape)?,
         || (0..N).map(counting).collect(),
         |indices| element(position(indices)),
-    )
+    )?
+    .with_lookups_as_views()
 }
 
 /// The row-major number of a position in `shape`.

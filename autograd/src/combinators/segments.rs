@@ -1,23 +1,19 @@
 //! Folds over runs of the last axis.
 
 use abaca_program::Emit;
-use abaca_scalar::{DType, Monoid};
-use abaca_shape::Bounds;
+use abaca_scalar::DType;
 
-use super::lanes::{each, like_elements, reshaped, with_leading};
-use super::permute::as_scatters;
+use super::lanes::{like_elements, one_by_one};
 use super::{Delayed, foreign, planned};
 use crate::error::ensure;
-use crate::parameters::refilled;
-use crate::{AnyTensor, Error, Integer, Parameters, Recorder, Result, Tensor, Tensors, while_loop};
+use crate::{Error, Integer, Parameters, Recorder, Result, Tensor, Tensors, while_loop};
 
 /// An axis cut into runs: the rows of a sparse matrix, say.
 #[derive(Clone, Debug, Parameters)]
 pub struct Segments {
     /// Where each starts, and after those the axis's extent.
     bounds: Tensor<i64>,
-    /// The number of the segment that each position is in.
-    numbers: Tensor<i64>,
+    total: usize,
 }
 
 impl Segments {
@@ -27,7 +23,7 @@ impl Segments {
     /// If `lengths` does not have one axis, one is negative, or they do not add up to `total`.
     pub fn new<I: Integer>(lengths: &Tensor<I>, total: usize) -> Result<Self> {
         let [count] = lengths.dims()?;
-        let like = Self { bounds: Tensor::try_full([count + 1], 0)?, numbers: Tensor::try_full([total], 0)? };
+        let like = Self { bounds: Tensor::try_full([count + 1], 0)?, total };
         foreign("segments", &lengths.astype::<i64>(), &like, move |lengths| {
             let lengths = lengths.into_vec()?;
             let (negative, sum) = (
@@ -49,13 +45,37 @@ impl Segments {
                 *end += len;
                 Some(*end)
             });
-            let mut numbers =
-                (0..).zip(&lengths).flat_map(|(number, &len)| std::iter::repeat_n(number, len as usize));
-            Ok(Self {
-                bounds: [0].into_iter().chain(ends).collect(),
-                numbers: Tensor::from_fn([total], |_| numbers.next().unwrap_or(0))?,
-            })
+            Ok(Self { bounds: [0].into_iter().chain(ends).collect(), total })
         })
+    }
+
+    /// The runs between offsets, as the rows of a CSR matrix are given: segment `i` is `offsets[i]..offsets[i + 1]`.
+    ///
+    /// ```
+    /// use abaca_autograd::{Tensor, combinators::Segments};
+    ///
+    /// assert_eq!(Segments::from_offsets(&Tensor::from([0, 2, 2, 3]), 3)?.count(), 3);
+    /// assert!(Segments::from_offsets(&Tensor::from([1, 3]), 3).is_err());
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `offsets` does not have one axis, or does not rise from 0 to `total`.
+    pub fn from_offsets<I: Integer>(offsets: &Tensor<I>, total: usize) -> Result<Self> {
+        let ([count], bounds) = (offsets.dims()?, offsets.astype::<i64>());
+        ensure!(shapes: count > 0, "segments", "there must be an offset for the end");
+        let bounds = foreign("segments", &bounds, &bounds, move |bounds| {
+            let offsets = bounds.to_vec()?;
+            let (first, last) = (offsets[0], offsets[count - 1]);
+            ensure!(shapes: (first, last) == (0, total as i64), "segments", "the offsets run from {first} to {last}, not from 0 to {total}");
+            match offsets.windows(2).position(|pair| pair[1] < pair[0]) {
+                Some(segment) => {
+                    Err(Error::invalid("segments", format_args!("segment {segment} ends before it starts")))
+                }
+                None => Ok(bounds),
+            }
+        })?;
+        Ok(Self { bounds, total })
     }
 
     /// The number of segments.
@@ -89,38 +109,8 @@ impl<E: Parameters> Delayed<E> {
         seed: S,
         step: impl FnOnce(S, E) -> Result<S>,
     ) -> Result<S> {
-        let (cells, shape) = self.segmented("fold_segments", segments)?;
-        let step = Recorder::repeating("fold_segments")
-            .trace(&(seed.clone(), self.element.result.clone()), |(state, x)| step(state, x))?;
-        // A scatter adds in order too, but in `f64`, which is not what a fold of narrower floats means.
-        let is_exact = |(monoid, state): (&Option<Monoid>, AnyTensor)| {
-            *monoid != Some(Monoid::Product)
-                && (*monoid != Some(Monoid::Sum) || !state.dtype().is_float() || state.dtype() == DType::F64)
-        };
-        let Some(monoids) =
-            as_scatters(&step).filter(|monoids| monoids.iter().zip(seed.tensors()).all(is_exact))
-        else {
-            let step = |state: S, x: E| step.call([state.tensors(), x.tensors()].concat());
-            return self.walk_segments(segments.ranges()?, &shape, |start, _| Ok((start, seed)), step);
-        };
-        self.consume(|elements| {
-            let seeds = reshaped(&seed.tensors(), 0, &vec![1; shape.len()])?;
-            let scatter = |((seed, updates), monoid)| {
-                let target = with_leading(seed, shape.len(), &shape, Tensors::broadcast)?;
-                Tensors.scatter(
-                    target,
-                    &updates,
-                    cells,
-                    std::slice::from_ref(segments.numbers.as_any()),
-                    Bounds::Drop,
-                    monoid,
-                )
-            };
-            Ok(refilled(
-                seed.clone(),
-                seeds.iter().zip(elements.tensors()).zip(monoids).map(scatter).collect::<Result<Vec<_>>>()?,
-            ))
-        })
+        let shape = self.segmented("fold_segments", segments)?;
+        self.walk_segments(segments.ranges()?, &shape, |start, _| Ok((start, seed)), step)
     }
 
     /// [`fold1`](Self::fold1) over each segment of each row.
@@ -128,7 +118,7 @@ impl<E: Parameters> Delayed<E> {
     /// # Errors
     /// As for [`fold_segments`](Self::fold_segments), or if a segment is empty.
     pub fn fold1_segments(&self, segments: &Segments, step: impl FnOnce(E, E) -> Result<E>) -> Result<E> {
-        let (shape, ranges) = (self.segmented("fold1_segments", segments)?.1, segments.ranges()?);
+        let (shape, ranges) = (self.segmented("fold1_segments", segments)?, segments.ranges()?);
         let ranges = foreign("fold1_segments", &ranges, &ranges, |[starts, ends]| {
             match starts.equal(&ends)?.into_vec()?.iter().position(|&is_empty| is_empty) {
                 Some(segment) => {
@@ -140,16 +130,16 @@ impl<E: Parameters> Delayed<E> {
         self.walk_segments(ranges, &shape, |start, read| Ok((&start + 1, read(&start)?)), step)
     }
 
-    /// The number of other axes, and the result's shape.
-    fn segmented(&self, operation: &str, segments: &Segments) -> Result<(usize, Vec<usize>)> {
-        let ((cells, len), total) = (self.last_axis(operation, 0)?, segments.numbers.size());
+    /// The result's shape.
+    fn segmented(&self, operation: &str, segments: &Segments) -> Result<Vec<usize>> {
+        let ((cells, len), total) = (self.last_axis(operation, 0)?, segments.total);
         ensure!(
             shapes: len == total,
             operation,
             "the segments cover {total} elements, but the rows of shape {} have {len}",
             self.shape
         );
-        Ok((cells.len(), [cells, &[segments.count()]].concat()))
+        Ok([cells, &[segments.count()]].concat())
     }
 
     /// Runs a loop for each segment, from the position and state that `begin` gives for its start.
@@ -168,15 +158,18 @@ impl<E: Parameters> Delayed<E> {
                 .chain(ranges)
                 .map(|index| Tensors.broadcast(&index?, shape))
                 .collect::<Result<Vec<_>>>()?;
+            let sources = self.sources.replay()?;
             let walk =
                 Recorder::repeating("fold_segments").trace(&like_elements(&lanes, rank)?, |indices| {
                     let indices: Vec<_> = indices.into_iter().map(Tensor::<i64>::wrap).collect();
                     let (cell, start, end) = (&indices[..rank - 1], &indices[rank - 1], &indices[rank]);
-                    let read = |at: &Tensor<i64>| self.element_at(&[cell, std::slice::from_ref(at)].concat());
+                    let read = |at: &Tensor<i64>| {
+                        self.element_in(&sources, &[cell, std::slice::from_ref(at)].concat())
+                    };
                     let next = |(at, state): (Tensor<i64>, S)| Ok((&at + 1, step(state, read(&at)?)?));
                     Ok(while_loop(begin(start.clone(), &read)?, |(at, _)| at.less(end), next)?.1)
                 })?;
-            each(&walk, lanes, shape)
+            one_by_one(&walk, lanes, shape)
         })
     }
 }

@@ -1,6 +1,9 @@
 //! Attention in blocks against its whole equations and against the plain formula.
 
-use abaca_autograd::{Result, Rng, Tensor, compile, jvp, value_and_grad, vmap};
+use abaca_autograd::compiler::Plan;
+use abaca_autograd::{
+    AnyTensor, Parameters, Recorded, Recorder, Result, Rng, Tensor, compile, jvp, value_and_grad, vmap,
+};
 
 use crate::oracle::{T, assert_fails, bits, noise};
 
@@ -79,6 +82,35 @@ fn a_masked_key_adds_nothing_whatever_it_holds() -> Result<()> {
         };
         let padded = gradients(is_clean.select(&k, f64::NAN)?, is_clean.select(&v, f64::NAN)?)?;
         assert_eq!(bits(&padded), bits(&gradients(k, v)?));
+    }
+    Ok(())
+}
+
+#[test]
+fn attention_that_is_spelled_out_is_recognised() -> Result<()> {
+    let x = (noise(1, &[520, 2, 3]), noise(2, &[520, 2, 3]), noise(3, &[520, 2, 4]));
+    for (fill, is_found) in [(-1e35, true), (-20.0, false)] {
+        let spelled = |(q, k, v): Three| {
+            let scores = causal(520, 520, 0)?.select(T::einsum("qhw,khw->hqk", &[q, k])? * 0.5, fill)?;
+            let powers = (&scores - scores.max_keepdims(-1)?.stop_gradient()).exp();
+            let mixed = T::einsum("khw,hqk->qhw", &[v, &powers / powers.sum_keepdims(-1)?])?;
+            Ok((mixed * noise(4, &[520, 2, 4])).sum_all())
+        };
+        let mut recorder = Recorder::default();
+        let _ = recorder.record_like(&x, spelled)?;
+        let Recorded { programs, captured } = recorder.finish()?;
+        let (first, recognised) = (captured.len(), programs[0].with_attention()?);
+        assert_eq!(recognised.to_string().contains("attention"), is_found);
+        let arguments =
+            captured.into_iter().chain(x.tensors()).map(AnyTensor::into_value).collect::<Result<Vec<_>>>()?;
+        let [expected, found] = [&programs[0], &recognised].map(|program| {
+            Plan::new(&abaca_program::value_and_grad(program, &[first, first + 1, first + 2])?)?
+                .run(arguments.clone())
+        });
+        for (expected, found) in expected?.into_iter().zip(found?) {
+            let [expected, found] = [expected, found].map(|value| AnyTensor::from(value).typed::<f64>());
+            assert!(found?.allclose(&expected?, 1e-10, 1e-12)?);
+        }
     }
     Ok(())
 }

@@ -1,8 +1,11 @@
 //! A scan with no carries is a map over its rows. Where the rows are too narrow to fill a vector, they are the lanes.
+//!
+//! Rows that loop over an array, as a sparse matrix's do, would gather each lane by itself and wait for the longest. They
+//! stay scalar, in chunks that threads share.
 
 use std::sync::Arc;
 
-use abaca_program::{Emit, List, Primitive, Program, Type, vmap};
+use abaca_program::{Builder, Emit, List, Primitive, Program, Type, vmap};
 
 use super::Lowering;
 use crate::Result;
@@ -12,6 +15,17 @@ use crate::compiler::graph::View;
 const WIDEST_ROW: usize = 4;
 /// Rows that loop go this many at a time: a few vectors, to hide each one's latency, which wait for few others.
 const LOOPING_ROWS: usize = 16;
+
+/// Scalar rows go this many at a time, which pays for the call of their function.
+const SCALAR_ROWS: usize = 64;
+
+fn gathers(program: &Program) -> bool {
+    let gathers = |primitive: &Primitive| {
+        matches!(primitive, Primitive::Gather { .. })
+            || primitive.programs().into_iter().any(|inner| gathers(inner))
+    };
+    program.equations().iter().any(|equation| gathers(&equation.primitive))
+}
 
 /// Whether a program has a loop, if all its arrays are narrow and it has no stack or user's kernel.
 fn loops_if_narrow(program: &Program) -> Option<bool> {
@@ -50,23 +64,27 @@ impl Lowering<'_> {
             return Ok(None);
         };
         let marks = [vec![false; constants], vec![true; rows.len()]].concat();
-        let chunks = if loops { length / LOOPING_ROWS } else { 0 };
-        let (chunked, mut parts) = (chunks * LOOPING_ROWS, Vec::new());
+        let is_scalar = loops && gathers(body);
+        let scan = |body, length| Primitive::Scan { body, length, constants, carries: 0, reverse: false };
+        let several = |count: usize| {
+            if !is_scalar {
+                return vmap(body, &marks, count);
+            }
+            let stacked = |(ty, &is_row): (Type, _)| if is_row { ty.stacked(count) } else { Ok(ty) };
+            let types =
+                body.input_types().into_iter().zip(&marks).map(stacked).collect::<Result<Vec<_>, _>>()?;
+            Builder::build(&types, |b, inputs| Ok(b.apply(scan(body.clone(), count), inputs)?.to_vec()))
+        };
+        let chunk = if is_scalar { SCALAR_ROWS } else { LOOPING_ROWS };
+        let chunks = if loops { length / chunk } else { 0 };
+        let (chunked, mut parts) = (chunks * chunk, Vec::new());
         self.is_widening = true;
         if chunks > 0 {
-            let scan = Primitive::Scan {
-                body: vmap(body, &marks, LOOPING_ROWS)?,
-                length: chunks,
-                constants,
-                carries: 0,
-                reverse: false,
-            };
+            let scan = scan(several(chunk)?, chunks);
             let mut operands = List::from(fixed);
             for view in rows {
                 let whole = self.narrow(view, 0, 0, chunked)?;
-                operands.push(
-                    self.reshape(&whole, &[&[chunks, LOOPING_ROWS], &view.layout.shape()[1..]].concat())?,
-                );
+                operands.push(self.reshape(&whole, &[&[chunks, chunk], &view.layout.shape()[1..]].concat())?);
             }
             let results = self.emit(&scan, operands)?;
             let flat = |view: &View| self.reshape(view, &[&[chunked], &view.layout.shape()[2..]].concat());
@@ -77,7 +95,7 @@ impl Lowering<'_> {
                 .iter()
                 .map(|view| self.narrow(view, 0, chunked, length - chunked))
                 .collect::<Result<Vec<_>>>()?;
-            parts.push(vmap(body, &marks, length - chunked)?.eval(self, [fixed, &rest].concat())?);
+            parts.push(several(length - chunked)?.eval(self, [fixed, &rest].concat())?);
         }
         self.is_widening = false;
         let joined = |result: usize| {
