@@ -47,7 +47,7 @@ impl Default for Builder {
 
 /// Whether functions compute with this type.
 pub fn supports(dtype: DType) -> bool {
-    dtype == DType::Bool || dtype.size() >= 4
+    !dtype.is_half()
 }
 
 impl Builder {

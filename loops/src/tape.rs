@@ -82,7 +82,6 @@ impl Tape {
     }
 
     /// Takes over the top that machine code has moved.
-    #[cfg(target_arch = "x86_64")]
     pub(crate) fn set_top(&mut self, top: usize) {
         self.used = top.min(self.bytes_mut().len());
     }

@@ -43,8 +43,10 @@ pub enum Reading {
     Plain,
     /// One element goes to every lane.
     Repeated,
-    /// Each byte goes to a lane of this width.
-    Bytes(u8),
+    /// Each element of the first size goes to a lane of the second, with zeros above it.
+    Widened(u8, u8),
+    /// Each `f16` becomes an `f32`.
+    Halves,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,6 +145,8 @@ pub struct Machine {
     pub controls: Vec<Control>,
     /// The words of each constant, a vector's worth.
     pub pool: Vec<u32>,
+    /// For an `f32` that was rounded to `f16`, the vector of those.
+    pub halves: FxHashMap<Reg, Reg>,
     scopes: Vec<Scope>,
     /// For each instruction, the depth and the number of its scope.
     homes: Vec<(u32, u32)>,
@@ -165,6 +169,7 @@ impl Machine {
     pub fn new(isa: &'static dyn Isa) -> Self {
         Self {
             isa,
+            halves: FxHashMap::default(),
             splats: FxHashMap::default(),
             instructions: Vec::new(),
             controls: Vec::new(),
@@ -177,9 +182,25 @@ impl Machine {
         }
     }
 
-    /// The instructions in order, with each control's between its `Begin` and its last `End`.
+    /// The instructions that anything needs, in order, with each control's between its `Begin` and its last `End`.
     pub fn take_list(&mut self) -> Vec<Reg> {
-        std::mem::take(&mut self.scopes[0].list)
+        let (mut list, mut is_read) =
+            (std::mem::take(&mut self.scopes[0].list), vec![false; self.instructions.len()]);
+        for &reg in list.iter().rev() {
+            if is_read[reg as usize] || self.has_effect(reg) {
+                is_read[reg as usize] = true;
+                self[reg].operands.iter().for_each(|&operand| is_read[operand as usize] = true);
+            }
+        }
+        list.retain(|&reg| is_read[reg as usize]);
+        list
+    }
+
+    pub fn has_effect(&self, reg: Reg) -> bool {
+        match self[reg].kind {
+            Kind::Position { outside, .. } => outside != Outside::Clamps,
+            _ => self[reg].class == Class::Effect,
+        }
     }
 
     pub fn is_in_scope(&self, reg: Reg) -> bool {

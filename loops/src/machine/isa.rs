@@ -137,8 +137,11 @@ pub enum Basic {
     Convert(DType, DType),
     /// A float whose magnitude is under `2^31`, to an `i32`.
     Truncate,
-    /// The first byte of each lane, side by side.
-    LowBytes,
+    /// This many first bytes of each lane, side by side.
+    LowBytes(u8),
+    /// Rounds `f32` to `f16`, which lie side by side, and widens such again.
+    ToHalves,
+    FromHalves,
     /// Drops this many first bytes, a power of two, of a vector that has less than twice as many that count.
     Skip(u8),
     /// Half a vector's bytes from each operand.

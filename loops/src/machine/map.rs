@@ -13,6 +13,7 @@ use super::frame::Exit;
 use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
 use super::isa::Basic;
 use super::memory::Address;
+use super::narrow::{held, lane_bits};
 use super::{Assembled, Target};
 
 /// A step of what a map computes for one element. Its operands are earlier nodes.
@@ -61,11 +62,10 @@ pub struct MapCode {
 }
 
 impl Map<'_> {
-    /// How many lanes a vector of a map of these types has, if there is machine code for them.
-    pub fn lanes(target: Target, types: &[DType]) -> Option<usize> {
-        let sizes = types.iter().filter(|&&dtype| dtype != DType::Bool).map(|dtype| dtype.size());
-        Some(target.vector_bytes() / sizes.min().unwrap_or(4))
-            .filter(|_| types.iter().all(|&dtype| crate::supports(dtype)))
+    /// How many lanes a vector of a map of these types has.
+    pub fn lanes(target: Target, types: &[DType]) -> usize {
+        let sizes = types.iter().filter(|&&dtype| dtype != DType::Bool).map(|&dtype| held(dtype).size());
+        target.vector_bytes() / sizes.min().unwrap_or(4)
     }
 
     /// The bytes of its machine code for any instruction set, to be read. There are none if an operation has no vector
@@ -81,7 +81,7 @@ impl Map<'_> {
 
     fn assemble(&self, target: Target) -> Option<Assembled<Vec<u8>>> {
         let (machine, words) = (Machine::new(target.isa()), self.operands.len());
-        let narrowest = (target.vector_bytes() / Self::lanes(target, self.types)?) as u8;
+        let narrowest = (target.vector_bytes() / Self::lanes(target, self.types)) as u8;
         let mut writer = Writer { map: self, machine, narrowest, counters: [None; 2] };
         let row = |writer: &mut Writer<'_>| {
             for (part, vectors) in
@@ -237,7 +237,7 @@ impl Writer<'_> {
             return Some(known.clone());
         }
         let (dtype, lanes) = (self.map.types[node], vector[0].len());
-        let width = if dtype == DType::Bool { self.narrowest } else { dtype.size() as u8 };
+        let width = if dtype == DType::Bool { self.narrowest } else { held(dtype).size() as u8 };
         let mut value = match self.map.nodes[node] {
             Node::Input(operand) => {
                 let parts = vector[operand].chunks(self.machine.isa.vector_bytes() / usize::from(width));
@@ -247,7 +247,10 @@ impl Writer<'_> {
                 }
             }
             Node::Constant(number) => Value {
-                parts: self.parts(lanes, width).map(|_| self.machine.splat(number.word(), width)).collect(),
+                parts: self
+                    .parts(lanes, width)
+                    .map(|_| self.machine.splat(lane_bits(number), width))
+                    .collect(),
                 width,
             },
             Node::Apply(op, ref operands) => {
@@ -267,21 +270,21 @@ impl Writer<'_> {
 
     fn load(&mut self, operand: usize, offsets: &[isize], width: u8) -> Option<Reg> {
         let (low, high) = (*offsets.iter().min()?, *offsets.iter().max()?);
-        let (size, span) = (self.map.operands[operand].0.size(), high.abs_diff(low) + 1);
+        let (dtype, span) = (self.map.operands[operand].0, high.abs_diff(low) + 1);
         // Only an input that is read in step with the output can be overwritten.
         let address = Address { is_constant: span < offsets.len(), ..self.address(operand, low) };
         if span == 1 {
-            return Some(self.machine.lanes(offsets.len(), width).load_repeated(address, size));
+            return Some(self.machine.lanes(offsets.len(), width).load_repeated(address, dtype));
         }
         (span * usize::from(width) <= self.machine.isa.vector_bytes()).then_some(())?;
-        let all = self.machine.lanes(span, width).load(address, size);
+        let all = self.machine.lanes(span, width).load(address, dtype);
         Some(self.machine.picked(offsets.iter().map(|offset| (all, offset.abs_diff(low))), width))
     }
 
     fn apply(&mut self, node: usize, op: Op, operands: &[(DType, Value)], lanes: usize) -> Option<Value> {
         let (result, (dtype, last)) = (self.map.types[node], &operands[operands.len() - 1]);
         let op = op.ieee().filter(|_| self.map.checks.is_some()).unwrap_or(op);
-        let narrow = if result == DType::Bool { last.width } else { result.size() as u8 };
+        let narrow = if result == DType::Bool { last.width } else { held(result).size() as u8 };
         let width = if *dtype == DType::Bool { narrow } else { narrow.max(last.width) };
         let operands: SmallVec<[_; 3]> =
             operands.iter().map(|(dtype, value)| self.resized(*dtype, value, width, lanes)).collect();

@@ -5,6 +5,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::ir::{Access, Class, Kind, Machine, Reading, Reg};
 use super::isa::{Basic, Form};
+use super::narrow::is_narrow;
 use super::operations::Lanes;
 
 /// A pointer, an index that is shifted left by some bits, and a displacement.
@@ -72,27 +73,32 @@ impl Machine {
 }
 
 impl Lanes<'_> {
-    /// Loads elements of `size` bytes that lie side by side. A `bool` comes as an integer as wide as a lane.
-    pub fn load(&mut self, address: Address, size: usize) -> Reg {
-        let (form, lanes) = (self.form, usize::from(self.form.lanes));
-        let reading = if size == 1 { Reading::Bytes(form.width) } else { Reading::Plain };
+    /// Loads elements that lie side by side. A `bool` comes as an integer as wide as a lane.
+    pub fn load(&mut self, address: Address, dtype: DType) -> Reg {
+        let (form, lanes, size) = (self.form, usize::from(self.form.lanes), dtype.size());
+        let reading = match dtype {
+            DType::F16 => Reading::Halves,
+            _ if size < 4 => Reading::Widened(size as u8, form.width),
+            _ => Reading::Plain,
+        };
         if lanes.is_power_of_two() || self.machine.isa.has_masks() {
-            return self.machine.read(address, lanes * size, reading, form);
+            let loaded = self.machine.read(address, lanes * size, reading, form);
+            return if is_narrow(dtype) { self.extended(dtype, loaded) } else { loaded };
         }
         // Two loads that overlap have all the lanes, and read nothing past them.
         let half = 1 << lanes.ilog2();
         let [low, high] =
-            [0, lanes - half].map(|first| self.with_lanes(half).load(address.plus(first * size), size));
+            [0, lanes - half].map(|first| self.with_lanes(half).load(address.plus(first * size), dtype));
         let pick = |lane: usize| if lane < half { (low, lane) } else { (high, lane + half - lanes) };
         self.machine.picked((0..lanes).map(pick), form.width)
     }
 
     /// Loads one element into every lane.
-    pub fn load_repeated(&mut self, address: Address, size: usize) -> Reg {
-        if size > 1 && self.form.lanes > 1 {
-            return self.machine.read(address, size, Reading::Repeated, self.form);
+    pub fn load_repeated(&mut self, address: Address, dtype: DType) -> Reg {
+        if dtype.size() >= 4 && self.form.lanes > 1 {
+            return self.machine.read(address, dtype.size(), Reading::Repeated, self.form);
         }
-        let one = self.with_lanes(1).load(address, size);
+        let one = self.with_lanes(1).load(address, dtype);
         self.machine.picked((0..self.form.lanes).map(|_| (one, 0)), self.form.width)
     }
 
@@ -100,7 +106,9 @@ impl Lanes<'_> {
     pub fn store(&mut self, address: Address, dtype: DType, mut value: Reg) {
         if dtype == DType::Bool {
             value = self.apply(Op::Convert(self.form.by_width(DType::I32, DType::I64)), dtype, &[value]);
-            value = if self.form.lanes > 1 { self.basic(Basic::LowBytes, &[value]) } else { value };
+        }
+        if dtype.size() < 4 {
+            value = self.packed(dtype, value);
         }
         // A masked store is slow on AMD's CPUs that lack mask registers, so there the bytes go in pieces.
         let (mut stored, bytes) = (0, usize::from(self.form.lanes) * dtype.size());

@@ -4,6 +4,7 @@ use abaca_scalar::{DType, Op, Scalar, tile};
 
 use super::ir::{Kind, Machine, Reg};
 use super::isa::{Basic, Comparison, Form, Shift};
+use super::narrow::is_narrow;
 use super::symbols::{Step, lane_code};
 
 /// Adds instructions on vectors of one form.
@@ -16,6 +17,10 @@ impl Machine {
     pub fn lanes(&mut self, lanes: usize, width: u8) -> Lanes<'_> {
         Lanes { machine: self, form: Form { lanes: lanes as u8, width } }
     }
+}
+
+fn has_narrow(op: Op, dtype: DType) -> bool {
+    is_narrow(dtype) || matches!(op, Op::Convert(to) if is_narrow(to))
 }
 
 impl Lanes<'_> {
@@ -125,6 +130,12 @@ impl Lanes<'_> {
     /// Applies `op` to operands of type `dtype`, a select's condition aside. The width is the wider of its
     /// operands' and its result's, and masks have that too.
     pub fn apply(&mut self, op: Op, dtype: DType, operands: &[Reg]) -> Reg {
+        if has_narrow(op, dtype) {
+            let result = self.narrowly(op, dtype, operands, |lanes, op, dtype, operands| {
+                Some(lanes.apply(op, dtype, operands))
+            });
+            return result.expect("a function has no halves");
+        }
         self.inline(op, dtype, operands).unwrap_or_else(|| self.call(op, dtype, operands, None))
     }
 
@@ -132,6 +143,9 @@ impl Lanes<'_> {
     pub fn inline(&mut self, op: Op, dtype: DType, operands: &[Reg]) -> Option<Reg> {
         let (x, y) = (operands[0], operands[operands.len() - 1]);
         match (op, dtype) {
+            _ if has_narrow(op, dtype) => self.narrowly(op, dtype, operands, |lanes, op, dtype, operands| {
+                lanes.inline(op, dtype, operands)
+            }),
             (Op::Select, DType::Bool) if self.machine.isa.has_masks() => {
                 let (yes, no) = (self.logical(Op::And, x, operands[1]), self.logical(Op::Lt, x, y));
                 Some(self.logical(Op::Or, yes, no))

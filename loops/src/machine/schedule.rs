@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 
 use smallvec::SmallVec;
 
-use super::ir::{Class, Kind, Machine, Reg};
+use super::ir::{Kind, Machine, Reg};
 
 /// The instructions that start in a cycle.
 const WIDTH: u32 = 3;
@@ -20,7 +20,7 @@ const WINDOW: u32 = 400;
 
 const OUTSIDE: u32 = u32::MAX;
 
-/// `list` without what nothing reads, in the order in which it is to run.
+/// `list` in the order in which it is to run.
 pub fn schedule(machine: &Machine, list: &[Reg]) -> Vec<Reg> {
     let is_fence = |reg: Reg| matches!(machine[reg].kind, Kind::Fence | Kind::Begin(_) | Kind::End(..));
     // For each register, the last stretch that reads it.
@@ -32,31 +32,22 @@ pub fn schedule(machine: &Machine, list: &[Reg]) -> Vec<Reg> {
         .rev()
         .flat_map(|(number, stretch)| stretch.iter().rev().map(move |reg| (number, reg)))
     {
-        if has_effect(machine, reg) || last_reader[reg as usize].is_some() {
-            let reader = number + usize::from(is_fence(reg));
-            machine[reg].operands.iter().for_each(|&operand| {
-                last_reader[operand as usize] = last_reader[operand as usize].max(Some(reader))
-            });
-        }
+        let reader = number + usize::from(is_fence(reg));
+        machine[reg].operands.iter().for_each(|&operand| {
+            last_reader[operand as usize] = last_reader[operand as usize].max(Some(reader))
+        });
     }
     let (mut places, mut order) = (vec![OUTSIDE; machine.instructions.len()], Vec::with_capacity(list.len()));
     for (number, stretch) in stretches.iter().enumerate() {
         let (stretch, fence) =
             stretch.split_at(stretch.len() - usize::from(is_fence(stretch[stretch.len() - 1])));
-        let is_root = |reg: Reg| has_effect(machine, reg) || last_reader[reg as usize] > Some(number);
+        let is_root = |reg: Reg| machine.has_effect(reg) || last_reader[reg as usize] > Some(number);
         let ranked = depth_first(machine, stretch, is_root, &mut places);
         interleave(machine, &ranked, &places, &mut order);
         stretch.iter().for_each(|&reg| places[reg as usize] = OUTSIDE);
         order.extend(fence.iter().filter(|&&fence| machine[fence].kind != Kind::Fence));
     }
     order
-}
-
-fn has_effect(machine: &Machine, reg: Reg) -> bool {
-    match machine[reg].kind {
-        Kind::Position { outside, .. } => outside != crate::Outside::Clamps,
-        _ => machine[reg].class == Class::Effect,
-    }
 }
 
 /// What the roots need, each after its operands. `places` gets each one's rank.

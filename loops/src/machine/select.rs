@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
 use super::isa::{Basic, Isa, Words};
 use super::memory::Address;
+use super::narrow::{held, lane_bits};
 use crate::ir::{self, BlockId, Place};
 use crate::vectorise::{Pack, Packs};
 use crate::{Function, Outside, Storage, Value};
@@ -78,7 +79,7 @@ impl Selector<'_> {
                 return self.machine.lanes(pack.len(), width).store(address, instruction.dtype, value);
             }
             ir::Kind::Position { extent, outside } => {
-                let (dtype, index) = (function[instruction.operands[0]].dtype, [operand(self, 0)]);
+                let (dtype, index) = (held(function[instruction.operands[0]].dtype), [operand(self, 0)]);
                 let kind = Kind::Position { value: first, dtype, extent, outside };
                 let add = if outside == Outside::Clamps { Machine::pure } else { Machine::fixed };
                 add(&mut self.machine, kind, &index, Class::General)
@@ -135,11 +136,10 @@ impl Selector<'_> {
 
     /// Loads `count` elements like `value`; or with `spread`, one into `count` lanes.
     fn load(&mut self, place: Place, value: Value, count: usize, spread: bool) -> Reg {
-        let (size, width, address) =
-            (self.function[value].dtype.size(), self.width(value), self.address(place));
+        let (dtype, width, address) = (self.function[value].dtype, self.width(value), self.address(place));
         let mut lanes = self.machine.lanes(count, width);
-        let loaded = if spread { lanes.load_repeated(address, size) } else { lanes.load(address, size) };
-        if size == 1 { lanes.positives(loaded) } else { loaded }
+        let loaded = if spread { lanes.load_repeated(address, dtype) } else { lanes.load(address, dtype) };
+        if dtype == DType::Bool { lanes.positives(loaded) } else { loaded }
     }
 
     /// A vector with these values in its first lanes, each of `width` bytes.
@@ -164,7 +164,7 @@ impl Selector<'_> {
         let per_lane = usize::from(width / 4);
         let bits = |value: Value| match function[value].kind {
             ir::Kind::Constant(number) if number.dtype() == DType::Bool => Some(number.word().wrapping_neg()),
-            ir::Kind::Constant(number) => Some(number.word()),
+            ir::Kind::Constant(number) => Some(lane_bits(number)),
             _ => None,
         };
         let constants = values.iter().find_map(|&value| bits(value)).map(|first| {
@@ -177,7 +177,7 @@ impl Selector<'_> {
             let (reg, from, own) =
                 match (constants.filter(|_| bits(value).is_some()), function.constant_load(value)) {
                     (Some(constants), _) => (constants, lane as u8, width),
-                    (_, Some(place)) if function[value].dtype == DType::Bool => {
+                    (_, Some(place)) if function[value].dtype.size() < 4 => {
                         (self.load(place, value, 1, false), 0, self.width(value))
                     }
                     (_, Some(place)) => (self.load_into_lane(values, lane, place), lane as u8, width),

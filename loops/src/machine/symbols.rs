@@ -192,26 +192,8 @@ pub fn lane_code(op: Op, dtype: DType, scales: bool) -> Option<Rc<Template>> {
     let trace = || {
         TAPE.set(Tape { scales, ..Tape::default() });
         let result = if dtype == DType::F64 { apply::<f64>(op) } else { apply::<f32>(op) };
-        let Tape { mut steps, failed, .. } = TAPE.take();
-        let result = result.filter(|_| !failed)?;
-        drop_unread(&mut steps, result);
-        Some(Rc::new(Template { steps, result }))
+        let Tape { steps, failed, .. } = TAPE.take();
+        result.filter(|_| !failed).map(|result| Rc::new(Template { steps, result }))
     };
     TEMPLATES.with_borrow_mut(|templates| templates.entry((op, dtype, scales)).or_insert_with(trace).clone())
-}
-
-/// Replaces each step that nothing needs, such as a negation that a multiply-add took in, by one that costs nothing.
-fn drop_unread(steps: &mut [Step], result: Value) {
-    let mut is_read = vec![false; steps.len()];
-    is_read[result] = true;
-    for (value, step) in steps.iter_mut().enumerate().rev() {
-        match *step {
-            Step::Guard(mask) => is_read[mask] = true,
-            _ if !is_read[value] => *step = Step::Operand(0),
-            Step::Basic(_, operands, count) => {
-                operands[..count].iter().for_each(|&operand| is_read[operand] = true)
-            }
-            _ => {}
-        }
-    }
 }

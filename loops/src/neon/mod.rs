@@ -133,8 +133,13 @@ impl Isa for Neon {
             return put(code, 0x4d40_c000 | access.bytes.ilog2() << 10, [to, base, 0]); // ld1r
         }
         self.transfer(code, vector_load(access.bytes), access.bytes, to, from);
-        if let (Reading::Bytes(width), 2..) = (access.reading, access.bytes) {
-            (0..width.ilog2()).for_each(|step| put(code, 0x2f00_a400 | 8 << step << 16, [to, to, 0])); // uxtl
+        match access.reading {
+            Reading::Widened(size, width) if access.bytes > size => {
+                (size.ilog2()..width.ilog2())
+                    .for_each(|step| put(code, 0x2f00_a400 | 8 << step << 16, [to, to, 0])); // uxtl
+            }
+            Reading::Halves => put(code, vector::FROM_HALVES, [to, to, 0]),
+            _ => {}
         }
     }
 

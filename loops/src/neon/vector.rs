@@ -120,9 +120,12 @@ pub fn select(machine: &mut Machine, basic: Basic, form: Form, operands: &[Reg])
             let whole = add(machine, 0x4ea1_b800 | float, 3, Operands::Plain, operands); // fcvtzs
             return Some(if form.width == 8 { plain(machine, XTN, &[whole]) } else { whole });
         }
-        LowBytes => {
-            let sources = u32::from_le_bytes([0, 1, 2, 3].map(|lane| lane * form.width));
-            let table = machine.constant(|_| sources);
+        ToHalves => (0x0e21_6800, 3), // fcvtn
+        FromHalves => (FROM_HALVES, 3),
+        LowBytes(size) => {
+            let source = |byte: usize| byte as u8 / size * form.width + byte as u8 % size;
+            let table = machine
+                .constant(|word| u32::from_le_bytes(std::array::from_fn(|byte| source(4 * word + byte))));
             return Some(plain(machine, TBL, &[x, table]));
         }
         Skip(bytes) => return Some(plain(machine, 0x6e00_0000 | u32::from(bytes) << 11, &[x, x])), // ext
@@ -132,6 +135,7 @@ pub fn select(machine: &mut Machine, basic: Basic, form: Form, operands: &[Reg])
     Some(add(machine, word, latency, Operands::Plain, operands))
 }
 
+pub const FROM_HALVES: u32 = 0x0e21_7800; // fcvtl
 const TBL: u32 = 0x4e00_0000;
 const ZIP_DOUBLES: u32 = 0x4ec0_3800;
 

@@ -47,7 +47,7 @@ fn widths(function: &Function) -> Vec<u8> {
         widths.push(match (instruction.kind, instruction.dtype) {
             (Kind::Apply(_), DType::Bool) => widths[instruction.operands[0].index()],
             (_, DType::Bool) => 4 << u8::from(has_doubles),
-            (_, dtype) => dtype.size() as u8,
+            (_, dtype) => dtype.size().max(4) as u8,
         });
     }
     widths

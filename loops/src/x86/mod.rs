@@ -72,7 +72,7 @@ impl X86 {
             return 0;
         }
         self.set(code, RAX, Source::Number((1 << lanes) - 1));
-        code.vector(Vex::new(1, 0, 0x92, 16), LANE_MASK, 0, R(RAX)); // kmovw
+        code.vector(Vex::new(1, 3, 0x92, 16), LANE_MASK, 0, R(RAX)); // kmovd
         LANE_MASK
     }
 
@@ -147,16 +147,24 @@ impl Isa for X86 {
             Reading::Repeated => (Vex::new(1, 3, 0x12, 16), None), // vmovddup
             Reading::Plain if is_evex => (mover(length, 0x10), Some((bytes / 4, length / 4))),
             Reading::Plain => (mover(bytes, 0x10), None),
-            Reading::Bytes(width) => {
-                let widen = Vex::new(2, 1, 0x31 + width / 8, length); // vpmovzxbd, vpmovzxbq
-                if !is_evex && bytes * width < length {
-                    code.escaped(0xb5 + bytes, RAX, M(from)); // movzx
-                    code.vector(Vex::new(1, 1, 0x6e, 16), to, 0, R(RAX)); // vmovd
-                    return if bytes > 1 {
-                        code.vector(widen, to, 0, R(to))
-                    };
+            Reading::Widened(..) | Reading::Halves => {
+                // vpmovzxbd, vpmovzxbq, vpmovzxwd and vcvtph2ps
+                let (size, width, opcode) = match access.reading {
+                    Reading::Widened(size, width) => (size, width, 0x2f + 2 * size + width / 8),
+                    _ => (2, 4, 0x13),
+                };
+                let (widen, lanes) = (Vex::new(2, 1, opcode, length), bytes / size);
+                if !is_evex && lanes * width < length {
+                    if bytes < 4 {
+                        code.escaped(0xb5 + bytes, RAX, M(from)); // movzx
+                    }
+                    code.vector(Vex::new(1, 1, 0x6e, 16), to, 0, if bytes < 4 { R(RAX) } else { M(from) }); // vmovd
+                    if lanes > 1 || access.reading == Reading::Halves {
+                        code.vector(widen, to, 0, R(to));
+                    }
+                    return;
                 }
-                (widen, is_evex.then_some((bytes, length / width)))
+                (widen, is_evex.then_some((lanes, length / width)))
             }
         };
         let mask = lanes.map_or(0, |(lanes, all)| self.lane_mask(code, lanes, all));
@@ -167,7 +175,9 @@ impl Isa for X86 {
         let length = bytes.next_power_of_two().max(16);
         let vex = match bytes {
             // vmovdqu8, and vmovups
-            ..16 if self.is_evex => Vex { mask: self.lane_mask(code, bytes, 16), ..Vex::new(1, 3, 0x7f, 16) },
+            ..32 if self.is_evex => {
+                Vex { mask: self.lane_mask(code, bytes, length), ..Vex::new(1, 3, 0x7f, length) }
+            }
             _ if self.is_evex => {
                 Vex { mask: self.lane_mask(code, bytes / 4, length / 4), ..mover(length, 0x11) }
             }

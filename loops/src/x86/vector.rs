@@ -190,8 +190,16 @@ impl X86 {
                     if basic == Truncate { form.by_width((2, 0x5b), (1, 0xe6)) } else { (1, 0x5a) };
                 sized(1, prefix, opcode).taking(4)
             }
-            LowBytes if is_evex => sized(2, 2, form.by_width(0x31, 0x32)).wide(false).on(Reversed), // vpmovdb, vpmovqb
-            LowBytes => return Some(low_bytes(machine, form, operands[0])),
+            // vpmovdb, vpmovqb, vpmovdw
+            LowBytes(size) if is_evex => {
+                sized(2, 2, 0x2f + 2 * size + form.width / 8).wide(false).on(Reversed)
+            }
+            LowBytes(size) => return Some(low_bytes(machine, form, size, operands[0])),
+            ToHalves => {
+                class = self.class(form.bytes() / 2);
+                sized(3, 1, 0x1d).with(0).on(Reversed).taking(6) // vcvtps2ph
+            }
+            FromHalves => widening(2, 1, 0x13),
             Skip(bytes) if bytes == half => {
                 class = Class::Vector(half);
                 // vextractf128, vextractf64x4
@@ -221,11 +229,11 @@ impl X86 {
 }
 
 /// Each half of the vector moves its lanes' first bytes to their places, and clears the rest.
-fn low_bytes(machine: &mut Machine, form: Form, x: Reg) -> Reg {
+fn low_bytes(machine: &mut Machine, form: Form, size: u8, x: Reg) -> Reg {
     let (per_half, length) = (16 / form.width, if form.bytes() > 16 { 32 } else { 16 });
     let source = |byte: u8| {
-        let lane = (byte % 16).wrapping_sub(byte / 16 * per_half);
-        if lane < per_half { lane * form.width } else { 0x80 }
+        let lane = (byte % 16 / size).wrapping_sub(byte / 16 * per_half);
+        if lane < per_half { lane * form.width + byte % size } else { 0x80 }
     };
     let table = machine
         .constant(|word| u32::from_le_bytes(std::array::from_fn(|byte| source((4 * word + byte) as u8))));

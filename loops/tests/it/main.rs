@@ -9,8 +9,19 @@ use abaca_loops::{Compiled, Function, Result, Storage, Tape, Target};
 use abaca_scalar::{DType, Scalar};
 use fastrand::Rng;
 
-const TYPES: [DType; 7] =
-    [DType::Bool, DType::I32, DType::U32, DType::I64, DType::U64, DType::F32, DType::F64];
+const TYPES: [DType; 11] = [
+    DType::Bool,
+    DType::I8,
+    DType::U8,
+    DType::I16,
+    DType::U16,
+    DType::I32,
+    DType::U32,
+    DType::I64,
+    DType::U64,
+    DType::F32,
+    DType::F64,
+];
 
 /// Mostly everyday numbers, with edges and random bits among them.
 fn number(rng: &mut Rng, dtype: DType) -> Scalar {

@@ -23,14 +23,18 @@ fn nodes(op: Op, operands: &[DType], beside: DType, fill: Scalar) -> (Vec<Node>,
 #[test]
 fn every_operation_of_a_map_is_decoded_and_has_its_bits() {
     let (rng, mut seen, mut ran) = (&mut Rng::with_seed(1), Vec::new(), 0);
-    for ((op, operands), beside) in
-        operations::all().flat_map(|case| [DType::F32, DType::I64].map(|other| (case.clone(), other)))
+    for ((op, operands), beside) in operations::all(&DType::ALL)
+        .flat_map(|case| [DType::F32, DType::I64].map(|other| (case.clone(), other)))
     {
+        // A formula computes on halves as `f32`.
+        if op.working_type(operands[operands.len() - 1]) != operands[operands.len() - 1] {
+            continue;
+        }
         let fill = number(rng, op.result(&operands).unwrap());
         let (nodes, types) = nodes(op, &operands, beside, fill);
         let (inputs, last) = (operands.len() + 2, nodes.len() - 1);
         for target in [Target::Avx2, Target::Avx512, Target::Neon] {
-            let lanes = Map::lanes(target, &types).unwrap();
+            let lanes = Map::lanes(target, &types);
             let (tail, pattern) = (rng.usize(1..=lanes), rng.usize(..4));
             // The first input is also read as one element, as pairs, and backward.
             let place = |operand: usize, lane: usize| {

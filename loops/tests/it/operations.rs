@@ -12,11 +12,12 @@ pub fn canonical(b: &mut Builder, value: Value) -> Value {
     if dtype.is_float() { b.apply(Op::Bitcast(dtype.unsigned()), &[value]) } else { value }
 }
 
-pub fn all() -> impl Iterator<Item = (Op, Vec<DType>)> {
+pub fn all(types: &[DType]) -> impl Iterator<Item = (Op, Vec<DType>)> {
     let ops =
-        Op::PLAIN.iter().copied().chain(TYPES.into_iter().flat_map(|to| [Op::Convert(to), Op::Bitcast(to)]));
-    let typed =
-        ops.flat_map(|op| TYPES.map(|dtype| (op, [DType::Bool, dtype, dtype][3 - op.arity()..].to_vec())));
+        Op::PLAIN.iter().copied().chain(types.iter().flat_map(|&to| [Op::Convert(to), Op::Bitcast(to)]));
+    let typed = ops.flat_map(|op| {
+        types.iter().map(move |&dtype| (op, [DType::Bool, dtype, dtype][3 - op.arity()..].to_vec()))
+    });
     typed.filter(|(op, types)| op.result(types).is_some())
 }
 
@@ -24,7 +25,9 @@ pub fn all() -> impl Iterator<Item = (Op, Vec<DType>)> {
 fn every_operation_has_the_interpreters_bits() {
     const ROWS: usize = 40;
     let rng = &mut Rng::with_seed(0);
-    for ((op, types), lanes) in all().flat_map(|case| [1, 2, 3, 4, 7, 8].map(|lanes| (case.clone(), lanes))) {
+    for ((op, types), lanes) in
+        all(&TYPES).flat_map(|case| [1, 2, 3, 4, 7, 8].map(|lanes| (case.clone(), lanes)))
+    {
         let mut b = Builder::default();
         let starts: Vec<_> =
             types.iter().map(|dtype| b.buffer(Storage::Input, ROWS * lanes * dtype.size())).collect();

@@ -193,7 +193,7 @@ fn check(seed: u64) -> Vec<String> {
     }
     let stack = b.constant(0u64.into());
     let mut writer =
-        Writer { b, rng, buffers, arrays: Vec::new(), operations: all().collect(), stack, groups: 0 };
+        Writer { b, rng, buffers, arrays: Vec::new(), operations: all(&TYPES).collect(), stack, groups: 0 };
     writer.steps(30, 0);
     for array in std::mem::take(&mut writer.arrays).iter().rev().take(12) {
         let size = writer.b.dtype(array[0]).size();

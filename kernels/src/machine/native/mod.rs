@@ -52,7 +52,7 @@ pub(super) fn with_map<R>(
     operands: &[Operand],
     work: impl FnOnce(&Map<'_>, &Nest<'_>, usize) -> Option<R>,
 ) -> Option<R> {
-    let (lanes, order) = (Map::lanes(target, &formula.types)?, depth_first(formula));
+    let (lanes, order) = (Map::lanes(target, &formula.types), depth_first(formula));
     let nest = Nest::new(operands, formula.inputs.len(), lanes);
     let (inputs, outputs) = operands.split_at(formula.inputs.len());
     let may_be_in_place =
