@@ -22,6 +22,7 @@ pub mod transform;
 pub use abaca_derive::Parameters;
 pub use abaca_kernels::Order;
 pub use abaca_kernels::routine::cancel::cancellable;
+pub use abaca_loops::forbid_machine_code;
 pub use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
 pub use abaca_shape::{Index, Triangle, s};
 pub use cache::free_memory;

@@ -257,4 +257,12 @@ impl Program {
     pub fn size(&self) -> usize {
         self.size
     }
+
+    /// Whether it has such a primitive, however deep.
+    pub fn holds(&self, is_it: &dyn Fn(&Primitive) -> bool) -> bool {
+        let mut primitives = self.equations.iter().map(|equation| &equation.primitive);
+        primitives.any(|primitive| {
+            is_it(primitive) || primitive.programs().iter().any(|nested| nested.holds(is_it))
+        })
+    }
 }

@@ -92,8 +92,5 @@ fn each_of(
 }
 
 pub fn has_loop(program: &Program) -> bool {
-    let loops = |primitive: &Primitive| matches!(primitive, Primitive::While { .. } | Primitive::Scan { .. });
-    program.equations().iter().any(|equation| {
-        loops(&equation.primitive) || equation.primitive.programs().iter().any(|nested| has_loop(nested))
-    })
+    program.holds(&|primitive| matches!(primitive, Primitive::While { .. } | Primitive::Scan { .. }))
 }

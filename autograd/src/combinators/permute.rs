@@ -1,13 +1,12 @@
 //! Sending elements to other positions, and keeping some.
 
-use abaca_program::{Emit, Primitive, Program};
+use abaca_program::Emit;
 use abaca_shape::Bounds;
 
-use super::lanes::{joined, like_elements, narrowed, reshaped};
-use super::{Delayed, Position, generate, linear_index, planned};
+use super::lanes::reshaped;
+use super::{Delayed, Position, generate, planned};
 use crate::error::ensure;
 use crate::parameters::{check_alike, refilled};
-use crate::transform::Traced;
 use crate::{AnyTensor, Maybe, Parameters, Result, Tensor, Tensors, scan};
 
 impl<E: Parameters> Delayed<E> {
@@ -46,19 +45,26 @@ impl<E: Parameters> Delayed<E> {
             &self.element.result,
             &target.element.result,
         )?;
-        let shape: [usize; M] = std::array::from_fn(|axis| target.shape[axis]);
-        let count = target.shape.count();
-        // Reading each index from its own axis checks it. A dropped element gets a cell past the end.
-        let positions = generate(shape, Ok)?;
-        let cell = |position: &Position<M>| Ok(linear_index(&positions.element_at(position)?, shape));
-        let cells = generate::<N, _>(std::array::from_fn(|axis| self.shape[axis]), |position| {
-            to(position)?.case(|()| Ok(Tensor::scalar(count as i64)), cell)
-        })?;
+        let places = generate::<N, _>(std::array::from_fn(|axis| self.shape[axis]), to)?;
         planned(|| {
-            let flat = |arrays: Vec<AnyTensor>| reshaped(&arrays, N, &[self.shape.count()]);
-            let (updates, cells) = (flat(self.elements()?.tensors())?, flat(cells.elements()?.tensors())?);
-            let combined = combined(&combine, reshaped(&defaults.tensors(), M, &[count])?, updates, cells)?;
-            Ok(refilled(defaults.clone(), reshaped(&combined, 1, &shape)?))
+            let rows = (self.elements()?, places.elements()?);
+            let flat = reshaped(&rows.tensors(), N, &[self.shape.count()])?;
+            let step = |targets: Vec<AnyTensor>, (update, place): (E, Maybe<Position<M>>)| {
+                let combined = |position: &Position<M>| {
+                    let (position, mut old) = (position.tensors(), targets.clone());
+                    if M > 0 {
+                        old = gathered(&targets, &position, Bounds::Strict)?;
+                    }
+                    let new = combine.call([old, update.tensors()].concat())?.tensors();
+                    let set = |(target, new): (&AnyTensor, AnyTensor)| match M {
+                        0 => Ok(new),
+                        _ => Tensors.scatter(target.clone(), &new, 0, &position, Bounds::Strict, None),
+                    };
+                    targets.iter().zip(new).map(set).collect()
+                };
+                Ok((place.case(|()| Ok(targets.clone()), combined)?, ()))
+            };
+            Ok(refilled(defaults.clone(), scan(defaults.tensors(), &refilled(rows, flat), step)?.0))
         })
     }
 
@@ -85,34 +91,4 @@ impl<E: Parameters> Delayed<E> {
 
 fn gathered(arrays: &[AnyTensor], cells: &[AnyTensor], bounds: Bounds) -> Result<Vec<AnyTensor>> {
     arrays.iter().map(|array| Tensors.gather(array, 0, cells, bounds)).collect()
-}
-
-fn combined<E: Parameters>(
-    combine: &Traced<E>,
-    targets: Vec<AnyTensor>,
-    updates: Vec<AnyTensor>,
-    cells: Vec<AnyTensor>,
-) -> Result<Vec<AnyTensor>> {
-    // Dropped elements go to one more cell, so that no step needs a mask.
-    let count = targets[0].shape()[0];
-    let spare = reshaped(&like_elements(&targets, 1)?, 0, &[1])?;
-    let step = |targets: Vec<AnyTensor>, (update, cell): (Vec<AnyTensor>, Vec<AnyTensor>)| {
-        let old = gathered(&targets, &cell, Bounds::Clamp)?;
-        let apply = || Ok(combine.call([&old[..], &update].concat())?.tensors());
-        // Only an operator that can fail or loop must be kept from what is dropped.
-        let new = match is_total(&combine.program) {
-            true => apply()?,
-            false => crate::cond(&Tensor::<i64>::wrap(cell[0].clone()).less(count as i64)?, apply, || {
-                Ok(old.clone())
-            })?,
-        };
-        let set = |(target, new)| Tensors.scatter(target, new, 0, &cell, Bounds::Clamp, None);
-        Ok((targets.into_iter().zip(&new).map(set).collect::<Result<Vec<_>>>()?, ()))
-    };
-    narrowed(&scan(joined(targets, spare, 0)?, &(updates, cells), step)?.0, 0, 0, count)
-}
-
-/// Whether a program only does arithmetic, which any operands suit.
-fn is_total(program: &Program) -> bool {
-    program.equations().iter().all(|equation| matches!(equation.primitive, Primitive::Map(_)))
 }

@@ -207,44 +207,62 @@ impl Work<'_> {
         let row = rows.len() / (self.queries.min(blocks.end * QUERIES) - blocks.start * QUERIES);
         sums.iter_mut().for_each(|sum| sum.fill(0));
         let mut rows = &mut **rows;
+        let keys_of = |block: usize| if is_guarded { self.keys } else { self.reach(head, block) };
+        let (first, most_keys) = (blocks.start, blocks.clone().map(keys_of).fold(0, usize::max));
+        let mut copies: List<(Buffer, Option<Layout>)> =
+            self.operands.iter().map(|_| Default::default()).collect();
+        let mut spares = sums
+            .iter()
+            .map(|sum| Buffer::new(sum.len() / self.keys * most_keys))
+            .collect::<Result<List<_>, _>>()?;
         for block in blocks {
-            let keys = if is_guarded { self.keys } else { self.reach(head, block) };
-            let (mut types, mut copies, mut spans) = (List::new(), List::new(), List::new());
-            for (number, &(dtype, _, bytes)) in self.operands.iter().enumerate() {
-                let part = self.part(number, head, block, keys)?;
+            let keys = keys_of(block);
+            let (mut types, mut arguments) = (List::new(), List::new());
+            for ((number, &(dtype, _, bytes)), (copy, copied)) in
+                self.operands.iter().enumerate().zip(&mut copies)
+            {
+                let mut part = self.part(number, head, block, keys)?;
                 let (start, len) = (part.offset() * dtype.size(), part.shape().count() * dtype.size());
                 types.push(Type::array(dtype, part.shape())?);
-                spans.push(if part.is_contiguous() && len > 0 { &bytes[start..][..len] } else { &[] });
-                copies.push(Buffer::new(len - spans[number].len())?);
-                if !copies[number].is_empty() {
-                    let dense = Layout::contiguous(part.shape().clone());
-                    let target = Target(dtype, &dense, copies[number].bytes_mut());
-                    abaca_kernels::copy(Source::Array(dtype, &part, bytes), target)?;
+                if part.is_contiguous() {
+                    arguments.push(bytes.get(start..start + len).unwrap_or_default());
+                    continue;
                 }
+                // The keys and values are copied once, for all the blocks.
+                if matches!(number, 1 | 2) {
+                    part = self.part(number, head, block, most_keys)?;
+                }
+                if copy.is_empty() {
+                    *copy = Buffer::new(
+                        self.part(number, head, first, most_keys)?.shape().count() * dtype.size(),
+                    )?;
+                }
+                if copied.as_ref() != Some(&part) {
+                    let dense = Layout::contiguous(part.shape().clone());
+                    abaca_kernels::copy(
+                        Source::Array(dtype, &part, bytes),
+                        Target(dtype, &dense, copy.bytes_mut()),
+                    )?;
+                    *copied = Some(part);
+                }
+                arguments.push(&copy.bytes()[..len]);
             }
-            let arguments: List<_> = spans
-                .iter()
-                .zip(&copies)
-                .map(|(&span, copy)| if span.is_empty() { copy.bytes() } else { span })
-                .collect();
             let plan = PLANS.get_or_make((self.pass, is_guarded, types), |(pass, is_guarded, types)| {
                 let plan = Plan::new(&block_program(*pass, *is_guarded, types)?)?;
                 let bytes = plan.bytes();
                 Ok::<_, Error>((plan, bytes))
             })?;
-            let mut terms = sums
-                .iter()
-                .map(|sum| Buffer::new(sum.len() / self.keys * keys))
-                .collect::<Result<List<_>, _>>()?;
             let own =
                 rows.split_off_mut(..rows.len().min(QUERIES * row)).expect("no more is taken than is left");
-            plan.run_into(
-                &arguments,
-                &mut [own].into_iter().chain(terms.iter_mut().map(Buffer::bytes_mut)).collect::<List<_>>(),
-            )?;
-            for (sum, term) in sums.iter_mut().zip(&terms) {
+            let terms = spares
+                .iter_mut()
+                .zip(&*sums)
+                .map(|(spare, sum)| &mut spare.bytes_mut()[..sum.len() / self.keys * keys]);
+            let mut results: List<_> = [own].into_iter().chain(terms).collect();
+            plan.run_borrowed(&arguments, &mut results, true)?;
+            for (sum, term) in sums.iter_mut().zip(&results[1..]) {
                 let layout = Layout::contiguous(Shape::new(&[term.len() / self.dtype.size()])?);
-                let sources = [Source::Target, Source::Array(self.dtype, &layout, term.bytes())];
+                let sources = [Source::Target, Source::Array(self.dtype, &layout, term)];
                 abaca_kernels::map(Op::Add, &sources, Target(self.dtype, &layout, sum))?;
             }
         }

@@ -1,11 +1,14 @@
-//! A plan as text: its kernels, what each reads and stores, and its memory.
+//! A plan as text: its kernels, what each reads and stores, its memory, and the time of each step.
 
 use std::fmt::{self, Formatter};
+use std::time::Duration;
 
 use super::Plan;
 use super::emit::Writable;
 use super::fuse::{Task, Work};
 use super::graph::{Flow, Graph, Kind, NodeId};
+use super::host::Host;
+use crate::Value;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -33,6 +36,44 @@ impl Plan {
     pub fn peak_bytes(&self) -> usize {
         let (workspace, outputs) = self.memory();
         workspace.saturating_add(outputs)
+    }
+
+    /// Runs the program a few times, and lists each outermost step with the least time that it took.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn profile(&self, arguments: &[Value]) -> crate::Result<String> {
+        const RUNS: usize = 5;
+        let (ends, mut least) = (&self.plain.task_ends, vec![Duration::MAX; self.tasks[0].len()]);
+        // Arguments that are shared are not given up, so the plain routine runs.
+        let dense = |value: &Value| {
+            value
+                .as_array()
+                .map_or(Ok(value.clone()), |array| array.clone().into_contiguous().map(Value::from))
+        };
+        let arguments = arguments.iter().map(dense).collect::<crate::Result<Vec<_>>>()?;
+        for _ in 0..RUNS {
+            let mut host = Host::new(&self.graph);
+            host.times = Some(Vec::new());
+            self.run_on(&mut arguments.clone(), false, &mut host)?;
+            let (times, starts) = (host.times.unwrap_or_default(), [0].iter().chain(ends));
+            least
+                .iter_mut()
+                .zip(starts.zip(ends))
+                .for_each(|(least, (&start, &end))| *least = (times[end] - times[start]).min(*least));
+        }
+        let total: Duration = least.iter().sum();
+        let line = |(task, time): (&Task, &Duration)| {
+            let text = fmt::from_fn(|f| self.list(f, std::slice::from_ref(task), 0)).to_string();
+            let (micros, share) =
+                (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total.max(Duration::from_nanos(1))));
+            format!(
+                "{micros:10.1} µs {share:3.0}%  {}\n",
+                text.trim_end().replace('\n', &format!("\n{:20}", ""))
+            )
+        };
+        Ok(self.tasks[0].iter().zip(&least).map(line).collect::<String>()
+            + &format!("{:10.1} µs in all", total.as_secs_f64() * 1e6))
     }
 
     fn list(&self, f: &mut Formatter<'_>, tasks: &[Task], depth: usize) -> fmt::Result {

@@ -4,6 +4,7 @@
 //! of values only to leave the plan.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use abaca_kernels::routine;
 use abaca_loops::Tape;
@@ -21,6 +22,10 @@ pub struct Host<'a> {
     layouts: Vec<Arc<[Type]>>,
     /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
     pub committed_steps: usize,
+    /// Whether the workspace is rounded up to a power of two.
+    pub rounds_up: bool,
+    /// In a profile, when the run began and when each step ended.
+    pub times: Option<Vec<Instant>>,
 }
 
 /// Where each value of a frame starts, given their sizes, and the frame's size.
@@ -43,7 +48,14 @@ pub fn handle(bytes: &[u8]) -> u64 {
 
 impl<'a> Host<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, tape: Tape::default(), layouts: Vec::new(), committed_steps: 0 }
+        Self {
+            graph,
+            tape: Tape::default(),
+            layouts: Vec::new(),
+            committed_steps: 0,
+            rounds_up: false,
+            times: None,
+        }
     }
 
     fn layout(&self, number: u32) -> &Arc<[Type]> {
@@ -149,6 +161,14 @@ impl routine::Host for Host<'_> {
 
     fn tape(&mut self) -> &mut Tape {
         &mut self.tape
+    }
+
+    fn workspace(&self, needed: usize) -> usize {
+        needed.checked_next_power_of_two().filter(|_| self.rounds_up).unwrap_or(needed)
+    }
+
+    fn stepped(&mut self) {
+        self.times.iter_mut().for_each(|times| times.push(Instant::now()));
     }
 
     fn failing(&mut self, steps_left: usize) {

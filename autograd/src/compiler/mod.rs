@@ -26,6 +26,7 @@ mod tests;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use abaca_kernels::routine;
 use abaca_program::Program;
 use abaca_shape::Layout;
 use smallvec::SmallVec;
@@ -152,22 +153,22 @@ impl Plan {
     /// # Errors
     /// If the arguments do not have the inputs' types, an equation fails, or memory runs out.
     pub fn run(&self, mut arguments: Vec<Value>) -> Result<Vec<Value>> {
-        self.run_on(&mut arguments, false)
+        self.run_on(&mut arguments, false, &mut Host::new(&self.graph))
     }
 
     /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
     /// last read after all that can fail.
     pub(crate) fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
-        self.run_on(arguments, true)
+        self.run_on(arguments, true, &mut Host::new(&self.graph))
     }
 
-    fn run_on(&self, arguments: &mut [Value], keeps: bool) -> Result<Vec<Value>> {
+    fn run_on(&self, arguments: &mut [Value], keeps: bool, host: &mut Host<'_>) -> Result<Vec<Value>> {
         let ty = |i: usize| {
             i.checked_sub(self.fixed)
                 .map_or_else(|| self.graph.constants[i].ty().into(), |i| arguments[i].ty())
         };
         self.program.check_arguments((0..self.fixed + arguments.len()).map(ty))?;
-        let (mut host, mut handles) = (Host::new(&self.graph), Vec::new());
+        let mut handles = Vec::new();
         for (argument, _) in arguments.iter_mut().zip(&self.live.needed[self.fixed..]).filter(|pair| *pair.1)
         {
             match argument {
@@ -219,10 +220,11 @@ impl Plan {
                 Given::Literal(word) => bytemuck::bytes_of(word),
             });
         }
+        routine::Host::stepped(host);
         routine.run(
             &inputs,
             &mut buffers.iter_mut().map(|buffer| buffer.fresh().2).collect::<SmallVec<[_; 16]>>(),
-            &mut host,
+            host,
         )?;
 
         let output = |((&id, &buffer), &atom): ((&usize, &Option<usize>), &abaca_program::Atom)| {

@@ -95,6 +95,23 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
         Ok(self.planned(arguments)?.ok_or(Error::Recording)?.0.to_string())
     }
 
+    /// [`explain`](Self::explain), with the time that each outermost step takes on these arguments.
+    ///
+    /// ```
+    /// # use abaca_autograd::{Tensor, compile};
+    /// let table = compile(|x: &Tensor<f32>| x.matmul(x)?.sort(0)).profile(&(Tensor::ones([99, 99]),))?;
+    /// assert!(table.lines().count() == 3 && table.lines().all(|line| line.contains("µs")) && table.contains("= sort"));
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for a call.
+    pub fn profile(&self, arguments: &Args) -> Result<String> {
+        let values =
+            arguments.tensors().into_iter().map(AnyTensor::into_value).collect::<Result<Vec<_>>>()?;
+        self.planned(arguments)?.ok_or(Error::Recording)?.0.profile(&values)
+    }
+
     fn plans(&self) -> MutexGuard<'_, Plans<F::Output>> {
         self.how.plans.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -20,6 +20,7 @@ mod plan;
 mod reader;
 mod small;
 mod split;
+mod stored;
 mod table;
 mod task;
 mod transposing;

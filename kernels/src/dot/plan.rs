@@ -197,7 +197,7 @@ impl Product {
         let keeps_runs = |run: usize| {
             let starts = [self.origins[1], self.columns.inner().strides[0]];
             stored == DType::I8
-                && run.is_multiple_of(MAX_LANES)
+                && run.is_multiple_of(transposing::LEAST_RUN)
                 && starts.iter().all(|start| start % run as isize == 0)
         };
         self.working.is_float()
@@ -257,7 +257,9 @@ impl Product {
         let clashing = is_far && row_step == size as isize && extent >= 32 && columns >= 4 * self.panel;
         // Rows that share their sets leave narrow panels no room in an L1 cache.
         let crowded = row_step != 0 && row_step % 4096 == 0 && vector < LINE && columns >= 8 * self.panel;
+        let is_strided = self.feed == Feed::Transposed && left_step != size as isize;
         self.packs_left = !self.readers[0].is_native
+            || is_strided
             || (clashing || crowded) && self.feed == Feed::Packed && inner >= BLOCK / 2;
     }
 }

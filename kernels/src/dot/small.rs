@@ -82,12 +82,9 @@ impl Small {
         // SAFETY: the caller's promise; the tables are of these matrices, or of the stage.
         unsafe {
             match self.staged {
-                None if plan.feed == Feed::Transposed => plan.multiply_transposed(
-                    matrices,
-                    [&rows.0[..height], &rows.1[..height]],
-                    plan.inner.inner().strides[0],
-                    columns,
-                ),
+                None if plan.feed == Feed::Transposed => {
+                    plan.multiply_transposed(matrices, [&rows.0[..height], &rows.1[..height]], columns)
+                }
                 None => (plan.multiply)(&block),
                 Some(stride) => multiply_staged(plan, &mut block, stride),
             }

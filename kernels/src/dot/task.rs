@@ -150,11 +150,11 @@ impl Worker<'_> {
         if plan.feed == Feed::Transposed {
             // SAFETY: the part's rows and all the inner positions are the plan's, and the tables are of them.
             unsafe {
-                let (lhs, left_rows, step) = match plan.packs_left {
-                    false => (lhs, left_rows, plan.inner.inner().strides[0]),
+                let (lhs, left_rows) = match plan.packs_left {
+                    false => (lhs, left_rows),
                     true => {
-                        let (lhs, [rows, step]) = self.pack_left(lhs, &part.rows, &(0..plan.extents[1]))?;
-                        (lhs, Spacing::Packed(rows), step)
+                        let (lhs, [rows, _]) = self.pack_left(lhs, &part.rows, &(0..plan.extents[1]))?;
+                        (lhs, Spacing::Packed(rows))
                     }
                 };
                 let (left, right) =
@@ -164,7 +164,6 @@ impl Worker<'_> {
                 plan.multiply_transposed(
                     matrices,
                     [left.1, right.1].map(|rows| &rows[..part.rows.len()]),
-                    step,
                     columns,
                 );
             }
@@ -298,7 +297,8 @@ impl Worker<'_> {
         let (plan, size) = (self.plan, self.plan.working.size());
         let keeps_rows = plan.inner.inner().strides[0].unsigned_abs()
             <= plan.rows.inner().strides[0].unsigned_abs()
-            || rows.len() == 1;
+            || rows.len() == 1
+            || plan.feed == Feed::Transposed;
         let strides = if keeps_rows { [inner.len() * size, size] } else { [size, rows.len() * size] }
             .map(|stride| stride as isize);
         let to = self.left.get(rows.len() * inner.len() * size)?;

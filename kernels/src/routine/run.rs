@@ -28,6 +28,14 @@ pub trait Host {
     fn call(&mut self, number: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]])
     -> Result<(), Self::Error>;
 
+    /// How many bytes to take for a workspace that needs these. Plans that run in turn can so share one block.
+    fn workspace(&self, needed: usize) -> usize {
+        needed
+    }
+
+    /// Hears that one more of the routine's outermost steps is done.
+    fn stepped(&mut self) {}
+
     /// Hears that the routine is about to fail, with this many of its outermost steps not done.
     fn failing(&mut self, _steps_left: usize) {}
 }
@@ -52,7 +60,8 @@ impl Routine {
             check_buffer(bytes.as_ptr(), bytes.len(), size, align)?;
         }
         let _mode = DefaultFloatMode::enter();
-        let mut workspace = Buffer::new(self.workspace).map_err(Error::from)?;
+        let mut workspace =
+            Buffer::new(host.workspace(self.workspace).max(self.workspace)).map_err(Error::from)?;
         let workspace = workspace.bytes_mut().as_mut_ptr();
         let outputs: SmallVec<[_; 16]> = outputs.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
         let start = |&(storage, _): &(Storage, usize)| match storage {
@@ -65,10 +74,11 @@ impl Routine {
         cancel::with_flag(|cancelled| {
             let mut replay =
                 Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host, cancelled };
-            replay.steps(&self.steps).map_err(|(done, error)| {
-                replay.host.failing(self.steps.len() - done);
-                error
-            })
+            for (done, step) in self.steps.iter().enumerate() {
+                replay.step(step).inspect_err(|_| replay.host.failing(self.steps.len() - done))?;
+                replay.host.stepped();
+            }
+            Ok(())
         })
     }
 }
@@ -105,7 +115,7 @@ impl Routine {
             trips.try_for_each(|trip| {
                 cancel::poll(cancelled)?;
                 rows.iter().for_each(|rows| move_rows(replay.starts, rows, trip));
-                replay.steps(body).map_err(|(_, error)| error)
+                replay.steps(body)
             })
         })
     }
@@ -155,9 +165,8 @@ struct Replay<'a, H> {
 }
 
 impl<H: Host> Replay<'_, H> {
-    /// On an error, tells how many steps were done.
-    fn steps(&mut self, steps: &[Step]) -> Result<(), (usize, H::Error)> {
-        steps.iter().enumerate().try_for_each(|(done, step)| self.step(step).map_err(|error| (done, error)))
+    fn steps(&mut self, steps: &[Step]) -> Result<(), H::Error> {
+        steps.iter().try_for_each(|step| self.step(step))
     }
 
     #[inline]
@@ -189,8 +198,7 @@ impl<H: Host> Replay<'_, H> {
             Step::Branch(index, arms) => {
                 // SAFETY: rule 1.
                 let index = unsafe { self.starts[*index].cast::<i64>().read() };
-                self.steps(&arms[index.clamp(0, arms.len() as i64 - 1) as usize])
-                    .map_err(|(_, error)| error)?;
+                self.steps(&arms[index.clamp(0, arms.len() as i64 - 1) as usize])?;
             }
             Step::Host(number, inputs, outputs) => self.call_host(*number, inputs, outputs)?,
         }
@@ -214,7 +222,7 @@ impl<H: Host> Replay<'_, H> {
                 Trips::While(_) => {}
             }
             cancel::poll(self.cancelled)?;
-            self.steps(body).map_err(|(_, error)| error)?;
+            self.steps(body)?;
             swaps.iter().for_each(|&[a, b]| self.starts.swap(a, b));
             if frees {
                 self.host.tape().truncate(top);

@@ -210,8 +210,14 @@ impl<'a> Allocator<'a> {
 
     /// The register for the result of an instruction that reads all its operands before it writes.
     pub fn result(&mut self, reg: Reg) -> Register {
-        self.release(&self.machine[reg].operands);
-        self.take(self.machine[reg].class)
+        let (operands, class) = (&self.machine[reg].operands, self.machine[reg].class);
+        // A general result often starts as its first operand.
+        let first = operands
+            .first()
+            .filter(|&&first| class == Class::General && self.bank(first) == 0 && self.is_spent(first));
+        let spent = first.and_then(|&first| self.register(first));
+        self.release(operands);
+        spent.unwrap_or_else(|| self.take(class))
     }
 
     /// Notes that a register has been set, and spills it if it will be evicted.

@@ -36,6 +36,10 @@ fn assemble(function: &Function, target: Target, checks: Option<&[bool]>) -> Opt
     Assembled::new(&machine, &schedule::schedule(&machine, &list), function.buffers.len())
 }
 
+fn name(function: &Function) -> String {
+    format!("function of {} instructions and {} loops or branches", function.size(), function.controls.len())
+}
+
 impl Function {
     /// The bytes of its machine code for any instruction set, to be read. There are none if it is too long.
     pub fn machine_code(&self, target: Target) -> Option<Vec<u8>> {
@@ -50,7 +54,7 @@ impl Native {
             function.buffers.iter().filter(|buffer| buffer.0 == Storage::Frame).map(|buffer| buffer.1).max();
         Some(Self {
             target,
-            first: assemble(function, target, checks.as_deref())?.load()?,
+            first: assemble(function, target, checks.as_deref())?.load(|| name(function))?,
             exact: checks.map(|_| OnceLock::new()),
             zeros: vec![0; largest_frame.unwrap_or(0)],
             uses_tape: largest_frame.is_some(),
@@ -85,7 +89,7 @@ impl Native {
                 let compile = || {
                     assemble(function, self.target, None)
                         .filter(|_| crate::allows_machine_code() == Ok(true))?
-                        .load()
+                        .load(|| name(function))
                 };
                 run(exact.get_or_init(compile).as_ref()?)
             }

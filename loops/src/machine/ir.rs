@@ -75,10 +75,14 @@ pub enum Kind {
     Times(i64),
     /// The first operand, plus the second shifted left by this many bits.
     Sum(u8),
-    /// The first lane of a vector as a position, for this instruction of the function.
+    /// An integer of 4 or 8 bytes, widened into a general register.
+    LoadInteger(Access, DType),
+    /// The first lane of a vector, widened likewise.
+    FirstLane(DType),
+    /// An integer as a position, for this instruction of the function.
     Position {
         value: Value,
-        dtype: DType,
+        is_signed: bool,
         extent: usize,
         outside: Outside,
     },

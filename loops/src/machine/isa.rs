@@ -220,6 +220,7 @@ pub trait Isa: Sync {
     fn compare_byte(&self, code: &mut Code, pointer: Register);
     /// The first lane of a vector, widened as its type has it. A mask gives 0 or 1.
     fn first_lane(&self, code: &mut Code, to: Register, vector: Register, dtype: DType);
+    fn load_integer(&self, code: &mut Code, to: Register, from: Memory, dtype: DType);
     fn to_vector(&self, code: &mut Code, vector: Register, from: Register);
     /// Finds `NotEqual` if a mask has any of these lanes.
     fn test(&self, code: &mut Code, mask: Register, lanes: u16, width: u8);

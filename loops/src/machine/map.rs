@@ -76,7 +76,14 @@ impl Map<'_> {
 
     /// Its code for the active instruction set, if there is any and the system allows it.
     pub fn compile(&self) -> Option<MapCode> {
-        Some(MapCode { code: self.assemble(Target::active()?)?.load()?, operands: self.operands.len() })
+        let name = || {
+            let ops = self
+                .nodes
+                .iter()
+                .filter_map(|node| if let Node::Apply(op, _) = node { Some(op.name()) } else { None });
+            format!("map({})", ops.collect::<Vec<_>>().join(" "))
+        };
+        Some(MapCode { code: self.assemble(Target::active()?)?.load(name)?, operands: self.operands.len() })
     }
 
     fn assemble(&self, target: Target) -> Option<Assembled<Vec<u8>>> {

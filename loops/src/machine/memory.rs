@@ -57,6 +57,12 @@ impl Machine {
         add(self, Kind::Load(access), &operands, self.isa.class(form.bytes()))
     }
 
+    /// The address must be constant.
+    pub fn load_integer(&mut self, address: Address, dtype: DType) -> Reg {
+        let (access, operands) = Self::access(address, dtype.size(), Reading::Plain);
+        self.pure(Kind::LoadInteger(access, dtype), &operands, Class::General)
+    }
+
     pub fn prefetch(&mut self, address: Address) {
         let (access, operands) = Self::access(address, 0, Reading::Plain);
         self.fixed(Kind::Prefetch(access), &operands, Class::Effect);

@@ -31,7 +31,10 @@ mod schedule;
 mod select;
 mod symbols;
 
+use std::fs::File;
+use std::io::Write;
 use std::mem::MaybeUninit;
+use std::sync::LazyLock;
 
 use abaca_scalar::Backend;
 use smallvec::SmallVec;
@@ -102,12 +105,27 @@ impl Assembled<Vec<u8>> {
         fits.then(|| Self { bytes, pool: machine.pool.chunks(16).map(line).collect(), frame_bytes })
     }
 
-    fn load(self) -> Option<Assembled<Executable>> {
-        Some(Assembled {
-            bytes: Executable::new(&self.bytes)?,
-            pool: self.pool,
-            frame_bytes: self.frame_bytes,
-        })
+    fn load(self, name: impl FnOnce() -> String) -> Option<Assembled<Executable>> {
+        let bytes = Executable::new(&self.bytes)?;
+        tell_perf(bytes.bytes(), name);
+        Some(Assembled { bytes, pool: self.pool, frame_bytes: self.frame_bytes })
+    }
+}
+
+/// With `ABACA_PERF_MAP` set, lists the code where Linux's `perf` looks for the names of generated functions.
+fn tell_perf(code: &[u8], name: impl FnOnce() -> String) {
+    static MAP: LazyLock<Option<File>> = LazyLock::new(|| {
+        std::env::var_os("ABACA_PERF_MAP")?;
+        File::options()
+            .append(true)
+            .create_new(true)
+            .open(format!("/tmp/perf-{}.map", std::process::id()))
+            .ok()
+    });
+    if let Some(mut map) = MAP.as_ref() {
+        // A name that is lost costs only a line of a profile.
+        _ = map
+            .write_all(format!("{:x} {:x} abaca::{}\n", code.as_ptr().addr(), code.len(), name()).as_bytes());
     }
 }
 

@@ -79,8 +79,19 @@ impl Selector<'_> {
                 return self.machine.lanes(pack.len(), width).store(address, instruction.dtype, value);
             }
             ir::Kind::Position { extent, outside } => {
-                let (dtype, index) = (held(function[instruction.operands[0]].dtype), [operand(self, 0)]);
-                let kind = Kind::Position { value: first, dtype, extent, outside };
+                let dtype = function[instruction.operands[0]].dtype;
+                let index =
+                    [match function.constant_load(instruction.operands[0]).filter(|_| dtype.size() >= 4) {
+                        Some(place) => {
+                            let address = self.address(place);
+                            self.machine.load_integer(address, dtype)
+                        }
+                        None => {
+                            let vector = operand(self, 0);
+                            self.machine.pure(Kind::FirstLane(held(dtype)), &[vector], Class::General)
+                        }
+                    }];
+                let kind = Kind::Position { value: first, is_signed: dtype.is_signed(), extent, outside };
                 let add = if outside == Outside::Clamps { Machine::pure } else { Machine::fixed };
                 add(&mut self.machine, kind, &index, Class::General)
             }

@@ -237,6 +237,15 @@ impl Isa for Neon {
         }
     }
 
+    fn load_integer(&self, code: &mut Code, to: Register, from: Memory, dtype: DType) {
+        let bits = match dtype {
+            DType::I32 => 0xb980_0000, // ldrsw
+            DType::U32 => 0xb940_0000,
+            _ => LOAD_GENERAL,
+        };
+        self.transfer(code, bits, dtype.size() as u8, to, from);
+    }
+
     fn to_vector(&self, code: &mut Code, vector: Register, from: Register) {
         put(code, 0x9e67_0000, [vector, from, 0]); // fmov
     }

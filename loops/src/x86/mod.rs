@@ -265,6 +265,15 @@ impl Isa for X86 {
         }
     }
 
+    fn load_integer(&self, code: &mut Code, to: Register, from: Memory, dtype: DType) {
+        const WIDE: u8 = 8;
+        let prefix = code.bytes.len();
+        code.integer(if dtype == DType::I32 { 0x63 } else { 0x8b }, to, M(from)); // movsxd, mov
+        if dtype == DType::U32 {
+            code.bytes[prefix] &= !WIDE;
+        }
+    }
+
     fn to_vector(&self, code: &mut Code, vector: Register, from: Register) {
         code.vector(Vex::new(1, 1, 0x6e, 16).wide(true), vector, 0, R(from)); // vmovq
     }

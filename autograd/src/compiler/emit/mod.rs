@@ -28,6 +28,8 @@ pub struct Emitted {
     pub outputs: Vec<Option<usize>>,
     /// How many steps come after the last task that can fail.
     pub sure_steps: usize,
+    /// For each task of the top level, how many steps are done after it.
+    pub task_ends: Vec<usize>,
 }
 
 struct Emitter<'a> {
@@ -40,6 +42,7 @@ struct Emitter<'a> {
     fresh: FxHashSet<NodeId>,
     /// The steps of the top level up to the last task that can fail.
     unsure_steps: usize,
+    task_ends: Vec<usize>,
 }
 
 /// The routine that may overwrite the arguments that `given_up` marks.
@@ -55,6 +58,7 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) 
         fresh: fresh.copied().collect(),
         memory: Memory::new(graph, given_up),
         unsure_steps: 0,
+        task_ends: Vec::new(),
     };
     let wishes: Vec<_> = graph.outputs.iter().map(|&output| (output, Wish::Writable)).collect();
     let steps = emitter.scope(0, &wishes)?;
@@ -64,7 +68,14 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) 
         if let Owner::Writable(number) = homes[output].as_ref()?.owner { Some(number) } else { None }
     };
     let outputs = graph.outputs.iter().map(buffer).collect();
-    Ok(Emitted { routine: Routine::new(slots, steps)?, given, writable, outputs, sure_steps })
+    Ok(Emitted {
+        routine: Routine::new(slots, steps)?,
+        given,
+        writable,
+        outputs,
+        sure_steps,
+        task_ends: emitter.task_ends,
+    })
 }
 
 impl Emitter<'_> {
@@ -107,6 +118,7 @@ impl Emitter<'_> {
             if scope == 0 && task.can_fail(graph) {
                 self.unsure_steps = steps.len();
             }
+            self.task_ends.extend((scope == 0).then_some(steps.len()));
             let unread: SmallVec<[_; 4]> =
                 task.outputs.iter().copied().filter(|&node| self.memory.reads_left[node] == 0).collect();
             finished.into_iter().chain(unread).for_each(|node| self.memory.finish(node));

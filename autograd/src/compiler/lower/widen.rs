@@ -19,14 +19,6 @@ const LOOPING_ROWS: usize = 16;
 /// Scalar rows go this many at a time, which pays for the call of their function.
 const SCALAR_ROWS: usize = 64;
 
-fn gathers(program: &Program) -> bool {
-    let gathers = |primitive: &Primitive| {
-        matches!(primitive, Primitive::Gather { .. })
-            || primitive.programs().into_iter().any(|inner| gathers(inner))
-    };
-    program.equations().iter().any(|equation| gathers(&equation.primitive))
-}
-
 /// Whether a program has a loop, if all its arrays are narrow and it has no stack or user's kernel.
 fn loops_if_narrow(program: &Program) -> Option<bool> {
     let is_narrow = |ty: &Type| ty.as_array().is_some_and(|array| array.shape.count() <= WIDEST_ROW);
@@ -64,7 +56,7 @@ impl Lowering<'_> {
             return Ok(None);
         };
         let marks = [vec![false; constants], vec![true; rows.len()]].concat();
-        let is_scalar = loops && gathers(body);
+        let is_scalar = loops && body.holds(&|primitive| matches!(primitive, Primitive::Gather { .. }));
         let scan = |body, length| Primitive::Scan { body, length, constants, carries: 0, reverse: false };
         let several = |count: usize| {
             if !is_scalar {

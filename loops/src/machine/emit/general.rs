@@ -7,7 +7,7 @@ use super::Emitter;
 use crate::Outside;
 use crate::machine::frame::{self, Exit};
 use crate::machine::ir::{Class, Kind, Reg};
-use crate::machine::isa::{Condition, Integer, Register, Source};
+use crate::machine::isa::{Condition, Integer, Location, Register, Source};
 
 impl Emitter<'_> {
     fn integer(&mut self, op: Integer, to: Register, x: Register, y: Source) {
@@ -32,8 +32,10 @@ impl Emitter<'_> {
             Kind::Sum(shift) => {
                 self.integer(Integer::Add, result, sources[0], Source::Shifted(sources[1], shift))
             }
-            Kind::Position { value, dtype, extent, outside } => {
-                self.position(value.0, (sources[0], dtype), result, extent as i64, outside);
+            Kind::FirstLane(dtype) => self.isa.first_lane(&mut self.a.code, result, sources[0], dtype),
+            Kind::Position { value, is_signed, extent, outside } => {
+                self.a.copy(Class::General, Location::Register(result), Location::Register(sources[0]));
+                self.position(value.0, is_signed, result, extent as i64, outside);
             }
             Kind::Allocate(bytes) => {
                 let fits = move |this: &mut Emitter<'_>| {
@@ -75,34 +77,28 @@ impl Emitter<'_> {
         Some(result)
     }
 
-    fn position(
-        &mut self,
-        number: u32,
-        (index, dtype): (Register, DType),
-        result: Register,
-        extent: i64,
-        outside: Outside,
-    ) {
-        let scratch = self.scratch();
-        self.isa.first_lane(&mut self.a.code, result, index, dtype);
-        if dtype.is_signed() && outside != Outside::Fails {
-            match outside {
-                Outside::Clamps => self.set(scratch, Source::Number(0)),
-                _ => self.integer(Integer::Add, scratch, result, Source::Number(extent)),
+    /// An index that is in range costs one comparison, as a negative one is large when it is unsigned.
+    fn position(&mut self, number: u32, is_signed: bool, index: Register, extent: i64, outside: Outside) {
+        self.compare(index, Source::Number(extent));
+        self.rarely_and_back(Condition::NotBelow, move |this| {
+            let scratch = this.scratch();
+            if outside == Outside::Clamps {
+                this.compare(index, Source::Number(0));
+                this.set(index, Source::Number(extent - 1));
+                if is_signed {
+                    this.set(scratch, Source::Number(0));
+                    this.isa.set_if(&mut this.a.code, Condition::Less, index, scratch);
+                }
+                return;
             }
-            self.compare(result, Source::Number(0));
-            self.isa.set_if(&mut self.a.code, Condition::Less, result, scratch);
-        }
-        if outside == Outside::Clamps {
-            self.set(scratch, Source::Number(extent - 1));
-            self.compare(result, Source::Register(scratch));
-            return self.isa.set_if(&mut self.a.code, Condition::Above, result, scratch);
-        }
-        self.compare(result, Source::Number(extent));
-        self.rarely(Condition::NotBelow, move |this| {
-            this.isa.first_lane(&mut this.a.code, scratch, index, dtype);
-            this.write(field!(this, index), scratch);
+            this.write(field!(this, index), index);
+            let wrapped = (is_signed && outside == Outside::WrapsOrFails).then(|| {
+                this.integer(Integer::Add, index, index, Source::Number(extent));
+                this.compare(index, Source::Number(extent));
+                this.jump(Some(Condition::Below))
+            });
             this.exit(Exit::Index as i64 + i64::from(number));
+            wrapped.into_iter().for_each(|jump| this.land(jump));
         });
     }
 }

@@ -191,6 +191,11 @@ impl Emitter<'_> {
                 isa.load(&mut self.a.code, result, class, access, memory);
                 Some(result)
             }
+            Kind::LoadInteger(access, dtype) => {
+                let (memory, result) = (self.address(access, operands), self.a.result(reg));
+                isa.load_integer(&mut self.a.code, result, memory, dtype);
+                Some(result)
+            }
             Kind::Store(access) => {
                 let (value, memory) = (self.a.fetch(operands[0]), self.address(access, &operands[1..]));
                 isa.store(&mut self.a.code, memory, access.bytes, value);
