@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use abaca_program::lower::{self, SignedPadding, Window};
 use abaca_program::{
     Atom, Builder, CallKind, Emit, Padding, Primitive, Program, Reduction, Result, Type, value_and_grad,
 };
@@ -46,7 +47,7 @@ impl Walk<'_> {
         let y = rng.choice(self.seen.iter().copied().filter(fits).collect::<Vec<_>>()).unwrap_or(x);
         let (axis, mut extents) = (rng.usize(..rank), Axes::from(&shape[..]));
         let len = shape[axis];
-        match rng.u8(..if self.depth < 2 { 24 } else { 20 }) {
+        match rng.u8(..if self.depth < 2 { 29 } else { 24 }) {
             0..=4 => b.map(rng.choice([Op::Add, Op::Sub, Op::Mul, Op::Max]).unwrap(), &[&x, &y]),
             5 | 6 => b.map(rng.choice([Op::Tanh, Op::Sin, Op::Neg, Op::Sigmoid]).unwrap(), &[&x]),
             7 => b.map(Op::Lt, &[&x, &y]).and_then(|mask| b.masked(&mask, &x)),
@@ -111,7 +112,46 @@ impl Walk<'_> {
                     b.scatter(x, &gathered, axis, &[index], Bounds::Check, Some(Monoid::Sum))
                 }
             }
-            kind => self.control(kind, x, y),
+            20 => b.one(Primitive::Sort(axis), &[&x]),
+            21 => {
+                let mut windows = vec![Window::default(); rank];
+                let (size, reduction) =
+                    (rng.usize(1..6), [Reduction::FirstMax, Reduction::Fold(Monoid::Sum)][rng.usize(..2)]);
+                windows[axis] = Window {
+                    size,
+                    padding: SignedPadding { low: size as isize - 1, ..Default::default() },
+                    ..Window::default()
+                };
+                lower::pool(b, reduction, &x, &windows)
+            }
+            22 => {
+                // Each element after the axis is a group of its own, and the input may get zeros between its elements.
+                let (before, groups) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+                let (size, step) = (rng.usize(1..5), rng.usize(1..4));
+                let images = b.reshape(&x, &[before, len, groups])?;
+                let taps =
+                    b.iota(b.dtype(&x), size * groups, 0, 1).and_then(|taps| b.map(Op::Cos, &[&taps]))?;
+                let (kernel, spacing) = (b.reshape(&taps, &[size, 1, groups])?, rng.usize(1..=step));
+                let high = ((len - 1) * (step - spacing)) as isize;
+                let padding = SignedPadding { low: size as isize - 1, high, interior: spacing - 1 };
+                let result = lower::conv_grouped(
+                    b,
+                    &images,
+                    &kernel,
+                    &[Window { size, step, dilation: 1, padding }],
+                    groups,
+                )?;
+                b.reshape(&result, &shape)
+            }
+            23 => {
+                let whole = b.map_with(Op::Mul, &x, 50.0)?;
+                let whole =
+                    b.convert(&whole, rng.choice([DType::I8, DType::U16, DType::I32, DType::I64]).unwrap())?;
+                let op = rng.choice([Op::Mul, Op::Xor, Op::ShiftRightArithmetic, Op::Rem, Op::Max]).unwrap();
+                let mixed = b.map_with(op, &whole, 3).and_then(|mixed| b.convert(&mixed, b.dtype(&x)))?;
+                b.map(Op::Sin, &[&mixed]).and_then(|mixed| b.map(Op::Add, &[&x, &mixed]))
+            }
+            kind => self.control(kind - 4, x, y),
         }
     }
 
@@ -164,6 +204,19 @@ impl Walk<'_> {
                 let total = self.b.sum(&x, &(0..self.b.shape(&x).rank()).collect::<Axes>())?;
                 let choice = self.b.map_with(Op::Lt, &total, 0.0)?;
                 self.b.apply(Primitive::Cond(arms.into()), &[choice, y, x])?
+            }
+            23 => {
+                let types = [other, whole, Type::scalar(DType::I32)];
+                let step = self.nested(&types[..2], &[1])?;
+                let condition =
+                    Builder::build(&types, |b, inputs| Ok(vec![b.map_with(Op::Lt, &inputs[2], 2)?]))?;
+                let body = Builder::build(&types, |b, inputs| {
+                    Ok(vec![b.inline(&step, &inputs[..2])?[0], b.map_with(Op::Add, &inputs[2], 1)?])
+                })?;
+                let first = Atom::Literal(self.rng.i32(0..3).into());
+                return Ok(self
+                    .b
+                    .apply(Primitive::While { condition, body, constants: 1 }, &[y, x, first])?[0]);
             }
             _ => {
                 let body = self.nested(&[other, whole], &[1])?;
@@ -232,12 +285,15 @@ fn bits(values: Vec<Value>) -> Vec<(Shape, Vec<u8>)> {
 
 fn agree(seeds: std::ops::Range<u64>) {
     let mut blocked = 0;
+    let pools =
+        [1, 2, 3, 7, 64].map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
     for seed in seeds.clone() {
         let program = program(&mut Rng::with_seed(seed)).unwrap();
         let plan = Plan::new(&program).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{program}"));
         let kept = arguments(&program, seed);
         let want = bits(eager::run(&program, kept.clone()).unwrap());
-        assert!(bits(plan.run(kept.clone()).unwrap()) == want, "seed {seed}:\n{program}\n{plan}");
+        let found = pools[seed as usize % pools.len()].install(|| plan.run(kept.clone()));
+        assert!(bits(found.unwrap()) == want, "seed {seed}:\n{program}\n{plan}");
         assert!(bits(kept) == bits(arguments(&program, seed)), "seed {seed} changed its arguments");
         assert!(
             bits(plan.run(arguments(&program, seed)).unwrap()) == want,

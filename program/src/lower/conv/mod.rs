@@ -2,8 +2,6 @@
 
 mod phases;
 
-use std::sync::Arc;
-
 use abaca_scalar::{DType, Scalar};
 use abaca_shape::Axes;
 
@@ -17,7 +15,7 @@ const FULL_COLUMNS: usize = 8;
 /// [`Primitive::Conv`], with padding that may be negative. The kernel gives the windows' sizes.
 pub fn conv<E: Emit>(e: &mut E, x: &E::Value, kernel: &E::Value, windows: &[Window]) -> Emitted<E> {
     let (x, axes) = cut_first(e, x, windows)?;
-    e.one(Primitive::Conv(axes), &[&x, kernel])
+    e.one(Primitive::Conv(axes.into()), &[&x, kernel])
 }
 
 /// `x` without the elements that negative padding cuts, and the axes with the padding that is left.
@@ -25,7 +23,7 @@ fn cut_first<E: Emit>(
     e: &mut E,
     x: &E::Value,
     windows: &[Window],
-) -> Result<(E::Value, Arc<[ConvAxis]>), E::Error> {
+) -> Result<(E::Value, Vec<ConvAxis>), E::Error> {
     let rank = windows.len() + 3;
     ensure!(
         shapes: e.shape(x).rank() == rank,
