@@ -23,6 +23,7 @@ pub trait AxisList<Form> {
     fn listed(&self) -> impl AsRef<[isize]>;
 }
 
+#[diagnostic::do_not_recommend]
 impl<A: AsRef<[isize]>> AxisList<[isize; 0]> for A {
     fn listed(&self) -> impl AsRef<[isize]> {
         self
@@ -36,6 +37,7 @@ fn signed(axis: impl TryInto<isize>) -> isize {
 
 macro_rules! axes {
     ($($t:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl AxisList<$t> for $t {
             fn listed(&self) -> impl AsRef<[isize]> {
                 [signed(*self)]
@@ -51,6 +53,7 @@ macro_rules! lists_of_axes {
         lists_of_axes!(@each $t: &[$t; 1], &[$t; 2], &[$t; 3], &[$t; 4], &[$t; 5], &[$t; 6]);
     )*};
     (@each $t:ty: $($list:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl AxisList<$t> for $list {
             fn listed(&self) -> impl AsRef<[isize]> {
                 self.iter().copied().map(signed).collect::<SmallVec<[_; 6]>>()
@@ -96,6 +99,7 @@ macro_rules! extents {
         extents!(@each [const N: usize] [$t; N], [const N: usize] &[$t; N], [] &[$t], [] Vec<$t>, [] &Vec<$t>);
     )*};
     (@each $([$($generics:tt)*] $list:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> Extents for $list {
             fn extents(&self) -> impl AsRef<[Option<usize>]> {
                 self.iter().map(|item| item.extent()).collect::<SmallVec<[_; 4]>>()
@@ -108,6 +112,7 @@ extents!(usize, isize, i32);
 
 macro_rules! tuples {
     ($(($($item:ident $index:tt),+))*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($item: Extent),+> Extents for ($($item,)+) {
             fn extents(&self) -> impl AsRef<[Option<usize>]> {
                 [$(self.$index.extent()),+]

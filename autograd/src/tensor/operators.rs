@@ -36,6 +36,7 @@ pub trait Operand<T> {
 
 macro_rules! operands {
     ($([$($generics:tt)*] $t:ty as $element:ty: |$x:ident, $dtype:pat_param| $operand:expr $(, $unrounded:expr)?;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> Operand<$element> for $t {
             #[inline]
             fn operand<'a>(self, $dtype: DType) -> Cow<'a, AnyTensor>
