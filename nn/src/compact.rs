@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use abaca_autograd::parameters::{Part, Place, Visit, VisitMut};
 use abaca_autograd::{
-    AnyTensor, Array, DType, Element, Error, Float, Integer, Parameters, Result, Scalar, Tensor, bf16, f16,
+    AnyTensor, Array, DType, Element, Error, Float, Integer, Parameters, Result, Scalar, Tensor, bf16,
+    compile, f16,
 };
 
 use crate::ensure;
@@ -41,26 +42,16 @@ impl Narrow {
     /// Errors call it `name`.
     pub(crate) fn new(name: &str, tensor: &AnyTensor, precision: Option<Precision>) -> Result<Self> {
         let shape = tensor.shape().to_vec();
-        let (values, factors) = match precision {
-            None => return Ok(Self { values: tensor.clone(), factors: None, shape }),
-            Some(Precision::F16) => (tensor.stop_gradient()?.convert(DType::F16)?, None),
-            Some(Precision::Bf16) => (tensor.stop_gradient()?.convert(DType::BF16)?, None),
-            Some(Precision::Int8 { block }) => {
-                ensure!(block > 0, "compact", "a block has no elements");
-                let row: usize = shape[1..].iter().product();
-                let block = if row.is_multiple_of(block) { block } else { row };
-                let blocks = tensor.stop_gradient()?.convert(DType::F32)?.typed::<f32>()?;
-                let blocks = blocks.reshape([shape[0], row / block, block])?;
-                let factors = blocks.max_keepdims(2)?.maximum(-blocks.min_keepdims(2)?)? / 127.0;
-                let scaled = blocks / factors.maximum(f32::MIN_POSITIVE)?;
-                (scaled.round().astype::<i8>().into_any(), Some(factors))
-            }
+        let Some(precision) = precision else {
+            return Ok(Self { values: tensor.clone(), factors: None, shape });
         };
-        let is_finite = match (&factors, values.dtype()) {
-            (Some(factors), _) => all_finite(factors.clone()),
-            (_, DType::F16) => all_finite(values.clone().typed::<f16>()?),
-            _ => all_finite(values.clone().typed::<bf16>()?),
-        };
+        // Compiled, the steps share a few rows at a time, and so hold no wide copy of a large table.
+        let (values, factors, is_finite) =
+            compile(|x: &AnyTensor| narrowed(x, precision)).call(tensor.stop_gradient()?)?;
+        // A constructor that is only recorded has no elements to check.
+        let is_finite = is_finite
+            .item()
+            .or_else(|error| if matches!(error, Error::Recording) { Ok(true) } else { Err(error) });
         ensure!(is_finite?, "compact", "`{name}` is not finite when it is stored as {}", values.dtype());
         Ok(Self { values, factors, shape })
     }
@@ -94,12 +85,23 @@ fn picked<T: Element>(table: &AnyTensor, rows: &Tensor<u64>) -> Result<AnyTensor
     Ok(table.clone().typed::<T>()?.get(rows)?.into_any())
 }
 
-/// A constructor that is only recorded has no elements to check.
-fn all_finite<T: Float>(x: Tensor<T>) -> Result<bool> {
-    match x.is_finite().all_true() {
-        Err(Error::Recording) => Ok(true),
-        checked => checked,
-    }
+/// The values, any factors, and whether all are finite.
+fn narrowed(x: &AnyTensor, precision: Precision) -> Result<(AnyTensor, Option<Tensor<f32>>, Tensor<bool>)> {
+    let (values, factors) = match precision {
+        Precision::F16 => (x.convert(DType::F16)?, None),
+        Precision::Bf16 => (x.convert(DType::BF16)?, None),
+        Precision::Int8 { block } => {
+            ensure!(block > 0, "compact", "a block has no elements");
+            let (rows, row) = (x.shape()[0], x.shape()[1..].iter().product::<usize>());
+            let block = if row.is_multiple_of(block) { block } else { row };
+            let blocks = x.convert(DType::F32)?.typed::<f32>()?.reshape([rows, row / block, block])?;
+            let factors = blocks.abs().max_keepdims(2)? / 127.0;
+            let scaled = blocks / factors.maximum(f32::MIN_POSITIVE)?;
+            (scaled.round().astype::<i8>().into_any(), Some(factors))
+        }
+    };
+    let stored = factors.clone().map_or_else(|| values.convert(DType::F32)?.typed(), Ok)?;
+    Ok((values, factors, stored.is_finite().flatten().all([0])?))
 }
 
 /// Any model, with its matrices in half or a quarter of the memory.

@@ -94,6 +94,20 @@ fn loading_never_holds_the_wide_model() {
 }
 
 #[test]
+fn narrowing_a_large_table_makes_no_wide_copy() {
+    use abaca_storage::pool;
+    crate::process::alone(|| {
+        let table = Embedding { weight: Rng::new(0).normal::<bf16>([8192, 512])? };
+        let before = pool::statistics().live;
+        pool::reset_peak();
+        Compact::new(table.clone(), INT8, |_| true)?;
+        let extra = pool::statistics().peak - before;
+        assert!(extra < 2 * table.weight.size(), "{extra} bytes");
+        Ok(())
+    });
+}
+
+#[test]
 fn what_cannot_be_stored_is_named() -> Result<()> {
     let of = |x: f32| Linear { weight: Tensor::full([2, 2], x), bias: None };
     assert_fails(Compact::new(of(1e6), Precision::F16, |_| true), &["`weight`", "f16"]);
