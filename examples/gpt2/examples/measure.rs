@@ -1,7 +1,6 @@
 //! Abaca's side of `compare.py`. Each task prints one JSON object.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use abaca_autograd::files::safetensors::{self, Contents};
 use abaca_autograd::{Parameters, Rng, Tensor, compile};
@@ -12,6 +11,7 @@ use gpt2::generate::continuation;
 use gpt2::model::Config;
 use gpt2::pretrained::Pretrained;
 use gpt2::tune;
+use hub::timed;
 use serde_json::{Value, json};
 
 #[derive(Parser)]
@@ -31,11 +31,6 @@ enum Task {
     Decode { count: usize },
     /// Times fine-tuning steps with dropout off, on consecutive batches of the tokens
     Tune { batch: usize, length: usize, rate: f64 },
-}
-
-fn timed<R>(work: impl FnOnce() -> R) -> (R, f64) {
-    let start = Instant::now();
-    (work(), start.elapsed().as_secs_f64())
 }
 
 fn logits(pretrained: &Pretrained, tokens: &[u32], file: PathBuf) -> Result<Value> {

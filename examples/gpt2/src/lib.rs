@@ -3,6 +3,4 @@
 pub mod generate;
 pub mod model;
 pub mod pretrained;
-mod source;
-mod text;
 pub mod tune;

@@ -1,16 +1,12 @@
 //! A pretrained model's configuration, tokenizer and weights.
 
-use std::fs;
-use std::path::Path;
-
 use abaca_autograd::Rng;
 use abaca_nn::Weights;
-use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::{Value, json};
-use tokenizers::{EncodeOptions, Tokenizer};
+use anyhow::{Result, ensure};
+use hub::{Tokenizer, file};
+use serde_json::json;
 
 use crate::model::{Config, Gpt2};
-use crate::source::file;
 
 /// Parts of the names in `transformers`, and ours. They are replaced in this order.
 const NAMES: [(&str, &str); 11] = [
@@ -37,11 +33,16 @@ pub struct Pretrained {
 impl Pretrained {
     /// Opens a folder, or else the model of this name on Hugging Face, whose files are downloaded once.
     pub fn open(source: &str) -> Result<Self> {
-        let path = file(source, "config.json")?;
-        let config = read_config(&path).with_context(|| format!("cannot use {}", path.display()))?;
-        let path = file(source, "tokenizer.json")?;
-        let tokenizer = tokenizers::from_file(&path).map_err(|why| anyhow!("{}: {why}", path.display()))?;
-        Ok(Self { config, tokenizer, source: source.to_owned() })
+        let assumed = json!({
+            "model_type": "gpt2",
+            "activation_function": "gelu_new",
+            "scale_attn_weights": true,
+            "scale_attn_by_inverse_layer_idx": false,
+            "tie_word_embeddings": true,
+        });
+        let config: Config = hub::config(source, assumed)?;
+        ensure!(config.n_layer > 0, "`n_layer` of {source} is 0");
+        Ok(Self { config, tokenizer: hub::tokenizer(source)?, source: source.to_owned() })
     }
 
     /// The model with its pretrained weights.
@@ -67,31 +68,6 @@ impl Pretrained {
 
     /// The tokens of a text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        let encodings = self.tokenizer.encode(text, &EncodeOptions::default()).wait();
-        Ok(encodings
-            .map_err(anyhow::Error::from_boxed)?
-            .iter()
-            .flat_map(|part| part.ids())
-            .copied()
-            .collect())
+        hub::encode(&self.tokenizer, text)
     }
-}
-
-fn read_config(path: &Path) -> Result<Config> {
-    let config: Value = serde_json::from_slice(&fs::read(path)?)?;
-    // A model that differs in one of these would load, and then compute something else.
-    let assumed = [
-        ("model_type", json!("gpt2")),
-        ("activation_function", json!("gelu_new")),
-        ("scale_attn_weights", json!(true)),
-        ("scale_attn_by_inverse_layer_idx", json!(false)),
-        ("tie_word_embeddings", json!(true)),
-    ];
-    for (key, ours) in assumed {
-        let theirs = config.get(key).unwrap_or(&ours);
-        ensure!(*theirs == ours, "`{key}` is {theirs}, and only {ours} is supported");
-    }
-    let config: Config = serde_json::from_value(config)?;
-    ensure!(config.n_layer > 0, "`n_layer` is 0");
-    Ok(config)
 }

@@ -11,7 +11,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::model::Gpt2;
 use crate::pretrained::Pretrained;
-use crate::text;
 
 /// How to fine-tune.
 #[derive(Debug, clap::Args)]
@@ -165,7 +164,7 @@ fn is_finite(tensor: AnyTensor) -> Result<bool> {
 fn read_passages(pretrained: &Pretrained, options: &Options) -> Result<Tensor<u32>> {
     let (length, longest) = (options.length.get(), pretrained.config.n_positions);
     ensure!(length <= longest, "--length is {length}, and the model reads at most {longest} tokens");
-    let tokens = Tensor::from(pretrained.encode(&text::read(&options.file)?)?);
+    let tokens = Tensor::from(pretrained.encode(&hub::text::read(&options.file)?)?);
     ensure!(tokens.size() >= 2, "{} has too little text to learn from", options.file.display());
     let predicted = tokens.size() - 1;
     let length = length.min(predicted);

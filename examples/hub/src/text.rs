@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark. Every line then ends in `\n`, as in GPT-2's own data.
+/// Reads UTF-8, or UTF-16 with a byte-order mark. Every line then ends in `\n`, as in models' own data.
 pub fn read(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
