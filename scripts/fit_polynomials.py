@@ -8,13 +8,16 @@ from typing import Any
 
 import mpmath as mp
 
-mp.mp.dps = 60
+mp.mp.dps = 80
 Function = Callable[[Any], Any]
 
 
 @dataclass
 class Fit:
-    """A function to approximate, the weight of its error, and (low, high, terms) for f32 and f64."""
+    """A function to approximate, the weight of its error, and (low, high, terms) for f32 and f64.
+
+    One with no second span serves only `f64` lanes.
+    """
 
     name: str
     summary: str
@@ -53,16 +56,45 @@ def of_root(function: Function) -> Function:
     return lambda z: function(mp.sqrt(z))
 
 
-def erfc_rest(t: Any) -> Any:
-    x = 2 / t - 2
-    return mp.log(mp.erfc(x) / t) + x * x
-
-
 def normal_tail(t: Any) -> Any:
     a = 4 * (t + 0.5) / (0.5 - t)
     return mp.ncdf(-a) * mp.exp(a * a / 2) * (a + 4)
 
 
+def lgamma_rest(t: Any) -> Any:
+    return (mp.loggamma(2 + t) / t - (1 - mp.euler)) / t
+
+
+def digamma_rest(t: Any) -> Any:
+    return (mp.digamma(2 + t) / (2 + t - DIGAMMA_ROOT) - mp.digamma(2) / (2 - DIGAMMA_ROOT)) / t
+
+
+def stirling_rest(w: Any) -> Any:
+    x = 1 / w
+    return (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x
+
+
+def erfc_ratio(t: Any) -> Any:
+    u = t + mp.mpf(0.5)
+    x = 4 * u / (1 - u)
+    return (mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x) - 1) / u
+
+
+def bessel(order: int, far: bool) -> Function:
+    """The scaled function of an order, without its leading behaviour on one side of 8."""
+
+    def near(t: Any) -> Any:
+        x = 4 * (t + 1)
+        return mp.besseli(order, x) * mp.exp(-x) * (1 + x) ** (1 + order) / x**order
+
+    def beyond(t: Any) -> Any:
+        w = (t + 1) / 16
+        return mp.besseli(order, 1 / w) * mp.exp(-1 / w) / mp.sqrt(w)
+
+    return beyond if far else near
+
+
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 FITS = [
     Fit("EXP", "`(e^r - 1 - r) / r²`", lambda r: (mp.expm1(r) - r) / r**2, abs,
         (-0.3467, 0.3467, 5), (-0.3467, 0.3467, 11)),
@@ -83,7 +115,19 @@ FITS = [
         (0, 3, 7), (0, 5, 20)),
     Fit("NDTR", "`ndtr(-a) e^(a² / 2) (a + 4)` in `a / (a + 4) - 1 / 2`", normal_tail,
         lambda t: 1 / normal_tail(t), (-0.5, 0.29, 10), (-0.5, 0.407, 22)),
-    Fit("ERFC", "`log(erfc(x) / t) + x²` in `t = 2 / (2 + x)`", erfc_rest, lambda _: 1, (0.16, 1, 11), None),
+    Fit("ERFC", "`(erfc(x) e^(x²) (1 + 2x) - 1) / u` in `u - 1 / 2`, where `u = x / (x + 4)`", erfc_ratio,
+        lambda t: t + 0.51, (-0.5, 0.3726, 23), None),
+    Fit("LGAMMA", "`(lgamma(2 + t) / t - digamma(2)) / t`", lgamma_rest, lambda _: 1, (-0.5, 1, 21), None),
+    Fit("LGAMMA_FAR", "`x` times what Stirling's formula leaves of `lgamma(x)`, in `1 / x²`",
+        of_root(stirling_rest), lambda _: 1, (0, 1 / 9, 12), None),
+    Fit("DIGAMMA", "`(q(2 + t) - q(2)) / t`, where `q(x)` is `digamma(x)` over the distance from its root",
+        digamma_rest, lambda _: 1, (-1, 1, 30), None),
+    Fit("DIGAMMA_FAR", "`(log x - 1 / 2x - digamma(x)) x²` in `1 / x²`",
+        of_root(lambda w: (-mp.log(w) - w / 2 - mp.digamma(1 / w)) / w**2), lambda _: 1, (0, 1 / 9, 13), None),
+    Fit("I0E", "`i0e(x) (1 + x)` in `x / 4 - 1`", bessel(0, False), lambda _: 1, (-1, 1, 31), None),
+    Fit("I0E_FAR", "`i0e(x) √x` in `16 / x - 1`", bessel(0, True), lambda _: 1, (-1, 1, 25), None),
+    Fit("I1E", "`i1e(x) (1 + x)² / x` in `x / 4 - 1`", bessel(1, False), lambda _: 1, (-1, 1, 31), None),
+    Fit("I1E_FAR", "`i1e(x) √x` in `16 / x - 1`", bessel(1, True), lambda _: 1, (-1, 1, 25), None),
     Fit("ATAN", "`atan(x) / x` in `x²`", of_root(lambda x: mp.atan(x) / x), lambda _: 1, (0, 1, 11), None),
 ]  # fmt: skip
 

@@ -115,7 +115,7 @@ operations! {
     Sigmoid "sigmoid" 1 Float;
     /// The error function. `f32` error: 1.19 ULP.
     Erf "erf" 1 Float;
-    /// `1 - erf(x)`. `f32` error: 0.62 ULP.
+    /// `1 - erf(x)`. `f32` error: 0.51 ULP.
     Erfc "erfc" 1 Float;
     /// The inverse of the error function.
     ErfInv "erf_inv" 1 Float;
@@ -123,8 +123,12 @@ operations! {
     Ndtr "ndtr" 1 Float;
     /// The logarithm of the gamma function's magnitude. `f32` error: 0.51 ULP.
     Lgamma "lgamma" 1 Float;
-    /// The derivative of `lgamma`.
+    /// The derivative of `lgamma`. `f32` error: 0.51 ULP.
     Digamma "digamma" 1 Float;
+    /// `e^-|x|` times the modified Bessel function of order 0. `f32` error: 0.51 ULP.
+    BesselI0e "bessel_i0e" 1 Float;
+    /// `e^-|x|` times the modified Bessel function of order 1. `f32` error: 0.51 ULP.
+    BesselI1e "bessel_i1e" 1 Float;
     /// Flips every bit; logical not on `bool`.
     Not "not" 1 Bits;
     /// The number of set bits.

@@ -75,6 +75,8 @@ unary! {
         ndtr Ndtr: [0.0, 1.0] ~ [0.5, 0.8413];
         lgamma Lgamma "gammaln": [1.0, 4.0] ~ [0.0, 1.7918];
         digamma Digamma "psi": [1.0, 2.0] ~ [-0.5772, 0.4228];
+        i0e BesselI0e "bessel_i0e": [0.0, 1.0] ~ [1.0, 0.4658];
+        i1e BesselI1e "bessel_i1e": [0.0, 1.0] ~ [0.0, 0.2079];
     }
 }
 

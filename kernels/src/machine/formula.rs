@@ -116,8 +116,8 @@ pub fn cycles(op: Op, dtype: DType) -> usize {
         | TrailingZeros => 12,
         Pow | Threefry => 40,
         Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
-        | Erfc => 80,
-        ErfInv | Lgamma | Digamma | Rem => 1000,
+        | Erfc | Lgamma | Digamma | BesselI0e | BesselI1e => 80,
+        ErfInv | Rem => 1000,
         _ => 1,
     }
 }

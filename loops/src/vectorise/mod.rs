@@ -65,7 +65,7 @@ pub fn weight(op: Op, dtype: DType) -> u32 {
         Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | Gaussian | Ndtr => 36,
         Pow => 90,
         Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
-        | Erfc | ErfInv | Lgamma | Digamma | Rem | Threefry => 100,
+        | Erfc | ErfInv | Lgamma | Digamma | BesselI0e | BesselI1e | Rem | Threefry => 100,
         _ => 1,
     }
 }

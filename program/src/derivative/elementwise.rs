@@ -71,6 +71,13 @@ fn unary<'f>(op: Op, x: Term<'f>, y: Term<'f>, t: Term<'f>) -> Option<Term<'f>> 
         ErfInv => t.times(inverse_erf_slope(x, y)),
         Lgamma => t.times(x.map(Digamma)),
         Digamma => t.times(trigamma(x)),
+        BesselI0e => t.times(x.map(BesselI1e) - x.map(Sign) * y),
+        BesselI1e => {
+            // Near zero `i1e(x) / x` is `e^-|x| / 2` to the last digit.
+            let is_small = x.map(Abs).below(1e-8);
+            let ratio = is_small.select(0.5 * (-x.map(Abs)).map(Exp), y / is_small.select(x.number(1.0), x));
+            t.times(x.map(BesselI0e) - x.map(Sign) * y - ratio)
+        }
         Convert(to) if to.is_float() => t.map(op),
         // Constant between its steps, or not a function of real numbers.
         _ => return None,

@@ -1,8 +1,8 @@
 //! The error function and the normal distribution.
 
-use super::coefficients::{ERF, ERF_TAIL, NDTR};
-use super::exp::{gaussian, one_less_exp};
-use super::{by_width, k, ordered_sum};
+use super::coefficients::{ERF, ERF_TAIL, ERFC, EXP, NDTR};
+use super::exp::{gaussian, one_less_exp, reduce};
+use super::{by_width, exact_product, k, ordered_sum, split_horner};
 use crate::lanes::Lanes;
 
 #[inline(always)]
@@ -12,6 +12,26 @@ pub fn erf<V: Lanes>(x: V) -> V {
     let near = ERF.at(size * size).mul_add(size, size);
     let far = one_less_exp(ERF_TAIL.at(size - k(1.0)));
     V::select(size.lt(k(1.0)), near, far) | x.sign_bit()
+}
+
+/// `erfc(a) = e^(-a²) (1 + f) / (1 + 2a)`, on `f64` lanes. Each factor is a leading term and a small one, and
+/// only the last addition rounds at the size of the result.
+#[inline(always)]
+pub fn erfc<V: Lanes>(x: V) -> V {
+    // From here on the tail rounds to 0.
+    let size = k::<V>(27.3).less_or(x.abs());
+    let u = size / (size + k(4.0));
+    let f = split_horner(ERFC, u - k(0.5)) * u;
+    let (square, square_low) = exact_product(size, size);
+    let (exponent, r) = reduce(-square, V::exponent_offset());
+    let grown = r + EXP.at(r).mul_add(r * r, (-square_low).mul_add(r, -square_low));
+    let (bottom, bottom_low) = sum_with_error(size + size, k(1.0));
+    let q = k::<V>(1.0) / bottom;
+    let q_error = (-q).mul_add(bottom_low, (-q).mul_add(bottom, k(1.0)));
+    let rest = grown + (f + q_error).mul_add(grown, q_error.mul_add(f, f + q_error));
+    // The exponent is so far from the end of `scale`'s range that a factor down to 1 / 100 is rounded once too.
+    let tail = q.mul_add(rest, q).scale(exponent);
+    V::select(x.lt(k(0.0)), k::<V>(2.0) - tail, tail)
 }
 
 /// The tail beyond `a` is `e^(-a² / 2) P(t) / (a + 4)`, with `t = a / (a + 4) - 1 / 2`.

@@ -8,7 +8,7 @@ use crate::lanes::{Lanes, Real};
 
 /// Splits a positive, finite `x` into `2^n (1 + f)`, with `1 + f` between `√½` and `√2`.
 #[inline(always)]
-fn split<V: Lanes>(x: V) -> (V, V) {
+pub(super) fn split<V: Lanes>(x: V) -> (V, V) {
     let bits = V::Elem::FRACTION_BITS;
     let (integral, bias) = ((1u64 << bits) as f64, V::Elem::BIAS as f64);
     let subnormal = x.lt(least_normal());
@@ -22,7 +22,7 @@ fn split<V: Lanes>(x: V) -> (V, V) {
 
 /// `log(2^n (1 + f)) + small`, by `log(1 + f) = 2 atanh(f / (2 + f))`.
 #[inline(always)]
-fn rebuild<V: Lanes>(n: V, f: V, small: V) -> V {
+pub(super) fn rebuild<V: Lanes>(n: V, f: V, small: V) -> V {
     let (head, tail) = ln_2::<V>();
     let s = f / (f + k(2.0));
     let square = s * s;
@@ -53,7 +53,7 @@ pub fn log1p<V: Lanes>(x: V) -> V {
 
 /// `log x` for a positive, finite `x`, as a sum of two floats with a dozen extra bits.
 #[inline(always)]
-fn long_log<V: Lanes>(x: V) -> (V, V) {
+pub(super) fn long_log<V: Lanes>(x: V) -> (V, V) {
     let (n, f) = split(x);
     let (bottom, bottom_low) = ordered_sum(k(2.0), f);
     let inverse = k::<V>(1.0) / bottom;

@@ -3,9 +3,12 @@
 //! Each function is the same sequence of correctly rounded steps on every back end, and no lane
 //! depends on another. One algorithm serves `f32` and `f64`, with more terms for the wider type.
 
+pub mod bessel;
 mod coefficients;
 pub mod erf;
 pub mod exp;
+pub mod gamma;
+pub mod hyperbolic;
 pub mod log;
 pub mod round;
 pub mod strong;
@@ -38,6 +41,25 @@ fn horner<V: Lanes>(coefficients: &[f64], x: V) -> V {
     sum
 }
 
+/// A long polynomial as two chains, of its even and its odd terms, which halves the wait for the result.
+#[inline(always)]
+fn split_horner<V: Lanes>(coefficients: &[f64], x: V) -> V {
+    let (square, mut degree) = (x * x, coefficients.len() - 2);
+    let (mut low, mut high) = (k::<V>(coefficients[degree]), k::<V>(coefficients[degree + 1]));
+    // The first terms are the large ones, and take one chain, so that their errors are Horner's.
+    while degree >= 4 {
+        degree -= 2;
+        (low, high) =
+            (low.mul_add(square, k(coefficients[degree])), high.mul_add(square, k(coefficients[degree + 1])));
+    }
+    let mut sum = high.mul_add(x, low);
+    while degree > 0 {
+        degree -= 1;
+        sum = sum.mul_add(x, k(coefficients[degree]));
+    }
+    sum
+}
+
 #[inline(always)]
 fn is_single<V: Lanes>() -> bool {
     V::Elem::FRACTION_BITS == f32::FRACTION_BITS
@@ -66,6 +88,14 @@ fn ln_2<V: Lanes>() -> (V, V) {
 fn ordered_sum<V: Lanes>(a: V, b: V) -> (V, V) {
     let sum = a + b;
     (sum, b - (sum - a))
+}
+
+/// `a + b` and its rounding error, for any two numbers.
+#[inline(always)]
+fn exact_sum<V: Lanes>(a: V, b: V) -> (V, V) {
+    let sum = a + b;
+    let part = sum - a;
+    (sum, (a - (sum - part)) + (b - part))
 }
 
 /// `a * b` and its rounding error.

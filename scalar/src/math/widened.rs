@@ -3,9 +3,9 @@
 
 use std::f64::consts::{FRAC_PI_2, LOG2_E, LOG10_E, PI};
 
-use super::coefficients::{ATAN, ERFC};
-use super::exp::{exp, expm1};
-use super::log::{log, log1p};
+use super::coefficients::ATAN;
+use super::exp::exp;
+use super::log::log;
 use super::{horner, k, trig};
 use crate::lanes::Lanes;
 
@@ -27,36 +27,6 @@ pub fn cbrt<V: Lanes>(x: V) -> V {
 #[inline(always)]
 pub fn tan<V: Lanes>(x: V) -> V {
     trig::sin(x) / trig::cos(x)
-}
-
-#[inline(always)]
-pub fn sinh<V: Lanes>(x: V) -> V {
-    let less_one = expm1(k::<V>(100.0).less_or(x.abs()));
-    ((less_one + less_one / (less_one + k(1.0))) * k(0.5)) | x.sign_bit()
-}
-
-#[inline(always)]
-pub fn cosh<V: Lanes>(x: V) -> V {
-    let large = exp(x.abs());
-    large.mul_add(k(0.5), k::<V>(0.5) / large)
-}
-
-#[inline(always)]
-pub fn asinh<V: Lanes>(x: V) -> V {
-    let size = k::<V>(1e40).less_or(x.abs());
-    let square = size * size;
-    log1p(x.abs() + square / ((square + k(1.0)).sqrt() + k(1.0))) | x.sign_bit()
-}
-
-#[inline(always)]
-pub fn acosh<V: Lanes>(x: V) -> V {
-    V::select(x.lt(k(1.0)), k(f64::NAN), log(x + x.mul_add(x, k(-1.0)).sqrt()))
-}
-
-#[inline(always)]
-pub fn atanh<V: Lanes>(x: V) -> V {
-    let size = x.abs();
-    (log1p((size + size) / (k::<V>(1.0) - size)) * k(0.5)) | x.sign_bit()
 }
 
 #[inline(always)]
@@ -84,12 +54,4 @@ pub fn asin<V: Lanes>(x: V) -> V {
 #[inline(always)]
 pub fn acos<V: Lanes>(x: V) -> V {
     atan2(x.mul_add(-x, k(1.0)).sqrt(), x)
-}
-
-#[inline(always)]
-pub fn erfc<V: Lanes>(x: V) -> V {
-    let size = k::<V>(10.5).less_or(x.abs());
-    let t = k::<V>(2.0) / (size + k(2.0));
-    let tail = t * exp(size.mul_add(-size, horner(ERFC, t)));
-    V::select(x.lt(k(0.0)), k::<V>(2.0) - tail, tail)
 }

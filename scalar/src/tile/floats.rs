@@ -2,9 +2,9 @@
 
 use super::TileFn;
 use super::loops::{OfLanes, Vectors, Widened, compiled, elements};
-use crate::Op;
 use crate::lanes::{Lanes, Real, Simd};
-use crate::math::{erf, exp, log, round, strong, trig, widened};
+use crate::math::{bessel, erf, exp, gamma, hyperbolic, log, round, strong, trig, widened};
+use crate::{DType, Op};
 
 /// Defines `Function` as a closure over vectors.
 macro_rules! of_lanes {
@@ -96,6 +96,32 @@ fn comparison<S: Simd, T: Real>(op: Op) -> Option<TileFn> {
     })
 }
 
+/// The operations that take `f64` lanes for both widths.
+pub fn special<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
+    macro_rules! double {
+        ($function:path) => {{
+            of_lanes!(|x| $function(x));
+            match dtype {
+                DType::F32 => compiled::<S, Widened<Function>>(),
+                _ => compiled::<S, Vectors<Function, f64>>(),
+            }
+        }};
+    }
+    Some(match op {
+        Op::Sinh => double!(hyperbolic::sinh),
+        Op::Cosh => double!(hyperbolic::cosh),
+        Op::Asinh => double!(hyperbolic::asinh),
+        Op::Acosh => double!(hyperbolic::acosh),
+        Op::Atanh => double!(hyperbolic::atanh),
+        Op::Erfc => double!(erf::erfc),
+        Op::Lgamma => double!(gamma::lgamma),
+        Op::Digamma => double!(gamma::digamma),
+        Op::BesselI0e => double!(bessel::i0e),
+        Op::BesselI1e => double!(bessel::i1e),
+        _ => return None,
+    })
+}
+
 /// The other operations on `f32`.
 pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
     macro_rules! wide {
@@ -112,16 +138,8 @@ pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
         Op::Asin => wide!(|x| widened::asin(x)),
         Op::Acos => wide!(|x| widened::acos(x)),
         Op::Atan => wide!(|x| widened::atan(x)),
-        Op::Sinh => wide!(|x| widened::sinh(x)),
-        Op::Cosh => wide!(|x| widened::cosh(x)),
-        Op::Asinh => wide!(|x| widened::asinh(x)),
-        Op::Acosh => wide!(|x| widened::acosh(x)),
-        Op::Atanh => wide!(|x| widened::atanh(x)),
-        Op::Erfc => wide!(|x| widened::erfc(x)),
         Op::Atan2 => wide!(|y, x| widened::atan2(y, x)),
         Op::ErfInv => elements!(serial, |x: f32| -> f32 { pxfm::f_erfinv(x.into()) as f32 }),
-        Op::Lgamma => elements!(serial, |x: f32| -> f32 { libm::lgamma(x.into()) as f32 }),
-        Op::Digamma => elements!(serial, |x: f32| -> f32 { pxfm::f_digamma(x.into()) as f32 }),
         Op::Rem => elements!(serial, |x: f32, y: f32| -> f32 { libm::fmodf(x, y) }),
         _ => return None,
     })
@@ -143,15 +161,7 @@ pub fn rare_f64(op: Op) -> Option<TileFn> {
         Op::Asin => unary!(libm::asin),
         Op::Acos => unary!(libm::acos),
         Op::Atan => unary!(libm::atan),
-        Op::Sinh => unary!(pxfm::f_sinh),
-        Op::Cosh => unary!(pxfm::f_cosh),
-        Op::Asinh => unary!(pxfm::f_asinh),
-        Op::Acosh => unary!(pxfm::f_acosh),
-        Op::Atanh => unary!(pxfm::f_atanh),
-        Op::Erfc => unary!(pxfm::f_erfc),
         Op::ErfInv => unary!(pxfm::f_erfinv),
-        Op::Lgamma => unary!(pxfm::f_lgamma),
-        Op::Digamma => unary!(pxfm::f_digamma),
         Op::Atan2 => elements!(serial, |y: f64, x: f64| -> f64 { libm::atan2(y, x) }),
         Op::Rem => elements!(serial, |x: f64, y: f64| -> f64 { libm::fmod(x, y) }),
         _ => return None,

@@ -57,8 +57,12 @@ fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
         (Op::Convert(to), _) => Some(casts::convert::<S>(dtype, to)),
         (Op::Bitcast(_), _) => Some(casts::bitcast::<S>(dtype)),
         (Op::Select, _) => integers::find::<S>(op, dtype.unsigned()),
-        (_, DType::F32) => floats::find::<S, f32>(op).or_else(|| floats::rare_f32::<S>(op)),
-        (_, DType::F64) => floats::find::<S, f64>(op).or_else(|| floats::rare_f64(op)),
+        (_, DType::F32) => floats::find::<S, f32>(op)
+            .or_else(|| floats::rare_f32::<S>(op))
+            .or_else(|| floats::special::<S>(op, dtype)),
+        (_, DType::F64) => floats::find::<S, f64>(op)
+            .or_else(|| floats::rare_f64(op))
+            .or_else(|| floats::special::<S>(op, dtype)),
         (_, DType::F16 | DType::BF16) => None,
         _ => integers::find::<S>(op, dtype),
     }

@@ -30,13 +30,16 @@ const FUNCTIONS: &[(Op, Oracle, f64, f64)] = &[
     (Op::Asin, pxfm::f_asin, 0.51, 1.0),
     (Op::Acos, pxfm::f_acos, 0.51, 1.0),
     (Op::Atan, pxfm::f_atan, 0.51, 1.0),
-    (Op::Sinh, pxfm::f_sinh, 0.51, 0.0),
-    (Op::Cosh, pxfm::f_cosh, 0.51, 0.0),
-    (Op::Asinh, pxfm::f_asinh, 0.51, 0.0),
-    (Op::Acosh, pxfm::f_acosh, 0.51, 0.0),
-    (Op::Atanh, pxfm::f_atanh, 0.51, 0.0),
-    (Op::Erfc, pxfm::f_erfc, 0.62, 0.0),
-    (Op::Lgamma, pxfm::f_lgamma, 0.51, 0.0),
+    (Op::Sinh, pxfm::f_sinh, 0.51, 1.0),
+    (Op::Cosh, pxfm::f_cosh, 0.51, 1.0),
+    (Op::Asinh, pxfm::f_asinh, 0.51, 1.0),
+    (Op::Acosh, pxfm::f_acosh, 0.51, 1.0),
+    (Op::Atanh, pxfm::f_atanh, 0.51, 1.0),
+    (Op::Erfc, pxfm::f_erfc, 0.51, 2.0),
+    (Op::Lgamma, pxfm::f_lgamma, 0.51, 1.0),
+    (Op::Digamma, pxfm::f_digamma, 0.51, 1.0),
+    (Op::BesselI0e, pxfm::f_i0e, 0.51, 2.0),
+    (Op::BesselI1e, |x| pxfm::f_i1e(x.abs()).copysign(x), 0.51, 2.0),
 ];
 
 /// `erfc(-x / √2) / 2`, corrected for the rounding of that argument.
