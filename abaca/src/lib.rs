@@ -20,8 +20,8 @@ pub mod memory {
 pub mod prelude {
     pub use crate::transform::{Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8};
     pub use crate::{
-        Compiled, Error, Function, Indices, Parameters, Result, Rng, Tensor, Triangle, bf16, checkpoint,
-        compile, cond, custom_jvp, custom_vjp, f16, fori_loop, grad, hessian, hvp, jacobian, jvp, memory, nn,
-        s, scan, scan_reverse, switch, threads, value_and_grad, vjp, vmap, while_loop,
+        Compiled, Complex, Error, Function, Indices, Parameters, Result, Rng, Tensor, Triangle, bf16,
+        checkpoint, compile, cond, custom_jvp, custom_vjp, f16, fori_loop, grad, hessian, hvp, jacobian, jvp,
+        memory, nn, s, scan, scan_reverse, switch, threads, value_and_grad, vjp, vmap, while_loop,
     };
 }

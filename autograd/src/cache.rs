@@ -25,5 +25,6 @@ pub fn free_memory() {
     crate::compiler::attention::free_plans();
     crate::eager::free_kernels();
     abaca_kernels::machine::free_plans();
+    abaca_kernels::free_twiddles();
     abaca_storage::pool::empty();
 }

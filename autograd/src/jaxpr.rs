@@ -94,7 +94,8 @@ impl Jaxpr {
     }
 
     /// Applies the function to its arguments' leaves. Printed text takes its [`constants`](Self::constants)
-    /// first. A key goes in and comes out as the `u32` pair of `jax.random.key_data`.
+    /// first. A key goes in and comes out as the `u32` pair of `jax.random.key_data`, and a complex array
+    /// as [`Complex::interleaved`](crate::Complex::interleaved) has it.
     ///
     /// # Errors
     /// If their number or a type is not the one that JAX traced, or an equation fails.
@@ -133,6 +134,16 @@ impl Jaxpr {
     /// The types of the inputs of [`call`](Self::call).
     pub fn input_types(&self) -> Vec<Type> {
         self.read.program.input_types().split_off(self.stored.len())
+    }
+
+    /// Whether each input of [`call`](Self::call) is complex.
+    pub fn complex_inputs(&self) -> &[bool] {
+        &self.read.complex_inputs
+    }
+
+    /// Whether each of its outputs is complex.
+    pub fn complex_outputs(&self) -> &[bool] {
+        &self.read.complex_outputs
     }
 
     /// The name of each input, such as `params['w']`. Printed text has none.

@@ -15,6 +15,8 @@ mod jaxpr;
 pub mod parameters;
 mod random;
 pub mod runtime;
+mod samplers;
+mod sparse;
 mod tensor;
 mod trace;
 pub mod transform;
@@ -31,13 +33,15 @@ pub use jaxpr::{Jaxpr, ReadError};
 pub use parameters::Parameters;
 pub use random::Rng;
 pub use runtime::{Array, Stack, Value, eager, reference};
+pub use sparse::Csr;
 pub use tensor::{
-    At, AxisList, Bits, Boundary, Extents, Float, Indices, Integer, MatrixNorm, Number, Operand, Sliding,
-    Summable, Tensor,
+    At, AxisList, Bits, Boundary, Complex, ComplexOperand, Extents, Float, Indices, Integer, MatrixNorm,
+    Number, Operand, Sliding, Summable, Tensor,
 };
 pub use trace::{AnyTensor, Gradients, Recorded, Recorder, Tensors};
 pub use transform::{
-    Compiled, Either, Function, Maybe, check_gradient, checkpoint, compile, cond, custom_jvp, custom_vjp,
-    fori_loop, grad, hessian, hvp, jacobian, jvp, scan, scan_reverse, switch, value_and_grad, vjp, vmap,
+    Compiled, Either, Function, Maybe, Stop, check_gradient, checkpoint, compile, cond, conjugate_gradients,
+    custom_jvp, custom_linear_solve, custom_root, custom_vjp, fori_loop, grad, hessian, hvp, jacobian, jvp,
+    newton, preconditioned_conjugate_gradients, scan, scan_reverse, switch, value_and_grad, vjp, vmap,
     while_loop,
 };

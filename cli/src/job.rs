@@ -26,6 +26,10 @@ pub fn program(function: &Jaxpr, wrt: Option<&[usize]>) -> Result<Arc<Program>> 
     let Some(wrt) = wrt else { return Ok(function.program().clone()) };
     let outputs = function.program().outputs().len();
     ensure!(outputs == 1, "grad: the program must return one float, but it has {outputs} outputs");
+    ensure!(
+        !function.complex_outputs()[0],
+        "grad: the program must return one float, but it returns complex numbers"
+    );
     Ok(value_and_grad(function.program(), &program_inputs(function, wrt)?)?)
 }
 

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
-use abaca_autograd::files::npz;
-use abaca_autograd::{AnyTensor, Array, DType, Jaxpr, ReadError};
+use abaca_autograd::files::{Entry, npz};
+use abaca_autograd::{AnyTensor, Array, DType, Jaxpr, Op, ReadError, Tensor};
 use abaca_program::Type;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -47,13 +47,13 @@ pub fn task(task: &Task) -> Result<(Jaxpr, Vec<AnyTensor>)> {
     if names.iter().filter(|name| is_input(name)).count() >= function.input_types().len() {
         names.retain(is_input);
     }
-    let arrays = names.iter().cloned().zip(archive.read_each(&names)?).collect();
+    let arrays = names.iter().cloned().zip(archive.read_entries(&names)?).collect();
     let inputs = inputs(&function, arrays).with_context(|| task.inputs.display().to_string())?;
     Ok((function, inputs))
 }
 
 /// Finds each input by its position, as `numpy.savez` names it, or by its name in an exported file.
-fn inputs(function: &Jaxpr, arrays: Vec<(String, AnyTensor)>) -> Result<Vec<AnyTensor>> {
+fn inputs(function: &Jaxpr, arrays: Vec<(String, Entry)>) -> Result<Vec<AnyTensor>> {
     let (count, types, mut arrays) =
         (arrays.len(), function.input_types(), HashMap::<_, _>::from_iter(arrays));
     let input = |position: usize| {
@@ -64,6 +64,15 @@ fn inputs(function: &Jaxpr, arrays: Vec<(String, AnyTensor)>) -> Result<Vec<AnyT
                 "expected arrays named arr_0, arr_1, … as numpy.savez names them, but arr_{position}{or_name} is missing"
             );
         };
+        let Entry { tensor: array, is_complex } = array;
+        let kind = |is_complex| if is_complex { "complex" } else { "real" };
+        let expected = function.complex_inputs().get(position).copied().unwrap_or(is_complex);
+        ensure!(
+            is_complex == expected,
+            "expected input {position} to be {}, got a {} array",
+            kind(expected),
+            kind(is_complex)
+        );
         match types.get(position).and_then(Type::as_array) {
             Some(ty) => narrowed(array, ty.dtype).with_context(|| format!("input {position}")),
             None => Ok(array),
@@ -88,11 +97,18 @@ fn narrowed(array: AnyTensor, dtype: DType) -> Result<AnyTensor> {
     }
 }
 
-pub fn save(path: &Path, outputs: Vec<Array>) -> Result<()> {
-    let named: Vec<_> = outputs
-        .into_iter()
-        .enumerate()
-        .map(|(position, array)| (format!("arr_{position}"), array.into()))
-        .collect();
-    Ok(npz::write(path, &named)?)
+/// Writes a function's outputs, or with `wrt` its value and gradients. A complex gradient is conjugated, as JAX has it.
+pub fn save(path: &Path, function: &Jaxpr, wrt: Option<&[usize]>, outputs: Vec<Array>) -> Result<()> {
+    let is_complex = |position: usize| match wrt {
+        None => function.complex_outputs()[position],
+        Some(wrt) => position > 0 && function.complex_inputs()[wrt[position - 1]],
+    };
+    let entry = |(position, array): (usize, Array)| {
+        let (mut tensor, is_complex) = (AnyTensor::from(array), is_complex(position));
+        if is_complex && wrt.is_some() {
+            tensor = tensor.zip(Op::Mul, Tensor::from([1, -1]).into_any().convert(tensor.dtype())?)?;
+        }
+        Ok((format!("arr_{position}"), Entry { tensor, is_complex }))
+    };
+    Ok(npz::write_entries(path, &outputs.into_iter().enumerate().map(entry).collect::<Result<Vec<_>>>()?)?)
 }

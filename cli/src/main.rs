@@ -40,12 +40,17 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
     match command {
         Command::Run { task, output } => {
             let (function, inputs) = load::task(&task)?;
-            load::save(&output, Job::new(&function, None, task.executor)?.call(&inputs)?)
+            load::save(&output, &function, None, Job::new(&function, None, task.executor)?.call(&inputs)?)
         }
         Command::Grad { task, output, wrt } => {
             let (function, inputs) = load::task(&task)?;
             let wrt = wrt.unwrap_or_else(|| job::float_arguments(&function));
-            load::save(&output, Job::new(&function, Some(&wrt), task.executor)?.call(&inputs)?)
+            load::save(
+                &output,
+                &function,
+                Some(&wrt),
+                Job::new(&function, Some(&wrt), task.executor)?.call(&inputs)?,
+            )
         }
         Command::Bench { task, wrt, seconds, json } => {
             let (function, inputs) = load::task(&task)?;

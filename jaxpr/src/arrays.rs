@@ -9,6 +9,27 @@ use crate::bind::{Bind, Lowered};
 use crate::custom::log_add_exp;
 use crate::elementwise::total_order;
 
+/// Whether each element is its position along an axis.
+fn counts_along(b: &Builder, mut x: Atom, axis: usize) -> bool {
+    let shape = b.shape(&x);
+    let is_line = |line: &[usize]| {
+        line.len() == shape.rank()
+            && line.get(axis) == Some(&line.iter().product())
+            && line[axis] == shape[axis]
+    };
+    let mut has_been_line = false;
+    while let Some(made) = b.producer(x) {
+        has_been_line |= is_line(&b.shape(&x));
+        match made.primitive {
+            Primitive::Iota { .. } => return has_been_line,
+            Primitive::Broadcast(_) if !has_been_line => x = made.operands[0],
+            Primitive::Reshape(_) if has_been_line => x = made.operands[0],
+            _ => break,
+        }
+    }
+    false
+}
+
 impl Bind<'_> {
     pub(crate) fn array(&self, b: &mut Builder) -> Lowered {
         let axis = |key| self.get(key)?.number::<usize>();
@@ -66,6 +87,14 @@ impl Bind<'_> {
                 return self.reduce_with(b, xs, rest, &axes).map(Some);
             }
             ("dot_general", &[x, y]) => self.dot(b, x, y)?,
+            // This is how JAX spells `argsort`.
+            ("sort", &[key, numbers])
+                if axis("num_keys")? == 1 && counts_along(b, numbers, axis("dimension")?) =>
+            {
+                let order = b.one(Primitive::Argsort(axis("dimension")?), &[&key])?;
+                let sorted = lower::take_along_axis(b, &key, &order, axis("dimension")?, Bounds::Clamp)?;
+                return Ok(Some(vec![sorted, b.convert(&order, b.dtype(&numbers))?]));
+            }
             ("sort", arrays) => {
                 return lower::sort(b, arrays, axis("num_keys")?, axis("dimension")?).map(Some);
             }

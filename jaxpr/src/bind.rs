@@ -32,7 +32,7 @@ pub(crate) struct Bind<'a> {
     pub name: &'a str,
     pub parameters: &'a [(&'a str, Parameter<'a>)],
     /// Whether the lowering has looked at each parameter.
-    pub asked: Vec<Cell<bool>>,
+    pub asked: &'a [Cell<bool>],
     /// The parameters that are jaxprs. Each takes `captured` before its own inputs.
     pub programs: Vec<(&'a str, Arc<Program>)>,
     /// Why a custom rule is not among them.
@@ -41,13 +41,16 @@ pub(crate) struct Bind<'a> {
     pub operands: &'a [Atom],
     /// The printed types of the results.
     pub types: &'a [ArrayType],
+    /// Whether each operand is complex, and each result.
+    pub is_complex: [&'a [bool]; 2],
 }
 
 /// What a family of primitives makes of an equation.
 pub(crate) type Lowered = Result<Option<Vec<Atom>>>;
 
 impl<'a> Bind<'a> {
-    pub fn lower(&self, b: &mut Builder) -> Result<Vec<Atom>> {
+    /// Lowers it with no regard to complex numbers, and checks nothing.
+    pub fn real(&self, b: &mut Builder) -> Result<Vec<Atom>> {
         let families = [
             Self::elementwise,
             Self::array,
@@ -58,7 +61,18 @@ impl<'a> Bind<'a> {
             Self::algebra,
         ];
         let results = families.iter().find_map(|family| family(self, b).transpose());
-        let results = results.ok_or_else(|| Error::invalid(self.name, "unknown primitive"))??;
+        results.ok_or_else(|| Error::invalid(self.name, "unknown primitive"))?
+    }
+
+    pub fn has_complex(&self) -> bool {
+        self.is_complex.iter().any(|marks| marks.contains(&true))
+    }
+
+    pub fn lower(&self, b: &mut Builder) -> Result<Vec<Atom>> {
+        let results = match self.has_complex() {
+            true => self.control(b)?.map_or_else(|| self.complex(b), Ok)?,
+            false => self.real(b)?,
+        };
         let found: Vec<_> = results.iter().map(|result| b.type_of(result)).collect();
         let agrees = found.iter().map(Type::as_array).eq(self.types.iter().map(Some));
         ensure!(
@@ -68,7 +82,7 @@ impl<'a> Bind<'a> {
             Listed(&found),
             Listed(self.types)
         );
-        for ((key, value), asked) in self.parameters.iter().zip(&self.asked) {
+        for ((key, value), asked) in self.parameters.iter().zip(self.asked) {
             let is_settled = asked.get() || IGNORED.contains(key) || matches!(value, Parameter::Text("None"));
             ensure!(is_settled, self.name, "parameter `{key}` is not supported");
         }

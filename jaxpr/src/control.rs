@@ -15,6 +15,8 @@ use crate::parameters::Python;
 /// A called jaxpr of up to this many equations is inlined. A larger one stays shared, so that a
 /// program's size stays in proportion to its text.
 const INLINED: usize = 64;
+/// A complex operation is dozens of real ones, and a call that stays must interleave the parts.
+const COMPLEX_INLINED: usize = 1024;
 
 impl Bind<'_> {
     pub(crate) fn control(&self, b: &mut Builder) -> Lowered {
@@ -22,7 +24,10 @@ impl Bind<'_> {
         let primitive = match self.name {
             "jit" | "pjit" | "closed_call" | "core_call" => {
                 let body = self.program("jaxpr").or_else(|_| self.program("call_jaxpr"))?;
-                if body.size() <= INLINED {
+                if self.has_complex() && body.equations().len() <= COMPLEX_INLINED {
+                    return body.eval(&mut b.forwarding(), operands()).map(Some);
+                }
+                if body.equations().len() <= INLINED {
                     return b.inline(body, &operands()).map(Some);
                 }
                 Primitive::call(body.clone())

@@ -2,8 +2,9 @@
 
 use abaca_program::derivative::trigamma;
 use abaca_program::formula::Term;
-use abaca_program::lower::{expand_dims, integer_pow};
-use abaca_program::{ArrayType, Atom, Builder, Emit, Primitive, Result, ensure};
+use abaca_program::lower::special::{polygamma, zeta};
+use abaca_program::lower::{expand_dims, integer_pow, stack};
+use abaca_program::{ArrayType, Atom, Builder, Emit, Primitive, Result};
 use abaca_scalar::{DType, Op, Scalar};
 
 use crate::bind::{Bind, Lowered};
@@ -48,14 +49,12 @@ impl Bind<'_> {
             ("is_finite", &[x]) => b.formula(|f| f.term(x).map(Op::Abs).below(f64::INFINITY).atom)?,
             ("clamp", &[low, x, high]) => b.formula(|f| clamp(f.term(low), f.term(x), f.term(high)).atom)?,
             ("nextafter", &[x, toward]) => b.formula(|f| next_after(f.term(x), f.term(toward)).atom)?,
-            ("polygamma", &[order, x]) => {
-                ensure!(
-                    order == Atom::Literal(Scalar::one(b.dtype(&x))),
-                    self.name,
-                    "only order 1 is supported"
-                );
+            ("polygamma", &[order, x]) if order == Atom::Literal(Scalar::one(b.dtype(&x))) => {
                 b.formula(|f| trigamma(f.term(x)).atom)?
             }
+            ("polygamma", &[order, x]) => b.formula(|f| polygamma(f.term(order), f.term(x)).atom)?,
+            ("zeta", &[s, q]) => b.formula(|f| zeta(f.term(s), f.term(q)).atom)?,
+            ("fma", &[x, y, z]) => fused(b, [x, y, z], self.result()?)?,
             ("select_n", [which, first, rest @ ..]) => self.select(b, which, first, rest)?,
             ("convert_element_type", [x]) => b.convert(x, self.result()?.dtype)?,
             ("bitcast_convert_type", &[x]) => bitcast(b, x, self.result()?)?,
@@ -97,6 +96,16 @@ impl Bind<'_> {
             b.map(Op::Select, &[&is_earlier, &earlier, case])
         })
     }
+}
+
+/// `x y + z`, rounded once. A product is a chain of such steps from zero, so this is that of `[z, x]` and `[1, y]`.
+fn fused(b: &mut Builder, [x, y, z]: [Atom; 3], ArrayType { dtype, shape }: &ArrayType) -> Result<Atom> {
+    let mut side = |pair: [Atom; 2]| {
+        let pair = [b.broadcast(&pair[0], shape)?, b.broadcast(&pair[1], shape)?];
+        stack(b, &pair, shape.rank())
+    };
+    let (left, right) = (side([z, x])?, side([Atom::Literal(Scalar::one(*dtype)), y])?);
+    b.one(Primitive::Dot { batch: shape.rank(), inner: 1 }, &[&left, &right])
 }
 
 /// At a bound, JAX gives the operand no derivative, as these selects do.

@@ -61,6 +61,9 @@ impl Bind<'_> {
 
     fn fill(&self, dtype: DType) -> Result<Scalar> {
         match self.optional("fill_value") {
+            Some(value) if value.0.ends_with(['j', ')']) && !value.0.starts_with("np.") => {
+                crate::complex::real_literal(value.0, dtype)
+            }
             Some(value) => value.scalar(dtype),
             None if dtype.is_float() => Ok(Scalar::from_f64(dtype, f64::NAN)),
             None => Ok(if dtype.is_signed() { Scalar::lowest(dtype) } else { Scalar::highest(dtype) }),

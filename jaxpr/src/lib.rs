@@ -4,6 +4,7 @@
 mod algebra;
 mod arrays;
 mod bind;
+mod complex;
 mod control;
 mod custom;
 mod elementwise;
@@ -46,6 +47,10 @@ pub struct Jaxpr {
     pub constants: usize,
     /// The name of each argument, such as `params['w']`. Printed text has none.
     pub names: Vec<String>,
+    /// Whether each input after the stored ones is complex. Such an array has its two parts along one more axis.
+    pub complex_inputs: Vec<bool>,
+    /// The same, for each output.
+    pub complex_outputs: Vec<bool>,
 }
 
 /// Why a text is not a program, and where.
@@ -127,6 +132,7 @@ impl fmt::Display for Fault<'_> {
 /// On a syntax error, an unknown primitive, an ill-typed equation, a value that the text has lost, or a
 /// program past the limits on size and depth.
 pub fn read(text: &str) -> Result<Jaxpr, ReadError> {
+    let _mode = abaca_scalar::DefaultFloatMode::enter();
     let read = if text.len() > MAX_TEXT {
         Err(Fault::new(&text[..0], format_args!("the text is longer than {MAX_TEXT} bytes")))
     } else {

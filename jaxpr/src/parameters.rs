@@ -18,9 +18,13 @@ fn unreadable(what: &str, text: &str) -> Error {
 /// The element type of the keys of JAX's default generator.
 pub(crate) const KEY: &str = "key<fry>";
 
-/// `f32[2,3]`. A key is held as its 64 bits. An error names `operation`.
+/// `f32[2,3]`. A key is held as its 64 bits, and a complex number as two parts along a last axis. An error names `operation`.
 pub(crate) fn array_type(operation: &str, text: &str) -> Result<ArrayType> {
     let (name, extents) = text.split_at(text.find('[').unwrap_or(0));
+    if let Some(dtype) = crate::complex::part_dtype(name) {
+        let shape = [&Python(extents).axes()?[..], &[2]].concat();
+        return Ok(ArrayType { dtype, shape: abaca_shape::Shape::new(&shape)? });
+    }
     let dtype = if name == KEY {
         Some(DType::U64)
     } else {

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::bind::Bind;
 use crate::parameters::{KEY, Python, array_type};
 use crate::syntax::{File, Lambda, Parameter, Statement, Word};
-use crate::{Fault, Jaxpr, MAX_SIZE, random};
+use crate::{Fault, Jaxpr, MAX_SIZE, complex, random};
 
 type Read<'t, T> = Result<T, Fault<'t>>;
 
@@ -21,12 +21,15 @@ pub(crate) fn translate<'t>(file: &File<'t>) -> Read<'t, Jaxpr> {
         return Err(Fault::new(names[0], "the arguments and their names differ in number"));
     }
     let mut reader = Reader {
-        stored: stored.iter().map(|word| Ok((word.text, declared("read", word)?))).collect::<Read<_>>()?,
+        stored: stored.iter().map(|word| (word.text, *word)).collect(),
         shared: shared.iter().map(|(name, lambda)| (*name, (lambda, None))).collect(),
         depth: 0,
     };
+    let (program, complex_outputs) = reader.main(stored, main)?;
     Ok(Jaxpr {
-        program: reader.main(stored, main)?,
+        program,
+        complex_inputs: main.constants.iter().chain(&main.inputs).map(is_complex).collect(),
+        complex_outputs,
         stored: stored.len(),
         constants: main.constants.len(),
         names: names.iter().map(|&name| name.to_owned()).collect(),
@@ -34,7 +37,7 @@ pub(crate) fn translate<'t>(file: &File<'t>) -> Read<'t, Jaxpr> {
 }
 
 struct Reader<'f, 't> {
-    stored: FxHashMap<&'t str, ArrayType>,
+    stored: FxHashMap<&'t str, Word<'t>>,
     /// Each shared jaxpr, translated at its first use.
     shared: FxHashMap<&'t str, (&'f Lambda<'t>, Option<Read<'t, Closure<'t>>>)>,
     depth: usize,
@@ -45,20 +48,24 @@ struct Reader<'f, 't> {
 struct Closure<'t> {
     program: Arc<Program>,
     captures: Vec<&'t str>,
+    /// Whether each of its own inputs is complex, and each output.
+    is_complex: [Vec<bool>; 2],
 }
 
 /// A jaxpr that is being translated.
 #[derive(Default)]
 struct Frame<'t> {
     b: Builder,
-    /// Each variable's value, and whether it holds keys.
-    variables: FxHashMap<&'t str, (Atom, bool)>,
+    /// Each variable's value, and the word that bound it.
+    variables: FxHashMap<&'t str, (Atom, Word<'t>)>,
     captures: Vec<&'t str>,
+    /// Whether an equation may have left dead code, as those on complex numbers do.
+    has_dead_code: bool,
 }
 
 impl<'t> Frame<'t> {
     fn define(&mut self, word: &Word<'t>, atom: Atom) {
-        self.variables.insert(word.text, (atom, is_key(word)));
+        self.variables.insert(word.text, (atom, *word));
     }
 
     fn input(&mut self, word: &Word<'t>) -> Read<'t, ()> {
@@ -66,6 +73,30 @@ impl<'t> Frame<'t> {
         self.define(word, input);
         Ok(())
     }
+
+    /// Whether each of some words that have been read is complex.
+    fn complex(&self, words: &[Word<'t>]) -> Vec<bool> {
+        words
+            .iter()
+            .map(|word| is_complex(if word.ty.is_some() { word } else { &self.variables[word.text].1 }))
+            .collect()
+    }
+
+    fn finish(self, outputs: &[Atom], lambda: &Lambda<'t>) -> Read<'t, Arc<Program>> {
+        match self
+            .b
+            .finish(outputs)
+            .and_then(|program| program.with_attention())
+            .and_then(|program| if self.has_dead_code { program.pruned() } else { Ok(program) })
+        {
+            Ok(program) if program.size() > MAX_SIZE => Err(Fault::too_long(lambda.start)),
+            result => result.map_err(|error| Fault::new(lambda.start, error)),
+        }
+    }
+}
+
+fn is_complex(word: &Word<'_>) -> bool {
+    word.ty.and_then(complex::part_dtype).is_some()
 }
 
 fn is_key(word: &Word<'_>) -> bool {
@@ -74,7 +105,7 @@ fn is_key(word: &Word<'_>) -> bool {
 
 impl<'t> Reader<'_, 't> {
     /// NumPy has no keys, so the caller passes and gets each as the two words of `jax.random.key_data`.
-    fn main(&mut self, stored: &[Word<'t>], main: &Lambda<'t>) -> Read<'t, Arc<Program>> {
+    fn main(&mut self, stored: &[Word<'t>], main: &Lambda<'t>) -> Read<'t, (Arc<Program>, Vec<bool>)> {
         let (mut frame, at_start) = (Frame::default(), |error| Fault::new(main.start, error));
         stored.iter().try_for_each(|word| frame.input(word))?;
         for word in main.constants.iter().chain(&main.inputs) {
@@ -88,11 +119,12 @@ impl<'t> Reader<'_, 't> {
         }
         let mut outputs = self.body(&mut frame, main)?;
         for (output, word) in outputs.iter_mut().zip(&main.outputs) {
-            if word.ty.is_none() && frame.variables[word.text].1 {
+            if word.ty.is_none() && is_key(&frame.variables[word.text].1) {
                 *output = random::unwrap(&mut frame.b, *output).map_err(at_start)?;
             }
         }
-        finish(frame.b, &outputs, main)
+        let is_complex = frame.complex(&main.outputs);
+        Ok((frame.finish(&outputs, main)?, is_complex))
     }
 
     fn nested(&mut self, lambda: &Lambda<'t>) -> Read<'t, Closure<'t>> {
@@ -109,7 +141,9 @@ impl<'t> Reader<'_, 't> {
         let outputs = self.body(&mut frame, lambda);
         self.depth -= 1;
         frame.b.rotate_inputs(lambda.inputs.len());
-        Ok(Closure { program: finish(frame.b, &outputs?, lambda)?, captures: frame.captures })
+        let (outputs, captures) = (outputs?, std::mem::take(&mut frame.captures));
+        let is_complex = [&lambda.inputs, &lambda.outputs].map(|words| frame.complex(words));
+        Ok(Closure { program: frame.finish(&outputs, lambda)?, captures, is_complex })
     }
 
     fn body(&mut self, frame: &mut Frame<'t>, lambda: &Lambda<'t>) -> Read<'t, Vec<Atom>> {
@@ -144,21 +178,30 @@ impl<'t> Reader<'_, 't> {
         captures.dedup();
         let captured =
             captures.iter().map(|constant| self.variable(frame, constant)).collect::<Read<Vec<_>>>()?;
-        let operands = operands.iter().map(|word| self.atom(frame, name, word)).collect::<Read<Vec<_>>>()?;
+        let atoms = operands.iter().map(|word| self.atom(frame, name, word)).collect::<Read<Vec<_>>>()?;
+        let (is_complex, operands) = ([operands, results].map(|words| frame.complex(words)), atoms);
+        frame.has_dead_code |= *name == "cholesky" || is_complex.iter().any(|marks| marks.contains(&true));
         let types = results.iter().map(|word| declared(name, word)).collect::<Read<Vec<_>>>()?;
         let lower = || {
             let capture_types = frame.b.types_of(&captured)?;
-            let program =
-                |(key, closure): (_, Closure<'_>)| Ok((key, closure.taking(&captures, &capture_types)?));
+            let program = |(key, mut closure): (_, Closure<'_>)| {
+                let marks = closure.is_complex.each_ref().map(Vec::as_slice);
+                if key == "vjp_jaxpr" && marks.concat().contains(&true) {
+                    closure.program =
+                        complex::conjugated(&closure.program, operands.len() + types.len(), marks)?;
+                }
+                Ok((key, closure.taking(&captures, &capture_types)?))
+            };
             let bind = Bind {
                 name,
                 parameters,
-                asked: vec![false.into(); parameters.len()],
+                asked: &vec![false.into(); parameters.len()],
                 programs: closures.into_iter().map(program).collect::<Result<_>>()?,
                 rule_fault,
                 captured: &captured,
                 operands: &operands,
                 types: &types,
+                is_complex: is_complex.each_ref().map(Vec::as_slice),
             };
             bind.lower(&mut frame.b)
         };
@@ -196,12 +239,11 @@ impl<'t> Reader<'_, 't> {
         if let Some(&(atom, _)) = frame.variables.get(name) {
             return Ok(atom);
         }
-        let ty =
+        let word =
             self.stored.get(name).ok_or_else(|| Fault::new(name, format_args!("`{name}` is not defined")))?;
-        let input = frame.b.input(ty.clone().into());
-        frame.define(&Word { text: name, ty: None }, input);
+        frame.input(word)?;
         frame.captures.push(name);
-        Ok(input)
+        Ok(frame.variables[name].0)
     }
 
     fn atom(&self, frame: &mut Frame<'t>, operation: &str, word: &Word<'t>) -> Read<'t, Atom> {
@@ -209,10 +251,14 @@ impl<'t> Reader<'_, 't> {
             return self.variable(frame, word.text);
         }
         let ty = declared(operation, word)?;
-        if !ty.shape.is_empty() {
+        if ty.shape.rank() > usize::from(is_complex(word)) {
             return Err(Fault::new(word.text, lost("the elements of this array")));
         }
-        Python(word.text).scalar(ty.dtype).map(Atom::Literal).map_err(|error| Fault::new(word.text, error))
+        match is_complex(word) {
+            true => complex::literal(&mut frame.b, word.text, ty.dtype),
+            false => Python(word.text).scalar(ty.dtype).map(Atom::Literal),
+        }
+        .map_err(|error| Fault::new(word.text, error))
     }
 }
 
@@ -226,13 +272,6 @@ impl Closure<'_> {
             let own = self.captures.iter().map(|name| inputs[captures.partition_point(|other| other < name)]);
             b.inline(&self.program, &own.chain(inputs[captures.len()..].iter().copied()).collect::<Vec<_>>())
         })
-    }
-}
-
-fn finish<'t>(b: Builder, outputs: &[Atom], lambda: &Lambda<'t>) -> Read<'t, Arc<Program>> {
-    match b.finish(outputs).and_then(|program| program.with_attention()) {
-        Ok(program) if program.size() > MAX_SIZE => Err(Fault::too_long(lambda.start)),
-        result => result.map_err(|error| Fault::new(lambda.start, error)),
     }
 }
 

@@ -111,7 +111,10 @@ fn binder<'t>(input: &mut &'t str) -> Result<Word<'t>, EmptyError> {
 fn word<'t>(input: &mut &'t str) -> Result<Word<'t>, EmptyError> {
     let elided = ('[', take_till(0.., [':', '\n'])).take();
     let plain = take_while(1.., |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '+' | '.'));
-    (winnow::combinator::alt((plain, elided)), opt(preceded(':', ty)))
+    let complex =
+        ('(', take_while(1.., |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '+' | '.')), ')')
+            .take();
+    (winnow::combinator::alt((plain, elided, complex)), opt(preceded(':', ty)))
         .map(|(text, ty)| Word { text, ty })
         .parse_next(input)
 }
@@ -233,7 +236,7 @@ impl<'t> Input<'t> {
             ("in", None) => !self.rest.trim_start().starts_with('('),
             (_, None) => !self.rest.starts_with('['),
             // A long program names variables so too. Only the layout tells them from the literals.
-            ("inf" | "nan", _) => {
+            ("inf" | "nan" | "infj" | "nanj", _) => {
                 self.indent(word.text).is_none_or(|indent| self.indent(first).is_some_and(|own| indent > own))
             }
             (text, _) => {

@@ -27,7 +27,9 @@ impl From<abaca_loops::Error> for Error {
     fn from(error: abaca_loops::Error) -> Self {
         match error {
             abaca_loops::Error::Storage(error) => Self::Storage(error),
-            abaca_loops::Error::Index { index, extent } => Self::Index { index, extent },
+            abaca_loops::Error::Index { index, extent } => {
+                crate::small::fault(index, extent).unwrap_or(Self::Index { index, extent })
+            }
             abaca_loops::Error::Cancelled => Self::Cancelled,
             _ => Self::Loops(error),
         }

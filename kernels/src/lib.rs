@@ -1,8 +1,10 @@
 #![doc = include_str!("../README.md")]
 
+mod bundle;
 mod cumulative;
 mod dot;
 mod error;
+mod fft;
 mod index;
 mod kernel;
 mod leaf;
@@ -20,10 +22,11 @@ pub use abaca_threads as threads;
 pub use cumulative::Cumulative;
 pub use dot::Dot;
 pub use error::{Error, Result};
+pub use fft::free_twiddles;
 pub use index::{Gather, Scatter};
 pub use kernel::{Bases, Kernel, Operand, launch};
 pub use machine::{Source, Target, copy, map};
-pub use matrix::Matrices;
+pub use matrix::{Matrices, small};
 pub use reduce::{Accumulator, AsView, Order, Reduce, Reducer, Reduction, Rounding, View};
 pub use slices::{cumsum, dot, mean, sum};
 pub use sort::Sort;

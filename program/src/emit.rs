@@ -38,6 +38,16 @@ pub trait Emit: Sized {
     /// A value's type.
     fn type_of(&self, value: &Self::Value) -> Type;
 
+    /// The conjugate. Only the values of [`Complexes`](crate::complex::Complexes) are not their own.
+    fn conjugate(&mut self, x: &Self::Value) -> Emitted<Self> {
+        Ok(x.clone())
+    }
+
+    /// The real part, if it is complex.
+    fn real(&self, _: &Self::Value) -> Option<Self::Value> {
+        None
+    }
+
     /// An array's shape. A stack has no axes.
     fn shape(&self, x: &Self::Value) -> Shape {
         match self.type_of(x) {

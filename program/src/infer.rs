@@ -92,6 +92,17 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
             if let CallKind::Custom(rule) = kind {
                 custom_rule(rule, operands, &results)?;
             }
+            if let CallKind::Solve(solve) = kind {
+                let others = [
+                    called("the operator", &solve.operator, operands)?,
+                    called("the other solver", &solve.other, operands)?,
+                ];
+                let is_float = |ty: &Type| ty.as_array().is_some_and(|array| array.dtype.is_float());
+                let fits = operands.ends_with(&results)
+                    && results.iter().all(is_float)
+                    && others.iter().all(|other| *other == results);
+                require!(Types: fits, "a solver and its operator must give floats of the right side's types");
+            }
             results
         }
         Foreign(foreign) => {

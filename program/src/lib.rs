@@ -3,12 +3,14 @@
 
 mod builder;
 mod check;
+pub mod complex;
 pub mod derivative;
 mod emit;
 mod error;
 mod eval;
 mod flow;
 pub mod formula;
+mod forwarding;
 mod infer;
 mod ir;
 pub mod lower;
@@ -23,6 +25,7 @@ pub use derivative::{jvp, value_and_grad, vjp};
 pub use emit::{Emit, Emitted, List};
 pub use error::{Error, Result};
 pub use eval::Interpreter;
+pub use forwarding::Forwarding;
 pub use ir::*;
 pub use primitive::*;
 pub use print::Listed;

@@ -52,7 +52,7 @@ pub enum Primitive {
     /// Correlates `[n, space…, group, in]` with a kernel `[group, window…, in, out]`, to give
     /// `[n, space…, group, out]`. It is the `Dot` of the padded input's windows over `[window…, in]`.
     Conv(Arc<[ConvAxis]>),
-    /// Factorises each matrix of the last two axes, or solves with it.
+    /// Factorises each matrix of the last two axes, solves with it, or transforms its columns.
     Matrix(MatrixOp),
 
     /// `(x, i₁ … iₖ)`: replaces the `k` axes of `x` from `axis` by the shape of the indices, which are
@@ -142,6 +142,9 @@ impl Primitive {
             Self::Cond(branches) => branches.iter().collect(),
             Self::While { condition, body, .. } => [condition, body].into(),
             Self::Call { body, kind: CallKind::Custom(rule) } => [body, &rule.program].into(),
+            Self::Call { body, kind: CallKind::Solve(solve) } => {
+                smallvec::smallvec![body, &solve.operator, &solve.other]
+            }
             Self::Scan { body, .. } | Self::Call { body, .. } => smallvec::smallvec![body],
             _ => SmallVec::new(),
         }
@@ -207,6 +210,8 @@ pub enum CallKind {
     Checkpoint,
     /// By a rule of its own.
     Custom(Arc<CustomRule>),
+    /// As the solution of a linear system, whatever the body does to find it.
+    Solve(Arc<LinearSolve>),
     /// Not at all: to differentiate it is an error that gives this name and reason.
     #[allow(missing_docs, reason = "the variant explains its fields")]
     Opaque { name: Arc<str>, why: Arc<str> },
@@ -217,6 +222,18 @@ impl CallKind {
     pub(crate) fn transformed(&self) -> Self {
         if matches!(self, Self::Attention(_)) { Self::Plain } else { self.clone() }
     }
+}
+
+/// The system `Ax = b` that a call solves. Its body, and both programs here, take some constants and then some floats, and
+/// give floats of those types.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LinearSolve {
+    /// Multiplies by `A`.
+    pub operator: Arc<Program>,
+    /// Solves with the transpose of what the body solves with.
+    pub other: Arc<Program>,
+    /// Whether the body solves with `Aᵀ`.
+    pub is_transposed: bool,
 }
 
 /// The derivative of a call in one mode. The other mode is derived from it.

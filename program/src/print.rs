@@ -117,6 +117,7 @@ impl Display for Primitive {
             Call { kind: CallKind::Attention(_), .. } => "attention".to_owned(),
             Call { kind: CallKind::Checkpoint, .. } => "checkpoint".to_owned(),
             Call { kind: CallKind::Custom(rule), .. } => format!("custom {}", rule.name),
+            Call { kind: CallKind::Solve(_), .. } => "solve".to_owned(),
             Call { kind: CallKind::Opaque { name, .. }, .. } => format!("opaque {name}"),
             _ => return f.write_str(self.name()),
         };

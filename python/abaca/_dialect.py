@@ -23,7 +23,7 @@ from ._jaxprs import Atom, Equation, Function
 # JAX defines these in Python too, but they are the reader's to run or to refuse.
 READERS_OWN = frozenset(
     "argmax argmin conj cumlogsumexp cummax cummin cumprod cumsum logistic lu qr scan "
-    "select_and_gather_add select_and_scatter_add threefry2x32".split()
+    "select_and_gather_add select_and_scatter_add threefry2x32 tridiagonal_solve".split()
 )
 CALLS = frozenset("call closed_call composite eval_jaxpr jit xla_metadata_call".split())
 IDENTITIES = frozenset(

@@ -32,7 +32,7 @@ class Rule:
 
 def floats(atoms: Sequence[Atom]) -> list[int]:
     dtypes = (getattr(atom.aval, "dtype", bool) for atom in atoms)
-    return [position for position, dtype in enumerate(dtypes) if jnp.issubdtype(dtype, jnp.floating)]
+    return [position for position, dtype in enumerate(dtypes) if jnp.issubdtype(dtype, jnp.inexact)]
 
 
 def trace_rule(equation: Equation, varied: list[int]) -> Rule:

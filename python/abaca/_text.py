@@ -19,7 +19,7 @@ from ._source import source
 # A rule calls the function that it belongs to, so rules cannot be traced to every order.
 ORDERS = 4
 IGNORED = frozenset(_native.IGNORED) - {"name"}
-ELEMENT_TYPES = frozenset("bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 key<fry>".split())
+ELEMENT_TYPES = frozenset("bool i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64 c64 c128 key<fry>".split())
 
 
 def write(function: Function, names: Sequence[str], *, with_rules: bool) -> tuple[str, list[Any]]:

@@ -21,8 +21,8 @@ def assert_close(got, want, tolerance=1e-5):
     """The same types and integers, and floats within a share of each array's largest."""
     for ours, theirs in zip(*(map(plain, jax.tree.leaves(tree)) for tree in (got, want)), strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        if tolerance and jax.dtypes.issubdtype(theirs.dtype, np.floating):
-            ours, theirs = ours.astype(float), theirs.astype(float)
+        if tolerance and jax.dtypes.issubdtype(theirs.dtype, np.inexact):
+            ours, theirs = ours.astype(complex), theirs.astype(complex)
             scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale)
         else:

@@ -26,9 +26,9 @@ def plain(array):
 def agrees(got, want):
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return False
-    if not jax.dtypes.issubdtype(want.dtype, np.floating):
+    if not jax.dtypes.issubdtype(want.dtype, np.inexact):
         return np.array_equal(got, want)
-    tolerance, got, want = TOLERANCES[want.itemsize], got.astype(float), want.astype(float)
+    tolerance, got, want = TOLERANCES[want.real.itemsize], got.astype(complex), want.astype(complex)
     scale = np.abs(want[np.isfinite(want)]).max(initial=0)
     return np.allclose(got, want, rtol=0, atol=tolerance * scale + 1e-30, equal_nan=True)
 

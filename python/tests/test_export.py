@@ -127,7 +127,7 @@ def untraceable(x, tangents):
     "rule, words",
     [
         (untraceable, "ValueError: no rule yet"),
-        (lambda x, t: (x[0], t[0] * jnp.fft.fft(x[0]).real), "`fft`, at test_export.py:"),
+        (lambda x, t: (x[0], t[0] * jax.pure_callback(np.sin, x[0], x[0])), "Python, at test_export.py:"),
     ],
 )
 def test_a_bad_rule_is_an_error_only_when_differentiated(command, rule, words):

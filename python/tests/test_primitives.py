@@ -44,8 +44,13 @@ DIFFERENTIABLE = {
     "compressed rows": lambda x: (
         sparse.BCSR((x, np.int32([1, 0, 2]), np.int32([0, 1, 2, 3])), shape=(3, 3)) @ x
     ),
+    "polygamma": lambda x: special.polygamma(2, x + 1) + special.zeta(3.0, x + 1) + special.i1e(x),
+    "tridiagonal": lambda x: lax.linalg.tridiagonal_solve(x.at[0].set(0), x - 1, x.at[2].set(0), x[:, None]),
+    "spectrum": lambda x: jnp.fft.irfft(jnp.fft.rfft(x, 134) ** 2 * (1 - 2e-3j))[:5],
+    "complex loop": lambda x: abs(lax.scan(lambda z, x: (jnp.sqrt(z * x + 1j), z), 1j, x)[1]),
+    "complex solve": lambda x: jnp.linalg.solve(MATRIX + 1j * jnp.diag(x), x * np.complex64([1, 1j, 2])).imag,
     "softmax": jax.nn.softmax,
-    "platforms": lambda x: lax.platform_dependent(x, cpu=jnp.sin, default=lambda x: jnp.fft.fft(x).real),
+    "platforms": lambda x: lax.platform_dependent(x, cpu=jnp.sin, default=lambda x: jax.pure_callback(np.sin, x, x)),
     "reference": with_reference,
     "rounded": lambda x: lax.reduce_precision(x / 7, 5, 3) * 1.1,
 }
@@ -54,6 +59,20 @@ DIFFERENTIABLE = {
 @pytest.mark.parametrize("function", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
 def test_values_and_gradients_are_jaxs(command, function):
     command.check(lambda x: jnp.sum(function(x) ** 2), X, tolerance=1e-4)
+
+
+def test_complex_inputs_and_gradients_are_jaxs(command):
+    z = X + 1j * X[::-1]
+    command.check(lambda z, x: jnp.sum(jnp.tanh(z * x).imag + abs(z.prod())), z, X, tolerance=1e-4)
+    assert_close(abaca.jit(lambda z: z.conj() / z[::-1])(z), z.conj() / z[::-1], tolerance=1e-6)
+
+
+@pytest.mark.parametrize("factor", [lambda a: jnp.linalg.qr(a, "complete")[0], lambda a: jnp.linalg.svd(a)[0]])
+def test_a_full_factor_has_no_derivative(command, factor):
+    command.export(lambda a: (factor(a) ** 2).sum(), MATRIX[:, :2])
+    assert_close(command("run"), np.float32(3))
+    with pytest.raises(RuntimeError, match="not unique"):
+        command("grad")
 
 
 def draws(key):
@@ -111,7 +130,7 @@ def test_a_users_primitive_is_not_taken_for_its_namesake():
     "function, words",
     [
         (lambda x: jax.debug.print("{}", x), "debug_"),
-        (lambda x: jnp.fft.fft(x), "`fft`"),
+        (lambda x: jnp.linalg.eig(jnp.diag(x)), "eig"),
         (lambda x: jax.lax.linalg.hessenberg(jnp.diag(x)), "hessenberg"),
         (lambda x: random.bits(random.key(0, impl="rbg")), "key<rbg>"),
         (lambda x: x.astype(jnp.float8_e5m2), "e5m2"),

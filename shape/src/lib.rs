@@ -19,7 +19,7 @@ pub use error::{Error, Result};
 pub use fiber::FiberPlan;
 pub use layout::{Layout, Strides};
 pub use loops::{Loop, Loops, Offsets};
-pub use matrix::{MatrixOp, Triangle};
+pub use matrix::{Factorisation, Fourier, MatrixOp, Triangle};
 pub use run::Run;
 pub use shape::{Axes, Shape};
 pub use slice::{Index, Selection, Span};

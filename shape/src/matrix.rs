@@ -1,4 +1,4 @@
-//! The factorisations and the solve that all of linear algebra is composed of.
+//! The factorisations, the solve and the Fourier transform that all of linear algebra is composed of.
 
 use crate::Axes;
 
@@ -10,8 +10,9 @@ use crate::Axes;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum MatrixOp {
-    /// `[n, n] → [n, n]`: the upper `U` with `A = UᵀU`, from the upper triangle of `A`.
-    Cholesky { checked: bool },
+    /// `[n, n] → [n, n]`: the upper `U` with `A = UᵀU`, from the upper triangle of `A`, or if it `symmetrises` from that of
+    /// `A / 2 + Aᵀ / 2`, which saves a pass over the matrix.
+    Cholesky { checked: bool, symmetrises: bool },
     /// `([n, n], [n, k]) → [n, k]`: `X` with `AX = B`, from one triangle of `A`.
     Solve { triangle: Triangle, checked: bool },
     /// `[m, n] → [m, n + 2]`: `L` below `U`, with `PA = LU`; the row of `A` that each row of `PA` is; and the row
@@ -25,6 +26,72 @@ pub enum MatrixOp {
     /// `[m, n] → [n, 1 + m + n]` for `m ≥ n`: falling singular values, and if asked each one's left and right vectors.
     /// The first largest element of the right one is positive.
     Svd { vectors: bool },
+    /// Factorises the matrix whose real and imaginary parts are the operands. The result is laid out as the real
+    /// operation's, with the imaginary parts below it. Phases of eigenvectors and singular vectors follow no rule.
+    Complex(Factorisation),
+    /// The discrete Fourier transform of each column, with no scale.
+    Fourier(Fourier),
+}
+
+/// What [`MatrixOp::Complex`] computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Factorisation {
+    /// The pivot is the first element of its column with the largest `|re| + |im|`.
+    Lu,
+    /// The diagonal of `R` is real.
+    Qr,
+    /// Of a Hermitian matrix, all of which is read.
+    Eigh,
+    /// The vectors are the columns of `U` and `V`, in `A = UΣVᴴ`.
+    Svd,
+}
+
+impl Factorisation {
+    /// The real operation whose result has the same layout.
+    pub fn real(self) -> MatrixOp {
+        match self {
+            Self::Lu => MatrixOp::Lu,
+            Self::Qr => MatrixOp::Qr,
+            Self::Eigh => MatrixOp::Eigh { vectors: true },
+            Self::Svd => MatrixOp::Svd { vectors: true },
+        }
+    }
+}
+
+/// What [`MatrixOp::Fourier`] takes and gives. A complex operand is two, and a complex result has its imaginary parts below
+/// its real ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fourier {
+    /// `([n, k], [n, k]) → [2n, k]`: `y[i] = Σ x[j] e^(-2πi ij / n)`.
+    Complex,
+    /// `[2h, k] → [2(h + 1), k]`: the first `h + 1` of those, for a real column.
+    Real,
+    /// `([h + 1, k], [h + 1, k]) → [2h, k]`: the transpose of `Real`, `x[j] = Re Σ y[i] e^(2πi ij / 2h)`.
+    RealTransposed,
+}
+
+impl Fourier {
+    /// The largest prime factor that a length may have.
+    pub const LARGEST_PRIME: usize = 61;
+    /// The greatest length of `Real` and of its transpose, which work on whole columns in the cache.
+    pub const LONGEST_REAL: usize = 4096;
+
+    /// Whether it takes sequences of this length.
+    pub fn takes(self, len: usize) -> bool {
+        let mut rest = len.max(1);
+        for prime in 2..=Self::LARGEST_PRIME {
+            while rest > 1 && rest.is_multiple_of(prime) {
+                rest /= prime;
+            }
+        }
+        let fits = self == Self::Complex || len.is_multiple_of(2) && len <= Self::LONGEST_REAL;
+        len > 0 && rest == 1 && fits
+    }
+
+    /// The length of the sequences, given the operands' rows.
+    pub fn length(self, rows: usize) -> usize {
+        if self == Self::RealTransposed { rows.saturating_sub(1).saturating_mul(2) } else { rows }
+    }
 }
 
 /// The part of a square matrix that a solve reads.
@@ -42,11 +109,13 @@ pub enum Triangle {
 
 impl Triangle {
     /// Whether it is above the diagonal.
+    #[inline]
     pub fn is_upper(self) -> bool {
         matches!(self, Self::Upper | Self::UnitUpper)
     }
 
     /// Whether the diagonal is taken to be 1.
+    #[inline]
     pub fn is_unit(self) -> bool {
         matches!(self, Self::UnitLower | Self::UnitUpper)
     }
@@ -75,12 +144,23 @@ impl MatrixOp {
             Self::Qr => "qr",
             Self::Eigh { .. } => "eigh",
             Self::Svd { .. } => "svd",
+            Self::Complex(factorisation) => factorisation.real().name(),
+            Self::Fourier(_) => "fft",
+        }
+    }
+
+    /// For one that gives only values, the one that gives those same values and their vectors.
+    pub fn with_vectors(self) -> Option<Self> {
+        match self {
+            Self::Eigh { vectors: false } => Some(Self::Eigh { vectors: true }),
+            Self::Svd { vectors: false } => Some(Self::Svd { vectors: true }),
+            _ => None,
         }
     }
 
     /// Whether a pivot can be an error.
     pub fn can_fail(self) -> bool {
-        matches!(self, Self::Cholesky { checked: true } | Self::Solve { checked: true, .. })
+        matches!(self, Self::Cholesky { checked: true, .. } | Self::Solve { checked: true, .. })
     }
 
     /// The result's extents.
@@ -92,6 +172,19 @@ impl MatrixOp {
             return Err("a matrix has at least two axes");
         };
         let matrix = match (self, &operands[1..]) {
+            (Self::Complex(_) | Self::Fourier(_), [imaginary]) if *imaginary != operands[0] => {
+                return Err("the real and imaginary parts must have one shape");
+            }
+            (Self::Complex(factorisation), [_]) => {
+                let real = factorisation.real().result(&operands[..1])?;
+                [real[batch.len()].saturating_mul(2), real[batch.len() + 1]]
+            }
+            (Self::Fourier(kind), _) if !kind.takes(kind.length(m)) => {
+                return Err("it does not take this length");
+            }
+            (Self::Fourier(Fourier::Complex), [_]) => [m.saturating_mul(2), n],
+            (Self::Fourier(Fourier::Real), []) => [m + 2, n],
+            (Self::Fourier(kind @ Fourier::RealTransposed), [_]) => [kind.length(m), n],
             (Self::Cholesky { .. } | Self::Solve { .. } | Self::Eigh { .. }, _) if m != n => {
                 return Err("the matrix must be square");
             }
@@ -122,6 +215,10 @@ impl MatrixOp {
             Self::Lu => (m.min(n), 2),
             Self::Qr | Self::Eigh { vectors: false } | Self::Svd { vectors: false } => (n, 10),
             Self::Eigh { .. } | Self::Svd { .. } => (n, 50),
+            Self::Complex(factorisation) => {
+                return factorisation.real().work([m, n], columns).saturating_mul(4);
+            }
+            Self::Fourier(_) => (m.max(2).ilog2() as usize, 18),
         };
         [n, depth, sixths].into_iter().fold(m, usize::saturating_mul) / 6
     }

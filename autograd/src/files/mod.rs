@@ -19,7 +19,49 @@ use abaca_scalar::DType;
 use abaca_shape::Shape;
 use atomic_write_file::AtomicWriteFile;
 
-use crate::{AnyTensor, Array, Error, Result};
+use crate::error::ensure;
+use crate::{AnyTensor, Array, Complex, Error, Float, Result};
+
+/// An array of one of NumPy's files, which may be complex.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// The elements. Complex ones are as [`Complex::interleaved`] has them.
+    pub tensor: AnyTensor,
+    /// Whether they are complex.
+    pub is_complex: bool,
+}
+
+impl Entry {
+    /// The tensor.
+    ///
+    /// # Errors
+    /// If it is complex.
+    pub fn real(self) -> Result<AnyTensor> {
+        ensure!(types: !self.is_complex, "read", "the elements are complex; read the array as an `Entry`");
+        Ok(self.tensor)
+    }
+
+    /// The complex tensor. A real one gets zeros for its imaginary parts.
+    ///
+    /// # Errors
+    /// If its parts are not `T`s.
+    pub fn complex<T: Float>(self) -> Result<Complex<T>> {
+        let tensor = self.tensor.typed()?;
+        if self.is_complex { Complex::from_interleaved(&tensor) } else { Ok(tensor.into()) }
+    }
+}
+
+impl From<AnyTensor> for Entry {
+    fn from(tensor: AnyTensor) -> Self {
+        Self { tensor, is_complex: false }
+    }
+}
+
+impl<T: Float> From<&Complex<T>> for Entry {
+    fn from(z: &Complex<T>) -> Self {
+        Self { tensor: z.interleaved().into_any(), is_complex: true }
+    }
+}
 
 fn failure(name: impl Display, why: impl Display) -> Error {
     Error::File { name: name.to_string(), why: why.to_string() }

@@ -8,7 +8,7 @@ use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{failure, npy, replace};
+use super::{Entry, failure, npy, replace};
 use crate::{AnyTensor, Result};
 
 /// The most bytes that [`read`] unpacks from one archive: 64 GiB.
@@ -116,6 +116,20 @@ impl<R: Read + Seek> Archive<R> {
     /// # Errors
     /// As for [`read`](Self::read).
     pub fn read_each(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<AnyTensor>> {
+        let names: Vec<_> = names.into_iter().collect();
+        let entries = self.read_entries(&names)?;
+        entries.into_iter().zip(&names).map(|(entry, name)| self.real(name.as_ref(), entry)).collect()
+    }
+
+    fn real(&self, name: &str, entry: Entry) -> Result<AnyTensor> {
+        entry.real().map_err(|error| failure(&self.source, format_args!("{name}.npy: {error}")))
+    }
+
+    /// [`read_each`](Self::read_each), for arrays that may be complex.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    pub fn read_entries(&mut self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Entry>> {
         let index = |name: &str| {
             let index = self.zip.index_for_name(&format!("{name}.npy"));
             let index = index.or_else(|| self.names.iter().position(|known| known == name));
@@ -126,11 +140,15 @@ impl<R: Read + Seek> Archive<R> {
     }
 
     fn read_all(mut self) -> Result<Vec<(String, AnyTensor)>> {
-        let tensors = self.unpack((0..self.names.len()).collect())?;
-        Ok(self.names.into_iter().zip(tensors).collect())
+        let entries = self.unpack((0..self.names.len()).collect())?;
+        self.names
+            .iter()
+            .zip(entries)
+            .map(|(name, entry)| Ok((name.clone(), self.real(name, entry)?)))
+            .collect()
     }
 
-    fn unpack(&mut self, indices: Vec<usize>) -> Result<Vec<AnyTensor>> {
+    fn unpack(&mut self, indices: Vec<usize>) -> Result<Vec<Entry>> {
         let Self { source, zip, names, sizes, limit } = self;
         let total = indices.iter().map(|&index| sizes[index]).fold(0, u64::saturating_add);
         if total > *limit {
@@ -173,7 +191,19 @@ pub fn write_compressed(path: impl AsRef<Path>, tensors: &[(String, AnyTensor)])
     write_with(path.as_ref(), tensors, CompressionMethod::Deflated)
 }
 
-fn write_with(path: &Path, tensors: &[(String, AnyTensor)], method: CompressionMethod) -> Result<()> {
+/// [`write()`], for arrays that may be complex.
+///
+/// # Errors
+/// As for [`write()`].
+pub fn write_entries(path: impl AsRef<Path>, entries: &[(String, Entry)]) -> Result<()> {
+    write_with(path.as_ref(), entries, CompressionMethod::Stored)
+}
+
+fn write_with(
+    path: &Path,
+    tensors: &[(String, impl Clone + Into<Entry>)],
+    method: CompressionMethod,
+) -> Result<()> {
     replace(path, |file| {
         let mut archive = ZipWriter::new(file);
         for (name, tensor) in tensors {
@@ -181,7 +211,7 @@ fn write_with(path: &Path, tensors: &[(String, AnyTensor)], method: CompressionM
                 format!("{name}.npy"),
                 SimpleFileOptions::default().compression_method(method).large_file(true),
             )?;
-            npy::write_to(&mut archive, tensor)?;
+            npy::write_to(&mut archive, &tensor.clone().into())?;
         }
         archive.finish()?;
         Ok(())

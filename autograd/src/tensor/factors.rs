@@ -61,7 +61,8 @@ impl<T: Float> Tensor<T> {
     /// If a matrix is not square, not finite or not positive definite. The error says which of the batch it is.
     #[doc(alias = "potrf")]
     pub fn cholesky(&self) -> Result<Self> {
-        self.symmetric_part("cholesky")?.factored(MatrixOp::Cholesky { checked: true })?.mt()
+        self.side("cholesky")?;
+        self.factored(MatrixOp::Cholesky { checked: true, symmetrises: true })?.mt()
     }
 
     /// [`cholesky`](Self::cholesky), with NaN for a matrix that has no factor, and a flag for each that has.
@@ -76,7 +77,8 @@ impl<T: Float> Tensor<T> {
     /// If the matrices are not square.
     #[doc(alias = "cholesky_ex")]
     pub fn cholesky_or_nan(&self) -> Result<(Self, Tensor<bool>)> {
-        self.symmetric_part("cholesky")?.factored(MatrixOp::Cholesky { checked: false })?.mt()?.with_flag(2)
+        self.side("cholesky")?;
+        self.factored(MatrixOp::Cholesky { checked: false, symmetrises: true })?.mt()?.with_flag(2)
     }
 
     /// `(rows, L, U)`, with partial pivoting: row `i` of `LU` is row `rows[i]` of the matrix, which may be singular.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use abaca_program::{CallKind, CustomRule, Emit, List, Mode, Primitive, Type};
-use abaca_scalar::DType;
+use abaca_program::{Atom, Builder, CallKind, CustomRule, Emit, List, Mode, Primitive, Type};
+use abaca_scalar::{DType, DefaultFloatMode};
 
 use crate::cache::{Cache, EQUATION_BYTES};
 use crate::{AnyTensor, Recorder, Result, Tensors};
@@ -11,13 +11,18 @@ use crate::{AnyTensor, Recorder, Result, Tensors};
 type Key = (&'static str, List<u64>, List<Type>);
 
 static CALLS: Cache<Key, Primitive> = Cache::new(8 << 20);
+static BUILT: Cache<Key, Primitive> = Cache::new(8 << 20);
 
 pub(crate) fn free_calls() {
+    BUILT.clear();
     CALLS.clear();
 }
 
 /// From a list of tensors to one.
 pub(super) type Formula<'a> = &'a dyn Fn(&[AnyTensor]) -> Result<AnyTensor>;
+
+/// From a builder's inputs to its outputs.
+pub(super) type Build<'a> = &'a dyn Fn(&mut Builder, &[Atom]) -> Result<Vec<Atom>>;
 
 /// [`call`], with both formulas seeing `f32` in place of a half, so that a result is rounded once.
 pub(super) fn fused(
@@ -76,6 +81,25 @@ pub(super) fn remembered(
         Result::<_>::Ok((call, bytes))
     })?;
     Tensors.one(Primitive::clone(&call), operands)
+}
+
+/// Calls a function that is built once for each name, parameters and types.
+pub(super) fn built(
+    name: &'static str,
+    parameters: &[u64],
+    operands: &[&AnyTensor],
+    build: Build<'_>,
+) -> Result<Vec<AnyTensor>> {
+    let key = (name, parameters.into(), operands.iter().map(|operand| operand.ty()).collect());
+    let call = BUILT.get_or_make(key, |(_, _, types)| {
+        // Its constants are computed here, and must not depend on the caller's rounding.
+        let (_mode, mut b) = (DefaultFloatMode::enter(), Builder::new());
+        let inputs: Vec<_> = types.iter().map(|ty| b.input(ty.clone())).collect();
+        let outputs = build(&mut b, &inputs)?;
+        let body = b.finish(&outputs)?.pruned()?;
+        Result::<_>::Ok((Primitive::call(body.clone()), (body.size() + 2) * EQUATION_BYTES))
+    })?;
+    Ok(Tensors.emit(&call, operands.iter().map(|&operand| operand.clone()).collect())?.into_vec())
 }
 
 fn widened(formula: Formula<'_>, arguments: &[AnyTensor]) -> Result<AnyTensor> {

@@ -3,6 +3,7 @@
 mod activation;
 mod arguments;
 mod attention;
+mod complex;
 mod create;
 mod display;
 mod einsum;
@@ -10,6 +11,7 @@ mod element;
 mod elementwise;
 mod factors;
 mod fused;
+mod incomplete;
 mod index;
 mod layout;
 mod matrices;
@@ -19,7 +21,9 @@ mod normalise;
 mod operators;
 mod product;
 mod reduce;
+mod search;
 mod solves;
+mod special;
 mod window;
 
 use std::marker::PhantomData;
@@ -27,9 +31,11 @@ use std::marker::PhantomData;
 use abaca_scalar::{DType, Element};
 
 pub use self::arguments::{AxisList, Extents};
+pub use self::complex::{Complex, ComplexOperand};
 pub(crate) use self::create::band;
 pub use self::element::{Bits, Float, Integer, Number, Summable};
 pub(crate) use self::fused::free_calls;
+pub(crate) use self::incomplete::{by_shape, gamma_factor, gamma_share, in_f64};
 pub use self::index::{At, Indices};
 pub use self::layout::Boundary;
 pub use self::matrices::MatrixNorm;

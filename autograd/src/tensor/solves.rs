@@ -3,12 +3,13 @@
 //! A function of a factorisation has a rule of its own where differentiating the factors would cost more, or fail where
 //! the function is smooth.
 
-use abaca_program::lower::algebra;
+use abaca_program::lower::{algebra, solve_tridiagonal};
 use abaca_scalar::DType;
 use abaca_shape::{MatrixOp, Shape, Triangle};
 
-use super::fused::{call, formula};
+use super::fused::{built, call, formula};
 use super::product::matrix;
+use super::special::stretched;
 use super::{Float, Tensor};
 use crate::error::ensure;
 use crate::{Error, Result, Tensors, cond};
@@ -127,6 +128,73 @@ impl<T: Float> Tensor<T> {
         self.substituted(triangle, b, false)?.with_flag(b.rank().min(2) as isize)
     }
 
+    /// [`solve`](Self::solve) with the tridiagonal matrix that has this diagonal, in time that is linear in its side. The two
+    /// other bands are one shorter. The axes before the last are a batch.
+    ///
+    /// ```
+    /// use abaca_autograd::Tensor;
+    ///
+    /// let (below, diagonal, above) = (Tensor::from([4.0]), Tensor::from([0.0, 0.0]), Tensor::from([2.0]));
+    /// assert_eq!(diagonal.solve_tridiagonal(&below, &above, &Tensor::from([6.0, 4.0]))?.to_vec()?, [1.0, 3.0]);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `solve`, but the error does not say which pivot is bad.
+    #[doc(alias("tridiagonal_solve", "gtsv", "solve_banded"))]
+    pub fn solve_tridiagonal(&self, below: &Self, above: &Self, b: &Self) -> Result<Self> {
+        self.banded([below, above], b, true)
+    }
+
+    /// [`solve_tridiagonal`](Self::solve_tridiagonal), as [`solve_or_nan`](Self::solve_or_nan) is `solve`.
+    ///
+    /// ```
+    /// use abaca_autograd::Tensor;
+    ///
+    /// let (band, diagonal) = (Tensor::from([1.0]), Tensor::from([1.0, 1.0]));
+    /// assert!(!diagonal.solve_tridiagonal_or_nan(&band, &band, &diagonal)?.1.item()?);
+    /// # Ok::<(), abaca_autograd::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the shapes do not fit.
+    pub fn solve_tridiagonal_or_nan(
+        &self,
+        below: &Self,
+        above: &Self,
+        b: &Self,
+    ) -> Result<(Self, Tensor<bool>)> {
+        self.banded([below, above], b, false)?.with_flag(b.rank().min(2) as isize)
+    }
+
+    fn banded(&self, [below, above]: [&Self; 2], b: &Self, checked: bool) -> Result<Self> {
+        let (name, n) = ("solve_tridiagonal", self.extent(-1)?);
+        let fits = n > 0 && [below, above].iter().all(|band| band.shape().ends_with(&[n - 1]));
+        ensure!(shapes: fits, name, "bands of shapes {:?} and {:?} do not fit a diagonal of {:?}", below.shape(), above.shape(), self.shape());
+        let padded = |band: &Self, ends| band.pad([vec![(0, 0); band.rank() - 1], vec![ends]].concat(), 0.0);
+        let bands = stretched::<T, 3>(
+            name,
+            [padded(below, (1, 0))?.any, self.any.clone(), padded(above, (0, 1))?.any],
+        )?;
+        bands[1].expand_dims(-1)?.with_right_side(name, b, |column, b| {
+            let [below, diagonal, above] =
+                bands.each_ref().map(|band| band.broadcast_to(&column.shape()[..column.rank() - 1]));
+            let operands = [&below?.any, &diagonal?.any, &above?.any, &b.any];
+            let solved = built(name, &[], &operands, &|b, all| {
+                Ok(solve_tridiagonal(b, [all[0], all[1], all[2]], all[3])?.into())
+            })?;
+            let [x, pivots] = [0, 1].map(|part| Self::wrap(solved[part].clone()));
+            // A solve with a 1 by 1 matrix, of 1 or of 0, changes nothing or fails.
+            let is_fit = (pivots.is_finite() & pivots.not_equal(0.0)?)
+                .all(-1)?
+                .astype::<T>()
+                .expand_dims(-1)?
+                .expand_dims(-1)?;
+            let row = x.reshape([&is_fit.shape()[..is_fit.rank() - 1], &[n * x.extent(-1)?]].concat())?;
+            is_fit.substituted(Triangle::Lower, &row, checked)?.reshape(x.shape())
+        })
+    }
+
     /// `X` with `LLᵀX = B`, where this is the `L` of [`cholesky`](Self::cholesky).
     ///
     /// ```
@@ -175,7 +243,7 @@ impl<T: Float> Tensor<T> {
     }
 
     /// Numbers whose product is the determinant, from the result of [`MatrixOp::Lu`].
-    fn signed_pivots(&self) -> Result<Self> {
+    pub(super) fn signed_pivots(&self) -> Result<Self> {
         let [factors, _, swaps] = algebra::unpack_lu(&mut Tensors, &self.any)?;
         let (pivots, swaps) = (Self::wrap(factors).diagonal()?, Tensor::<i32>::wrap(swaps));
         swaps.equal(Tensor::arange(swaps.extent(-1)?)?)?.select(&pivots, -&pivots)

@@ -22,9 +22,11 @@ mod custom;
 mod either;
 mod forward;
 mod function;
+mod implicit;
 mod jacobian;
 mod plans;
 mod reverse;
+mod solvers;
 
 pub use batch::{Vmap, vmap};
 pub use check::check_gradient;
@@ -37,9 +39,11 @@ pub use forward::{hvp, jvp};
 pub use function::{
     Argument, Arguments, Boxed, Call1, Call2, Call3, Call4, Call5, Call6, Call7, Call8, Function, Transformed,
 };
+pub use implicit::{Operator, custom_linear_solve, custom_root};
 pub use jacobian::{Jacobian, hessian, jacobian};
 pub(crate) use plans::free_plans;
 pub use reverse::{Grad, Pullback, ValueAndGrad, grad, value_and_grad, vjp};
+pub use solvers::{Stop, conjugate_gradients, newton, preconditioned_conjugate_gradients};
 
 use std::sync::Arc;
 

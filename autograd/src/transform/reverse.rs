@@ -84,11 +84,6 @@ impl<P: Parameters, R: Parameters> Pullback<P, R> {
             .wrt_all(self.variables.clone())
     }
 
-    /// How many elements are differentiated by.
-    pub(super) fn inputs(&self) -> usize {
-        self.variables.parameter_count()
-    }
-
     fn gradient(mut self) -> Result<P> {
         let mut loss = hollow(&mut self.result);
         loss.truncate(1);

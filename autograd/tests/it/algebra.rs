@@ -1,7 +1,7 @@
 //! Factorisations and solves: residuals on hard matrices, derivatives, and bad input.
 
 use abaca_autograd::{
-    Error, Float, Indices, MatrixNorm, Result, Tensor, Triangle, compile, cond, grad, scan, vmap,
+    Error, Float, Indices, MatrixNorm, Result, Tensor, Triangle, compile, cond, fori_loop, grad, scan, vmap,
 };
 
 use crate::oracle::{T, assert_fails, assert_near, bits, check, noise};
@@ -225,4 +225,66 @@ fn a_kalman_filter_solves_inside_its_loop() {
         };
         Ok(scan((T::zeros([2]), T::eye(2)?), &x[1], step)?.1)
     });
+}
+
+/// Each factor or solution of some matrices.
+fn small_results(a: &T) -> Result<Vec<T>> {
+    let ((rows, l, u), square) = (a.lu()?, a.narrow(-1, 0, a.extent(-2)?)?);
+    let mut results = vec![rows.astype(), l, u, definite(a)?.cholesky()?, square.cholesky_or_nan()?.0];
+    for (triangle, columns) in
+        [(Triangle::Lower, 1), (Triangle::UnitUpper, 2), (Triangle::Upper, a.extent(-1)?)]
+    {
+        results.push(square.solve_triangular_or_nan(&a.narrow(-1, 0, columns)?, triangle)?.0);
+    }
+    Ok([results, square.eigh().map(|(w, v)| vec![w, v])?].concat())
+}
+
+#[test]
+fn a_matrix_has_the_same_bits_alone_in_lanes_and_in_a_loop() -> Result<()> {
+    for (n, count) in [(1, 3), (2, 35), (3, 9), (4, 17), (6, 5), (9, 19), (24, 6), (31, 3)] {
+        // Whole numbers make ties, zeros and singular matrices.
+        let batch = T::concatenate(&[noise(0, &[count, n, n + 1]), noise(1, &[count, n, n + 1]).round()], 0)?;
+        let together = small_results(&batch)?;
+        for (number, a) in batch.unstack(0)?.iter().enumerate() {
+            let own = together.iter().map(|all| all.get(number)).collect::<Result<Vec<_>>>()?;
+            assert_eq!(bits(&small_results(a)?), bits(&own), "side {n}");
+        }
+        assert_eq!(bits(&small_results(&batch.mt()?.contiguous()?.mt()?)?), bits(&together), "side {n}");
+        if n <= 4 {
+            let step = |sum: T, a: T| {
+                small_results(&(a + &sum * 0.0)).map(|mut all| (sum + 1.0, Vec::from_iter(all.drain(..8))))
+            };
+            let looped = compile(|batch: &T| Ok(scan(T::scalar(0.0), batch, step)?.1)).call(&batch)?;
+            assert_eq!(bits(&looped), bits(&small_results(&(&batch + 0.0))?[..8].to_vec()), "side {n}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_loop_reports_a_bad_pivot() {
+    let shrinking = |steps: usize, last: fn(&T) -> Result<T>| {
+        let step = move |_, (a, _): (T, T)| Ok((&a - T::from([0.0, 1.0]).diag()?, last(&a)?));
+        compile(|a: &T| fori_loop(steps, (a.clone(), a.clone()), step)).call(T::eye(2)? * 3.0)
+    };
+    assert!(shrinking(3, T::cholesky).is_ok() && shrinking(3, T::inv).is_ok());
+    assert_fails(shrinking(4, T::cholesky), &["cholesky", "not positive definite", "pivot 1"]);
+    assert_fails(shrinking(4, T::inv), &["solve", "singular", "pivot 1"]);
+}
+
+#[test]
+fn a_tridiagonal_solve_is_the_dense_one() -> Result<()> {
+    for n in [1, 2, 3, 50] {
+        let (below, diagonal, above, b) =
+            (noise(0, &[n - 1]), noise(1, &[2, n]), noise(2, &[n - 1]), noise(3, &[n, 3]));
+        let off = below.diag()?.pad([(1, 0), (0, 1)], 0.0)? + above.diag()?.pad([(0, 1), (1, 0)], 0.0)?;
+        let dense = diagonal.expand_dims(1)? * T::eye(n)? + off;
+        assert!(diagonal.solve_tridiagonal(&below, &above, &b)?.allclose(&dense.solve(&b)?, 1e-10, 1e-12)?);
+    }
+    let xs = [noise(1, &[4]), noise(2, &[3]), noise(3, &[3]) + 2.0, noise(4, &[4])];
+    check(&xs, |x| (&x[0] + 1.5).solve_tridiagonal(&(&x[1] * 3.0), &x[2], &x[3]));
+    let (band, diagonals) = (T::ones([1]), T::from([[2.0, 1.0], [1.0, 1.0]]));
+    assert_fails(diagonals.solve_tridiagonal(&band, &band, &T::ones([2])), &["[1]", "singular"]);
+    assert_fails(diagonals.solve_tridiagonal(&diagonals, &band, &T::ones([2])), &["bands", "[2, 2]"]);
+    Ok(())
 }

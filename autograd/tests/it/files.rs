@@ -70,7 +70,7 @@ fn a_bad_file_is_an_error_that_names_it() -> Result<()> {
     };
     assert_fails(header("'<f4'", "(1000000000000,)"), &["cut short"]);
     assert_fails(header("'<f4'", "(4294967296, 4294967296)"), &["header"]);
-    assert_fails(header("'<c8'", "()"), &["c8"]);
+    assert_fails(header("'<U1'", "()"), &["U1"]);
     assert_fails(header(&"[".repeat(2000), "()"), &["header"]);
     assert_fails(npz::read("no-such.npz"), &["no-such.npz"]);
     let whole = safetensors::to_bytes(&safetensors::Contents {

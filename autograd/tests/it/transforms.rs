@@ -203,6 +203,6 @@ fn a_jaxpr_is_a_function_like_any_other() -> Result<()> {
         compile(vmap(grad(|x: &T| function.call(&x.tensors())))).call(T::from([-1.0, 0.0, 1.0]))
     };
     assert_near(&slopes(relu)?, [0.0, 0.0, 1.0]);
-    assert_fails(slopes(&relu.replace("sign", "fft")), &["differentiate", "relu", "fft"]);
+    assert_fails(slopes(&relu.replace("sign", "eig")), &["differentiate", "relu", "eig"]);
     Ok(())
 }

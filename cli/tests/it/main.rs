@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use abaca_autograd::files::npz;
-use abaca_autograd::{AnyTensor, Jaxpr, Result, Tensor, grad, jvp};
+use abaca_autograd::{AnyTensor, Complex, Jaxpr, Result, Tensor, grad, jvp};
 use tempfile::TempDir;
 
 /// A file that `abaca.export` wrote in format version 1, from `version-1.py`.
@@ -142,11 +142,11 @@ fn it_times_and_explains() {
 
 #[test]
 fn a_bad_program_is_shown_where_it_is_wrong() {
-    let folder = Folder::new("{ lambda ; a:f32[]. let\n    b:f32[] = fft a\n  in (b,) }", &[]);
+    let folder = Folder::new("{ lambda ; a:f32[]. let\n    b:f32[] = eig a\n  in (b,) }", &[]);
     folder.expect(
         "explain f.jaxpr",
         1,
-        &["f.jaxpr, line 2, column 15: fft: unknown primitive", "b:f32[] = fft a", "^^^"],
+        &["f.jaxpr, line 2, column 15: eig: unknown primitive", "b:f32[] = eig a", "^^^"],
     );
     folder.expect("explain none.jaxpr", 1, &["none.jaxpr"]);
 }
@@ -193,4 +193,25 @@ fn arrays_that_are_no_inputs_are_not_read() {
         npz::read(folder.0.path().join("out.npz")).unwrap()[0].1.array().unwrap().item(),
         Ok((-1f32).into())
     );
+}
+
+#[test]
+fn complex_arrays_go_in_and_out_and_gradients_are_jaxs() -> Result<()> {
+    let text = "{ lambda ; a:c64[2]. let b:c64[2] = mul a (2-1e+0j):c64[] c:f32[2] = real b d:f32[] = reduce_sum[axes=(0,)] c in (d,) }";
+    let (folder, z) = (Folder::new(text, &[]), Complex::<f32>::new(Tensor::from([1.0, 2.0]), 3.0)?);
+    let second = |line: &str| {
+        folder.expect(&format!("{line} f.jaxpr --inputs in.npz --output out.npz"), 0, &[]);
+        npz::Archive::open(folder.0.path().join("out.npz"))?
+            .read_entries(["arr_1"])?
+            .remove(0)
+            .complex::<f32>()?
+            .to_vec()
+    };
+    npz::write_entries(folder.0.path().join("in.npz"), &[("arr_0".into(), (&z).into())])?;
+    assert_eq!(second("grad")?, [[2.0, -1.0]; 2]);
+    fs::write(folder.0.path().join("f.jaxpr"), text.replace("(d,)", "(d, b)")).unwrap();
+    assert_eq!(second("run")?, [[5.0, 5.0], [7.0, 4.0]]);
+    let real = Folder::new(text, &[z.interleaved().into_any()]);
+    real.expect("run f.jaxpr --inputs in.npz --output out.npz", 1, &["input 0 to be complex"]);
+    Ok(())
 }

@@ -50,11 +50,12 @@ fn a_variable_may_have_a_keywords_or_a_literals_name() {
 #[test]
 fn an_error_has_its_line_and_column() {
     let with = |equation: &str| format!("{{ lambda ; a:f32[2]. let\n  {equation}\n in (b,) }}");
-    assert_refused(&with("b:f32[2] = fft a"), (2, 14), "fft: unknown primitive");
+    assert_refused(&with("b:f32[2] = eig a"), (2, 14), "eig: unknown primitive");
     assert_refused(&with("b:f32[2] sin a"), (2, 12), "expected `=`");
     assert_refused(&with("b:f32[2] = sin z"), (2, 18), "`z` is not defined");
     assert_refused(&with("b:f32[3] = sin a"), (2, 14), "it gives (f32[2]), but the text says (f32[3])");
-    assert_refused(&with("b:c64[2] = sin a"), (2, 5), "`c64` is not supported");
+    assert_refused(&with("b:i4[2] = sin a"), (2, 5), "`i4` is not supported");
+    assert_refused(&with("b:c64[2] = sin a"), (2, 14), "gives no complex");
     assert_refused(&with("b:f32[2] = rev a"), (2, 14), "`dimensions` is missing");
     assert_refused(&with("b:u8[] = neg 300:u8[]"), (2, 16), "type u8");
     assert_refused(&with("b:f32[2] = jit[jaxpr=f] a"), (2, 24), "no shared jaxpr `f`");
@@ -93,9 +94,9 @@ fn a_printed_rule_is_not_guessed_from_its_name() {
 
 #[test]
 fn an_error_names_the_lines_of_python_around_it() {
-    let text = r#"let f = { lambda ; a:f32[]. let b:f32[] = fft[source="a [1].py:3"] a in (b) } in
+    let text = r#"let f = { lambda ; a:f32[]. let b:f32[] = eig[source="a [1].py:3"] a in (b) } in
         { lambda ; a:f32[]. let b:f32[] = jit[jaxpr=f name="spectrum" source="b.py:9"] a in (b) }"#;
-    assert_refused(text, (1, 43), "fft: unknown primitive, in `spectrum`, at a [1].py:3, called from b.py:9");
+    assert_refused(text, (1, 43), "eig: unknown primitive, in `spectrum`, at a [1].py:3, called from b.py:9");
 }
 
 #[test]

@@ -2,27 +2,57 @@
 
 use abaca_scalar::lanes::Real;
 use abaca_shape::Triangle;
+use abaca_threads::Cost;
 
 use super::Fault;
+use super::small::SIDE;
 use super::triangular::solve_in_place;
+use super::update::subtract_gram;
 use super::vectors::{axpy, divide, vectorised};
-use super::views::{Block, LEAF, Rows, half};
-use crate::Result;
+use super::views::{Block, Rows, half, share};
 
-/// Up to this side, one product of a whole square is quicker than three that skip its lower triangle.
-const WHOLE_SQUARE: usize = 128;
+/// The rows that a thread copies at a time.
+const SHARED_ROWS: usize = 32;
 
-pub(super) fn cholesky<T: Real>(a: Block<'_, T>, u: &mut Rows<'_, T>) -> Result<(), Fault> {
-    u.assign(a);
+pub(super) fn cholesky<T: Real>(
+    a: Block<'_, T>,
+    symmetrises: bool,
+    u: &mut Rows<'_, T>,
+) -> Result<(), Fault> {
+    let [n, _] = a.extents();
+    // The mean is the same either way round, and the second term is read along its rows.
+    let a = if symmetrises && a.strides()[1] == 1 { a.t() } else { a };
+    share(u.runs(SHARED_ROWS, SHARED_ROWS), Cost::cycles(n * n), &|run, rows| {
+        let (first, half) = (run.start, T::from_f64(0.5));
+        rows.part(0..run.len(), 0..first).fill(T::zero());
+        rows.part(0..run.len(), first..n).assign(a.part(run.clone(), first..n));
+        vectorised(
+            #[inline(always)]
+            || {
+                for i in run.filter(|_| symmetrises) {
+                    let row = &mut rows.row(i - first)[i + 1..];
+                    if a.strides()[0] == 1 {
+                        row.iter_mut()
+                            .zip(&a.t().row(i)[i + 1..])
+                            .for_each(|(x, &y)| *x = *x * half + y * half);
+                    } else {
+                        row.iter_mut().zip(i + 1..).for_each(|(x, j)| *x = *x * half + a[[j, i]] * half);
+                    }
+                }
+            },
+        );
+        Ok(())
+    })?;
     factor(u, 0)?;
-    (0..a.extents()[0]).for_each(|i| u.row(i)[..i].fill(T::zero()));
+    // The updates reach below the diagonal by less than a tile.
+    (0..n).for_each(|i| u.row(i)[i.saturating_sub(2 * SHARED_ROWS)..i].fill(T::zero()));
     Ok(())
 }
 
 /// `first` is the position of this part's first pivot in the whole.
 fn factor<T: Real>(a: &mut Rows<'_, T>, first: usize) -> Result<(), Fault> {
     let [n, _] = a.extents();
-    if n <= 2 * LEAF {
+    if n <= SIDE {
         return vectorised(
             #[inline(always)]
             || eliminate(a),
@@ -31,12 +61,11 @@ fn factor<T: Real>(a: &mut Rows<'_, T>, first: usize) -> Result<(), Fault> {
     }
     let h = half(n);
     factor(&mut a.part(0..h, 0..h), first)?;
-    let corner = a.block().part(0..h, 0..h).copied()?;
-    solve_in_place(corner.block().t(), Triangle::Lower, &mut a.part(0..h, h..n))?;
-    drop(corner);
-    let (above, mut below) = a.split(h);
+    let (mut above, mut below) = a.split(h);
+    let (corner, mut right) = above.split_columns(h);
+    solve_in_place(corner.block().t(), Triangle::Lower, &mut right)?;
     let rest = &mut below.part(0..n - h, h..n);
-    subtract_gram(rest, above.block().part(0..h, h..n))?;
+    subtract_gram(rest, right.block())?;
     factor(rest, first + h)
 }
 
@@ -57,18 +86,4 @@ fn eliminate<T: Real>(a: &mut Rows<'_, T>) -> Result<(), usize> {
         }
     }
     Ok(())
-}
-
-/// `c -= uᵀu`, on the upper triangle at least.
-fn subtract_gram<T: Real>(c: &mut Rows<'_, T>, u: Block<'_, T>) -> Result<()> {
-    let [depth, n] = u.extents();
-    if n <= WHOLE_SQUARE {
-        c.subtract(&u.t().times(u)?);
-        return Ok(());
-    }
-    let h = half(n);
-    let (left, right) = (u.part(0..depth, 0..h), u.part(0..depth, h..n));
-    subtract_gram(&mut c.part(0..h, 0..h), left)?;
-    c.part(0..h, h..n).subtract(&left.t().times(right)?);
-    subtract_gram(&mut c.part(h..n, h..n), right)
 }

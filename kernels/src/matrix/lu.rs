@@ -1,86 +1,134 @@
-//! `PA = LU` with partial pivoting: factor the left half of the columns, update the right half, and factor that.
+//! `PA = LU` with partial pivoting, a panel of columns at a time. One thread updates the next panel and factors it, while the
+//! others update the later columns.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use abaca_scalar::lanes::Real;
 use abaca_shape::Triangle;
+use abaca_threads::Cost;
 
+use super::small::SIDE;
 use super::triangular::solve_in_place;
+use super::update::subtract_serially;
 use super::vectors::{axpy, divide, first_largest, vectorised};
-use super::views::{Block, LEAF, Owned, Rows, half};
+use super::views::{Block, Rows, share};
 use crate::Result;
 
+const PANEL: usize = 64;
+/// The columns of a panel that are eliminated one by one, before a product updates the rest of it.
+const BLOCK: usize = 8;
+/// The columns that a thread updates at a time.
+const SHARED_COLUMNS: usize = 96;
+
 pub fn lu<T: Real>(a: Block<'_, T>, packed: &mut Rows<'_, T>) -> Result<()> {
-    let [m, n] = a.extents();
-    packed.part(0..m, 0..n).assign(a);
-    (0..m).for_each(|i| packed.row(i)[n..].fill(number(i)));
-    factor(packed, 0..m.min(n))?;
-    if n > m { solve_right(packed, 0..m, m..n) } else { Ok(()) }
-}
-
-fn number<T: Real>(row: usize) -> T {
-    num_traits::cast(row).expect("a float has a value for each count")
-}
-
-/// Factors some columns, from the diagonal down. Rows are swapped whole.
-fn factor<T: Real>(a: &mut Rows<'_, T>, columns: Range<usize>) -> Result<()> {
-    if columns.len() <= LEAF {
-        return panel(a, columns);
+    let ([m, n], mut swaps) = (a.extents(), Vec::new());
+    let (mut factors, mut numbers) = packed.split_columns(n);
+    let (count, block) = (m.min(n), if m.min(n) <= SIDE { SIDE } else { BLOCK });
+    factors.assign(a);
+    let mut last = 0..0;
+    while last.end < n && (last.end == 0 || !last.is_empty()) {
+        let (next, found) = (last.end..count.min(last.end + PANEL), Mutex::new(Vec::new()));
+        let (left, mut right) = factors.split_columns(last.end);
+        let (l, cost) = (left.block(), Cost::cycles((m - last.start) * (n - last.end) * last.len() / 8));
+        share(right.strips(next.len(), SHARED_COLUMNS), cost, &|columns, strip| {
+            update(strip, l, last.clone(), &swaps)?;
+            if columns.start < next.len() {
+                let own = panel(&mut strip.part(next.start..m, 0..next.len()), block)?;
+                *found.lock().expect("one share factors the panel") = own;
+            }
+            Ok(())
+        })?;
+        swaps.extend(found.into_inner().expect("no share panicked").into_iter().map(|row| next.start + row));
+        last = next;
     }
-    let ([m, _], middle) = (a.extents(), columns.start + half(columns.len()));
-    let (left, right) = (columns.start..middle, middle..columns.end);
-    factor(a, left.clone())?;
-    solve_right(a, left.clone(), right.clone())?;
-    let known = a.block().part(middle..m, left.clone()).times(a.block().part(left, right.clone()))?;
-    a.part(middle..m, right.clone()).subtract(&known);
-    drop(known);
-    factor(a, right)
-}
-
-/// Makes rows of `U` of the `right` columns, beside a factored square.
-fn solve_right<T: Real>(a: &mut Rows<'_, T>, square: Range<usize>, right: Range<usize>) -> Result<()> {
-    let l = a.block().part(square.clone(), square.clone()).copied()?;
-    solve_in_place(l.block(), Triangle::UnitLower, &mut a.part(square, right))
-}
-
-/// It works on a transposed copy, in which a column is contiguous.
-fn panel<T: Real>(a: &mut Rows<'_, T>, columns: Range<usize>) -> Result<()> {
-    let ([m, width], first) = (a.extents(), columns.start);
-    let (mut copy, mut swaps): (Owned<T>, _) =
-        (a.block().part(first..m, columns.clone()).t().copied()?, [0; LEAF]);
-    vectorised(
-        #[inline(always)]
-        || eliminate(&mut copy.rows(), &mut swaps),
-    );
-    for (i, swap) in columns.clone().zip(swaps) {
-        let other = first + swap;
-        if other != i {
-            // The last column is the list of swaps, which stays in order.
-            let (mut above, mut below) = a.split(other);
-            above.row(i)[..width - 1].swap_with_slice(&mut below.row(0)[..width - 1]);
-        }
-        a[[i, width - 1]] = number(other);
-    }
-    a.part(first..m, columns).assign(copy.block().t());
+    // Each panel still lacks the swaps of those after it.
+    share(
+        factors.part(0..m, 0..count).strips(PANEL, PANEL),
+        Cost::cycles(count * count),
+        &|columns, strip| {
+            (columns.end..count).for_each(|i| strip.swap_rows(i, swaps[i]));
+            Ok(())
+        },
+    )?;
+    write_pivots(&mut numbers, &swaps);
     Ok(())
 }
 
+/// Writes the row that each row was, and the one that it was swapped with.
+pub fn write_pivots<T: Real>(numbers: &mut Rows<'_, T>, swaps: &[usize]) {
+    let number = |row: usize| T::from_u64(row as u64);
+    (0..numbers.extents()[0]).for_each(|i| numbers.row(i).fill(number(i)));
+    for (i, &other) in swaps.iter().enumerate() {
+        (numbers[[i, 0]], numbers[[other, 0]], numbers[[i, 1]]) =
+            (numbers[[other, 0]], numbers[[i, 0]], number(other));
+    }
+}
+
+/// Does to some later columns what the elimination of a panel of `l` would have.
+fn update<T: Real>(
+    strip: &mut Rows<'_, T>,
+    l: Block<'_, T>,
+    panel: Range<usize>,
+    swaps: &[usize],
+) -> Result<()> {
+    let [m, columns] = strip.extents();
+    vectorised(
+        #[inline(always)]
+        || panel.clone().for_each(|i| strip.swap_rows(i, swaps[i])),
+    );
+    let (mut above, mut below) = strip.split(panel.end);
+    let u = &mut above.part(panel.clone(), 0..columns);
+    solve_in_place(l.part(panel.clone(), panel.clone()), Triangle::UnitLower, u)?;
+    subtract_serially(&mut below, l.part(panel.end..m, panel), u.block())
+}
+
+/// Factors a tall panel, and gives its swaps. It works on a transposed copy, in which a column is contiguous.
+fn panel<T: Real>(a: &mut Rows<'_, T>, block: usize) -> Result<Vec<usize>> {
+    let ([m, count], mut copy) = (a.extents(), a.block().t().copied()?);
+    let (mut columns, mut swaps) = (copy.rows(), vec![0; count]);
+    for first in (0..count).step_by(block) {
+        let end = count.min(first + block);
+        vectorised(
+            #[inline(always)]
+            || eliminate(&mut columns, first..end, &mut swaps),
+        );
+        let (done, mut rest) = columns.split(end);
+        let (u, mut below) = rest.split_columns(end);
+        let (u, l) = (u.block().part(0..count - end, first..end), done.block().part(first..end, end..m));
+        subtract_serially(&mut below, u, l)?;
+    }
+    a.assign(copy.block().t());
+    Ok(swaps)
+}
+
+/// Eliminates a block of columns. In the later ones it swaps, and finishes only the block's own rows.
 #[inline(always)]
-fn eliminate<T: Real>(columns: &mut Rows<'_, T>, swaps: &mut [usize]) {
-    let [count, _] = columns.extents();
-    for (j, swap) in swaps[..count].iter_mut().enumerate() {
-        *swap = j + first_largest(&columns.row(j)[j..]);
+fn eliminate<T: Real>(columns: &mut Rows<'_, T>, block: Range<usize>, swaps: &mut [usize]) {
+    let [count, m] = columns.extents();
+    for j in block.clone() {
+        swaps[j] = j + first_largest(&columns.row(j)[j..]);
         for other in 0..count {
-            columns.row(other).swap(j, *swap);
+            columns.row(other).swap(j, swaps[j]);
         }
         let (mut done, mut rest) = columns.split(j + 1);
         let (above, multipliers) = done.row(j).split_at_mut(j + 1);
         if above[j] != T::zero() {
             divide(multipliers, above[j]);
         }
-        for other in 0..count - j - 1 {
-            let (above, below) = rest.row(other).split_at_mut(j + 1);
+        for other in 0..block.end - j - 1 {
+            let (above, below) = rest.row(other)[..m].split_at_mut(j + 1);
             axpy(below, -above[j], multipliers);
+        }
+    }
+    let (done, mut rest) = columns.split(block.end);
+    for j in block.clone() {
+        for i in j + 1..block.end {
+            let multiplier = done[[j, i]];
+            for other in 0..count - block.end {
+                let column = rest.row(other);
+                column[i] = (-column[j]).mul_add(multiplier, column[i]);
+            }
         }
     }
 }

@@ -2,27 +2,38 @@
 //!
 //! | File | What it holds |
 //! | --- | --- |
-//! | `views` | parts of matrices, and their products through [`Dot`](crate::Dot) |
-//! | `vectors` | the loops over one or two rows that all else is made of |
-//! | `triangular`, `cholesky`, `lu` | recursion on halves, so that products do most of the work |
+//! | `views` | parts of matrices, their copies, and their products through [`Dot`](crate::Dot) |
+//! | `vectors`, `update` | the loops over rows, and the product in place, that all else is made of |
+//! | `triangular`, `cholesky`, `lu` | blocks, so that products do most of the work |
 //! | `reflections`, `rotations` | Householder's and Givens's |
+//! | `secular`, `merge` | the conquering step of divide and conquer |
 //! | `qr`, `eigh`, `svd` | what is built from those |
+//! | `complex` | complex factorisations, which end in real ones |
+//! | `lanes`, `small`, `jacobi` | small matrices, one in each lane |
 
 mod cholesky;
+mod complex;
 mod eigh;
+mod jacobi;
+mod lanes;
 mod lu;
+mod merge;
 mod qr;
 mod reflections;
 mod rotations;
+mod secular;
+pub mod small;
 mod svd;
 mod triangular;
+mod update;
 mod vectors;
 mod views;
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use abaca_scalar::DType;
-use abaca_scalar::lanes::Real;
+use abaca_scalar::lanes::{MAX_LANES, Real, dispatch};
 use abaca_shape::{Loops, MatrixOp};
 use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
@@ -44,6 +55,7 @@ pub struct Matrices {
     output: Operand,
     /// The loops over the batch, with the first input's strides and the last one's.
     batch: Loops<2>,
+    lanes: Option<lanes::Plan>,
 }
 
 /// Why one matrix has no result.
@@ -75,12 +87,19 @@ impl Matrices {
         }
         let output = Operand::contiguous(first.dtype, abaca_shape::Shape::new(&extents)?);
         let batch = Loops::over([&first.layout, &last.layout], 0..extents.len() - 2);
-        Ok(Self { op, inputs: inputs.into(), output, batch })
+        let layouts: SmallVec<[_; 3]> =
+            inputs.iter().chain([&output]).map(|operand| &operand.layout).collect();
+        let lanes = lanes::Plan::new(op, &layouts, batch.count());
+        drop(layouts);
+        Ok(Self { op, inputs: inputs.into(), output, batch, lanes })
     }
 
     /// # Safety
     /// As for [`Kernel::run`], with operands of `T`; no other thread has these matrices.
     unsafe fn run_some<T: Real>(&self, bases: Bases<'_>, matrices: Range<usize>) -> Result<()> {
+        if let Some(plan) = &self.lanes {
+            return dispatch(lanes::Share::<T> { kernel: self, plan, bases, matrices, element: PhantomData });
+        }
         let [rows, columns] = last_two(self.output.shape());
         for (number, offsets) in matrices.clone().zip(self.batch.offsets(matrices.start)) {
             let [a, b] = [(0, offsets[0]), (self.inputs.len() - 1, offsets[1])].map(|(input, offset)| {
@@ -111,12 +130,14 @@ impl Matrices {
         result: &mut Rows<'_, T>,
     ) -> Result<(), Fault> {
         match self.op {
-            MatrixOp::Cholesky { .. } => cholesky::cholesky(a, result),
+            MatrixOp::Cholesky { symmetrises, .. } => cholesky::cholesky(a, symmetrises, result),
             MatrixOp::Solve { triangle, .. } => triangular::solve(a, triangle, b, result),
             MatrixOp::Lu => Ok(lu::lu(a, result)?),
             MatrixOp::Qr => qr::qr(a, result),
             MatrixOp::Eigh { vectors } => eigh::eigh(a, vectors, result),
             MatrixOp::Svd { vectors } => svd::svd(a, vectors, result),
+            MatrixOp::Complex(factorisation) => complex::factorise(factorisation, [a, b], result),
+            MatrixOp::Fourier(_) => unreachable!("a transform takes the whole batch at once"),
         }
     }
 
@@ -148,14 +169,23 @@ unsafe impl Kernel for Matrices {
         if self.output.shape().count() == 0 {
             return Ok(());
         }
+        if let MatrixOp::Fourier(kind) = self.op {
+            // SAFETY: `new` made the contiguous output from these inputs, and the caller promises their buffers.
+            return unsafe { crate::fft::run(kind, &self.inputs, &self.output, bases) };
+        }
         let work = self.op.work(last_two(self.inputs[0].shape()), last_two(self.output.shape())[1]);
         let (count, run) = (
             self.batch.count(),
             if self.output.dtype == DType::F32 { Self::run_some::<f32> } else { Self::run_some::<f64> },
         );
         // One matrix leaves the threads to its products.
-        let team = Team::of_at_most(count, Cost::cycles(count.saturating_mul(MATRIX_CYCLES + work / 2)));
+        let (step, each) =
+            if self.lanes.is_some() { (MAX_LANES, MATRIX_CYCLES / 4) } else { (1, MATRIX_CYCLES) };
+        let team =
+            Team::of_at_most(count.div_ceil(step), Cost::cycles(count.saturating_mul(each + work / 2)));
         // SAFETY: `run` is for the operands' type, and the ranges do not overlap.
-        team.try_split(count, |matrices| unsafe { run(self, bases, matrices) })
+        team.try_split(count.div_ceil(step), |part| unsafe {
+            run(self, bases, part.start * step..count.min(part.end * step))
+        })
     }
 }

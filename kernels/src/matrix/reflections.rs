@@ -1,15 +1,22 @@
-//! Householder reflections, `I - τvvᵀ`. A list of them is a matrix whose row `j` holds its `v` from the diagonal on.
+//! Householder reflections, `I - τvvᵀ`. A list of them is a matrix whose row `j` is its `v`, with zeros before the diagonal.
+
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use abaca_scalar::lanes::Real;
-use abaca_threads::Cost;
+use abaca_threads::{Cost, Team};
 
+use super::update::{negated_product, subtract_serially};
 use super::vectors::{axpy, divide, dot, norm, tiny, vectorised};
-use super::views::{Block, Rows};
+use super::views::{Block, Owned, Rows, share};
+use crate::Result;
 
-/// This many reflections stay in the cache while each row passes through them.
+/// This many reflections are applied as one.
 pub const PANEL: usize = 16;
+/// Reflections of fewer elements are applied one by one, since products would take longer to start than they save.
+const SHORTEST_BLOCKED: usize = 48;
 /// The rows that a thread takes at a time.
-const SHARED_ROWS: usize = 8;
+pub const SHARED_ROWS: usize = 24;
 
 /// Turns `x` into the `v` of the reflection that takes it to a multiple of the first axis. Returns that multiple and `τ`.
 #[inline(always)]
@@ -35,47 +42,95 @@ pub fn reflect<T: Real>(x: &mut [T], v: &[T], tau: T) {
     axpy(x, -tau * dot(x, v), v);
 }
 
-/// Applies some of a list's reflections to each row, in the order given.
-pub fn reflect_rows<T: Real>(
-    rows: &mut Rows<'_, T>,
-    list: Block<'_, T>,
-    taus: &[T],
-    order: impl ExactSizeIterator<Item = usize> + Clone + Sync,
-) {
-    let [count, len] = rows.extents();
-    rows.share(SHARED_ROWS, Cost::cycles(count * len * order.len() / 2), |_, rows| {
-        vectorised(
-            #[inline(always)]
-            || {
-                for i in 0..rows.extents()[0] {
-                    for j in order.clone() {
-                        reflect(&mut rows.row(i)[j..], &list.row(j)[j..], taus[j]);
-                    }
-                }
-            },
-        )
-    });
+/// Some neighbours of a list, whose product is `I - VᵀTV`.
+pub struct Panel<T> {
+    span: Range<usize>,
+    /// `Vᵀ` and the upper `-T`, unless the reflections are applied one by one.
+    blocked: Option<[Owned<T>; 2]>,
 }
 
-/// Makes each row a column of the product of a list's reflections, from the first column on.
-pub fn accumulate<T: Real>(columns: &mut Rows<'_, T>, list: Block<'_, T>, taus: &[T]) {
-    let [count, len] = columns.extents();
-    columns.fill(T::zero());
-    (0..count).for_each(|i| columns[[i, i]] = T::one());
-    for first in (0..taus.len()).step_by(PANEL).rev() {
-        reflect_rows(
-            &mut columns.part(first..count, 0..len),
-            list,
-            taus,
-            (first..taus.len().min(first + PANEL)).rev(),
-        );
+impl<T: Real> Panel<T> {
+    /// `own` is the rows of the list in `span`, and `taus` are theirs. There are `count` rows in the whole list.
+    pub fn new(own: Block<'_, T>, taus: &[T], span: Range<usize>, count: usize) -> Result<Self> {
+        let [k, len] = own.extents();
+        if len - span.start < SHORTEST_BLOCKED || count <= PANEL {
+            return Ok(Self { span, blocked: None });
+        }
+        let v = own.part(0..k, span.start..len);
+        let (columns, mut t) = (v.t().copied()?, Owned::zeros(k, k)?);
+        let gram = negated_product(v, columns.block())?;
+        for i in 0..k {
+            let row = &mut t.elements()[i * k..][..k];
+            row[i] = -taus[i];
+            for j in i + 1..k {
+                row[j] = taus[j] * (i..j).fold(T::zero(), |sum, e| sum + row[e] * gram.block()[[j, e]]);
+            }
+        }
+        Ok(Self { span, blocked: Some([columns, t]) })
+    }
+
+    /// Reflects each row by the first and on to the last, or else in `reverse`.
+    pub fn apply(&self, rows: &mut Rows<'_, T>, list: Block<'_, T>, taus: &[T], reverse: bool) -> Result<()> {
+        let ([count, len], Range { start, end }) = (rows.extents(), self.span.clone());
+        let Some([columns, t]) = &self.blocked else {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for step in 0..end - start {
+                        let j = if reverse { end - 1 - step } else { start + step };
+                        for i in 0..count {
+                            reflect(&mut rows.row(i)[j..], &list.row(j)[j..], taus[j]);
+                        }
+                    }
+                },
+            );
+            return Ok(());
+        };
+        let rows = &mut rows.part(0..count, start..len);
+        let dots = negated_product(rows.block(), columns.block())?;
+        let weights = dots.block().times(if reverse { t.block().t() } else { t.block() })?;
+        subtract_serially(rows, weights.block(), list.part(start..end, start..len))
     }
 }
 
-/// [`accumulate`], for a square of reflections that leave the first axis alone and start right of the diagonal.
-pub fn accumulate_beside<T: Real>(columns: &mut Rows<'_, T>, list: Block<'_, T>, taus: &[T]) {
-    let [n, _] = columns.extents();
-    columns.fill(T::zero());
-    columns[[0, 0]] = T::one();
-    accumulate(&mut columns.part(1..n, 1..n), list.part(0..n - 1, 1..n), &taus[..n - 1]);
+/// The panels of a whole list.
+pub fn panels<T: Real>(list: Block<'_, T>, taus: &[T]) -> Result<Vec<Panel<T>>> {
+    let (count, len) = (taus.len(), list.extents()[1]);
+    let panels: Vec<_> = (0..count.div_ceil(PANEL)).map(|_| OnceLock::new()).collect();
+    Team::of_at_most(panels.len(), Cost::cycles(count * len * PANEL / 4)).try_run(
+        panels.len(),
+        |number| {
+            let span = number * PANEL..count.min((number + 1) * PANEL);
+            let panel = Panel::new(list.part(span.clone(), 0..len), &taus[span.clone()], span, count)?;
+            panels[number].get_or_init(|| panel);
+            Result::<()>::Ok(())
+        },
+    )?;
+    Ok(panels.into_iter().filter_map(OnceLock::into_inner).collect())
+}
+
+/// Multiplies each row, as a column, by the product of a list's reflections. If the rows `are_axes`, the reflections after
+/// a row's own leave it alone.
+pub fn reflect_back<T: Real>(
+    rows: &mut Rows<'_, T>,
+    (list, taus, panels): (Block<'_, T>, &[T], &[Panel<T>]),
+    are_axes: bool,
+) -> Result<()> {
+    let [count, len] = rows.extents();
+    let mut runs = rows.runs(SHARED_ROWS, SHARED_ROWS);
+    runs.reverse();
+    share(runs, Cost::cycles(count * len * taus.len() / 4), &|run, rows| {
+        for panel in panels.iter().rev().filter(|panel| !are_axes || panel.span.start < run.end) {
+            let first = if are_axes { panel.span.start.saturating_sub(run.start) } else { 0 };
+            panel.apply(&mut rows.part(first..run.len(), 0..len), list, taus, true)?;
+        }
+        Ok(())
+    })
+}
+
+/// [`reflect_back`], for a square of reflections that leave the first axis alone and start right of the diagonal.
+pub fn reflect_back_beside<T: Real>(rows: &mut Rows<'_, T>, list: Block<'_, T>, taus: &[T]) -> Result<()> {
+    let [count, n] = rows.extents();
+    let (list, taus) = (list.part(0..n - 1, 1..n), &taus[..n - 1]);
+    reflect_back(&mut rows.part(0..count, 1..n), (list, taus, &panels(list, taus)?), false)
 }

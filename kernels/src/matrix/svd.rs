@@ -1,13 +1,15 @@
-//! Singular values: QR makes the matrix square, reflections make it bidiagonal, and shifted QR sweeps make that diagonal.
+//! Singular values. QR makes the matrix square, and reflections make it bidiagonal. That is cut in halves down to leaves, which
+//! shifted QR sweeps make diagonal, and the halves' solutions are merged.
 
 use abaca_scalar::lanes::Real;
 
 use super::Fault;
-use super::eigh::{MOST_SWEEPS_EACH, four, negate, rising};
+use super::eigh::{MOST_SWEEPS_EACH, four, leads_negative, negate, rising};
+use super::merge::{Kept, Merge, Side, both};
 use super::qr::triangularise;
-use super::reflections::{accumulate, accumulate_beside, reflect, reflection};
-use super::rotations::{Basis, is_negligible, rotation};
-use super::vectors::{axpy, first_largest, largest, normalise, vectorised};
+use super::reflections::{panels, reflect, reflect_back, reflect_back_beside, reflection};
+use super::rotations::{Basis, SWEPT, is_negligible, rotation};
+use super::vectors::{STRIPES, axpy, largest, normalise, vectorised};
 use super::views::{Block, Owned, Rows};
 
 /// A shift is only this exact, so sweeps over a tighter cluster of values would add errors and gain nothing.
@@ -17,49 +19,107 @@ pub(super) fn svd<T: Real>(a: Block<'_, T>, vectors: bool, packed: &mut Rows<'_,
     let ([m, n], mut columns) = (a.extents(), a.t().copied()?);
     let (scale, mut lefts, mut lines) =
         (normalise(columns.elements())?, Owned::new(n, n)?, Owned::new(4, n)?);
-    let tall = (m > n).then(|| triangularise(&mut columns.rows(), &mut lefts.rows()));
-    let mut square = if m > n { &lefts } else { &columns }.block().t().copied()?;
+    let tall = (m > n).then(|| triangularise(&mut columns.rows(), &mut lefts.rows())).transpose()?;
+    let mut square = Owned::zeros(n + 1, n.next_multiple_of(STRIPES))?;
+    square.rows().part(0..n, 0..n).assign(if m > n { &lefts } else { &columns }.block().t());
     let [diagonal, beside, left_taus, right_taus] = four(lines.elements());
     vectorised(
         #[inline(always)]
         || bidiagonalise(&mut square.rows(), &mut lefts.rows(), [diagonal, beside, left_taus, right_taus]),
     );
-    let (mut left, mut right) = (None, None);
-    if vectors {
-        let start = &mut packed.part(0..n, 1..1 + n);
-        accumulate(start, lefts.block(), left_taus);
-        left = Some(Basis::new(start.block())?);
-        accumulate_beside(start, square.block(), right_taus);
-        right = Some(Basis::new(start.block())?);
-    }
-    Bidiagonal { d: diagonal, e: beside, left: &mut left, right: &mut right }.diagonalise()?;
+    let [left, right] = solve(diagonal, beside, false, Kept::at_top(vectors, n + 1))?;
 
-    beside.iter_mut().zip(&*diagonal).for_each(|(key, value)| *key = -value.abs());
+    beside.iter_mut().zip(&*diagonal).for_each(|(key, value)| *key = -*value);
     for (i, number) in rising(beside).into_iter().enumerate() {
-        packed[[i, 0]] = diagonal[number].abs() * scale;
-        if let (Some(left), Some(right)) = (&mut left, &mut right) {
+        packed[[i, 0]] = diagonal[number] * scale;
+        if let (Some(left), Some(right)) = (&left, &right) {
             let (u, v) = packed.row(i)[1..].split_at_mut(m);
-            left.copy_vector(number, &mut u[..n]);
-            right.copy_vector(number, v);
-            let flips = v[first_largest(v)] < T::zero();
-            if flips {
-                negate(v);
-            }
-            if flips != (diagonal[number] < T::zero()) {
-                negate(&mut u[..n]);
-            }
+            u[..n].copy_from_slice(left.block().row(number));
+            u[n..].fill(T::zero());
+            v.copy_from_slice(right.block().row(number));
         }
     }
-    if let (true, Some(taus)) = (vectors, tall) {
-        let mut q = Owned::new(n, m)?;
-        accumulate(&mut q.rows(), columns.block(), &taus);
-        let u = packed.block().part(0..n, 1..1 + n).times(q.block())?;
-        packed.part(0..n, 1..1 + m).assign(u.block());
+    if !vectors {
+        return Ok(());
     }
-    Ok(())
+    let mut both = packed.part(0..n, 1..1 + m + n);
+    let (mut u, mut v) = both.split_columns(m);
+    reflect_back_beside(&mut v, square.block(), right_taus)?;
+    reflect_back(
+        &mut u.part(0..n, 0..n),
+        (lefts.block(), left_taus, &panels(lefts.block(), left_taus)?),
+        false,
+    )?;
+    for i in 0..n {
+        if leads_negative(v.row(i)) {
+            negate(v.row(i));
+            negate(&mut u.row(i)[..n]);
+        }
+    }
+    Ok(tall.map_or(Ok(()), |(taus, panels)| reflect_back(&mut u, (columns.block(), &taus, &panels), false))?)
 }
 
-/// Leaves the right reflections in the matrix, and the left ones in `lefts`.
+/// Leaves the singular values of a bidiagonal matrix in `d`, in no order, and gives what is kept of the left and right
+/// vectors. If it `is_wide` it has one more column, which holds the last of `e`, and the last right vector is its null one.
+fn solve<T: Real>(
+    d: &mut [T],
+    e: &mut [T],
+    is_wide: bool,
+    kept: Kept,
+) -> Result<[Option<Owned<T>>; 2], Fault> {
+    let (n, half) = (d.len(), d.len() / 2);
+    if n < SWEPT {
+        return leaf(d, e, is_wide, kept);
+    }
+    // The middle row links a wide upper half to a lower half.
+    let (link, (d1, d2), (e1, e2)) = ([d[half], e[half]], d.split_at_mut(half), e.split_at_mut(half));
+    let halves = [(d1, e1, true), (&mut d2[1..], &mut e2[1..], is_wide)];
+    let [[u1, v1], [u2, v2]] = both(n, halves, |(d, e, is_wide)| solve(d, e, is_wide, kept))?;
+    let [v1, v2] = [v1, v2].map(|v| v.expect("a half keeps its right vectors' ends"));
+    let (mut right, mut z) = Side::joined(&v1, &v2, kept, link)?;
+    d[half] = T::zero();
+    if is_wide {
+        // One mix of the halves' null vectors stays null, and the other takes all that the middle row gives both.
+        let (c, s, r) = rotation(z[half], z[n]);
+        right.rotate([half, n], c, s);
+        z[half] = r;
+        z.pop();
+    }
+    let left = u1.zip(u2).map(|(u1, u2)| Side::around_one(&u1, &u2)).transpose()?;
+    let (right, left) = Merge { values: d, z, weight: 1.0, right, left, is_singular: true }.run()?;
+    Ok([left, Some(right)])
+}
+
+fn leaf<T: Real>(d: &mut [T], e: &[T], is_wide: bool, kept: Kept) -> Result<[Option<Owned<T>>; 2], Fault> {
+    let (n, mut lines) = (d.len(), [[T::zero(); SWEPT]; 2]);
+    let mut left = (kept == Kept::All).then(|| Basis::new(n));
+    let mut right = (kept != Kept::Nothing).then(|| Basis::new(n + usize::from(is_wide)));
+    let [diagonal, beside] = &mut lines;
+    diagonal[..n].copy_from_slice(d);
+    beside[..n].copy_from_slice(e);
+    vectorised(
+        #[inline(always)]
+        || {
+            let mut matrix = Bidiagonal { d: diagonal, e: beside, left: &mut left, right: &mut right };
+            if is_wide {
+                matrix.clear_column(0, n);
+            }
+            matrix.diagonalise(n)
+        },
+    )?;
+    let (mut left, right) =
+        (left.map(Basis::finish).transpose()?, right.map(|basis| kept.of(basis.finish()?)));
+    for (i, value) in d.iter_mut().enumerate() {
+        *value = diagonal[i].abs();
+        if let Some(left) = left.as_mut().filter(|_| diagonal[i] < T::zero()) {
+            negate(left.rows().row(i));
+        }
+    }
+    Ok([left, right.transpose()?])
+}
+
+/// Leaves the right reflections in the matrix, and the left ones in `lefts`. The matrix has a spare row, and its rows are padded
+/// with zeros. Loops start and end at whole rounds of stripes, since odd ends would take longer than the rest.
 #[inline(always)]
 fn bidiagonalise<T: Real>(
     a: &mut Rows<'_, T>,
@@ -68,7 +128,8 @@ fn bidiagonalise<T: Real>(
 ) {
     let n = diagonal.len();
     for j in 0..n {
-        let u = &mut lefts.row(j)[j..];
+        let (before, u) = lefts.row(j).split_at_mut(j);
+        before.fill(T::zero());
         for (i, element) in u.iter_mut().enumerate() {
             *element = a[[j + i, j]];
         }
@@ -76,18 +137,20 @@ fn bidiagonalise<T: Real>(
         if j + 1 == n {
             break;
         }
-        // The part of the diagonal that is not yet known holds `uᵀA`.
-        let w = &mut diagonal[j + 1..];
+        let (first, (mut a, mut spare)) = ((j + 1) / STRIPES * STRIPES, a.split(n));
+        let w = &mut spare.row(0)[first..];
         w.fill(T::zero());
         for (i, &weight) in u.iter().enumerate() {
-            axpy(w, weight, &a.row(j + i)[j + 1..]);
+            axpy(w, weight, &a.row(j + i)[first..]);
         }
+        w[..j + 1 - first].fill(T::zero());
         let (mut above, mut below) = a.split(j + 1);
-        let v = &mut above.row(j)[j + 1..];
+        above.row(j)[..=j].fill(T::zero());
+        let v = &mut above.row(j)[first..];
         axpy(v, -left_taus[j], w);
-        (beside[j], right_taus[j]) = reflection(v);
+        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first]);
         for (i, &weight) in u[1..].iter().enumerate() {
-            let row = &mut below.row(i)[j + 1..];
+            let row = &mut below.row(i)[first..];
             axpy(row, -left_taus[j] * weight, w);
             reflect(row, v, right_taus[j]);
         }
@@ -104,8 +167,10 @@ struct Bidiagonal<'a, T> {
 }
 
 impl<T: Real> Bidiagonal<'_, T> {
-    fn diagonalise(&mut self) -> Result<(), Fault> {
-        let (mut last, mut sweeps) = (self.d.len() - 1, 0..MOST_SWEEPS_EACH * self.d.len());
+    /// Of the first `n` rows and columns.
+    #[inline(always)]
+    fn diagonalise(&mut self, n: usize) -> Result<(), Fault> {
+        let (mut last, mut sweeps) = (n - 1, 0..MOST_SWEEPS_EACH * n);
         let lost = largest(self.d).max(largest(self.e)) * T::epsilon() / (T::one() + T::one());
         while last > 0 {
             let first = (0..last)
@@ -129,6 +194,7 @@ impl<T: Real> Bidiagonal<'_, T> {
         Ok(())
     }
 
+    #[inline(always)]
     fn clear_row(&mut self, zero: usize, last: usize) {
         let Self { d, e, left, .. } = self;
         let mut bulge = std::mem::replace(&mut e[zero], T::zero());
@@ -140,6 +206,7 @@ impl<T: Real> Bidiagonal<'_, T> {
         }
     }
 
+    #[inline(always)]
     fn clear_column(&mut self, first: usize, last: usize) {
         let Self { d, e, right, .. } = self;
         let mut bulge = std::mem::replace(&mut e[last - 1], T::zero());
@@ -155,6 +222,7 @@ impl<T: Real> Bidiagonal<'_, T> {
     }
 
     /// One implicit QR step, shifted by the lesser singular value of the last two rows.
+    #[inline(always)]
     fn sweep(&mut self, first: usize, last: usize) {
         let Self { d, e, left, right } = self;
         let (top, corner, bottom) = (d[last - 1].abs(), e[last - 1], d[last].abs());

@@ -2,11 +2,17 @@
 
 use abaca_scalar::lanes::Real;
 use abaca_shape::Triangle;
+use abaca_threads::Cost;
 
 use super::Fault;
-use super::vectors::vectorised;
-use super::views::{Block, LEAF, Rows, half};
+use super::small::SIDE;
+use super::update::subtract_product;
+use super::vectors::{divide, vectorised};
+use super::views::{Block, Rows, half, share};
 use crate::Result;
+
+/// The right sides that a thread takes at a time.
+const SHARED_COLUMNS: usize = 64;
 
 pub(super) fn solve<T: Real>(
     a: Block<'_, T>,
@@ -24,26 +30,38 @@ pub(super) fn solve<T: Real>(
 
 pub fn solve_in_place<T: Real>(a: Block<'_, T>, triangle: Triangle, x: &mut Rows<'_, T>) -> Result<()> {
     let [n, columns] = x.extents();
-    if n <= LEAF {
+    let cost = Cost::cycles(n * n * columns / 8);
+    // A strip that is this tall leaves the cache anyway, and the products' own shares are then large enough.
+    if columns <= SHARED_COLUMNS || n > 1024 || !cost.is_worth_sharing() {
+        return by_halves(a, triangle, x);
+    }
+    share(x.strips(SHARED_COLUMNS, SHARED_COLUMNS), cost, &|_, x| by_halves(a, triangle, x))
+}
+
+fn by_halves<T: Real>(a: Block<'_, T>, triangle: Triangle, x: &mut Rows<'_, T>) -> Result<()> {
+    let [n, _] = x.extents();
+    if n <= SIDE {
         vectorised(
             #[inline(always)]
             || {
                 let done = substitute::<T, 32>(a, triangle, x, 0);
-                let done = substitute::<T, 8>(a, triangle, x, done);
+                let done = substitute::<T, 24>(a, triangle, x, done);
+                let done = substitute::<T, 16>(a, triangle, x, done);
                 let done = substitute::<T, 4>(a, triangle, x, done);
                 substitute::<T, 1>(a, triangle, x, done);
             },
         );
         return Ok(());
     }
-    let (first, second) =
-        if triangle.is_upper() { (half(n)..n, 0..half(n)) } else { (0..half(n), half(n)..n) };
-    solve_in_place(a.part(first.clone(), first.clone()), triangle, &mut x.part(first.clone(), 0..columns))?;
-    let known = a.part(second.clone(), first.clone()).times(x.block().part(first, 0..columns))?;
-    let rest = &mut x.part(second.clone(), 0..columns);
-    rest.subtract(&known);
-    drop(known);
-    solve_in_place(a.part(second.clone(), second), triangle, rest)
+    let (above, below) = x.split(half(n));
+    let mut halves = [(0..half(n), above), (half(n)..n, below)];
+    if triangle.is_upper() {
+        halves.reverse();
+    }
+    let [(first, mut known), (second, mut rest)] = halves;
+    solve_in_place(a.part(first.clone(), first.clone()), triangle, &mut known)?;
+    subtract_product(&mut rest, a.part(second.clone(), first), known.block())?;
+    solve_in_place(a.part(second.clone(), second), triangle, &mut rest)
 }
 
 /// Substitutes `WIDTH` columns at a time, which stay in registers, from `column` on. Returns the first that is left.
@@ -55,19 +73,26 @@ fn substitute<T: Real, const WIDTH: usize>(
     mut column: usize,
 ) -> usize {
     let [n, columns] = x.extents();
+    assert!(a.extents() == [n, n]);
     let row = |step: usize| if triangle.is_upper() { n - 1 - step } else { step };
+    let onward = if triangle.is_upper() { -1 } else { 1 };
     while column + WIDTH <= columns {
         for step in 0..n {
-            let i = row(step);
-            let mut unknown: [T; WIDTH] = *x.row(i)[column..].first_chunk().expect("the columns are there");
-            for j in (0..step).map(row) {
-                let (factor, known) = (-a[[i, j]], &x.row(j)[column..][..WIDTH]);
+            let (i, solved) = (row(step), x.block());
+            let mut unknown: [T; WIDTH] =
+                *solved.row(i)[column..].first_chunk().expect("the columns are there");
+            let (mut factor, mut known) = (a.address([i, row(0)]), solved.address([row(0), column]));
+            for _ in 0..step {
+                // SAFETY: both walk over fewer than `n` rows from the first, and the columns are there.
+                let (scale, values) = unsafe { (-*factor, &*known.cast::<[T; WIDTH]>()) };
                 for lane in 0..WIDTH {
-                    unknown[lane] = factor.mul_add(known[lane], unknown[lane]);
+                    unknown[lane] = scale.mul_add(values[lane], unknown[lane]);
                 }
+                factor = factor.wrapping_offset(onward * a.strides()[1]);
+                known = known.wrapping_offset(onward * solved.strides()[0]);
             }
             if !triangle.is_unit() {
-                super::vectors::divide(&mut unknown, a[[i, i]]);
+                divide(&mut unknown, a[[i, i]]);
             }
             x.row(i)[column..][..WIDTH].copy_from_slice(&unknown);
         }

@@ -5,7 +5,7 @@ use abaca_scalar::lanes::{Job, Real, Simd, dispatch};
 use super::Fault;
 
 /// The chains that a dot product deals its terms into.
-const STRIPES: usize = 16;
+pub const STRIPES: usize = 16;
 
 /// Runs `work` compiled for the active back end. It must be `#[inline(always)]`, as must all that it calls.
 #[inline(always)]

@@ -4,22 +4,19 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Mutex;
 
-use abaca_scalar::lanes::Real;
+use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Real, Simd, dispatch};
 use abaca_shape::{Layout, Shape};
 use abaca_storage::Buffer;
 use abaca_threads::{Cost, Team};
 
-use super::vectors::vectorised;
 use crate::{Bases, Dot, Kernel, Operand, Result};
 
-/// The side of the tiles of a transposing copy, whose lines stay in the L1 cache.
-const TILE: usize = 16;
-/// Recursion ends at this many rows or columns, below which a product costs more to start than it saves.
-pub const LEAF: usize = 16;
+/// The rows of a copy that a thread takes at a time. A transposing one then reads whole cache lines.
+const COPIED_ROWS: usize = 32;
 
-/// Where to cut more than a leaf in two.
+/// Where to cut more than 32 rows in two, so that the first part is whole vectors.
 pub fn half(extent: usize) -> usize {
-    (extent / 2).next_multiple_of(LEAF)
+    (extent / 2).next_multiple_of(MAX_LANES)
 }
 
 /// A matrix with any strides, to read. Each of its elements is readable for `'a`.
@@ -45,6 +42,10 @@ impl<'a, T: Real> Block<'a, T> {
         self.extents
     }
 
+    pub fn strides(self) -> [isize; 2] {
+        self.strides
+    }
+
     pub fn t(self) -> Self {
         Self {
             extents: [self.extents[1], self.extents[0]],
@@ -54,7 +55,7 @@ impl<'a, T: Real> Block<'a, T> {
     }
 
     #[inline(always)]
-    fn address(self, [i, j]: [usize; 2]) -> *const T {
+    pub fn address(self, [i, j]: [usize; 2]) -> *const T {
         self.start.wrapping_offset(
             (i as isize)
                 .wrapping_mul(self.strides[0])
@@ -75,7 +76,7 @@ impl<'a, T: Real> Block<'a, T> {
     /// A row of a block whose rows are contiguous.
     #[inline(always)]
     pub fn row(self, i: usize) -> &'a [T] {
-        assert!(i < self.extents[0] && self.strides[1] == 1);
+        assert!(i < self.extents[0] && (self.strides[1] == 1 || self.extents[1] <= 1));
         // SAFETY: the row is in the block, and its elements are neighbours.
         unsafe { std::slice::from_raw_parts(self.address([i, 0]), self.extents[1]) }
     }
@@ -117,113 +118,175 @@ impl<T: Real> Index<[usize; 2]> for Block<'_, T> {
     }
 }
 
-/// A matrix whose rows are contiguous, to write. All of them lie in `elements`.
+/// A matrix whose rows are contiguous, to write. It alone has each of its elements for `'a`, and no two are the same.
 pub struct Rows<'a, T> {
-    elements: &'a mut [T],
+    start: *mut T,
     extents: [usize; 2],
     pitch: usize,
+    elements: PhantomData<&'a mut T>,
 }
+
+// SAFETY: rows are an exclusive borrow of their elements.
+unsafe impl<T: Send> Send for Rows<'_, T> {}
+
+/// Some rows or some columns of a matrix, with their numbers.
+pub type Piece<'a, T> = (Range<usize>, Rows<'a, T>);
 
 impl<'a, T: Real> Rows<'a, T> {
     #[inline(always)]
     pub fn new(elements: &'a mut [T], rows: usize, columns: usize) -> Self {
         assert!(rows.checked_mul(columns) == Some(elements.len()));
-        Self { elements, extents: [rows, columns], pitch: columns }
+        Self { start: elements.as_mut_ptr(), extents: [rows, columns], pitch: columns, elements: PhantomData }
     }
 
+    #[inline(always)]
     pub fn extents(&self) -> [usize; 2] {
         self.extents
     }
 
+    /// # Safety
+    /// While the result lives, its elements are reached through nothing else.
+    #[inline(always)]
+    unsafe fn alias(&self, rows: Range<usize>, columns: Range<usize>) -> Rows<'a, T> {
+        assert!(rows.end <= self.extents[0] && columns.end <= self.extents[1]);
+        let start = self.start.wrapping_add(rows.start * self.pitch + columns.start);
+        Rows { start, extents: [rows.len(), columns.len()], ..*self }
+    }
+
     #[inline(always)]
     pub fn part(&mut self, rows: Range<usize>, columns: Range<usize>) -> Rows<'_, T> {
-        assert!(rows.end <= self.extents[0] && columns.end <= self.extents[1]);
-        let start = (rows.start * self.pitch + columns.start).min(self.elements.len());
-        Rows {
-            elements: &mut self.elements[start..],
-            extents: [rows.len(), columns.len()],
-            pitch: self.pitch,
-        }
+        // SAFETY: the whole stays borrowed.
+        unsafe { self.alias(rows, columns) }
     }
 
     /// The rows before `middle`, and the others.
     #[inline(always)]
     pub fn split(&mut self, middle: usize) -> (Rows<'_, T>, Rows<'_, T>) {
-        let ([rows, columns], pitch) = (self.extents, self.pitch);
-        assert!(middle <= rows);
-        let (above, below) = self.elements.split_at_mut((middle * pitch).min(self.elements.len()));
-        (
-            Rows { elements: above, extents: [middle, columns], pitch },
-            Rows { elements: below, extents: [rows - middle, columns], pitch },
-        )
+        let [rows, columns] = self.extents;
+        // SAFETY: the whole stays borrowed, and the parts share no row.
+        unsafe { (self.alias(0..middle, 0..columns), self.alias(middle..rows, 0..columns)) }
+    }
+
+    /// The columns before `middle`, and the others.
+    #[inline(always)]
+    pub fn split_columns(&mut self, middle: usize) -> (Rows<'_, T>, Rows<'_, T>) {
+        let [rows, columns] = self.extents;
+        // SAFETY: the whole stays borrowed, and the parts share no column.
+        unsafe { (self.alias(0..rows, 0..middle), self.alias(0..rows, middle..columns)) }
+    }
+
+    /// Runs of rows: the `first` ones, and then `step` at a time.
+    pub fn runs(&mut self, first: usize, step: usize) -> Vec<Piece<'_, T>> {
+        let [rows, columns] = self.extents;
+        // SAFETY: the whole stays borrowed, and the cuts do not overlap.
+        cuts(rows, first, step).map(|run| (run.clone(), unsafe { self.alias(run, 0..columns) })).collect()
+    }
+
+    /// Strips of columns, cut as [`runs`](Self::runs) are.
+    pub fn strips(&mut self, first: usize, step: usize) -> Vec<Piece<'_, T>> {
+        let [rows, columns] = self.extents;
+        // SAFETY: the whole stays borrowed, and the cuts do not overlap.
+        cuts(columns, first, step)
+            .map(|strip| (strip.clone(), unsafe { self.alias(0..rows, strip) }))
+            .collect()
     }
 
     #[inline(always)]
     pub fn block(&self) -> Block<'_, T> {
-        // SAFETY: the rows lie in `elements`, which stays borrowed.
-        unsafe { Block::from_raw(self.elements.as_ptr(), self.extents, [self.pitch as isize, 1]) }
+        // SAFETY: the elements are initialised, and stay borrowed.
+        unsafe { Block::from_raw(self.start, self.extents, [self.pitch as isize, 1]) }
     }
 
     #[inline(always)]
     pub fn row(&mut self, i: usize) -> &mut [T] {
         assert!(i < self.extents[0]);
-        &mut self.elements[i * self.pitch..][..self.extents[1]]
+        // SAFETY: the row is in the matrix, which stays borrowed.
+        unsafe { std::slice::from_raw_parts_mut(self.start.wrapping_add(i * self.pitch), self.extents[1]) }
+    }
+
+    #[inline(always)]
+    pub fn swap_rows(&mut self, upper: usize, lower: usize) {
+        if upper < lower {
+            let (mut above, mut below) = self.split(lower);
+            above.row(upper).swap_with_slice(below.row(0));
+        }
     }
 
     pub fn fill(&mut self, value: T) {
         (0..self.extents[0]).for_each(|i| self.row(i).fill(value));
     }
 
-    #[inline]
+    /// Ones on the diagonal, and zeros elsewhere.
+    pub fn make_identity(&mut self) {
+        self.fill(T::zero());
+        (0..self.extents[0].min(self.extents[1])).for_each(|i| self[[i, i]] = T::one());
+    }
+
     pub fn assign(&mut self, from: Block<'_, T>) {
-        let [rows, columns] = self.extents;
+        let ([rows, columns], cost) = (self.extents, Cost::cycles(self.extents[0] * self.extents[1]));
         assert!(from.extents == self.extents);
-        if from.strides[1] == 1 && columns >= TILE {
-            return (0..rows).for_each(|i| self.row(i).copy_from_slice(from.row(i)));
+        if rows <= COPIED_ROWS || !cost.is_worth_sharing() {
+            return dispatch(Assign(self.part(0..rows, 0..columns), from));
         }
-        for top in (0..rows).step_by(4 * TILE) {
-            for left in (0..columns).step_by(TILE) {
-                for i in top..rows.min(top + 4 * TILE) {
-                    for (j, element) in (left..).zip(&mut self.row(i)[left..columns.min(left + TILE)]) {
-                        *element = from[[i, j]];
+        let copy = |run: Range<usize>, to: &mut Rows<'_, T>| {
+            dispatch(Assign(to.part(0..run.len(), 0..columns), from.part(run, 0..columns)));
+            Ok(())
+        };
+        share(self.runs(COPIED_ROWS, COPIED_ROWS), cost, &copy).expect("a copy cannot fail");
+    }
+}
+
+fn cuts(len: usize, first: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    let later = (first..len).step_by(step).map(move |start| start..len.min(start + step));
+    std::iter::once(0..first.min(len)).filter(|cut| !cut.is_empty()).chain(later)
+}
+
+/// What is done with a [`Piece`].
+pub type Work<'a, T> = &'a (dyn Fn(Range<usize>, &mut Rows<'_, T>) -> Result<()> + Sync);
+
+/// Does some work on each piece, on threads if the whole costs enough. Each thread takes the first piece that is left.
+pub fn share<T: Real>(pieces: Vec<Piece<'_, T>>, cost: Cost, work: Work<'_, T>) -> Result<()> {
+    let (team, pieces) = (Team::of_at_most(pieces.len(), cost), Mutex::new(pieces.into_iter()));
+    let next = || pieces.lock().expect("taking a piece does not panic").next();
+    team.try_run(team.size(), |_| {
+        std::iter::from_fn(next).try_for_each(|(range, mut piece)| work(range, &mut piece))
+    })
+}
+
+struct Assign<'a, T>(Rows<'a, T>, Block<'a, T>);
+
+impl<T: Real> Job for Assign<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self) {
+        let (Self(mut to, from), lanes) = (self, <T::Vector<S>>::LANES);
+        let [rows, columns] = to.extents;
+        if from.strides[1] == 1 && columns >= MAX_LANES {
+            return (0..rows).for_each(|i| to.row(i).copy_from_slice(from.row(i)));
+        }
+        if from.strides[0] != 1 || rows.min(columns) < lanes {
+            return (0..rows).for_each(|i| (0..columns).for_each(|j| to[[i, j]] = from[[i, j]]));
+        }
+        // The last square of each axis overlaps the one before.
+        let starts =
+            |range: Range<usize>, len: usize| range.step_by(lanes).map(move |start| start.min(len - lanes));
+        for first in (0..rows).step_by(COPIED_ROWS) {
+            for left in starts(0..columns, columns) {
+                for top in starts(first..rows.min(first + COPIED_ROWS), rows) {
+                    let mut square = [<T::Vector<S>>::constant(0.0); MAX_LANES];
+                    for (j, column) in square[..lanes].iter_mut().enumerate() {
+                        // SAFETY: the square is in the block, whose columns are contiguous.
+                        *column = unsafe { Lanes::load(from.address([top, left + j])) };
+                    }
+                    Lanes::transpose(&mut square);
+                    for (i, row) in square[..lanes].iter().enumerate() {
+                        // SAFETY: the square is in the rows, which have the block's extents.
+                        unsafe { row.store(to.start.add((top + i) * to.pitch + left)) };
                     }
                 }
             }
         }
-    }
-
-    pub fn subtract(&mut self, other: &Owned<T>) {
-        let other = other.block();
-        assert!(other.extents == self.extents);
-        vectorised(
-            #[inline(always)]
-            || {
-                for i in 0..self.extents[0] {
-                    for (x, &y) in self.row(i).iter_mut().zip(other.row(i)) {
-                        *x = *x - y;
-                    }
-                }
-            },
-        );
-    }
-
-    /// Calls `work` on runs of `step` rows, each with the number of its first, on threads if the whole costs enough.
-    #[inline]
-    pub fn share(&mut self, step: usize, cost: Cost, work: impl Fn(usize, &mut Rows<'_, T>) + Sync) {
-        let ([rows, columns], pitch) = (self.extents, self.pitch);
-        if rows <= step || !cost.is_worth_sharing() {
-            return (0..rows)
-                .step_by(step)
-                .for_each(|first| work(first, &mut self.part(first..rows.min(first + step), 0..columns)));
-        }
-        let runs = (0..rows).step_by(step).zip(self.elements.chunks_mut(step * pitch));
-        let runs: Vec<_> = runs
-            .map(|(first, elements)| {
-                Mutex::new(Rows { elements, extents: [step.min(rows - first), columns], pitch })
-            })
-            .collect();
-        Team::of_at_most(runs.len(), cost)
-            .run(runs.len(), |run| work(run * step, &mut runs[run].lock().expect("one share has each run")));
     }
 }
 
@@ -232,16 +295,14 @@ impl<T: Real> Index<[usize; 2]> for Rows<'_, T> {
 
     #[inline(always)]
     fn index(&self, [i, j]: [usize; 2]) -> &T {
-        debug_assert!(i < self.extents[0] && j < self.extents[1]);
-        &self.elements[i * self.pitch + j]
+        &self.block().row(i)[j]
     }
 }
 
 impl<T: Real> IndexMut<[usize; 2]> for Rows<'_, T> {
     #[inline(always)]
     fn index_mut(&mut self, [i, j]: [usize; 2]) -> &mut T {
-        debug_assert!(i < self.extents[0] && j < self.extents[1]);
-        &mut self.elements[i * self.pitch + j]
+        &mut self.row(i)[j]
     }
 }
 
@@ -258,6 +319,12 @@ impl<T: Real> Owned<T> {
     pub fn new(rows: usize, columns: usize) -> Result<Self> {
         let buffer = Buffer::new(rows.saturating_mul(columns).saturating_mul(size_of::<T>()))?;
         Ok(Self { buffer, extents: [rows, columns], element: PhantomData })
+    }
+
+    pub fn zeros(rows: usize, columns: usize) -> Result<Self> {
+        let mut zeros = Self::new(rows, columns)?;
+        zeros.elements().fill(T::zero());
+        Ok(zeros)
     }
 
     #[inline]

@@ -1,6 +1,8 @@
 //! Every kernel on fixed inputs, against committed fingerprints. Each CPU that runs the tests checks them.
 
-use abaca_autograd::{AnyTensor, DType, Op, Result, Rng, Sliding, Tensor, Tensors, compile};
+use abaca_autograd::{
+    AnyTensor, Complex, DType, Op, Parameters, Result, Rng, Sliding, Tensor, Tensors, compile,
+};
 use abaca_nn::fingerprint;
 use abaca_program::{Emit, Primitive, Reduction};
 use abaca_scalar::{Backend, Monoid};
@@ -77,6 +79,28 @@ fn matrices<T: abaca_autograd::Float>() -> Result<Vec<AnyTensor>> {
         .into())
 }
 
+/// Matrices in lanes, matrices of several blocks, complex ones, and transforms of each kind of length.
+fn algebra<T: abaca_autograd::Float>() -> Result<Vec<AnyTensor>> {
+    let mut results = Vec::new();
+    for shape in [[19, 3, 3], [5, 12, 12], [1, 270, 270]] {
+        let a = normal(9, &shape, T::DTYPE)?.typed::<T>()?;
+        let factor = (a.matmul(&a.mt()?)? + Tensor::eye(shape[1])?).cholesky()?;
+        results.extend((factor, a.solve(&a.narrow(2, 0, 2)?)?, a.eigh()?).tensors());
+    }
+    let complex = |shape: &[usize]| {
+        Complex::<T>::new(normal(10, shape, T::DTYPE)?.typed()?, normal(11, shape, T::DTYPE)?.typed()?)
+    };
+    let z = complex(&[21, 21])?;
+    results.extend((z.inv()?, z.qr()?, z.eigh()?, z.svd()?, z.sqrt() / z.log()).tensors());
+    for len in [840, 67, 1430] {
+        let z = complex(&[3, len])?;
+        results.extend(
+            (z.fft([0, 1])?, z.real().rfft(1)?, z.narrow(1, 0, len / 2 + 1)?.irfft(1, len)?).tensors(),
+        );
+    }
+    Ok(results)
+}
+
 fn fused() -> Result<Vec<AnyTensor>> {
     let loss = |(image, kernel): &(Tensor<f32>, Tensor<f32>)| {
         let features =
@@ -118,16 +142,18 @@ fn the_callers_floating_point_mode_changes_no_bit() {
 
 fn assert_committed_fingerprints() {
     Backend::for_each(|backend| {
-        let found = [maps, arrays, fused, matrices::<f32>, matrices::<f64>]
+        let found = [maps, arrays, fused, matrices::<f32>, matrices::<f64>, algebra::<f32>, algebra::<f64>]
             .map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
         assert_eq!(
             found,
             [
-                "fed446311d2f5abc",
+                "682dda1dbbd18461",
                 "431ad1743024406f",
                 "fb3d74806f917207",
-                "73505aea805362c8",
-                "9aa7e5622c254d4c"
+                "650d052f33bb9f1d",
+                "b667b220d06c4d4a",
+                "add600dd5e3b4957",
+                "a93248d4e6caff94"
             ],
             "on the {backend} back end"
         );

@@ -105,8 +105,10 @@ impl Emit for Pairs<'_> {
         let (values, tangents): (List<_>, List<_>) =
             operands.iter().map(|&Pair(value, tangent)| (value, tangent)).unzip();
         let is_varied = tangents.iter().any(Option::is_some);
-        let has_rule =
-            matches!(primitive, Primitive::Call { kind: CallKind::Custom(_) | CallKind::Opaque { .. }, .. });
+        let has_rule = matches!(
+            primitive,
+            Primitive::Call { kind: CallKind::Custom(_) | CallKind::Solve(_) | CallKind::Opaque { .. }, .. }
+        );
         if is_varied && primitive.is_nested() && !has_rule {
             return self.nested(primitive, &operands, &present(&tangents)).map(List::from);
         }
@@ -118,6 +120,9 @@ impl Emit for Pairs<'_> {
             Primitive::Call { kind: CallKind::Opaque { name, why }, .. } => return Err(opaque(name, why)),
             Primitive::Call { kind: CallKind::Custom(rule), .. } => {
                 self.custom(rule, &values, &results, &tangents)?.into()
+            }
+            Primitive::Call { body, kind: CallKind::Solve(solve) } => {
+                self.custom(&*solve.rule(body, &present(&tangents))?, &values, &results, &tangents)?.into()
             }
             _ => arrays::tangents(self.b, primitive, &values, &results, &tangents)?,
         };

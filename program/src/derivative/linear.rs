@@ -6,10 +6,14 @@
 use std::sync::Arc;
 
 use abaca_scalar::{Monoid, Op};
+use abaca_shape::MatrixOp;
 use rustc_hash::FxHashSet;
 
+use super::reverse::pull_back;
 use crate::flow::{Dependence, Flow, Marks, marks_of};
-use crate::{Atom, CallKind, CustomRule, Equation, Error, Mode, Primitive, Program, Reduction, Result};
+use crate::{
+    Atom, Builder, CallKind, CustomRule, Emit, Equation, Error, Mode, Primitive, Program, Reduction, Result,
+};
 
 struct Checker {
     flow: Flow,
@@ -36,6 +40,29 @@ impl CustomRule {
     }
 }
 
+/// The transpose of a program that is linear in its inputs from `first` on. It takes the others, and then a cotangent for each
+/// output.
+///
+/// # Errors
+/// If the program is not made of linear steps.
+pub fn transposed(program: &Arc<Program>, first: usize) -> Result<Arc<Program>> {
+    CustomRule { name: "transpose".into(), mode: Mode::Reverse, program: program.clone(), constants: 0 }
+        .check_linear(first)?;
+    let (types, varied) =
+        (program.input_types(), Marks::from_iter((0..program.inputs.len()).map(|input| input >= first)));
+    Builder::build(&[&types[..first], &program.output_types()].concat(), |b, inputs| {
+        let zeros = types[first..].iter().map(|ty| b.zeros(ty)).collect::<Result<Vec<_>>>()?;
+        let seeds: Vec<_> = inputs[first..].iter().copied().map(Some).collect();
+        let cotangents = pull_back(b, program, &[&inputs[..first], &zeros].concat(), &varied, &seeds)?.1;
+        Ok(cotangents[first..]
+            .iter()
+            .zip(zeros)
+            .map(|(cotangent, zeros)| cotangent.unwrap_or(zeros))
+            .collect())
+    })?
+    .pruned()
+}
+
 impl Checker {
     /// `derivatives` marks the outputs that are used as such.
     fn program(&mut self, program: &Arc<Program>, inputs: &[bool], derivatives: &[bool]) -> bool {
@@ -56,7 +83,11 @@ impl Checker {
             Map(Op::Select) => (vec![false, true, true], !linear[0]),
             Map(Op::Mul | Op::StrongMul) | Dot { .. } | Conv(_) => (vec![], linear[0] != linear[1]),
             Map(Op::Div | Op::StrongDiv) | Gather { .. } => (vec![], none_from(1)),
-            Matrix(abaca_shape::MatrixOp::Solve { .. }) => (vec![], !linear[0]),
+            Matrix(MatrixOp::Solve { .. }) => (vec![], !linear[0]),
+            Matrix(MatrixOp::Fourier(_)) => (vec![true; linear.len()], true),
+            Call { kind: CallKind::Solve(_), .. } => {
+                (vec![], !linear[..linear.len() - results.len()].contains(&true))
+            }
             Map(Op::Convert(to)) => (vec![], to.is_float()),
             Scatter { combine: None | Some(Monoid::Sum), .. } => (vec![true; 2], none_from(2)),
             Map(Op::Neg)

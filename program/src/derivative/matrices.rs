@@ -7,10 +7,16 @@ use abaca_scalar::{Op, Scalar};
 use abaca_shape::Triangle::{Lower, UnitLower, UnitUpper, Upper};
 use abaca_shape::{Axes, MatrixOp};
 
+use crate::complex::{Complexes, Number};
 use crate::lower::algebra::{
-    columns, compared, extents, permuted, product, solve, solve_from_right, transposed, triangle, unpack_lu,
+    adjoint, columns, compared, extents, mirrored, permuted, product, solve, solve_from_right, transposed,
+    triangle, unpack_lu, with_real_diagonal,
 };
-use crate::{Atom, Builder, Emit, Primitive, Result};
+use crate::{Atom, Builder, Emit, Padding, Primitive, Result};
+
+/// A triangle of more rows than this is cut into this many bands, so that products and solves skip most of its zeros.
+const BANDED_FROM: usize = 192;
+const BANDS: usize = 4;
 
 pub(super) fn tangent(
     b: &mut Builder,
@@ -19,6 +25,9 @@ pub(super) fn tangent(
     result: Atom,
     tangents: &[Option<Atom>],
 ) -> Result<Atom> {
+    let filled = |b: &mut Builder| {
+        tangents.iter().map(|t| t.map_or_else(|| b.zeros(&b.type_of(&a)), Ok)).collect::<Result<Vec<_>>>()
+    };
     match (op, tangents) {
         // `A Ẋ = Ḃ - Ȧ X`.
         (MatrixOp::Solve { triangle: part, .. }, &[ta, tb]) => {
@@ -31,60 +40,67 @@ pub(super) fn tangent(
             };
             solve(b, &a, part, &right, false)
         }
-        (MatrixOp::Cholesky { .. }, &[Some(t)]) => cholesky(b, result, t),
-        (MatrixOp::Lu, &[Some(t)]) => lu(b, result, t),
-        (MatrixOp::Qr, &[Some(t)]) => qr(b, result, t),
-        (MatrixOp::Eigh { vectors }, &[Some(t)]) => {
-            let packed = if vectors {
-                result
-            } else {
-                b.one(Primitive::Matrix(MatrixOp::Eigh { vectors: true }), &[&a])?
-            };
-            eigh(b, packed, t, vectors)
+        (MatrixOp::Fourier(_), _) => {
+            let parts = filled(b)?;
+            Ok(b.apply(Primitive::Matrix(op), &parts)?[0])
         }
-        (MatrixOp::Svd { vectors }, &[Some(t)]) => {
-            let packed = if vectors {
-                result
-            } else {
-                b.one(Primitive::Matrix(MatrixOp::Svd { vectors: true }), &[&a])?
-            };
-            svd(b, packed, t, vectors)
+        (MatrixOp::Complex(factorisation), _) => {
+            let (t, axis, c) = (filled(b)?, b.shape(&a).rank() - 2, &mut Complexes(b));
+            let packed = c.unstacked(result, axis)?;
+            let moved = of_factors(c, factorisation.real(), packed, [t[0], t[1]].into())?;
+            let parts = c.parts(moved)?;
+            b.concat(&parts, axis)
+        }
+        (_, &[Some(t)]) => {
+            let packed =
+                op.with_vectors().map_or(Ok(result), |whole| b.one(Primitive::Matrix(whole), &[&a]))?;
+            Ok(of_factors(&mut Complexes(b), op, packed.into(), t.into())?.re)
         }
         _ => unreachable!("some tangent is not zero"),
     }
 }
 
-/// The symmetric matrix of an upper triangle.
-fn mirrored(b: &mut Builder, x: Atom) -> Result<Atom> {
-    let (is_upper, mirror) = (compared(b, &x, Op::Le, false)?, transposed(b, &x)?);
-    b.map(Op::Select, &[&is_upper, &x, &mirror])
+/// The rules below serve real and complex matrices. Orthogonal factors are packed as transposes, and those rules take adjoints.
+fn of_factors(b: &mut Complexes<'_>, op: MatrixOp, packed: Number, t: Number) -> Result<Number> {
+    let adjoints = match op {
+        MatrixOp::Cholesky { symmetrises, .. } => return cholesky(b, packed, t, symmetrises),
+        MatrixOp::Lu => return lu(b, packed, t),
+        _ => b.conjugate(&packed)?,
+    };
+    let moved = match op {
+        MatrixOp::Eigh { vectors } => eigh(b, adjoints, t, vectors)?,
+        MatrixOp::Svd { vectors } => svd(b, adjoints, t, vectors)?,
+        _ => qr(b, adjoints, t)?,
+    };
+    b.conjugate(&moved)
 }
 
-fn with_transpose(b: &mut Builder, op: Op, x: Atom) -> Result<Atom> {
-    let mirror = transposed(b, &x)?;
+fn with_adjoint(b: &mut Complexes<'_>, op: Op, x: Number) -> Result<Number> {
+    let mirror = adjoint(b, &x)?;
     b.map(op, &[&x, &mirror])
 }
 
 /// `x - y z`.
-fn less_product(b: &mut Builder, x: Atom, y: Atom, z: Atom) -> Result<Atom> {
+fn less_product(b: &mut Complexes<'_>, x: Number, y: Number, z: Number) -> Result<Number> {
     let product = product(b, &y, &z)?;
     b.map(Op::Sub, &[&x, &product])
 }
 
-fn beside(b: &mut Builder, parts: &[Atom]) -> Result<Atom> {
+fn beside(b: &mut Complexes<'_>, parts: &[Number]) -> Result<Number> {
     b.concat(parts, b.shape(&parts[0]).rank() - 1)
 }
 
-/// The dot product of each row of `x` with that row of `y`, as a column.
-fn row_dots(b: &mut Builder, x: Atom, y: Atom) -> Result<Atom> {
-    let (terms, mut shape) = (b.map(Op::Mul, &[&x, &y])?, Axes::from_slice(&b.shape(&x)));
+/// The real part of the inner product of each row of `x` with that row of `y`, as a column.
+fn row_dots(b: &mut Complexes<'_>, x: Number, y: Number) -> Result<Number> {
+    let y = b.conjugate(&y)?;
+    let (terms, mut shape) = (b.map(Op::Mul, &[&x, &y])?.re.into(), Axes::from_slice(&b.shape(&x)));
     let sums = b.sum(&terms, &[shape.len() - 1])?;
     *shape.last_mut().expect("a matrix has axes") = 1;
     b.reshape(&sums, &shape)
 }
 
 /// `x[i, j] / gaps[i, j]`, and zero on the diagonal.
-fn over_gaps(b: &mut Builder, x: Atom, gaps: Atom) -> Result<Atom> {
+fn over_gaps(b: &mut Complexes<'_>, x: Number, gaps: Number) -> Result<Number> {
     let (is_off, one) = (compared(b, &x, Op::Ne, false)?, b.literal(Scalar::one(b.dtype(&x)))?);
     let gaps = b.map(Op::Select, &[&is_off, &gaps, &one])?;
     let quotients = b.map(Op::StrongDiv, &[&x, &gaps])?;
@@ -92,23 +108,51 @@ fn over_gaps(b: &mut Builder, x: Atom, gaps: Atom) -> Result<Atom> {
 }
 
 /// `U̇ = Φ(U⁻ᵀ Ȧ U⁻¹) U`, where `Φ` keeps the upper triangle and half of the diagonal.
-fn cholesky(b: &mut Builder, u: Atom, t: Atom) -> Result<Atom> {
-    let (t, l) = (mirrored(b, t)?, transposed(b, &u)?);
+fn cholesky(b: &mut Complexes<'_>, u: Number, t: Number, symmetrises: bool) -> Result<Number> {
+    let (t, share) = if symmetrises { (with_adjoint(b, Op::Add, t)?, 0.5) } else { (mirrored(b, &t)?, 1.0) };
+    let (l, (batch, [n, _])) = (transposed(b, &u)?, extents(b, "cholesky", &u)?);
     let half_solved = solve(b, &l, Lower, &t, false)?;
     let half_solved = transposed(b, &half_solved)?;
-    let solved = solve(b, &l, Lower, &half_solved, false)?;
-    let (is_diagonal, halved) = (compared(b, &u, Op::Eq, false)?, b.map_with(Op::Mul, &solved, 0.5)?);
-    let above = triangle(b, &solved, UnitUpper)?;
+    let step = if n > BANDED_FROM { n.div_ceil(BANDS) } else { n.max(1) };
+    let bands = || (0..n.max(1)).step_by(step).map(|start| (start, n.min(start + step)));
+    let zero = Atom::Literal(Scalar::zero(b.dtype(&u))).into();
+    let padded = |b: &mut Complexes<'_>, x: Number, axis: usize, [low, high]: [usize; 2]| {
+        let paddings = (0..batch + 2)
+            .map(|other| if other == axis { Padding { low, high, interior: 0 } } else { Padding::default() });
+        if low + high == 0 { Ok(x) } else { b.one(Primitive::Pad(paddings.collect()), &[&x, &zero]) }
+    };
+    let mut parts = Vec::new();
+    for (start, end) in bands() {
+        let (corner, right) = (square(b, l, 0, end)?, columns(b, &half_solved, start, end - start)?);
+        let right = b.narrow(&right, batch, 0, end)?;
+        let solved = solve(b, &corner, Lower, &right, false)?;
+        parts.push(padded(b, solved, batch, [0, n - end])?);
+    }
+    let solved = beside(b, &std::mem::take(&mut parts))?;
+    let (is_diagonal, halved) = (compared(b, &u, Op::Eq, false)?, b.map_with(Op::Mul, &solved, share / 2.0)?);
+    let whole = b.map_with(Op::Mul, &solved, share)?;
+    let above = triangle(b, &whole, UnitUpper)?;
     let phi = b.map(Op::Select, &[&is_diagonal, &halved, &above])?;
-    product(b, &phi, &u)
+    for (start, end) in bands() {
+        let (rows, corner) = (b.narrow(&phi, batch, start, end - start)?, square(b, u, start, n)?);
+        let rows = columns(b, &rows, start, n - start)?;
+        let moved = product(b, &rows, &corner)?;
+        parts.push(padded(b, moved, batch + 1, [start, 0])?);
+    }
+    b.concat(&parts, batch)
+}
+
+/// The rows and the columns in `start..end`.
+fn square(b: &mut Complexes<'_>, x: Number, start: usize, end: usize) -> Result<Number> {
+    let part = columns(b, &x, start, end - start)?;
+    b.narrow(&part, b.shape(&x).rank() - 2, start, end - start)
 }
 
 /// On the leading square, `X = L⁻¹ PȦ U⁻¹` gives `L̇ = L tril(X)` and `U̇ = triu(X) U`. The rest follows by a solve.
-fn lu(b: &mut Builder, packed: Atom, t: Atom) -> Result<Atom> {
+fn lu(b: &mut Complexes<'_>, packed: Number, t: Number) -> Result<Number> {
     let ([factors, rows, _], (batch, [m, n])) = (unpack_lu(b, &packed)?, extents(b, "lu", &t)?);
     let (t, k) = (permuted(b, &t, &rows)?, m.min(n));
-    let mut corner = |x: &Atom| b.narrow(x, batch, 0, k).and_then(|x| columns(b, &x, 0, k));
-    let (square, leading) = (corner(&factors)?, corner(&t)?);
+    let (square, leading) = (square(b, factors, 0, k)?, square(b, t, 0, k)?);
     let x = solve(b, &square, UnitLower, &leading, false)?;
     let x = solve_from_right(b, &square, Upper, &x)?;
     let (below, above) = (triangle(b, &x, UnitLower)?, triangle(b, &x, Upper)?);
@@ -132,53 +176,59 @@ fn lu(b: &mut Builder, packed: Atom, t: Atom) -> Result<Atom> {
     beside(b, &[whole, zeros])
 }
 
-/// With `C = Ȧ R⁻¹`, `QᵀC` is a skew part plus the upper `Ṙ R⁻¹`, and `Q̇ = C - Q Ṙ R⁻¹`. All is transposed here.
-fn qr(b: &mut Builder, packed: Atom, t: Atom) -> Result<Atom> {
+/// With `C = Ȧ R⁻¹`, `QᴴC` is a skew part plus the upper `Ṙ R⁻¹`, and `Q̇ = C - Q Ṙ R⁻¹`. Here all is their adjoints.
+fn qr(b: &mut Complexes<'_>, packed: Number, t: Number) -> Result<Number> {
     let (_, [m, n]) = extents(b, "qr", &t)?;
-    let (qt, rt, t) = (columns(b, &packed, 0, m)?, columns(b, &packed, m, n)?, transposed(b, &t)?);
-    let (ct, q) = (solve(b, &rt, Lower, &t, false)?, transposed(b, &qt)?);
+    let (qt, rt, t) = (columns(b, &packed, 0, m)?, columns(b, &packed, m, n)?, adjoint(b, &t)?);
+    let (ct, q) = (solve(b, &rt, Lower, &t, false)?, adjoint(b, &qt)?);
     let inner = product(b, &ct, &q)?;
     let (own, above) = (triangle(b, &inner, Lower)?, triangle(b, &inner, UnitUpper)?);
-    let folded = transposed(b, &above)?;
+    let folded = adjoint(b, &above)?;
     let growth = b.map(Op::Add, &[&own, &folded])?;
+    let growth = with_real_diagonal(b, &growth)?;
     let parts = [less_product(b, ct, growth, qt)?, product(b, &rt, &growth)?];
     beside(b, &parts)
 }
 
-/// With `M = VᵀȦV`, the values move by its diagonal, and vector `i` by `M[i, j] / (w[i] - w[j])` of vector `j`.
-fn eigh(b: &mut Builder, packed: Atom, t: Atom, vectors: bool) -> Result<Atom> {
+/// With `M = VᴴȦV`, the values move by its diagonal, and vector `i` by `M[i, j] / (w[i] - w[j])` of vector `j`.
+fn eigh(b: &mut Complexes<'_>, packed: Number, t: Number, vectors: bool) -> Result<Number> {
     let (_, [n, _]) = extents(b, "eigh", &t)?;
-    let (w, vt, t) = (columns(b, &packed, 0, 1)?, columns(b, &packed, 1, n)?, mirrored(b, t)?);
+    let (w, vt, t) = (columns(b, &packed.re.into(), 0, 1)?, columns(b, &packed, 1, n)?, mirrored(b, &t)?);
     let left = product(b, &vt, &t)?;
     let values = row_dots(b, left, vt)?;
     if !vectors {
         return Ok(values);
     }
-    let (v, gaps) = (transposed(b, &vt)?, with_transpose(b, Op::Sub, w)?);
+    let (v, gaps) = (adjoint(b, &vt)?, with_adjoint(b, Op::Sub, w)?);
     let inner = product(b, &left, &v)?;
     let weights = over_gaps(b, inner, gaps)?;
     let moved = product(b, &weights, &vt)?;
     beside(b, &[values, moved])
 }
 
-/// With `M = UᵀȦV`, its symmetric part over the values' differences turns `U` and `V` together, and its skew part over their
+/// With `M = UᴴȦV`, its symmetric part over the values' differences turns `U` and `V` together, and its skew part over their
 /// sums turns them apart. A tall `U` also moves out of its own span.
-fn svd(b: &mut Builder, packed: Atom, t: Atom, vectors: bool) -> Result<Atom> {
+fn svd(b: &mut Complexes<'_>, packed: Number, t: Number, vectors: bool) -> Result<Number> {
     let (_, [m, n]) = extents(b, "svd", &t)?;
     let (s, ut, vt) =
-        (columns(b, &packed, 0, 1)?, columns(b, &packed, 1, m)?, columns(b, &packed, 1 + m, n)?);
-    let t = transposed(b, &t)?;
+        (columns(b, &packed.re.into(), 0, 1)?, columns(b, &packed, 1, m)?, columns(b, &packed, 1 + m, n)?);
+    let t = adjoint(b, &t)?;
     let pushed = product(b, &vt, &t)?;
     let values = row_dots(b, pushed, ut)?;
     if !vectors {
         return Ok(values);
     }
-    let u = transposed(b, &ut)?;
+    let u = adjoint(b, &ut)?;
     let inner = product(b, &pushed, &u)?;
     let mut turn = |op: Op, gap: Op| {
-        let (part, gaps) = (with_transpose(b, op, inner)?, with_transpose(b, gap, s)?);
+        let (part, gaps) = (with_adjoint(b, op, inner)?, with_adjoint(b, gap, s)?);
         let gaps = b.map_with(Op::Mul, &gaps, 2.0)?;
-        over_gaps(b, part, gaps)
+        // The skew part of a complex matrix has a diagonal, which moves the phases.
+        if op == Op::Sub && part.im.is_some() {
+            b.map(Op::StrongDiv, &[&part, &gaps])
+        } else {
+            over_gaps(b, part, gaps)
+        }
     };
     let (together, apart) = (turn(Op::Add, Op::Sub)?, turn(Op::Sub, Op::Add)?);
     let (left, right) = (b.map(Op::Add, &[&together, &apart])?, b.map(Op::Sub, &[&together, &apart])?);

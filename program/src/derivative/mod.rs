@@ -12,6 +12,7 @@ mod convolution;
 mod cotangents;
 mod elementwise;
 mod forward;
+mod implicit;
 mod linear;
 mod loops;
 mod matrices;
@@ -24,6 +25,8 @@ mod transpose;
 
 pub use elementwise::trigamma;
 pub use forward::jvp;
+pub use implicit::root;
+pub use linear::transposed;
 pub use reads::{Reads, reads};
 pub use reverse::{Taped, subtape, value_and_grad, vjp};
 pub use split::Split;

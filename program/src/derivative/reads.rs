@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use abaca_scalar::{DType, Monoid, Op};
+use abaca_shape::MatrixOp;
 
 use super::tape::{Request, Tape};
 use crate::{Atom, Primitive, Reduction, Type};
@@ -33,6 +34,7 @@ pub fn reads(primitive: &Primitive, varied: [bool; 2]) -> Reads {
         Map(Op::Select) => ([true, false, false], false),
         &Map(op) => return map_reads(op, varied),
         Dot { .. } | Conv(_) => ([varied[1], varied[0], false], false),
+        Matrix(MatrixOp::Fourier(_)) => ([false; 3], false),
         Matrix(_) => ([true, false, false], true),
         Gather { .. } => ([false, true, true], false),
         Scatter { combine: None | Some(Monoid::Sum), .. } => ([false, false, true], false),

@@ -100,6 +100,9 @@ impl Split {
                     }
                 })
             }
+            Primitive::Call { body, kind: CallKind::Solve(solve) } => {
+                unchanged(solve.rule(body, varied).map_or_else(Rule::Refuse, Rule::Reverse))
+            }
             Primitive::While { .. } | Primitive::Scan { .. } => {
                 Loop::new(splitter, primitive, varied, &seeded)
                     .map(|(rule, primal)| (Rule::Loop(rule.into()), primal))

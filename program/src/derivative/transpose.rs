@@ -5,6 +5,7 @@ use abaca_shape::{Axes, Bounds, MatrixOp, Run};
 
 use super::convolution;
 use super::cotangents::Cotangents;
+use crate::complex::{Complexes, fourier};
 use crate::lower::{
     self, DotAxes, SignedPadding, algebra, broadcast_in_dim, cell_positions, dot_general, expand_dims, flip,
     index_dtype, inverse, other_axes, pad, sum_to_shape,
@@ -76,6 +77,10 @@ pub(super) fn transpose(sums: &mut Cotangents, equation: &Equation, linear: &[Op
             let a = algebra::transposed(b, &operands[0])?;
             let cotangent = algebra::solve(b, &a, triangle.transposed(), &ct, false)?;
             sums.add(right, cotangent)
+        }
+        (&Matrix(MatrixOp::Fourier(kind)), _) => {
+            let cotangents = fourier::transpose(&mut Complexes(b), kind, ct)?;
+            add_each(sums, linear, cotangents)
         }
         (Push, _) => {
             let frame = b.apply(Pop(b.types_of(&operands[1..])?[..].into()), &[ct])?;

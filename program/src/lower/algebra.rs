@@ -5,7 +5,7 @@ use abaca_shape::{Axes, Bounds, MatrixOp, Triangle};
 
 use super::{index_dtype, move_axis};
 use crate::error::ensure;
-use crate::{Emit, Emitted, Primitive};
+use crate::{Builder, CallKind, Emit, Emitted, Primitive};
 
 /// Some factors, or an emitter's error.
 type Factors<E, const N: usize> = Result<[<E as Emit>::Value; N], <E as Emit>::Error>;
@@ -21,6 +21,26 @@ pub fn extents<E: Emit>(e: &E, operation: &str, x: &E::Value) -> Result<(usize, 
 pub fn transposed<E: Emit>(e: &mut E, x: &E::Value) -> Emitted<E> {
     let (batch, _) = extents(e, "transpose", x)?;
     move_axis(e, x, batch, batch + 1)
+}
+
+/// Each matrix's conjugate transpose.
+pub fn adjoint<E: Emit>(e: &mut E, x: &E::Value) -> Emitted<E> {
+    let mirror = transposed(e, x)?;
+    e.conjugate(&mirror)
+}
+
+/// The symmetric or Hermitian matrix of an upper triangle.
+pub fn mirrored<E: Emit>(e: &mut E, x: &E::Value) -> Emitted<E> {
+    let (is_upper, mirror) = (compared(e, x, Op::Le, false)?, adjoint(e, x)?);
+    let whole = e.map(Op::Select, &[&is_upper, x, &mirror])?;
+    with_real_diagonal(e, &whole)
+}
+
+/// Drops the imaginary parts of the diagonal, if there are any.
+pub fn with_real_diagonal<E: Emit>(e: &mut E, x: &E::Value) -> Emitted<E> {
+    let Some(real) = e.real(x) else { return Ok(x.clone()) };
+    let is_diagonal = compared(e, x, Op::Eq, false)?;
+    e.map(Op::Select, &[&is_diagonal, &real, x])
 }
 
 /// The products of two batches of one shape.
@@ -49,7 +69,9 @@ pub fn columns<E: Emit>(e: &mut E, x: &E::Value, start: usize, len: usize) -> Em
     e.narrow(x, batch + 1, start, len)
 }
 
+/// A column of real numbers.
 fn column<E: Emit>(e: &mut E, x: &E::Value, position: usize) -> Emitted<E> {
+    let x = &e.real(x).unwrap_or_else(|| x.clone());
     let (column, shape) = (columns(e, x, position, 1)?, e.shape(x));
     e.reshape(&column, &shape[..shape.rank() - 1])
 }
@@ -108,20 +130,33 @@ fn squared<E: Emit>(e: &mut E, a: &E::Value) -> Emitted<E> {
     e.concat(&[a.clone(), zeros], batch + 1)
 }
 
+/// Orthonormal columns, and then as many more as make them square. Any such would do, so those have no derivative.
+fn completed<E: Emit>(e: &mut E, name: &str, q: E::Value) -> Emitted<E> {
+    let ((batch, [m, n]), square) = (extents(e, name, &q)?, squared(e, &q)?);
+    let [whole, _] = qr(e, &square, false)?;
+    let rest = columns(e, &whole, n, m - n)?;
+    let why = "the extra vectors of a full factor are not unique; ask for the thin one".into();
+    let body = Builder::build(&[e.type_of(&rest)], |_, inputs| Ok(inputs.to_vec()))?;
+    let rest =
+        e.one(Primitive::Call { body, kind: CallKind::Opaque { name: name.into(), why } }, &[&rest])?;
+    e.concat(&[q, rest], batch + 1)
+}
+
 /// `[Q, R]`. If `full`, `Q` is square, and has a derivative only if it would be anyway.
 pub fn qr<E: Emit>(e: &mut E, a: &E::Value, full: bool) -> Factors<E, 2> {
     let (batch, [m, n]) = extents(e, "qr", a)?;
     if m < n {
         let (square, rest) = (columns(e, a, 0, m)?, columns(e, a, m, n - m)?);
         let [q, r] = qr(e, &square, full)?;
-        let inverse = transposed(e, &q)?;
+        let inverse = adjoint(e, &q)?;
         let rest = product(e, &inverse, &rest)?;
         return Ok([q, e.concat(&[r, rest], batch + 1)?]);
     }
     if m > n && full {
-        let square = squared(e, a)?;
-        let [q, r] = qr(e, &square, full)?;
-        return Ok([q, columns(e, &r, 0, n)?]);
+        let [q, r] = qr(e, a, false)?;
+        let below = e.zeros(&e.type_of(a))?;
+        let below = e.narrow(&below, batch, n, m - n)?;
+        return Ok([completed(e, "qr", q)?, e.concat(&[r, below], batch)?]);
     }
     let packed = e.one(Primitive::Matrix(MatrixOp::Qr), &[a])?;
     Ok([transposed_columns(e, &packed, 0, m)?, transposed_columns(e, &packed, m, n)?])
@@ -140,28 +175,27 @@ pub fn eigvalsh<E: Emit>(e: &mut E, a: &E::Value) -> Emitted<E> {
     column(e, &packed, 0)
 }
 
-/// `[U, s, Vᵀ]`. If `full`, `U` and `V` are square, and have derivatives only if they would be anyway.
+/// `[U, s, Vᴴ]`. If `full`, `U` and `V` are square, and have derivatives only if they would be anyway.
 pub fn svd<E: Emit>(e: &mut E, a: &E::Value, full: bool) -> Factors<E, 3> {
-    let (batch, [m, n]) = extents(e, "svd", a)?;
+    let (_, [m, n]) = extents(e, "svd", a)?;
     if m < n {
-        let tall = transposed(e, a)?;
+        let tall = adjoint(e, a)?;
         let [u, s, vt] = svd(e, &tall, full)?;
-        return Ok([transposed(e, &vt)?, s, transposed(e, &u)?]);
+        return Ok([adjoint(e, &vt)?, s, adjoint(e, &u)?]);
     }
     let packed = e.one(Primitive::Matrix(MatrixOp::Svd { vectors: true }), &[a])?;
     let mut u = transposed_columns(e, &packed, 1, m)?;
     if m > n && full {
-        let [q, _] = qr(e, &u, true)?;
-        let rest = columns(e, &q, n, m - n)?;
-        u = e.concat(&[u, rest], batch + 1)?;
+        u = completed(e, "svd", u)?;
     }
-    Ok([u, column(e, &packed, 0)?, columns(e, &packed, 1 + m, n)?])
+    let v = columns(e, &packed, 1 + m, n)?;
+    Ok([u, column(e, &packed, 0)?, e.conjugate(&v)?])
 }
 
 /// The falling singular values.
 pub fn svdvals<E: Emit>(e: &mut E, a: &E::Value) -> Emitted<E> {
     let (_, [m, n]) = extents(e, "svd", a)?;
-    let tall = if m < n { transposed(e, a)? } else { a.clone() };
+    let tall = if m < n { adjoint(e, a)? } else { a.clone() };
     let packed = e.one(Primitive::Matrix(MatrixOp::Svd { vectors: false }), &[&tall])?;
     column(e, &packed, 0)
 }

@@ -11,7 +11,9 @@ mod layout;
 mod power;
 mod slices;
 mod sort;
+pub mod special;
 mod tree;
+mod tridiagonal;
 mod window;
 
 pub use attention::Attention;
@@ -29,4 +31,5 @@ pub use power::integer_pow;
 pub use slices::{SliceAxes, dynamic_slice, dynamic_update_slice, gather_slices, scatter_slices};
 pub use sort::{sort, top_k};
 pub use tree::{Operator, associative_scan, elementwise, reduce_with};
+pub use tridiagonal::solve_tridiagonal;
 pub use window::{Window, pool, windows};

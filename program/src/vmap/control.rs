@@ -7,7 +7,7 @@ use abaca_scalar::{DType, Op};
 use super::{Batcher, Lanes, marks, with_marks};
 use crate::flow::Marks;
 use crate::lower::move_axis;
-use crate::{Builder, CallKind, CustomRule, Emit, Error, Primitive, Program, Result, Type};
+use crate::{Builder, CallKind, CustomRule, Emit, Error, LinearSolve, Primitive, Program, Result, Type};
 
 impl Batcher {
     /// Applies a primitive that holds programs. `results` marks those that differ between rows.
@@ -63,6 +63,15 @@ impl Batcher {
                 let program =
                     self.program(&rule.program, &rule_inputs, &vec![true; rule.program.outputs.len()])?;
                 let kind = CallKind::Custom(Arc::new(CustomRule { program, ..(**rule).clone() }));
+                Primitive::Call { body: self.program(body, &inputs, results)?, kind }
+            }
+            Primitive::Call { body, kind: CallKind::Solve(solve) } => {
+                inputs[operands.len() - results.len()..].fill(true);
+                let (operator, other) = (
+                    self.program(&solve.operator, &inputs, results)?,
+                    self.program(&solve.other, &inputs, results)?,
+                );
+                let kind = CallKind::Solve(Arc::new(LinearSolve { operator, other, ..**solve }));
                 Primitive::Call { body: self.program(body, &inputs, results)?, kind }
             }
             Primitive::Call { body, kind } => {

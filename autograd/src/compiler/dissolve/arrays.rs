@@ -70,6 +70,7 @@ impl Dissolver<'_> {
                 }
                 sums
             }
+            Kind::Matrix(op) => self.matrices(id, op, &operands)?,
             _ => unreachable!("{:?} does not dissolve", node.kind),
         })
     }

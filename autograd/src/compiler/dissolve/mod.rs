@@ -8,10 +8,12 @@
 //! | `control` | loops, branches and stacks | `for i in 0..n` with two carries |
 //! | `arrays` | a scalar for each element, in each operation's documented order | `stack` and `y[1]` are no instruction at all |
 //! | `index` | gathers and scatters, in place where a table is carried | |
+//! | `matrices` | Cholesky, LU and triangular solves | |
 
 mod arrays;
 mod control;
 mod index;
+mod matrices;
 mod size;
 
 use std::rc::Rc;

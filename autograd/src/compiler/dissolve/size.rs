@@ -95,6 +95,9 @@ impl Sizes {
                     if terms <= BLOCK && self.is_small(node) { most * PRODUCT_FACTOR } else { 0 },
                 )
             }
+            Kind::Matrix(op) if self.is_small(node) => {
+                (super::matrices::instructions(op, node)?, most * PRODUCT_FACTOR)
+            }
             Kind::Gather(..) => (count, most),
             Kind::Scatter(..) => (read(1).count(), most),
             Kind::Control(_) => return self.count_control(graph, live, id),

@@ -57,6 +57,8 @@ impl Rows {
                     if shared_bytes(node, inner + columns) <= SHARED_BYTES { all - columns } else { batch };
                 (lead, lead, batch)
             }
+            // An error names a matrix by its place in the whole batch.
+            Kind::Matrix(op) if !op.can_fail() => (all - 2, all - 2, all - 2),
             Kind::Gather(_, after) => match rank(0) - after - (node.operands.len() - 1) {
                 0 => (rank(1), 0, rank(1)),
                 axis => (axis, axis, 0),
@@ -229,6 +231,10 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
     let widest = widest.max()?;
     let mut fewest_rows = 1;
     for node in nodes.clone() {
+        if let Kind::Matrix(_) = node.kind {
+            // Its lanes hold different rows.
+            fewest_rows = fewest_rows.max(abaca_scalar::lanes::MAX_LANES);
+        }
         if let Kind::Dot { inner, columns } = node.kind {
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
             // Each block packs the right operand again, unless that is small.

@@ -1,6 +1,6 @@
 //! Concatenations, pads and indexing.
 
-use abaca_program::{ArrayType, Padding, Primitive};
+use abaca_program::{ArrayType, Emit, Padding, Primitive};
 use abaca_shape::{Axes, Bounds, Layout, Run, Shape};
 use smallvec::{SmallVec, smallvec};
 
@@ -161,7 +161,19 @@ impl Lowering<'_> {
         for index in indices {
             index.layout = index.layout.broadcast(&shape)?;
         }
+        let whole = match *primitive {
+            Primitive::Matrix(op) => op.with_vectors().map(Primitive::Matrix),
+            _ => None,
+        };
+        let values = whole.map(|whole| self.first_column(&whole, &operands[0])).transpose()?;
         let node = self.node(kind, operands, result.dtype, result.shape.clone())?;
+        // A derivative of the values needs the vectors, and then one factorisation serves for both.
+        self.twins.extend(values.filter(|values| values.node < node).map(|values| (node, values)));
         Ok(self.graph.whole(node))
+    }
+
+    fn first_column(&mut self, factorisation: &Primitive, a: &View) -> Result<View> {
+        let packed = self.one(factorisation.clone(), &[a])?;
+        abaca_program::lower::algebra::columns(self, &packed, 0, 1)
     }
 }
