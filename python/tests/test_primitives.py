@@ -50,7 +50,9 @@ DIFFERENTIABLE = {
     "complex loop": lambda x: abs(lax.scan(lambda z, x: (jnp.sqrt(z * x + 1j), z), 1j, x)[1]),
     "complex solve": lambda x: jnp.linalg.solve(MATRIX + 1j * jnp.diag(x), x * np.complex64([1, 1j, 2])).imag,
     "softmax": jax.nn.softmax,
-    "platforms": lambda x: lax.platform_dependent(x, cpu=jnp.sin, default=lambda x: jax.pure_callback(np.sin, x, x)),
+    "platforms": lambda x: lax.platform_dependent(
+        x, cpu=jnp.sin, default=lambda x: x.astype(jnp.float8_e5m2).astype(x.dtype)
+    ),
     "reference": with_reference,
     "rounded": lambda x: lax.reduce_precision(x / 7, 5, 3) * 1.1,
 }
@@ -67,7 +69,9 @@ def test_complex_inputs_and_gradients_are_jaxs(command):
     assert_close(abaca.jit(lambda z: z.conj() / z[::-1])(z), z.conj() / z[::-1], tolerance=1e-6)
 
 
-@pytest.mark.parametrize("factor", [lambda a: jnp.linalg.qr(a, "complete")[0], lambda a: jnp.linalg.svd(a)[0]])
+@pytest.mark.parametrize(
+    "factor", [lambda a: jnp.linalg.qr(a, "complete")[0], lambda a: jnp.linalg.svd(a)[0]]
+)
 def test_a_full_factor_has_no_derivative(command, factor):
     command.export(lambda a: (factor(a) ** 2).sum(), MATRIX[:, :2])
     assert_close(command("run"), np.float32(3))
