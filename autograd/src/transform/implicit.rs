@@ -82,7 +82,7 @@ pub fn custom_linear_solve<P: Parameters>(
 /// use abaca_autograd::{Tensor, custom_root, fori_loop, grad};
 ///
 /// let root = |a: &Tensor<f64>| {
-///     let heron = |guess: &Tensor<f64>| fori_loop(0..30, guess.clone(), |_, x| Ok((&x + a / &x) * 0.5));
+///     let heron = |guess: &Tensor<f64>| fori_loop(30, guess.clone(), |_, x| Ok((&x + a / &x) * 0.5));
 ///     custom_root(|x| Ok(x * x - a), &Tensor::scalar(1.0), heron, |slope, b| Ok(b / slope(&b.ones_like())?))
 /// };
 /// assert_eq!(grad(root).call(Tensor::scalar(4.0))?.item()?, 0.25);
