@@ -70,7 +70,7 @@ enum Install {
         #[arg(long, default_value = "python3")]
         from: PathBuf,
     },
-    /// Build ndarray, candle, burn, faer and imbl
+    /// Build ndarray, candle, burn, faer, RustFFT and imbl
     Rust,
 }
 

@@ -84,6 +84,7 @@ def function_of(row: Row) -> Callable[..., Any] | None:
         "warping": simulations.warping,
         "kepler": simulations.kepler,
         "orbits": lambda start: simulations.orbits(start, size),
+        "fft": lambda x: jnp.fft.fft(lax.complex(x[:, 0], x[:, 1])).real,
         "cholesky": jnp.linalg.cholesky,
         "solve": jnp.linalg.solve,
         "qr": lambda x: jnp.abs(jnp.linalg.qr(x)[0]),

@@ -43,6 +43,7 @@ def functions(row: Row) -> list[Callable[..., Any]]:
         "sort": [lambda x: np.sort(x, axes[0])],
         "argsort": [lambda x: x.argsort(axes[0])],
         "softmax": [softmax],
+        "fft": [lambda x: np.fft.fft(x.view(complex)[:, 0]).real],
         "cholesky": [np.linalg.cholesky],
         "solve": [np.linalg.solve],
         "qr": [lambda x: np.abs(np.linalg.qr(x)[0])],

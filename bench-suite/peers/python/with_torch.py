@@ -82,6 +82,7 @@ def functions(row: Row) -> list[Function]:
         "norm_gelu": [lambda *x: functional.gelu(layer_norm(*x), approximate="tanh").square().mean()],
         "logsumexp": [lambda x: x.logsumexp(0)],
         "recurrent": [recurrent],
+        "fft": [lambda x: torch.fft.fft(torch.view_as_complex(x)).real],
         "cholesky": [torch.linalg.cholesky],
         "solve": [torch.linalg.solve],
         "qr": [lambda x: torch.linalg.qr(x).Q.abs()],

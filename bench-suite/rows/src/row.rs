@@ -192,6 +192,9 @@ pub enum Operation {
     Eigh,
     /// The same.
     Svd,
+    /// Of complex numbers that are given as pairs, and which each library holds in its own way. The real parts are the
+    /// result.
+    Fft,
 
     /// (source, target): a limit, which reads as many bytes as the one has and writes as many as the other.
     Pass,

@@ -142,7 +142,8 @@ impl Peers {
         };
         let pythons =
             ["numpy", "jax", "torch"].into_iter().chain(self.torch_compile.then_some("torch.compile"));
-        let rusts = ["ndarray", "candle", "burn", "faer", "imbl"].map(|name| (name, in_rust(name)));
+        let rusts =
+            ["ndarray", "candle", "burn", "faer", "rustfft", "imbl"].map(|name| (name, in_rust(name)));
         let jaxes =
             others.iter().filter(|python| python.is_some()).map(|python| ("jax", in_python(python, "jax")));
         Ok(pythons.map(|name| (name, in_python(&python, name).map(held))).chain(jaxes).chain(rusts).collect())

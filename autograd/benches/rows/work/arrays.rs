@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use abaca_autograd::{AnyTensor, Float, Number, Rng, Sliding, Tensor, bf16, f16};
+use abaca_autograd::{AnyTensor, Complex, Float, Number, Rng, Sliding, Tensor, bf16, f16};
 use abaca_bench_rows::{Mode, Operation, Result, Row, Type, Work, not_here, unchecked};
 
 use super::tensors::{conv, operands, samples, signed};
@@ -72,6 +72,12 @@ fn of_floats<T: Float>(operation: Operation) -> Option<Function<T>> {
         Operation::Svd => |x, _| Ok(x[0].svd()?.1.into()),
         _ => return of_numbers(operation),
     })
+}
+
+pub(super) fn fft(row: &Row, folder: &Path) -> Result<Work> {
+    let pairs = operands::<f64>(row, folder)?.0.remove(0);
+    let z = Complex::new(pairs.take(0, 1)?.contiguous()?, pairs.take(1, 1)?.contiguous()?)?;
+    Work::new(move || z.fft(0), |spectrum| samples([spectrum.real().into()]))
 }
 
 pub(super) fn normal(row: &Row) -> Result<Work> {

@@ -13,6 +13,8 @@ mod with_candle;
 mod with_faer;
 mod with_imbl;
 mod with_ndarray;
+#[cfg(feature = "algebra")]
+mod with_rustfft;
 
 use anyhow::{Context, Result, bail};
 
@@ -20,8 +22,9 @@ use anyhow::{Context, Result, bail};
 fn version(package: &str) -> Result<String> {
     let pin = |line: &'static str| line.strip_prefix(package)?.split_once("\"=")?.1.split('"').next();
     let number = include_str!("../Cargo.toml").lines().find_map(pin).context("a peer is not pinned")?;
+    let has_switch = ["ndarray", "candle-core", "burn"].contains(&package);
     let products = if cfg!(feature = "avx512") { "allowed" } else { "off" };
-    Ok(if package == "imbl" { number.into() } else { format!("{number}, AVX-512 products {products}") })
+    Ok(if has_switch { format!("{number}, AVX-512 products {products}") } else { number.into() })
 }
 
 fn main() -> Result<()> {
@@ -32,6 +35,8 @@ fn main() -> Result<()> {
         Some("imbl") => protocol::serve(version("imbl")?, with_imbl::spell),
         #[cfg(feature = "algebra")]
         Some("faer") => protocol::serve(version("faer")?, with_faer::spell),
+        #[cfg(feature = "algebra")]
+        Some("rustfft") => protocol::serve(version("rustfft")?, with_rustfft::spell),
         #[cfg(feature = "tensors")]
         Some("candle") => protocol::serve(version("candle-core")?, with_candle::spell),
         #[cfg(feature = "tensors")]

@@ -19,9 +19,9 @@ pub fn spell(row: &Row, folder: &Path) -> Result<Vec<Work>> {
         Operation::Cholesky => |x| Ok(x[0].llt(Side::Lower).map_err(failed)?.L().to_owned()),
         Operation::Solve => |x| Ok(x[0].partial_piv_lu().solve(&x[1])),
         Operation::Qr => |x| Ok(x[0].qr().compute_Q().map(|x| x.abs())),
-        Operation::Eigh => {
-            |x| Ok(x[0].self_adjoint_eigen(Side::Lower).map_err(failed)?.S().column_vector().as_mat().to_owned())
-        }
+        Operation::Eigh => |x| {
+            Ok(x[0].self_adjoint_eigen(Side::Lower).map_err(failed)?.S().column_vector().as_mat().to_owned())
+        },
         Operation::Svd => |x| Ok(x[0].svd().map_err(failed)?.S().column_vector().as_mat().to_owned()),
         _ => return Ok(vec![]),
     };

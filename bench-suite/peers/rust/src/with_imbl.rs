@@ -19,7 +19,9 @@ pub fn spell(row: &Row, folder: &Path) -> Result<Vec<Work>> {
             move || Ok(vector.update(vector.len() / 2, 2.0)),
             |all| Ok(vec![Sample::of(&all.into_iter().collect::<Vec<_>>(), f64::from)]),
         ),
-        Operation::TreeGet => Work::new(move || Ok(places.iter().filter_map(|&index| vector.get(index)).sum()), one),
+        Operation::TreeGet => {
+            Work::new(move || Ok(places.iter().filter_map(|&index| vector.get(index)).sum()), one)
+        }
         Operation::TreeSet => {
             let call = move || {
                 places.iter().for_each(|&index| vector[index] = index as f32);

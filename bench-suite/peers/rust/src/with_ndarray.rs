@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Ok, Result};
-use ndarray::{ArcArray, Array, ArrayD, Axis, Dimension, Ix1, Ix2, Ix3, Ix4, IxDyn, NdFloat, RemoveAxis, Slice, Zip};
+use ndarray::{
+    ArcArray, Array, ArrayD, Axis, Dimension, Ix1, Ix2, Ix3, Ix4, IxDyn, NdFloat, RemoveAxis, Slice, Zip,
+};
 
 use crate::protocol::{Sample, Work, read_inputs};
 use crate::row::{Input, Mode, Operation, Row, Type};
@@ -63,7 +65,9 @@ fn typed<T: Real>(row: &Row, folder: &Path) -> Result<Vec<Work>> {
             let one = |x: T| Ok(vec![Sample::of(&[x], T::into)]);
             match row.operation {
                 Operation::SliceSum => Work::new(move || Ok(x.sum()), one),
-                Operation::SliceMean => Work::new(move || Ok(x.sum() / <T as From<f32>>::from(x.len() as f32)), one),
+                Operation::SliceMean => {
+                    Work::new(move || Ok(x.sum() / <T as From<f32>>::from(x.len() as f32)), one)
+                }
                 _ => Work::new(move || Ok(x.dot(&y)), one),
             }
         }
@@ -72,7 +76,10 @@ fn typed<T: Real>(row: &Row, folder: &Path) -> Result<Vec<Work>> {
             work(move || &x + &y)
         }
         (Operation::BroadcastWalk, _) => {
-            let (x, y) = (inputs[0].clone().into_dimensionality::<Ix4>()?, inputs[1].clone().into_dimensionality::<Ix3>()?);
+            let (x, y) = (
+                inputs[0].clone().into_dimensionality::<Ix4>()?,
+                inputs[1].clone().into_dimensionality::<Ix3>()?,
+            );
             work(move || &x + &y)
         }
         (_, 1) => return ranked::<T, Ix1>(row, &inputs),

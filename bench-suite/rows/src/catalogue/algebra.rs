@@ -1,4 +1,4 @@
-//! Rows of factorisations and solves.
+//! Rows of factorisations, solves and Fourier transforms.
 
 use super::describe::{Family, array};
 use crate::row::Operation::*;
@@ -18,5 +18,8 @@ pub(super) fn rows() -> Vec<Row> {
             algebra.row(Svd, [general()]),
         ]
     };
-    [8, 64, 400].into_iter().flat_map(of_side).collect()
+    let fft =
+        |len: usize| algebra.row(Fft, [array([len, 2]).of(F64)]).labelled(format!("of {len} complex f64"));
+    // Powers of two, a product of small primes, and a prime.
+    [8, 64, 400].into_iter().flat_map(of_side).chain([1024, 1 << 18, 6000, 10_007].map(fft)).collect()
 }
