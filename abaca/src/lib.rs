@@ -1,7 +1,19 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-pub use abaca_autograd::*;
+// The executors, the compiler and the recorder are left to those who use `abaca-autograd` itself.
+#[cfg(any(feature = "npy", feature = "safetensors"))]
+pub use abaca_autograd::files;
+pub use abaca_autograd::parameters::Parameters;
+pub use abaca_autograd::{
+    AnyTensor, At, AxisList, Bits, Boundary, Compiled, Complex, ComplexOperand, Csr, DType, Either, Element,
+    Error, Extents, Float, Function, Gradients, Index, Indices, Integer, Jaxpr, MatrixNorm, Maybe, Number,
+    Op, Operand, Order, ReadError, Result, Rng, Scalar, Sliding, Stop, Summable, Tensor, Triangle, bf16,
+    cancellable, check_gradient, checkpoint, combinators, compile, cond, conjugate_gradients, custom_jvp,
+    custom_linear_solve, custom_root, custom_vjp, f16, forbid_machine_code, fori_loop, free_memory, grad,
+    hessian, hvp, jacobian, jvp, newton, parameters, preconditioned_conjugate_gradients, s, scan,
+    scan_reverse, switch, transform, value_and_grad, vjp, vmap, while_loop,
+};
 pub use abaca_derive::AbacaParameters as Parameters;
 pub use abaca_nn as nn;
 
