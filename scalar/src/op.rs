@@ -23,8 +23,8 @@ macro_rules! operations {
         /// Integers wrap. `f16` and `bf16` are computed in `f32` and rounded.
         ///
         /// An `f32` error is the greatest distance from the true value over every `f32`, or for two operands
-        /// over twenty million pairs. Over ten million samples, each such function of `f64` was at most one
-        /// float away from the correctly rounded result.
+        /// over twenty million pairs. Tests hold each such function of `f64` to one float away from the
+        /// correctly rounded result, but two for `Erfc`, `Lgamma` and `BesselI0e`, and three for `BesselI1e`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Op {
             $($(#[$doc])+ $variant,)*

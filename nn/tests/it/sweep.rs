@@ -147,7 +147,7 @@ fn assert_committed_fingerprints() {
         assert_eq!(
             found,
             [
-                "682dda1dbbd18461",
+                "2d48d659e6472dec",
                 "431ad1743024406f",
                 "fb3d74806f917207",
                 "650d052f33bb9f1d",

@@ -9,7 +9,10 @@ use crate::lanes::Lanes;
 /// A polynomial whose first term is the largest, as a sum of two floats.
 #[inline(always)]
 fn long_value<V: Lanes>(coefficients: &[f64], t: V) -> (V, V) {
-    ordered_sum(k(coefficients[0]), split_horner(&coefficients[1..], t) * t)
+    let (slope, slope_low) = exact_sum(k(coefficients[1]), split_horner(&coefficients[2..], t) * t);
+    let (rise, rise_low) = exact_product(slope, t);
+    let (sum, sum_low) = ordered_sum(k(coefficients[0]), rise);
+    (sum, slope_low.mul_add(t, rise_low) + sum_low)
 }
 
 /// A quotient of two sums of two floats.
@@ -41,8 +44,10 @@ pub fn i0e<V: Lanes>(x: V) -> V {
 #[inline(always)]
 pub fn i1e<V: Lanes>(x: V) -> V {
     let held = x.abs().less_or(k(8.0));
-    let ((value, value_low), (sum, sum_low)) =
-        (long_value(I1E, held.mul_add(k(0.25), k(-1.0))), exact_sum(held, k(1.0)));
+    let (t, t_low) = ordered_sum(k(-1.0), held * k(0.25));
+    let ((value, value_low), (sum, sum_low)) = (long_value(I1E, t), exact_sum(held, k(1.0)));
+    // Below 2, `t` is rounded, and the polynomial's slope is about `2 - x`.
+    let value_low = t_low.mul_add(k::<V>(2.0) - held, value_low);
     let ((top, top_low), (square, square_low)) = (exact_product(value, held), exact_product(sum, sum));
     let near = [(top, value_low.mul_add(held, top_low)), (square, (sum + sum).mul_add(sum_low, square_low))];
     let tiny = held * (k::<V>(0.5) - held * k(0.5));

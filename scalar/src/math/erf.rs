@@ -24,7 +24,8 @@ pub fn erfc<V: Lanes>(x: V) -> V {
     let f = split_horner(ERFC, u - k(0.5)) * u;
     let (square, square_low) = exact_product(size, size);
     let (exponent, r) = reduce(-square, V::exponent_offset());
-    let grown = r + EXP.at(r).mul_add(r * r, (-square_low).mul_add(r, -square_low));
+    let curve = EXP.at(r) * (r * r);
+    let grown = r + (-square_low).mul_add(r + curve + k(1.0), curve);
     let (bottom, bottom_low) = sum_with_error(size + size, k(1.0));
     let q = k::<V>(1.0) / bottom;
     let q_error = (-q).mul_add(bottom_low, (-q).mul_add(bottom, k(1.0)));

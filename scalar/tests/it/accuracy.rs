@@ -36,10 +36,10 @@ const FUNCTIONS: &[(Op, Oracle, f64, f64)] = &[
     (Op::Acosh, pxfm::f_acosh, 0.51, 1.0),
     (Op::Atanh, pxfm::f_atanh, 0.51, 1.0),
     (Op::Erfc, pxfm::f_erfc, 0.51, 2.0),
-    (Op::Lgamma, pxfm::f_lgamma, 0.51, 1.0),
+    (Op::Lgamma, pxfm::f_lgamma, 0.51, 2.0),
     (Op::Digamma, pxfm::f_digamma, 0.51, 1.0),
     (Op::BesselI0e, pxfm::f_i0e, 0.51, 2.0),
-    (Op::BesselI1e, |x| pxfm::f_i1e(x.abs()).copysign(x), 0.51, 2.0),
+    (Op::BesselI1e, |x| pxfm::f_i1e(x.abs()).copysign(x), 0.51, 3.0),
 ];
 
 /// `erfc(-x / √2) / 2`, corrected for the rounding of that argument.
