@@ -20,6 +20,15 @@ pub struct Tape {
 }
 
 impl Tape {
+    /// A tape with the same frames.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn try_clone(&self) -> Result<Self> {
+        let buffer = self.buffer.as_ref().map(|buffer| Buffer::from_slice(&buffer.bytes()[..self.used]));
+        Ok(Self { buffer: buffer.transpose()?, used: self.used })
+    }
+
     /// Where the next frame goes. [`truncate`](Self::truncate) takes it.
     pub fn top(&self) -> usize {
         self.used.max(HEADER_BYTES)

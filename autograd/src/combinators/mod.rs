@@ -28,7 +28,7 @@ mod producers;
 mod segments;
 mod stencil;
 
-use abaca_program::{CallKind, Emit, Primitive, Var};
+use abaca_program::{Emit, Primitive, Var};
 use abaca_scalar::Element;
 use abaca_shape::Shape;
 
@@ -176,11 +176,5 @@ fn planned<R: Parameters>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     if largest_input > Some(largest.saturating_mul(SPARSE_PART)) && !lanes::has_loop(&program) {
         return Ok(refilled(result, program.eval(&mut Tensors, captured)?));
     }
-    // A `while` loop's tape is dear to hand from one plan to the next, so the gradient's plan makes its own.
-    let kind = if program.holds(&|primitive| matches!(primitive, Primitive::While { .. })) {
-        CallKind::Checkpoint
-    } else {
-        CallKind::Plain
-    };
-    apply(&Primitive::Call { body: program, kind }, captured, (), result)
+    apply(&Primitive::call(program), captured, (), result)
 }

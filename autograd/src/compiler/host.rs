@@ -1,7 +1,7 @@
 //! The steps of a routine that no kernel does: stacks of large frames, attention, and users' kernels.
 //!
-//! While a plan runs, its stacks are on one [`Tape`], where functions push and pop too. They become a [`Stack`]
-//! of values only to leave the plan.
+//! While a plan runs, its stacks are on one [`Tape`], where functions push and pop too. A [`Stack`] that leaves the
+//! plan holds that tape, and the next plan starts its own as a copy.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,11 +13,16 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Flow, Graph};
 use crate::error::ensure;
+use crate::runtime::stack::{Taped, frame_offsets, frame_values, handle};
 use crate::{Array, Error, Result, Stack, Value, eager};
 
 pub struct Host<'a> {
     graph: &'a Graph,
     tape: Tape,
+    /// The tape that this one began as a copy of, whose frames keep its numbers of layouts.
+    adopted: Option<Arc<Taped>>,
+    /// This tape, once the run is over and a stack has left with it.
+    left: Option<Arc<Taped>>,
     /// The types of the frames that came from outside, numbered after the graph's own.
     layouts: Vec<Arc<[Type]>>,
     /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
@@ -28,29 +33,13 @@ pub struct Host<'a> {
     pub times: Option<Vec<Instant>>,
 }
 
-/// Where each value of a frame starts, given their sizes, and the frame's size.
-pub fn frame_offsets(sizes: impl Iterator<Item = usize>) -> (List<usize>, usize) {
-    let mut end = 0usize;
-    let starts = sizes.map(|size| {
-        let next = end.saturating_add(size.next_multiple_of(8));
-        std::mem::replace(&mut end, next)
-    });
-    (starts.collect(), end)
-}
-
-fn size(ty: &Type) -> usize {
-    ty.as_array().map_or(size_of::<u64>(), |array| array.bytes())
-}
-
-pub fn handle(bytes: &[u8]) -> u64 {
-    bytemuck::pod_read_unaligned(&bytes[..size_of::<u64>()])
-}
-
 impl<'a> Host<'a> {
     pub fn new(graph: &'a Graph) -> Self {
         Self {
             graph,
             tape: Tape::default(),
+            adopted: None,
+            left: None,
             layouts: Vec::new(),
             committed_steps: 0,
             rounds_up: false,
@@ -79,10 +68,16 @@ impl<'a> Host<'a> {
     }
 
     /// A derivative of a loop's dual tapes every tail of a stack, so each frame is copied only once.
-    fn import_sharing(&mut self, stack: &Stack, copied: &mut FxHashMap<usize, u64>) -> Result<u64> {
-        let frames: Vec<_> =
-            stack.frames().take_while(|(address, _)| !copied.contains_key(address)).collect();
-        let mut below = stack.frames().nth(frames.len()).map_or(0, |(address, _)| copied[&address]);
+    fn import_sharing(&mut self, stack: &Stack, copied: &mut FxHashMap<(usize, u64), u64>) -> Result<u64> {
+        let (mut rest, mut frames) = (stack.clone(), Vec::new());
+        let mut below = loop {
+            let identity = rest.identity();
+            if let Some(known) = self.adopt(&rest)?.or(copied.get(&identity).copied()) {
+                break known;
+            }
+            let Some(values) = rest.try_pop()? else { break 0 };
+            frames.push((identity, values));
+        };
         for (address, values) in frames.into_iter().rev() {
             let dense = |value: &Value| match value {
                 Value::Array(array) => array.clone().into_contiguous(),
@@ -106,40 +101,62 @@ impl<'a> Host<'a> {
         Ok(below)
     }
 
-    /// Takes a stack off the tape.
-    pub fn export(&self, stack: u64) -> Result<Stack> {
-        self.export_sharing(stack, &mut FxHashMap::default())
+    /// The handle of a stack whose whole tape this one has, or can start with.
+    fn adopt(&mut self, stack: &Stack) -> Result<Option<u64>> {
+        let Some((taped, handle)) = stack.as_taped() else { return Ok(None) };
+        if self.tape.top() == Tape::default().top() {
+            (self.tape, self.adopted) =
+                (taped.tape.try_clone().map_err(abaca_kernels::Error::from)?, Some(taped.clone()));
+        }
+        Ok(self.adopted.as_ref().filter(|adopted| Arc::ptr_eq(adopted, taped)).map(|_| handle))
     }
 
-    fn export_sharing(&self, mut top: u64, copied: &mut FxHashMap<u64, Stack>) -> Result<Stack> {
+    /// The stack below a stack's last frame, and that frame's types and bytes.
+    fn last(&self, stack: u64) -> Option<(u64, &Arc<[Type]>, &[u8])> {
+        let (below, layout, bytes) = self.tape.last(stack)?;
+        let adopted = self.adopted.as_ref().filter(|adopted| stack < adopted.tape.top() as u64);
+        Some((
+            below,
+            adopted.map_or_else(|| self.layout(layout), |adopted| &adopted.layouts[layout as usize]),
+            bytes,
+        ))
+    }
+
+    /// A stack that the run gives. No step may follow.
+    pub fn finish(&mut self, stack: u64) -> Result<Stack> {
+        // One tape cannot tell two numberings of layouts apart.
+        if self.adopted.is_some() {
+            return self.export(stack, &mut FxHashMap::default());
+        }
+        let taped = self.left.get_or_insert_with(|| {
+            Arc::new(Taped {
+                tape: std::mem::take(&mut self.tape),
+                layouts: [&self.graph.layouts[..], &self.layouts].concat(),
+            })
+        });
+        Ok(Stack::taped(taped, stack))
+    }
+
+    /// Copies a stack off the tape, frame by frame.
+    fn export(&self, mut top: u64, copied: &mut FxHashMap<u64, Stack>) -> Result<Stack> {
         let mut frames = Vec::new();
-        while let Some((below, layout, bytes)) = self.tape.last(top).filter(|_| !copied.contains_key(&top)) {
-            frames.push((std::mem::replace(&mut top, below), self.layout(layout), bytes));
+        while let Some((below, types, bytes)) = self.last(top).filter(|_| !copied.contains_key(&top)) {
+            frames.push((std::mem::replace(&mut top, below), types, bytes));
         }
         let mut stack = copied.get(&top).cloned().unwrap_or_default();
         for (top, types, bytes) in frames.into_iter().rev() {
-            let value = |(ty, start): (&Type, usize)| match ty {
-                Type::Array(ty) => filled(ty, &bytes[start..][..ty.bytes()]).map(Value::Array),
-                Type::Stack => self.export_sharing(handle(&bytes[start..]), copied).map(Value::Stack),
-            };
-            stack.push(
-                types
-                    .iter()
-                    .zip(frame_offsets(types.iter().map(size)).0)
-                    .map(value)
-                    .collect::<Result<_>>()?,
-            );
+            stack.push(frame_values(types, bytes, |inner| self.export(inner, copied))?);
             copied.insert(top, stack.clone());
         }
         Ok(stack)
     }
 
     fn pop(&self, stack: u64, layout: u32, outputs: &mut [&mut [u8]]) -> Result<()> {
-        let Some((below, found, frame)) = self.tape.last(stack) else {
+        let Some((below, found, frame)) = self.last(stack) else {
             outputs.iter_mut().for_each(|output| output.fill(0));
             return Ok(());
         };
-        ensure!(found == layout, "pop", "the last frame has other types");
+        ensure!(found == self.layout(layout), "pop", "the last frame has other types");
         outputs[0].copy_from_slice(&below.to_le_bytes());
         let (starts, _) = frame_offsets(outputs[1..].iter().map(|output| output.len()));
         outputs[1..]
@@ -148,12 +165,6 @@ impl<'a> Host<'a> {
             .for_each(|(output, start)| output.copy_from_slice(&frame[start..][..output.len()]));
         Ok(())
     }
-}
-
-fn filled(ty: &abaca_program::ArrayType, bytes: &[u8]) -> Result<Array> {
-    let mut array = Array::allocate(ty.dtype, ty.shape.clone())?;
-    array.fresh().2[..bytes.len()].copy_from_slice(bytes);
-    Ok(array)
 }
 
 impl routine::Host for Host<'_> {
@@ -202,16 +213,9 @@ impl routine::Host for Host<'_> {
         let mut operands = List::<Value>::new();
         for (view, bytes) in control.operands.iter().zip(inputs) {
             operands.push(if graph.stacks.contains(&view.node) {
-                self.export(handle(bytes))?.into()
+                self.export(handle(bytes), &mut FxHashMap::default())?.into()
             } else {
-                filled(
-                    &abaca_program::ArrayType {
-                        dtype: graph.dtype(view),
-                        shape: view.layout.shape().clone(),
-                    },
-                    bytes,
-                )?
-                .into()
+                Array::from_bytes(graph.dtype(view), bytes, view.layout.shape().clone())?.into()
             });
         }
         for (result, bytes) in eager::apply(primitive, operands)?.into_iter().zip(outputs) {

@@ -244,7 +244,7 @@ impl Plan {
                         .retyped(ty.dtype, layout.unwrap_or_else(|| Layout::contiguous(ty.shape.clone())))
                         .into()
                 }
-                None => host.export(host::handle(array.bytes()?))?.into(),
+                None => host.finish(crate::runtime::stack::handle(array.bytes()?))?.into(),
             })
         };
         self.graph.outputs.iter().zip(outputs).zip(self.program.outputs()).map(output).collect()

@@ -5,7 +5,7 @@ mod control;
 pub mod eager;
 mod foreign;
 pub mod reference;
-mod stack;
+pub(crate) mod stack;
 
 use abaca_program::Type;
 

@@ -144,7 +144,7 @@ impl Lowering<'_> {
         Ok(pick(&results).into())
     }
 
-    fn repeat(
+    pub(super) fn repeat(
         &mut self,
         mut operands: Vec<View>,
         carries: usize,

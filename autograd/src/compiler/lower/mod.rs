@@ -11,6 +11,7 @@ mod products;
 mod recompute;
 mod reductions;
 mod stored;
+mod streams;
 mod widen;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
@@ -167,6 +168,10 @@ impl Lowering<'_> {
                 return self.product(&operands[0], &operands[1], batch, inner, result);
             }
             Primitive::Conv(axes) => return lower::conv_as_dot(self, axes, &operands[0], &operands[1]),
+            &Primitive::Scatter { axis: 0, bounds, combine: Some(monoid) } => {
+                let streamed = self.streamed(operands, bounds, monoid)?;
+                return streamed.map_or_else(|| self.indexed(primitive, operands, result), Ok);
+            }
             _ => return self.indexed(primitive, operands, result),
         };
         Ok(View { node: operands[0].node, layout })
