@@ -28,7 +28,7 @@ pub struct Vmap {
 /// assert_eq!(gradients.to_vec()?, [2.0, 0.0, 0.0, 8.0]);
 /// # Ok::<(), abaca_autograd::Error>(())
 /// ```
-pub fn vmap<F: Function<Args>, Args>(function: F) -> Transformed<Vmap, F, Args> {
+pub fn vmap<F: Function<Args>, Args: Arguments>(function: F) -> Transformed<Vmap, F, Args> {
     Transformed::new(Vmap { axes: None }, function)
 }
 

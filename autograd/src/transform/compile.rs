@@ -48,7 +48,7 @@ impl<R> fmt::Debug for Compile<R> {
 ///
 /// A call fails if `function` reads the elements of a tensor that depends on its arguments, captures a
 /// tracked tensor, or draws from a generator that it borrows.
-pub fn compile<F: Function<Args>, Args>(function: F) -> Transformed<Compile<F::Output>, F, Args> {
+pub fn compile<F: Function<Args>, Args: Arguments>(function: F) -> Transformed<Compile<F::Output>, F, Args> {
     Transformed::new(Compile { plans: Mutex::default(), misses: AtomicUsize::new(0) }, function)
 }
 

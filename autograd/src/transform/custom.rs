@@ -16,7 +16,7 @@ pub struct Checkpoint;
 /// backward pass. Around each stretch of `√n` steps of a loop, it cuts the tape from `n` to `2√n` states.
 ///
 /// The function is recorded, so it must branch and loop on values with `cond` and `while_loop`.
-pub fn checkpoint<F: Function<Args>, Args>(function: F) -> Transformed<Checkpoint, F, Args> {
+pub fn checkpoint<F: Function<Args>, Args: Arguments>(function: F) -> Transformed<Checkpoint, F, Args> {
     Transformed::new(Checkpoint, function)
 }
 

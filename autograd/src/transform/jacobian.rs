@@ -39,13 +39,13 @@ pub struct Jacobian<const BLOCKS: bool = false> {
 /// # Ok::<(), abaca_autograd::Error>(())
 /// ```
 #[doc(alias("jacrev", "jacfwd"))]
-pub fn jacobian<F: Function<Args>, Args>(function: F) -> Transformed<Jacobian, F, Args> {
+pub fn jacobian<F: Function<Args>, Args: Arguments>(function: F) -> Transformed<Jacobian, F, Args> {
     Transformed::new(Jacobian::default(), function)
 }
 
 /// The second derivatives of a function to one float, by its first argument. If that is not one tensor, ask for
 /// [`blocks`](Transformed::blocks).
-pub fn hessian<F: Function<Args>, Args>(
+pub fn hessian<F: Function<Args>, Args: Arguments>(
     function: F,
 ) -> Transformed<Jacobian, Transformed<Grad, F, Args>, Args> {
     Transformed::new(Jacobian::default(), grad(function))

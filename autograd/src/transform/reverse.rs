@@ -28,12 +28,12 @@ pub struct Grad;
 /// assert_eq!((value.item()?, gradient.to_vec()?), (11.0, vec![3.0, 4.0]));
 /// # Ok::<(), abaca_autograd::Error>(())
 /// ```
-pub fn value_and_grad<F: Function<Args>, Args>(function: F) -> Transformed<ValueAndGrad, F, Args> {
+pub fn value_and_grad<F: Function<Args>, Args: Arguments>(function: F) -> Transformed<ValueAndGrad, F, Args> {
     Transformed::new(ValueAndGrad, function)
 }
 
 /// The gradient alone, as [`value_and_grad`] finds it.
-pub fn grad<F: Function<Args>, Args>(function: F) -> Transformed<Grad, F, Args> {
+pub fn grad<F: Function<Args>, Args: Arguments>(function: F) -> Transformed<Grad, F, Args> {
     Transformed::new(Grad, function)
 }
 
