@@ -45,7 +45,7 @@ where
             .collect()
     };
     let mut pattern = argument.clone();
-    crate::parameters::hollow(&mut pattern);
+    crate::parameters::flatten(&mut pattern);
     let run = move |arrays: Vec<Array>| {
         let result = kernel(refilled(pattern.clone(), arrays.into_iter().map(AnyTensor::from)))?;
         result.tensors().into_iter().map(|tensor| tensor.into_value()?.into_array()).collect()

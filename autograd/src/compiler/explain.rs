@@ -31,7 +31,7 @@ impl Plan {
         (self.plain.routine.workspace(), self.plain.writable.iter().map(bytes).fold(0, usize::saturating_add))
     }
 
-    /// The bytes that a run allocates, outputs included, if no argument is given up. A `while` loop's
+    /// The bytes that a run allocates, outputs included, if no argument is donated. A `while` loop's
     /// tape and the kernels' scratch, which is the size of a cache, are extra.
     pub fn peak_bytes(&self) -> usize {
         let (workspace, outputs) = self.memory();
@@ -45,7 +45,7 @@ impl Plan {
     pub fn profile(&self, arguments: &[Value]) -> crate::Result<String> {
         const RUNS: usize = 5;
         let (ends, mut least) = (&self.plain.task_ends, vec![Duration::MAX; self.tasks[0].len()]);
-        // Arguments that are shared are not given up, so the plain routine runs.
+        // Arguments that are shared are not donated, so the plain routine runs.
         let dense = |value: &Value| {
             value
                 .as_array()

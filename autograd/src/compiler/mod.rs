@@ -38,7 +38,7 @@ use self::host::Host;
 use self::live::Live;
 use crate::{Array, Result, Value};
 
-/// A plan keeps a routine for at most this many sets of arguments that callers give up.
+/// A plan keeps a routine for at most this many sets of arguments that callers donate.
 const MOST_ROUTINES: usize = 4;
 /// A smaller argument is not worth a routine that reuses it.
 const REUSED_BYTES: usize = 1024;
@@ -206,10 +206,10 @@ impl Plan {
                 Writable::Argument(number) => arguments[number].take(),
                 Writable::New(_) => allocated.next(),
             }
-            .expect("an argument is given up once, and each new buffer was allocated")
+            .expect("an argument is donated once, and each new buffer was allocated")
         };
         let mut buffers: SmallVec<[&mut Array; 16]> = writable.iter().map(buffer).collect();
-        let argument = |number: usize| arguments[number].as_deref().expect("it is needed, and not given up");
+        let argument = |number: usize| arguments[number].as_deref().expect("it is needed, and not donated");
         let mut inputs = SmallVec::<[&[u8]; 16]>::new();
         for given in given {
             inputs.push(match given {
@@ -256,10 +256,10 @@ impl Plan {
         arguments: &[Option<&mut Array>],
         reusable: &[bool],
     ) -> Result<Option<Arc<Emitted>>> {
-        let is_given_up = |(argument, &reusable): (&Option<&mut Array>, &bool)| {
+        let is_donated = |(argument, &reusable): (&Option<&mut Array>, &bool)| {
             reusable && argument.as_deref().is_some_and(Array::is_reusable)
         };
-        let marks: Marks = arguments.iter().zip(reusable).map(is_given_up).collect();
+        let marks: Marks = arguments.iter().zip(reusable).map(is_donated).collect();
         if !marks.contains(&true) {
             return Ok(None);
         }

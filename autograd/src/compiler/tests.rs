@@ -297,7 +297,7 @@ fn agree(seeds: std::ops::Range<u64>) {
         assert!(bits(kept) == bits(arguments(&program, seed)), "seed {seed} changed its arguments");
         assert!(
             bits(plan.run(arguments(&program, seed)).unwrap()) == want,
-            "seed {seed}, given up:\n{program}\n{plan}"
+            "seed {seed}, donated:\n{program}\n{plan}"
         );
         blocked += u64::from(plan.to_string().contains("blocks"));
     }

@@ -222,7 +222,7 @@ pub(crate) fn refilled<P: Parameters>(mut value: P, tensors: impl IntoIterator<I
 }
 
 /// Moves all the tensors out, and leaves a value that is good only for [`refilled`].
-pub(crate) fn hollow(value: &mut impl Parameters) -> Vec<AnyTensor> {
+pub(crate) fn flatten(value: &mut impl Parameters) -> Vec<AnyTensor> {
     let mut tensors = Vec::new();
     each_tensor(value, |tensor, _| tensors.push(tensor.take()));
     tensors

@@ -8,7 +8,7 @@ use super::plans::{Plans, plan};
 use super::{Argument, Arguments, Boxed, Function, Traced, Transformed};
 use crate::compiler::Plan;
 use crate::error::ensure;
-use crate::parameters::{Skeleton, each_tensor, hollow, listed, refilled};
+use crate::parameters::{Skeleton, each_tensor, flatten, listed, refilled};
 use crate::trace::is_recording;
 use crate::{AnyTensor, Error, Parameters, Recorder, Result, Value};
 
@@ -135,9 +135,9 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
             None => self.function.consume(arguments)?,
             Some((plan, result)) => {
                 let values =
-                    hollow(&mut arguments).into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?;
+                    flatten(&mut arguments).into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?;
                 // The plan can reuse a tensor's memory only if the state has let go of it.
-                hollow(state);
+                flatten(state);
                 let results = plan.run_or_keep(&mut Lent { state, values }.values)?;
                 refilled(F::Output::clone(&result), results.into_iter().map(AnyTensor::from))
             }
@@ -157,7 +157,7 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
         self.how.misses.fetch_add(1, Ordering::Relaxed);
         let Traced { program, captured, mut result } =
             Recorder::repeating("compile").trace(arguments, |arguments| self.function.consume(arguments))?;
-        hollow(&mut result);
+        flatten(&mut result);
         let mut constants = Vec::new();
         for tensor in captured {
             let why = "the function captures a tracked";
@@ -185,7 +185,7 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<
             return self.function.consume(arguments);
         };
         let arguments =
-            hollow(&mut arguments).into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?;
+            flatten(&mut arguments).into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?;
         Ok(refilled(F::Output::clone(&result), plan.run(arguments)?.into_iter().map(AnyTensor::from)))
     }
 }

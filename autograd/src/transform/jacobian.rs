@@ -9,7 +9,7 @@ use abaca_scalar::Op;
 
 use super::reverse::taped;
 use super::{Arguments, Function, Grad, Traced, Transformed, grad, scan, trace, vmap};
-use crate::parameters::{check_has_derivative, hollow, listed, refilled};
+use crate::parameters::{check_has_derivative, flatten, listed, refilled};
 use crate::tensor::Float;
 use crate::{AnyTensor, Parameters, Result, Tensor, Tensors};
 
@@ -144,7 +144,7 @@ fn blocks<F: Function<Args>, Args: Arguments>(
                 &[&output.shape()[..], input.shape()].concat(),
             ),
         };
-        let tensors = hollow(&mut first).into_iter().zip(&trains).map(block).collect::<Result<Vec<_>>>()?;
+        let tensors = flatten(&mut first).into_iter().zip(&trains).map(block).collect::<Result<Vec<_>>>()?;
         Ok(refilled(first, tensors))
     };
     names

@@ -49,7 +49,7 @@ use std::sync::Arc;
 
 use abaca_program::{Emit, Primitive, Program, Type};
 
-use crate::parameters::{hollow, listed, refilled};
+use crate::parameters::{flatten, listed, refilled};
 use crate::{AnyTensor, Error, Parameters, Recorder, Result, Tensors};
 
 /// The types of a value's tensors.
@@ -113,7 +113,7 @@ pub(crate) fn apply<R: Parameters>(
     mut argument: impl Parameters,
     result: R,
 ) -> Result<R> {
-    let operands = first.into_iter().chain(hollow(&mut argument)).collect();
+    let operands = first.into_iter().chain(flatten(&mut argument)).collect();
     Ok(refilled(result, Tensors.emit(primitive, operands)?))
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Arguments, Function, Transformed};
 use crate::parameters::{
-    check_alike, check_has_derivative, derivative_like, each_trainable, hollow, refilled,
+    check_alike, check_has_derivative, derivative_like, each_trainable, flatten, refilled,
 };
 use crate::trace::{Level, Listing};
 use crate::{Error, Gradients, Parameters, Result};
@@ -66,7 +66,7 @@ pub(super) fn taped<Args: Arguments, R: Parameters>(
     each_trainable(arguments.first_mut(), |tensor| *tensor = tensor.take().tracked_at(level));
     let mut result = function.apply(&arguments)?;
     let tensors =
-        hollow(&mut result).into_iter().map(|tensor| tensor.shown_to(level)).collect::<Result<Vec<_>>>()?;
+        flatten(&mut result).into_iter().map(|tensor| tensor.shown_to(level)).collect::<Result<Vec<_>>>()?;
     let value = refilled(result.clone(), tensors.iter().map(|tensor| tensor.clone().below(level)));
     let result = refilled(result, tensors);
     Ok((value, Pullback { level, variables: arguments.first_mut().clone(), result }))
@@ -85,7 +85,7 @@ impl<P: Parameters, R: Parameters> Pullback<P, R> {
     }
 
     fn gradient(mut self) -> Result<P> {
-        let mut loss = hollow(&mut self.result);
+        let mut loss = flatten(&mut self.result);
         loss.truncate(1);
         loss.first()
             .ok_or_else(|| Error::invalid("grad", "the function returns no tensor"))?

@@ -158,7 +158,7 @@ pub(super) unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, co
     add: bool,
     last: usize,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: each access is to one of a row's vectors, and only `last` lanes of a short one.
     unsafe {
         if add {
             unrolled!(row < ROWS, {
@@ -239,7 +239,7 @@ impl<T: Real> Leaf<[T; 1]> for Block<'_> {
             let (left, shift) = (self.columns - column, self.panel.ilog2());
             let (rhs, width) = (self.rhs.step(column >> shift, self.panel_stride), left.min(self.panel));
             let panels = (left >> shift).max(1);
-            // SAFETY: the caller's promise.
+            // SAFETY: the band is whole panels of the block, or the columns after them.
             unsafe { sweep::<S, T>(self, Band { rhs, column, width, panels }) };
             column += width * panels;
         }
@@ -255,7 +255,7 @@ impl<T: Number> Leaf<(T,)> for Block<'_> {
             for first in (0..self.columns).step_by(panel) {
                 let (lhs, rhs) = (self.lhs.step(1, left), self.rhs.step(first / panel, self.panel_stride));
                 let mut sums = [T::default(); 16];
-                // SAFETY: the caller's promise.
+                // SAFETY: the tables have the block's offsets, and the right operand is readable to the end of its line.
                 unsafe {
                     for (&left, &right) in self.inner[0].iter().zip(self.inner[1]) {
                         let (factor, columns) =

@@ -73,7 +73,7 @@ unsafe fn multiply<F>(block: &Block<'_>)
 where
     for<'a> Block<'a>: crate::leaf::Leaf<F>,
 {
-    // SAFETY: the caller's promise.
+    // SAFETY: the leaf asks of the block what this function does.
     unsafe { enter::<F, _>(block) }
 }
 

@@ -23,7 +23,7 @@ impl Product {
     #[inline]
     pub unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let team = Team::for_work(Cost::cycles(self.cycles));
-        // SAFETY: the caller's promise.
+        // SAFETY: the bases are the plan's, and the one thread or the team does each item once.
         unsafe {
             match team.size() {
                 1 => self.run_batch(bases, 0..self.batch.count()),
@@ -62,11 +62,11 @@ impl Product {
     #[inline]
     unsafe fn run_batch(&self, bases: Bases<'_>, items: Range<usize>) -> Result<()> {
         if let Some(small) = &self.small {
-            // SAFETY: the caller's promise.
+            // SAFETY: `small` was made for this plan, and no other thread has these items.
             items.for_each(|item| unsafe { small.multiply(self, self.matrices(bases, item)) });
             return Ok(());
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the items are passed on as they came.
         unsafe { self.run_blocked(bases, items) }
     }
 
@@ -76,7 +76,7 @@ impl Product {
     unsafe fn run_blocked(&self, bases: Bases<'_>, mut items: Range<usize>) -> Result<()> {
         let whole = self.whole();
         Worker::with(self, |worker| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the matrices are one item's, which no other thread has, and the part is all of it.
             items.try_for_each(|item| unsafe { worker.multiply(self.matrices(bases, item), &whole) })
         })
     }
@@ -99,7 +99,7 @@ impl Product {
         if few_tiles && whole.blocks.len() >= threads && self.feed != Feed::Transposed
             || is_shredded && threads > 2 * items && whole.blocks.len() > 1
         {
-            // SAFETY: the caller's promise.
+            // SAFETY: the items are the batch's, and each is finished before the next.
             return (0..items).try_for_each(|item| unsafe { self.run_split_inner(bases, item, team) });
         }
         // Columns meet at lines, or at panels if there are many. A part has a whole vector on any back end.

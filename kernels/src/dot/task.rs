@@ -317,7 +317,7 @@ unsafe fn stream(plan: &Product, block: Block<'_>) {
     let (len, streams) = (block.inner[0].len(), if block.height > 2 { 2 * STREAMS } else { STREAMS });
     for part in chunks(0..len, streams) {
         let (resume, end) = (part.start > 0, if part.end == len { block.end } else { End::Pause });
-        // SAFETY: the caller's promise.
+        // SAFETY: the positions are some of the block's, and a paused chain resumes where it was left.
         unsafe {
             (plan.multiply)(&Block {
                 inner: block.inner.map(|offsets| &offsets[part.clone()]),
@@ -345,7 +345,7 @@ impl Product {
                 to: from.cast_mut(),
                 to_strides: from_strides,
             };
-            // SAFETY: the caller's promise.
+            // SAFETY: the plane is a box of the part, from its results to its place in the output.
             unsafe { self.writer.run(back) }
         });
     }

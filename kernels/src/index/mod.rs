@@ -132,7 +132,7 @@ impl Indexing {
 /// The leaf can use every such run; a slot may be [`DROPPED`] only if the leaf allows it.
 #[inline]
 unsafe fn apply(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 2], numbers: [&[usize]; 2]) {
-    // SAFETY: the caller's promise.
+    // SAFETY: a single loop's stride puts each number where that loop does, and `apply_nested` does the others.
     unsafe {
         if loops.iter().all(|loops| loops.len() <= 1) {
             leaf(&Rows { run, numbers, steps: loops.map(|loops| loops.inner().strides[0]) });
@@ -155,7 +155,7 @@ unsafe fn apply_nested(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 
             offsets[0][i] = if slot == DROPPED { DROPPED } else { loops[0].at(slot)[0] as usize };
             offsets[1][i] = loops[1].at(pick)[0] as usize;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: each offset is where the loops put a number, so the runs are the same ones.
         unsafe {
             leaf(&Rows {
                 run,

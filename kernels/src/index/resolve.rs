@@ -44,7 +44,7 @@ impl<T: Convert> Leaf<[T; 1]> for Refine {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let extent = self.extent as i64;
-        // SAFETY: the caller's promise.
+        // SAFETY: `with` asks only for what a `Refine` has.
         unsafe {
             if self.bounds == Bounds::Clamp {
                 self.with::<T>(
@@ -77,7 +77,7 @@ impl Refine {
             if (at as u64) < self.extent as u64 { at as usize } else { DROPPED }
         };
         let mut seen = 0;
-        // SAFETY: the caller's promise.
+        // SAFETY: there are `len` contiguous indices and slots, and only the first axis finds the slots uninitialised.
         unsafe {
             let indices = slice::from_raw_parts(self.indices.cast::<T>(), self.len);
             if self.first {
@@ -193,7 +193,7 @@ impl Resolver {
             .flat_map(|pick| self.indices.iter().enumerate().map(move |(axis, index)| (pick, axis, index)));
         let error = all.find_map(|(pick, axis, &Index { dtype, origin, ref loops, extent })| {
             let at = bases.get::<u8>(1 + axis).step(1, origin).step(1, loops.at(pick)[0]);
-            // SAFETY: the caller's promise.
+            // SAFETY: the pick is one of `picks`, so its index is in the operand.
             let value: Scalar = unsafe { with_element!(dtype, T => at.cast::<T>().read().into()) };
             let index = if dtype.is_signed() { value.to::<i64>().into() } else { value.word().into() };
             let least = if self.bounds == Bounds::Check { -(extent as i128) } else { 0 };

@@ -46,7 +46,7 @@ trait Action {
     #[inline(always)]
     unsafe fn row<S: Simd>(cells: *mut Self::Cell, picked: *mut Self::Picked, len: usize) {
         for i in 0..len {
-            // SAFETY: the caller's promise.
+            // SAFETY: `i < len`, and both sides have `len` elements.
             unsafe { Self::element(cells.add(i), picked.add(i)) };
         }
     }
@@ -64,7 +64,7 @@ impl<T: Copy, const TAKES: bool> Action for Move<T, TAKES> {
 
     #[inline(always)]
     unsafe fn element(cell: *mut T, picked: *mut T) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the side that is read is readable, and the other writable.
         unsafe { if TAKES { picked.write(cell.read()) } else { cell.write(picked.read()) } }
     }
 
@@ -102,13 +102,13 @@ impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
 
     #[inline(always)]
     unsafe fn element(cell: *mut A, picked: *mut B) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the cell is readable and writable, and the update readable.
         unsafe { cell.write(U::update(cell.read(), picked.read())) }
     }
 
     #[inline(always)]
     unsafe fn row<S: Simd>(cells: *mut A, picked: *mut B, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: both sides have `len` contiguous elements, and are apart.
         let (cells, updates) =
             unsafe { (slice::from_raw_parts_mut(cells, len), slice::from_raw_parts(picked, len)) };
         // Groups of a fixed size become vector code with no set-up, which matters in short rows.
@@ -197,7 +197,7 @@ impl Rows<'_> {
             prefetch_row(cell.cast(), len * size_of::<A::Cell>());
             prefetch_row(picked.cast(), len * size_of::<A::Picked>());
             let (cell, picked) = self.at::<A>(slots[i], picks[i]);
-            // SAFETY: the caller's promise.
+            // SAFETY: the run is one of the pairs', with `len` contiguous elements; a dropped slot is never read.
             unsafe {
                 if A::TAKES && slots[i] == DROPPED {
                     picked.write_bytes(0, len)
@@ -215,7 +215,7 @@ impl<A: Action> Leaf<A> for Rows<'_> {
         let rows @ Self { run: Run { len, strides, .. }, numbers: [slots, picks], .. } = *self;
         let contiguous = strides == [size_of::<A::Cell>(), size_of::<A::Picked>()].map(|size| size as isize);
         let bytes = len * size_of::<A::Cell>();
-        // SAFETY: the caller's promise.
+        // SAFETY: each arm keeps to the runs of the pairs, and the contiguous ones have checked the strides.
         unsafe {
             match len {
                 1 => {
@@ -272,7 +272,7 @@ fn prefetch_row(row: *const u8, bytes: usize) {
 /// # Safety
 /// As for [`Action`], for every run.
 unsafe fn wide<A: Action>(rows: &Rows<'_>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the leaf asks of the runs what this function does.
     unsafe { enter::<A, _>(rows) }
 }
 
@@ -281,7 +281,7 @@ unsafe fn wide<A: Action>(rows: &Rows<'_>) {
 /// # Safety
 /// As for `wide`.
 unsafe fn plain<A: Action>(rows: &Rows<'_>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the leaf asks of the runs what this function does.
     unsafe { Leaf::<A>::run::<abaca_scalar::lanes::Single>(rows) }
 }
 

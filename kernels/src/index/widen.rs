@@ -57,7 +57,7 @@ impl<'a> Sums<'a> {
     unsafe fn transfer(&self, first: usize, slots: &[usize], back: bool) {
         let (Run { cells, len, strides: [stride, _], .. }, rows) = (self.run, &IN_ORDER[..slots.len()]);
         let (sums, cell_loops) = (self.start.step(first * len, 8), &self.scatter.indexing.slots);
-        // SAFETY: the caller's promise.
+        // SAFETY: no other thread has the slots' cells, and the room has a row of `len` sums for each from `first`.
         unsafe {
             if back {
                 apply(
@@ -84,7 +84,7 @@ impl<'a> Sums<'a> {
     unsafe fn transfer_all(&self, owned: &Range<usize>, back: bool) {
         for first in owned.clone().step_by(BATCH) {
             let slots = IN_ORDER.map(|i| first + i);
-            // SAFETY: the caller's promise.
+            // SAFETY: the batch is among the owned slots, each of which has a row.
             unsafe { self.transfer(first - owned.start, &slots[..BATCH.min(owned.end - first)], back) };
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Sums<'a> {
     /// The rows and the picks exist.
     unsafe fn add(&self, rows: &[usize], picks: &[usize]) {
         let run = Run { cells: self.start, strides: [8, self.run.strides[1]], ..self.run };
-        // SAFETY: the caller's promise.
+        // SAFETY: the room has the rows, the updates have the picks, and none is dropped.
         unsafe { apply(self.leaves.add, run, [&self.loops, &self.scatter.indexing.picks], [rows, picks]) }
     }
 
@@ -161,7 +161,7 @@ impl Scatter {
                 Ok(())
             });
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the bases are the kernel's, so its indices are readable.
         let (sorted, count) = unsafe { self.sorted_updates(bases, &owned)? };
         let most = (BATCH_SUMS / len).min(BATCH).min(count.max(1));
         let mut room = Buffer::new(8 * most * len)?;
@@ -180,7 +180,7 @@ impl Scatter {
     unsafe fn sorted_updates(&self, bases: Bases<'_>, owned: &Range<usize>) -> Result<(Buffer, usize)> {
         let (mut buffer, mut count) = (words(self.indexing.picks.count().saturating_mul(2))?, 0);
         let updates: &mut [[usize; 2]] = bytemuck::cast_slice_mut(buffer.bytes_mut());
-        // SAFETY: the caller's promise.
+        // SAFETY: the indices are readable, and the buffer has a pair for each pick.
         unsafe {
             self.for_owned(bases, owned, |slots, picks| {
                 updates[count..]

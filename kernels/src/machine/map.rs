@@ -91,15 +91,15 @@ unsafe impl Kernel for Map {
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         let (read, written) = (&self.inputs()[input], &self.outputs()[output]);
-        let moments = match (&self.native, &self.walk) {
+        let access_times = match (&self.native, &self.walk) {
             (Some(native), None) => &native.times_of_access,
-            (None, Some(walk)) => walk.moments(),
+            (None, Some(walk)) => walk.access_times(),
             // The tile machine may have to start over.
             _ => return false,
         };
         read.layout == written.layout
             && read.dtype.size() == written.dtype.size()
-            && moments[input] <= moments[self.inputs + output]
+            && access_times[input] <= access_times[self.inputs + output]
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {

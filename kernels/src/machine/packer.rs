@@ -95,7 +95,7 @@ pub fn copier(dtype: DType) -> Mover {
 /// Those exist, are apart, and have this type.
 #[inline]
 pub unsafe fn repeat(dtype: DType, from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the row reads the one element, and writes `len` that are apart from it.
     unsafe { copier(dtype).run(Plane::row(len, from, 0, to, dtype.size() as isize)) }
 }
 

@@ -51,13 +51,13 @@ pub struct Schedule {
     pub prologue: Vec<Instruction>,
     pub body: Vec<Instruction>,
     pub locals: Vec<Local>,
-    /// For each input, the last moment at which its array is read; for each output, when it is written.
-    pub moments: Vec<usize>,
+    /// For each input, the last time at which its array is read; for each output, when it is written.
+    pub access_times: Vec<usize>,
 }
 
 /// Where a node's value can be read.
 #[derive(Clone, Copy, Default)]
-struct Home {
+struct Location {
     tile: Option<Slot>,
     scalar: Option<Slot>,
     /// Whether `tile` is a register that is free after the last use.
@@ -68,7 +68,7 @@ struct Home {
 struct Scheduler<'a> {
     formula: &'a Formula,
     tiling: &'a Tiling,
-    homes: Vec<Home>,
+    locations: Vec<Location>,
     /// Free registers, by element size. One that changed size could be overwritten ahead of its reader.
     free: [Vec<Slot>; 9],
     /// The node in the open chain's running value.
@@ -83,11 +83,11 @@ impl Schedule {
         let mut scheduler = Scheduler {
             formula,
             tiling,
-            homes: vec![Home::default(); formula.nodes.len()],
+            locations: vec![Location::default(); formula.nodes.len()],
             free: Default::default(),
             running: None,
             clock: 0,
-            schedule: Self { moments: vec![0; operands], ..Self::default() },
+            schedule: Self { access_times: vec![0; operands], ..Self::default() },
         };
         scheduler.run();
         scheduler.schedule
@@ -118,11 +118,11 @@ impl Scheduler<'_> {
         let formula = self.formula;
         let order = depth_first(formula);
         for &node in order.iter().flat_map(|&node| formula.operands(node)).chain(&formula.outputs) {
-            self.homes[node].uses += 1;
+            self.locations[node].uses += 1;
         }
         for (input, &node) in formula.inputs.iter().enumerate() {
-            self.homes[node].tile = self.tiling.is_direct(input).then_some(input as Slot);
-            self.homes[node].scalar = self.tiling.is_uniform(input).then_some(input as Slot);
+            self.locations[node].tile = self.tiling.is_direct(input).then_some(input as Slot);
+            self.locations[node].scalar = self.tiling.is_uniform(input).then_some(input as Slot);
         }
         for (position, &node) in order.iter().enumerate() {
             match self.actions(node) {
@@ -133,7 +133,7 @@ impl Scheduler<'_> {
         for (output, &node) in (formula.inputs.len()..).zip(&formula.outputs) {
             let (dtype, strided) = (formula.types[node], output as Slot);
             if let Node::Input(input) = formula.nodes[node]
-                && self.homes[node].tile.is_none()
+                && self.locations[node].tile.is_none()
                 && self.tiling.is_direct(output)
             {
                 self.push_move(input, dtype, false, strided);
@@ -181,7 +181,7 @@ impl Scheduler<'_> {
             Action::Add if first == last => link(Action::Double, None),
             _ if held == Some(last) && first != last => link(as_last, sources[0]),
             _ => {
-                let source = sources[1].or(self.homes[last].tile.map(|slot| (slot, false)));
+                let source = sources[1].or(self.locations[last].tile.map(|slot| (slot, false)));
                 let (slot, uniform) = source.expect("an operand that is read twice is stored");
                 self.link(dtype, if uniform { as_first.uniform() } else { as_first }, Some(slot));
             }
@@ -195,7 +195,7 @@ impl Scheduler<'_> {
                 (_, operands) => usize::from(operands.contains(&node)),
             }
         });
-        if self.homes[node].uses > passed_on {
+        if self.locations[node].uses > passed_on {
             let slot = self.place(node);
             self.link(dtype, Action::Store, Some(slot));
         }
@@ -218,16 +218,16 @@ impl Scheduler<'_> {
 
     fn scalar(&mut self, node: usize) -> Option<Slot> {
         if let Node::Constant(value) = self.formula.nodes[node]
-            && self.homes[node].scalar.is_none()
+            && self.locations[node].scalar.is_none()
         {
-            self.homes[node].scalar = Some(self.local(Local::Constant(value.word())));
+            self.locations[node].scalar = Some(self.local(Local::Constant(value.word())));
         }
-        self.homes[node].scalar
+        self.locations[node].scalar
     }
 
     /// The slot of `node` as a packed tile. A leaf that has none gets one, filled before the body.
     fn tile(&mut self, node: usize) -> Slot {
-        if let Some(slot) = self.homes[node].tile {
+        if let Some(slot) = self.locations[node].tile {
             return slot;
         }
         let (dtype, to) = (self.formula.types[node], self.local(Local::Register));
@@ -241,9 +241,9 @@ impl Scheduler<'_> {
             self.schedule.prologue.push(instruction);
         } else {
             self.schedule.body.insert(0, instruction);
-            self.homes[node].reusable = true;
+            self.locations[node].reusable = true;
         }
-        *self.homes[node].tile.insert(to)
+        *self.locations[node].tile.insert(to)
     }
 
     /// Gives a computed value its tile: an output's own where it can be, or else a register.
@@ -252,27 +252,27 @@ impl Scheduler<'_> {
         let slot = match outputs.find(|&(slot, &output)| output == node && self.tiling.is_direct(slot)) {
             Some((slot, _)) => slot as Slot,
             None => {
-                self.homes[node].reusable = true;
+                self.locations[node].reusable = true;
                 self.free[self.formula.types[node].size()]
                     .pop()
                     .unwrap_or_else(|| self.local(Local::Register))
             }
         };
-        *self.homes[node].tile.insert(slot)
+        *self.locations[node].tile.insert(slot)
     }
 
     fn release(&mut self, nodes: &[usize]) {
         for &node in nodes {
-            let home = &mut self.homes[node];
-            home.uses -= 1;
+            let location = &mut self.locations[node];
+            location.uses -= 1;
             self.free[self.formula.types[node].size()]
-                .extend(home.tile.filter(|_| home.uses == 0 && home.reusable));
+                .extend(location.tile.filter(|_| location.uses == 0 && location.reusable));
         }
     }
 
     fn local(&mut self, local: Local) -> Slot {
         self.schedule.locals.push(local);
-        (self.schedule.moments.len() + self.schedule.locals.len() - 1) as Slot
+        (self.schedule.access_times.len() + self.schedule.locals.len() - 1) as Slot
     }
 
     fn packer(&self, operand: usize, dtype: DType, unpack: bool, packed: Slot) -> Instruction {
@@ -297,10 +297,10 @@ impl Scheduler<'_> {
 
     fn touch(&mut self, slot: Slot) {
         let is_input = (slot as usize) < self.formula.inputs.len();
-        if let Some(moment) = self.schedule.moments.get_mut(slot as usize)
-            && (is_input || *moment == 0)
+        if let Some(time) = self.schedule.access_times.get_mut(slot as usize)
+            && (is_input || *time == 0)
         {
-            *moment = self.clock;
+            *time = self.clock;
         }
     }
 }

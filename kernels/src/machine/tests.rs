@@ -152,16 +152,19 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
 
             let plan =
                 [Map::new, Map::compiled][usize::from(seed % 3 > 0)](&formula, operands.clone()).unwrap();
-            let mut homes: Vec<_> = (0..operands.len()).collect();
+            let mut buffer_numbers: Vec<_> = (0..operands.len()).collect();
             if plan.may_overwrite(0, 0) {
-                (homes[inputs], overwritten) = (0, overwritten + 1);
+                (buffer_numbers[inputs], overwritten) = (0, overwritten + 1);
             }
             let bases: Vec<_> = buffers.iter_mut().map(|buffer| buffer.bytes_mut().as_mut_ptr()).collect();
             // SAFETY: each buffer fits its operand, and two share one only if the plan allows it.
-            unsafe { plan.run(Bases(&homes.iter().map(|&home| bases[home]).collect::<Vec<_>>())) }.unwrap();
+            unsafe {
+                plan.run(Bases(&buffer_numbers.iter().map(|&number| bases[number]).collect::<Vec<_>>()))
+            }
+            .unwrap();
 
             let results: Vec<_> =
-                (inputs..operands.len()).map(|i| read(&operands[i], &buffers[homes[i]])).collect();
+                (inputs..operands.len()).map(|i| read(&operands[i], &buffers[buffer_numbers[i]])).collect();
             for at in 0..shape.count() {
                 let want = oracle(&formula, &arguments, at);
                 assert!(

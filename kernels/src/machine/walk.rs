@@ -75,9 +75,9 @@ impl Walk {
         self.schedule.body.iter().filter(|step| matches!(step, Instruction::Move { .. })).count()
     }
 
-    /// For each input, the last moment at which it is read; for each output, when it is written.
-    pub fn moments(&self) -> &[usize] {
-        &self.schedule.moments
+    /// For each input, the last time at which it is read; for each output, when it is written.
+    pub fn access_times(&self) -> &[usize] {
+        &self.schedule.access_times
     }
 
     /// Runs some of the tiles.

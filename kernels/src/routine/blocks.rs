@@ -64,7 +64,7 @@ pub struct Blocks {
     /// For each operand: the bytes of a row, if every access to it stays within the block's own rows.
     row_bytes: Vec<Option<usize>>,
     /// For each variant of the stages and each operand: the last that reads it, or the first that writes it.
-    moments: [Vec<Option<usize>>; 2],
+    access_times: [Vec<Option<usize>>; 2],
     /// About how long all the blocks take.
     cycles: usize,
 }
@@ -119,7 +119,7 @@ impl Blocks {
         )?;
         let plain = |operand: &Operand| operand.layout.is_contiguous() && operand.layout.offset() == 0;
         require(inputs <= operands.len() && operands.iter().all(plain), "blocks need contiguous operands")?;
-        let (row_bytes, moments) =
+        let (row_bytes, access_times) =
             (vec![Some(0); operands.len()], [0, 1].map(|_| vec![None; operands.len()]));
         let mut blocks = Self {
             operands,
@@ -130,7 +130,7 @@ impl Blocks {
             scratch: 0,
             widest: 0,
             row_bytes,
-            moments,
+            access_times,
             cycles,
         };
         for place in &blocks.places {
@@ -148,8 +148,8 @@ impl Blocks {
             }
         }
         for (variant, rows) in blocks.grid.sizes().into_iter().enumerate().filter(|&(_, rows)| rows > 0) {
-            for (moment, stage) in stages[variant].iter().enumerate() {
-                blocks.check(stage, variant, rows, moment)?;
+            for (time, stage) in stages[variant].iter().enumerate() {
+                blocks.check(stage, variant, rows, time)?;
             }
             require(
                 folds(&stages[variant]).eq(folds(&stages[0])),
@@ -163,7 +163,7 @@ impl Blocks {
         Ok(Self { stages, ..blocks })
     }
 
-    fn check(&mut self, stage: &Stage, variant: usize, rows: usize, moment: usize) -> Result<()> {
+    fn check(&mut self, stage: &Stage, variant: usize, rows: usize, time: usize) -> Result<()> {
         match stage {
             Stage::Launch(kernel, places) => {
                 let inputs = kernel.inputs().len();
@@ -178,7 +178,7 @@ impl Blocks {
                         operand.bytes(),
                         operand.dtype.size(),
                         i >= inputs,
-                        (variant, rows, moment),
+                        (variant, rows, time),
                     )?;
                 }
                 let pair = |a: usize, b: usize| (&self.places[places[a]], &self.places[places[b]]);
@@ -200,7 +200,7 @@ impl Blocks {
                     "a fold's fiber is too long",
                 )?;
                 let bytes = cells.bytes().saturating_mul(per_row).saturating_mul(rows);
-                self.access(place, bytes, cells.dtype.size(), false, (variant, rows, moment))
+                self.access(place, bytes, cells.dtype.size(), false, (variant, rows, time))
             }
         }
     }
@@ -212,7 +212,7 @@ impl Blocks {
         bytes: usize,
         align: usize,
         writes: bool,
-        (variant, rows, moment): (usize, usize, usize),
+        (variant, rows, time): (usize, usize, usize),
     ) -> Result<()> {
         let (number, strides) = match self.places.get(place) {
             Some(Place::Window(number, strides)) => (*number, strides),
@@ -240,9 +240,9 @@ impl Blocks {
         let confined = *strides == self.grid.packed(strides[axes]) && bytes <= row.saturating_mul(rows);
         let known = &mut self.row_bytes[number];
         *known = known.filter(|&known| confined && (known == 0 || known == row)).map(|_| row);
-        let noted = &mut self.moments[variant][number];
+        let noted = &mut self.access_times[variant][number];
         if is_input || noted.is_none() {
-            *noted = Some(moment);
+            *noted = Some(time);
         }
         Ok(())
     }
@@ -325,22 +325,24 @@ unsafe impl Kernel for Blocks {
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         let output = self.inputs + output;
-        let in_time =
-            |(stages, moments): (&Vec<Stage>, &Vec<Option<usize>>)| match (moments[input], moments[output]) {
-                (Some(read), Some(written)) if read == written => {
-                    let Stage::Launch(kernel, places) = &stages[read] else { return false };
-                    let inputs = kernel.inputs().len();
-                    let uses = |operand| {
-                        (0..places.len()).filter(
-                            move |&i| matches!(self.places[places[i]], Place::Window(o, _) if o == operand),
-                        )
-                    };
-                    uses(input)
-                        .all(|i| uses(output).all(|o| o >= inputs && kernel.may_overwrite(i, o - inputs)))
-                }
-                (read, written) => read.zip(written).is_none_or(|(read, written)| read < written),
-            };
-        self.row_bytes[input] == self.row_bytes[output] && self.stages.iter().zip(&self.moments).all(in_time)
+        let in_time = |(stages, access_times): (&Vec<Stage>, &Vec<Option<usize>>)| match (
+            access_times[input],
+            access_times[output],
+        ) {
+            (Some(read), Some(written)) if read == written => {
+                let Stage::Launch(kernel, places) = &stages[read] else { return false };
+                let inputs = kernel.inputs().len();
+                let uses = |operand| {
+                    (0..places.len()).filter(
+                        move |&i| matches!(self.places[places[i]], Place::Window(o, _) if o == operand),
+                    )
+                };
+                uses(input).all(|i| uses(output).all(|o| o >= inputs && kernel.may_overwrite(i, o - inputs)))
+            }
+            (read, written) => read.zip(written).is_none_or(|(read, written)| read < written),
+        };
+        self.row_bytes[input] == self.row_bytes[output]
+            && self.stages.iter().zip(&self.access_times).all(in_time)
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {

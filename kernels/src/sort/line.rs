@@ -32,7 +32,7 @@ impl Line {
     unsafe fn read<K: Key>(self, words: &mut [K]) {
         let (to, size) = (words.as_mut_ptr().cast(), size_of::<K>() as isize);
         let plane = Plane::row(words.len(), self.first, self.stride, to, size);
-        // SAFETY: the caller's promise.
+        // SAFETY: the line has an element for each word, and a word has room for the carrier.
         unsafe { Mover::new(self.dtype, self.carrier::<K>()).run(plane) }
     }
 
@@ -43,7 +43,7 @@ impl Line {
     unsafe fn write<K: Key>(self, words: &[K]) {
         let (from, size) = (words.as_ptr().cast(), size_of::<K>() as isize);
         let plane = Plane::row(words.len(), from, size, self.first, self.stride);
-        // SAFETY: the caller's promise.
+        // SAFETY: the line has a writable element for each word.
         unsafe { Mover::new(self.carrier::<K>(), self.dtype).run(plane) }
     }
 }
@@ -99,7 +99,7 @@ impl<K: Key> Job for Decode<'_, K> {
 pub(super) unsafe fn values<K: Key>(from: Line, to: Line, room: &mut [K]) {
     let (keys, rest) = room.split_at_mut(room.len() / 3);
     let (spare, sorted) = rest.split_at_mut(keys.len());
-    // SAFETY: the caller's promise.
+    // SAFETY: both lines have as many elements as `keys` has words.
     unsafe {
         from.read(keys);
         let has_negative_zero = dispatch(Encode(keys, from.carrier::<K>()));
@@ -129,7 +129,7 @@ pub(super) unsafe fn positions(lines: impl Iterator<Item = Line>, to: Line, len:
     let (spare, rest) = rest.split_at_mut(len);
     let (sorted, keys) = rest.split_at_mut(len);
     for (line, keys) in lines.zip(keys.chunks_mut(len)) {
-        // SAFETY: the caller's promise.
+        // SAFETY: each line has `len` elements, as its chunk has words.
         unsafe { line.read(keys) };
         dispatch(Encode(keys, line.carrier::<i64>()));
     }
@@ -145,7 +145,7 @@ pub(super) unsafe fn positions(lines: impl Iterator<Item = Line>, to: Line, len:
         }
     }
     sorted.iter_mut().for_each(|entry| *entry = position(*entry));
-    // SAFETY: the caller's promise.
+    // SAFETY: `to` has `len` elements, as `sorted` has.
     unsafe { to.write(sorted) };
 }
 

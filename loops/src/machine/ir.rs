@@ -153,7 +153,7 @@ pub struct Machine {
     pub halves: FxHashMap<Reg, Reg>,
     scopes: Vec<Scope>,
     /// For each instruction, the depth and the number of its scope.
-    homes: Vec<(u32, u32)>,
+    defining_scopes: Vec<(u32, u32)>,
     opened: u32,
     made: FxHashMap<Instruction, Reg>,
     pooled: FxHashMap<[u32; 16], Reg>,
@@ -179,7 +179,7 @@ impl Machine {
             controls: Vec::new(),
             pool: Vec::new(),
             scopes: vec![Scope { list: Vec::new(), number: 0, loop_depth: 0 }],
-            homes: Vec::new(),
+            defining_scopes: Vec::new(),
             opened: 0,
             made: FxHashMap::default(),
             pooled: FxHashMap::default(),
@@ -208,7 +208,7 @@ impl Machine {
     }
 
     pub fn is_in_scope(&self, reg: Reg) -> bool {
-        let (depth, number) = self.homes[reg as usize];
+        let (depth, number) = self.defining_scopes[reg as usize];
         self.scopes.get(depth as usize).is_some_and(|scope| scope.number == number)
     }
 
@@ -218,7 +218,7 @@ impl Machine {
             self.scopes[depth].list.push(reg);
         }
         self.instructions.push(instruction);
-        self.homes.push((depth as u32, self.scopes[depth].number));
+        self.defining_scopes.push((depth as u32, self.scopes[depth].number));
         reg
     }
 
@@ -233,8 +233,11 @@ impl Machine {
         if let Some(&old) = self.made.get(&instruction).filter(|&&old| self.is_in_scope(old)) {
             return old;
         }
-        let earliest =
-            operands.iter().map(|&operand| self.homes[operand as usize].0 as usize).max().unwrap_or(0);
+        let earliest = operands
+            .iter()
+            .map(|&operand| self.defining_scopes[operand as usize].0 as usize)
+            .max()
+            .unwrap_or(0);
         let innermost = self.scopes.len() - 1;
         let leaves = earliest < self.scopes[innermost].loop_depth || matches!(kind, Kind::Word(_));
         let reg = self.add(instruction.clone(), if leaves { earliest } else { innermost });
@@ -314,7 +317,7 @@ impl Machine {
     pub fn place_control(&mut self, control: usize, operands: &[Reg], bodies: Vec<Reg>) {
         let begin = self.fixed(Kind::Begin(control), operands, Class::Effect);
         for &phi in &self.controls[control].phis {
-            self.homes[phi as usize] = self.homes[begin as usize];
+            self.defining_scopes[phi as usize] = self.defining_scopes[begin as usize];
         }
         self.scopes.last_mut().expect("the function's scope is open").list.extend(bodies);
     }

@@ -22,13 +22,13 @@ struct Selector<'a> {
     checks: Option<&'a [bool]>,
     machine: Machine,
     /// Each value's register, lane and width.
-    homes: Vec<(Reg, u8, u8)>,
+    locations: Vec<(Reg, u8, u8)>,
     gathered: FxHashMap<(Pack, u8), Reg>,
 }
 
 pub fn select(isa: &'static dyn Isa, function: &Function, packs: &Packs, checks: Option<&[bool]>) -> Machine {
-    let (homes, gathered) = (vec![(0, 0, 0); function.instructions.len()], FxHashMap::default());
-    let mut selector = Selector { function, packs, checks, machine: Machine::new(isa), homes, gathered };
+    let (locations, gathered) = (vec![(0, 0, 0); function.instructions.len()], FxHashMap::default());
+    let mut selector = Selector { function, packs, checks, machine: Machine::new(isa), locations, gathered };
     selector.block(0);
     selector.machine
 }
@@ -40,7 +40,7 @@ impl Selector<'_> {
 
     fn bind(&mut self, pack: &[Value], reg: Reg) {
         let width = self.width(pack[0]);
-        pack.iter().zip(0..).for_each(|(value, lane)| self.homes[value.index()] = (reg, lane, width));
+        pack.iter().zip(0..).for_each(|(value, lane)| self.locations[value.index()] = (reg, lane, width));
     }
 
     fn block(&mut self, block: BlockId) {
@@ -98,7 +98,7 @@ impl Selector<'_> {
             ir::Kind::Allocate(bytes) => self.machine.fixed(Kind::Allocate(bytes), &[], Class::General),
             ir::Kind::Handle => self.machine.fixed(
                 Kind::Handle,
-                &[self.homes[instruction.operands[0].index()].0],
+                &[self.locations[instruction.operands[0].index()].0],
                 self.machine.isa.class(8),
             ),
             ir::Kind::Open(bytes) => {
@@ -126,7 +126,7 @@ impl Selector<'_> {
     fn address(&mut self, place: Place) -> Address {
         let (base, storage) = (self.function.base(place), self.function.storage(place));
         let terms =
-            base.terms.iter().map(|&(position, stride)| (self.homes[position.index()].0, stride as i64));
+            base.terms.iter().map(|&(position, stride)| (self.locations[position.index()].0, stride as i64));
         let mut terms: SmallVec<[_; 2]> = terms.collect();
         let machine = &mut self.machine;
         let mut pointer = match storage {
@@ -159,11 +159,11 @@ impl Selector<'_> {
         let is_computed = |value: Value| {
             !matches!(function[value].kind, ir::Kind::Constant(_)) && function.constant_load(value).is_none()
         };
-        let reg = self.homes[values[0].index()].0;
+        let reg = self.locations[values[0].index()].0;
         if values
             .iter()
             .zip(0..)
-            .all(|(&value, lane)| is_computed(value) && self.homes[value.index()] == (reg, lane, width))
+            .all(|(&value, lane)| is_computed(value) && self.locations[value.index()] == (reg, lane, width))
         {
             return reg;
         }
@@ -192,7 +192,7 @@ impl Selector<'_> {
                         (self.load(place, value, 1, false), 0, self.width(value))
                     }
                     (_, Some(place)) => (self.load_into_lane(values, lane, place), lane as u8, width),
-                    _ => self.homes[value.index()],
+                    _ => self.locations[value.index()],
                 };
             // All the words of a mask's lane are alike.
             for word in 0..per_lane {
@@ -259,7 +259,7 @@ impl Selector<'_> {
                 list.extend(self.machine.close_scope());
             }
             self.machine.controls[number].phis = make_phis(self);
-            return self.machine.place_control(number, &[self.homes[operands[0].index()].0], list);
+            return self.machine.place_control(number, &[self.locations[operands[0].index()].0], list);
         };
         let (mut firsts, (body, next)) = (given(self, operands), &bodies[0]);
         let top = frees.then(|| self.machine.fixed(Kind::Top, &[], Class::General));
@@ -267,8 +267,8 @@ impl Selector<'_> {
         self.machine.open_scope(true);
         let mut phis = make_phis(self);
         let count = counter.map(|(counter, _)| {
-            self.homes[counter.index()].0 = self.machine.fixed(Kind::Phi, &[], Class::General);
-            self.homes[counter.index()].0
+            self.locations[counter.index()].0 = self.machine.fixed(Kind::Phi, &[], Class::General);
+            self.locations[counter.index()].0
         });
         self.block(*body);
         top.map(|top| self.machine.fixed(Kind::Truncate, &[top], Class::Effect));

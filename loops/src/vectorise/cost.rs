@@ -36,7 +36,7 @@ struct Model<'a> {
     widths: &'a [u8],
     nodes: Vec<Node>,
     /// Each value's node and lane.
-    homes: Vec<(u32, u8)>,
+    locations: Vec<(u32, u8)>,
     /// For each node, those that read it.
     readers: Vec<SmallVec<[u32; 4]>>,
     /// For each value, how many scalar instructions read it.
@@ -60,11 +60,11 @@ pub fn split_losers(function: &Function, packs: &mut Packs) {
             break;
         }
     }
-    let Model { nodes, homes, .. } = model;
+    let Model { nodes, locations, .. } = model;
     for list in packs.blocks.iter_mut().flatten().chain(&mut packs.phis) {
         let mut split = Vec::with_capacity(list.len());
         for pack in list.drain(..) {
-            match nodes[homes[pack[0].index()].0 as usize].is_vector {
+            match nodes[locations[pack[0].index()].0 as usize].is_vector {
                 true => split.push(pack),
                 false => split.extend(pack.into_iter().map(|value| smallvec![value])),
             }
@@ -80,7 +80,7 @@ impl<'a> Model<'a> {
             function,
             widths: &packs.widths,
             nodes: Vec::new(),
-            homes: vec![(NOWHERE, 0); count],
+            locations: vec![(NOWHERE, 0); count],
             readers: Vec::new(),
             scalar_reads: vec![0; count],
             bodies: vec![0; function.blocks.len()],
@@ -123,7 +123,7 @@ impl<'a> Model<'a> {
                 *share = if node.is_vector { shares[operand] } else { 1 };
                 for value in operand.iter() {
                     model.scalar_reads[value.index()] += u32::from(!node.is_vector);
-                    if let Some(readers) = model.readers.get_mut(model.homes[value.index()].0 as usize) {
+                    if let Some(readers) = model.readers.get_mut(model.locations[value.index()].0 as usize) {
                         readers.extend((readers.last() != Some(&number)).then_some(number));
                     }
                 }
@@ -143,7 +143,7 @@ impl<'a> Model<'a> {
         members
             .iter()
             .zip(0..)
-            .for_each(|(member, lane)| self.homes[member.index()] = (self.nodes.len() as u32, lane));
+            .for_each(|(member, lane)| self.locations[member.index()] = (self.nodes.len() as u32, lane));
         let operands = operands.map(|operand| (operand, 1)).collect();
         self.nodes.push(Node {
             members: members.clone(),
@@ -156,13 +156,13 @@ impl<'a> Model<'a> {
 
     /// The node and lane of a value that is in a vector.
     fn lane(&self, value: Value) -> Option<(u32, u8)> {
-        Some(self.homes[value.index()])
+        Some(self.locations[value.index()])
             .filter(|(node, _)| self.nodes.get(*node as usize).is_some_and(|node| node.is_vector))
     }
 
     /// Whether a value is the same in every trip of the loop with this body.
     fn is_invariant(&self, value: Value, body: u32) -> bool {
-        match self.nodes.get(self.homes[value.index()].0 as usize) {
+        match self.nodes.get(self.locations[value.index()].0 as usize) {
             Some(node) => node.body < body,
             None if self.function.constant_load(value).is_some() => {
                 body > 0 && self.function.reads(value).all(|position| self.is_invariant(position, body))
@@ -293,7 +293,7 @@ impl<'a> Model<'a> {
                     let operands = self.nodes[node as usize].operands.iter().flat_map(|(operand, _)| operand);
                     pending.extend(
                         operands
-                            .map(|value| self.homes[value.index()].0)
+                            .map(|value| self.locations[value.index()].0)
                             .chain(self.readers[node as usize].iter().copied()),
                     );
                 }

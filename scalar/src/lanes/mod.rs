@@ -163,7 +163,7 @@ pub trait Lanes:
     /// `split <= LANES`, and those lanes' elements are readable. No other is touched.
     #[inline(always)]
     unsafe fn load_spliced(low: *const Self::Elem, high: *const Self::Elem, split: usize) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: each load reads only the lanes that are wanted from its side.
         unsafe { Self::load_first(low, split) | Self::load_where(high, !Self::first(split)) }
     }
 

@@ -38,7 +38,7 @@ unsafe fn in_eights<A: Convert, B: Convert>(
     convert: impl Fn([A; 8]) -> [B; 8],
 ) {
     let whole = len - len % 8;
-    // SAFETY: the caller's promise.
+    // SAFETY: every offset is under `len`, and each eight ends by `whole`.
     unsafe {
         for at in (0..whole).step_by(8) {
             to.add(at).cast::<[B; 8]>().write(convert(from.add(at).cast::<[A; 8]>().read()));

@@ -5,7 +5,7 @@ use abaca_kernels::threads::Cost;
 use abaca_shape::{Layout, Shape};
 
 use super::Emitter;
-use super::memory::{Home, Owner, Wish};
+use super::memory::{Allocation, Hint, Owner};
 use crate::Result;
 use crate::compiler::fuse::Task;
 use crate::compiler::fuse::rows;
@@ -39,7 +39,7 @@ impl Emitter<'_> {
                         *scope,
                         &slots
                             .iter()
-                            .map(|&(number, slot)| (outputs[number], Wish::Slot(slot)))
+                            .map(|&(number, slot)| (outputs[number], Hint::Slot(slot)))
                             .collect::<Vec<_>>(),
                     )
                 };
@@ -82,7 +82,7 @@ impl Emitter<'_> {
         else {
             unreachable!("a loop has one body")
         };
-        let (mut wishes, mut spares, mut rows) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut hints, mut spares, mut rows) = (Vec::new(), Vec::new(), Vec::new());
         let mut row =
             |emitter: &mut Self, of: Slot, bytes: usize, start: usize, stride: isize| -> Result<Slot> {
                 let (slot, trips) = (emitter.memory.new_slot(Storage::Row, bytes), trips.unwrap_or_default());
@@ -100,24 +100,24 @@ impl Emitter<'_> {
             let (output, bytes) = (outputs[number], graph.nodes[outputs[number]].bytes());
             if number < *carries {
                 let (parameter, slot) = (parameters[number], self.claim(result, task, finished, steps)?);
-                self.memory.homes[parameter] = Some(Home { slot, owner: Owner::Lent });
+                self.memory.allocations[parameter] = Some(Allocation { slot, owner: Owner::Lent });
                 // A carry that is only scattered into needs no second buffer.
                 let origin = std::iter::successors(Some(output), |&node| self.updated(node)).last();
                 let is_updated = origin.is_some_and(|node| {
                     node == parameter || self.start(node).is_some_and(|start| start.node == parameter)
                 });
                 let spare = (!is_updated).then(|| self.memory.temporary(bytes));
-                wishes.push((
+                hints.push((
                     output,
-                    Wish::Carry { parameter, slot, spare: spare.as_ref().map(|home| home.slot) },
+                    Hint::Carry { parameter, slot, spare: spare.as_ref().map(|allocation| allocation.slot) },
                 ));
                 spares.extend(spare);
             } else {
                 let stack = self.place_apart(result);
-                wishes.push((output, Wish::Slot(row(self, stack, bytes, 0, bytes as isize)?)));
+                hints.push((output, Hint::Slot(row(self, stack, bytes, 0, bytes as isize)?)));
             }
         }
-        let stacked = wishes.len();
+        let stacked = hints.len();
         for (&parameter, view) in
             parameters.iter().zip(&control.operands).skip(*carries).filter(|&(&p, _)| live.needed[p])
         {
@@ -131,10 +131,10 @@ impl Emitter<'_> {
                 start,
                 if *trips == Some(1) { 0 } else { stride },
             )?;
-            self.memory.homes[parameter] = Some(Home { slot, owner: Owner::Lent });
+            self.memory.allocations[parameter] = Some(Allocation { slot, owner: Owner::Lent });
         }
 
-        let is_carried = wishes.iter().any(|(_, wish)| matches!(wish, Wish::Carry { .. }));
+        let is_carried = hints.iter().any(|(_, hint)| matches!(hint, Hint::Carry { .. }));
         if let Some(trips @ 2..) = *trips
             && !is_carried
             && !self.memory.is_parallel()
@@ -145,7 +145,7 @@ impl Emitter<'_> {
             let is_while = |control: &Control| matches!(control.flow, Flow::Loop { trips: None, .. });
             let cost = if graph.controls.iter().any(is_while) { Cost::UNBOUNDED } else { cost };
             self.memory.fork();
-            let body = self.scope(*scope, &wishes)?;
+            let body = self.scope(*scope, &hints)?;
             return Ok(Step::Parallel {
                 cost,
                 trips,
@@ -155,13 +155,13 @@ impl Emitter<'_> {
             });
         }
 
-        let (mut body, mut swaps) = (self.scope(*scope, &wishes)?, Vec::new());
-        for &(output, wish) in &wishes {
-            let Wish::Carry { slot, spare, .. } = wish else { continue };
+        let (mut body, mut swaps) = (self.scope(*scope, &hints)?, Vec::new());
+        for &(output, hint) in &hints {
+            let Hint::Carry { slot, spare, .. } = hint else { continue };
             match self.memory.slot(output) {
-                home if home == slot => {}
-                home if Some(home) == spare => swaps.push([slot, home]),
-                home => body.push(self.copy(&graph.whole(output), home, slot)?),
+                allocation if allocation == slot => {}
+                allocation if Some(allocation) == spare => swaps.push([slot, allocation]),
+                allocation => body.push(self.copy(&graph.whole(output), allocation, slot)?),
             }
             self.memory.finish(output);
         }

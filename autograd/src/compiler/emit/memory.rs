@@ -18,14 +18,14 @@ pub enum Given {
 /// A buffer that a routine writes, and that can become an output.
 #[derive(Clone, Copy, Debug)]
 pub enum Writable {
-    /// The argument of this number, which the caller has given up.
+    /// The argument of this number, which the caller has donated.
     Argument(usize),
     /// A new one, of the size of this node.
     New(NodeId),
 }
 
 #[derive(Clone, Debug)]
-pub struct Home {
+pub struct Allocation {
     pub slot: Slot,
     pub owner: Owner,
 }
@@ -41,7 +41,7 @@ pub enum Owner {
 
 /// Where a node should be computed, to save a copy later.
 #[derive(Clone, Copy, Debug, Default)]
-pub enum Wish {
+pub enum Hint {
     #[default]
     Anywhere,
     /// In a buffer that the caller can keep.
@@ -60,28 +60,28 @@ pub struct Memory<'a> {
     pub slots: Vec<(Storage, usize)>,
     pub given: Vec<Given>,
     pub writable: Vec<Writable>,
-    pub homes: Vec<Option<Home>>,
-    pub wishes: Vec<Wish>,
+    pub allocations: Vec<Option<Allocation>>,
+    pub hints: Vec<Hint>,
     /// How many reads of each node its scope has yet to make.
     pub reads_left: Vec<usize>,
     arena: Arena,
     /// In the body of a parallel loop: the arena outside it, and the slots that each thread has to itself.
     outside: Option<(Arena, Vec<Slot>)>,
     /// Writable buffers that hold nothing needed.
-    vacant: Vec<Home>,
+    vacant: Vec<Allocation>,
 }
 
 impl<'a> Memory<'a> {
-    /// A plan in which the arguments that `given_up` marks may be overwritten.
-    pub fn new(graph: &'a Graph, given_up: &[bool]) -> Self {
+    /// A plan in which the arguments that `donated` marks may be overwritten.
+    pub fn new(graph: &'a Graph, donated: &[bool]) -> Self {
         let count = graph.nodes.len();
         let mut memory = Self {
             graph,
             slots: Vec::new(),
             given: Vec::new(),
             writable: Vec::new(),
-            homes: vec![None; count],
-            wishes: vec![Wish::Anywhere; count],
+            allocations: vec![None; count],
+            hints: vec![Hint::Anywhere; count],
             reads_left: vec![0; count],
             arena: Arena::default(),
             outside: None,
@@ -89,9 +89,9 @@ impl<'a> Memory<'a> {
         };
         for (id, node) in graph.nodes.iter().enumerate() {
             if let Kind::Argument(number) = node.kind
-                && given_up[number]
+                && donated[number]
             {
-                memory.homes[id] = Some(memory.new_writable(Writable::Argument(number), node.bytes()));
+                memory.allocations[id] = Some(memory.new_writable(Writable::Argument(number), node.bytes()));
             }
         }
         memory
@@ -102,18 +102,18 @@ impl<'a> Memory<'a> {
         self.slots.len() - 1
     }
 
-    fn new_writable(&mut self, writable: Writable, bytes: usize) -> Home {
+    fn new_writable(&mut self, writable: Writable, bytes: usize) -> Allocation {
         self.writable.push(writable);
         let number = self.writable.len() - 1;
-        Home { slot: self.new_slot(Storage::Output(number), bytes), owner: Owner::Writable(number) }
+        Allocation { slot: self.new_slot(Storage::Output(number), bytes), owner: Owner::Writable(number) }
     }
 
-    pub fn temporary(&mut self, bytes: usize) -> Home {
+    pub fn temporary(&mut self, bytes: usize) -> Allocation {
         let range = self.arena.take(bytes);
         let storage = if self.is_parallel() { Storage::Private } else { Storage::Workspace };
         let slot = self.new_slot(storage(range.start), bytes);
         self.outside.iter_mut().for_each(|(_, private)| private.push(slot));
-        Home { slot, owner: Owner::Workspace(range) }
+        Allocation { slot, owner: Owner::Workspace(range) }
     }
 
     pub fn is_parallel(&self) -> bool {
@@ -133,8 +133,8 @@ impl<'a> Memory<'a> {
 
     /// The slot of a node that has been computed, or is given.
     pub fn slot(&mut self, id: NodeId) -> Slot {
-        if let Some(home) = &self.homes[id] {
-            return home.slot;
+        if let Some(allocation) = &self.allocations[id] {
+            return allocation.slot;
         }
         let node = &self.graph.nodes[id];
         self.given.push(match node.kind {
@@ -144,7 +144,7 @@ impl<'a> Memory<'a> {
             _ => unreachable!("a node is computed before it is read"),
         });
         let slot = self.new_slot(Storage::Input(self.given.len() - 1), node.bytes());
-        self.homes[id].insert(Home { slot, owner: Owner::Lent }).slot
+        self.allocations[id].insert(Allocation { slot, owner: Owner::Lent }).slot
     }
 
     /// Finds `node` a place. It may be that of one of `finished`, which are read for the last time by
@@ -155,52 +155,53 @@ impl<'a> Memory<'a> {
         finished: &[NodeId],
         can_overwrite: impl Fn(NodeId) -> bool,
     ) -> Slot {
-        let (wish, bytes) = (self.wishes[node], self.graph.nodes[node].bytes());
-        let lent = |slot| Home { slot, owner: Owner::Lent };
-        let heir = finished.iter().copied().find(|&old| self.suits(old, node) && can_overwrite(old));
-        let home = match (heir, wish) {
-            (Some(old), _) => self.homes[old].take().expect("what suits has a home"),
-            (_, Wish::Slot(slot)) => lent(slot),
-            (_, Wish::Carry { parameter, slot, .. }) if self.homes[parameter].is_none() => lent(slot),
-            (_, Wish::Carry { spare: Some(spare), .. }) => lent(spare),
-            (_, Wish::Writable) => {
-                match self.vacant.iter().rposition(|home| self.slots[home.slot].1 == bytes) {
+        let (hint, bytes) = (self.hints[node], self.graph.nodes[node].bytes());
+        let lent = |slot| Allocation { slot, owner: Owner::Lent };
+        let reused = finished.iter().copied().find(|&old| self.suits(old, node) && can_overwrite(old));
+        let allocation = match (reused, hint) {
+            (Some(old), _) => self.allocations[old].take().expect("what suits has a allocation"),
+            (_, Hint::Slot(slot)) => lent(slot),
+            (_, Hint::Carry { parameter, slot, .. }) if self.allocations[parameter].is_none() => lent(slot),
+            (_, Hint::Carry { spare: Some(spare), .. }) => lent(spare),
+            (_, Hint::Writable) => {
+                match self.vacant.iter().rposition(|allocation| self.slots[allocation.slot].1 == bytes) {
                     Some(vacant) => self.vacant.swap_remove(vacant),
                     None => self.new_writable(Writable::New(node), bytes),
                 }
             }
             _ => self.temporary(bytes),
         };
-        self.homes[node].insert(home).slot
+        self.allocations[node].insert(allocation).slot
     }
 
-    /// Whether the place of `old` is one that `new` could have and would wish for.
+    /// Whether the place of `old` is one that `new` could have and would hint for.
     pub fn suits(&self, old: NodeId, new: NodeId) -> bool {
-        let Some(home) =
-            self.homes[old].as_ref().filter(|home| self.slots[home.slot].1 == self.graph.nodes[new].bytes())
+        let Some(allocation) = self.allocations[old]
+            .as_ref()
+            .filter(|allocation| self.slots[allocation.slot].1 == self.graph.nodes[new].bytes())
         else {
             return false;
         };
-        match self.wishes[new] {
-            Wish::Anywhere => home.owner != Owner::Lent,
-            Wish::Writable => matches!(home.owner, Owner::Writable(_)),
-            Wish::Slot(slot) => home.slot == slot,
-            Wish::Carry { slot, spare, .. } => home.slot == slot || Some(home.slot) == spare,
+        match self.hints[new] {
+            Hint::Anywhere => allocation.owner != Owner::Lent,
+            Hint::Writable => matches!(allocation.owner, Owner::Writable(_)),
+            Hint::Slot(slot) => allocation.slot == slot,
+            Hint::Carry { slot, spare, .. } => allocation.slot == slot || Some(allocation.slot) == spare,
         }
     }
 
     /// Frees the place of a node that nothing reads any more, unless another has taken it.
     pub fn finish(&mut self, node: NodeId) {
-        if let Some(home) = self.homes[node].take() {
-            self.free(home);
+        if let Some(allocation) = self.allocations[node].take() {
+            self.free(allocation);
         }
     }
 
-    pub fn free(&mut self, home: Home) {
-        match home.owner {
+    pub fn free(&mut self, allocation: Allocation) {
+        match allocation.owner {
             Owner::Lent => {}
             Owner::Workspace(range) => self.arena.give(range),
-            Owner::Writable(_) => self.vacant.push(home),
+            Owner::Writable(_) => self.vacant.push(allocation),
         }
     }
 }

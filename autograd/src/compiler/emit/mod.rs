@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 
 pub use self::memory::{Given, Writable};
-use self::memory::{Memory, Owner, Wish};
+use self::memory::{Hint, Memory, Owner};
 use super::fuse::{Task, Work};
 use super::graph::{Flow, Graph, Kind, NodeId, ScopeId, View};
 use super::live::Live;
@@ -45,8 +45,8 @@ struct Emitter<'a> {
     task_ends: Vec<usize>,
 }
 
-/// The routine that may overwrite the arguments that `given_up` marks.
-pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) -> Result<Emitted> {
+/// The routine that may overwrite the arguments that `donated` marks.
+pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], donated: &[bool]) -> Result<Emitted> {
     let fresh = tasks.iter().flatten().flat_map(|task| match &task.work {
         Work::Function(function) => &task.outputs[task.inputs.len() - function.inputs().len()..],
         _ => &[],
@@ -56,16 +56,16 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) 
         live,
         tasks,
         fresh: fresh.copied().collect(),
-        memory: Memory::new(graph, given_up),
+        memory: Memory::new(graph, donated),
         unsure_steps: 0,
         task_ends: Vec::new(),
     };
-    let wishes: Vec<_> = graph.outputs.iter().map(|&output| (output, Wish::Writable)).collect();
-    let steps = emitter.scope(0, &wishes)?;
+    let hints: Vec<_> = graph.outputs.iter().map(|&output| (output, Hint::Writable)).collect();
+    let steps = emitter.scope(0, &hints)?;
     let sure_steps = steps.len() - emitter.unsure_steps;
-    let Memory { slots, given, writable, homes, .. } = emitter.memory;
+    let Memory { slots, given, writable, allocations, .. } = emitter.memory;
     let buffer = |&output: &NodeId| {
-        if let Owner::Writable(number) = homes[output].as_ref()?.owner { Some(number) } else { None }
+        if let Owner::Writable(number) = allocations[output].as_ref()?.owner { Some(number) } else { None }
     };
     let outputs = graph.outputs.iter().map(buffer).collect();
     Ok(Emitted {
@@ -79,8 +79,8 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], given_up: &[bool]) 
 }
 
 impl Emitter<'_> {
-    /// The steps of a scope, which leave each of its outputs where it is wished, if they can.
-    fn scope(&mut self, scope: ScopeId, outputs: &[(NodeId, Wish)]) -> Result<Vec<Step>> {
+    /// The steps of a scope, which leave each of its outputs where it is hinted, if they can.
+    fn scope(&mut self, scope: ScopeId, outputs: &[(NodeId, Hint)]) -> Result<Vec<Step>> {
         let (graph, tasks) = (self.graph, &self.tasks[scope]);
         let own_reads = |task: &'_ Task| -> SmallVec<[NodeId; 4]> {
             task.inputs
@@ -90,14 +90,14 @@ impl Emitter<'_> {
                 .collect()
         };
         tasks.iter().flat_map(own_reads).for_each(|node| self.memory.reads_left[node] += 1);
-        for &(output, wish) in outputs {
+        for &(output, hint) in outputs {
             self.memory.reads_left[output] += 1;
             for node in std::iter::successors(Some(output), |&node| self.updated(node)).collect::<Vec<_>>() {
-                self.memory.wishes[node] = wish;
+                self.memory.hints[node] = hint;
             }
         }
-        for &(_, wish) in outputs {
-            if let Wish::Carry { parameter, .. } = wish
+        for &(_, hint) in outputs {
+            if let Hint::Carry { parameter, .. } = hint
                 && self.memory.reads_left[parameter] == 0
             {
                 self.memory.finish(parameter);

@@ -168,7 +168,7 @@ impl Lowering<'_> {
         let values = whole.map(|whole| self.first_column(&whole, &operands[0])).transpose()?;
         let node = self.node(kind, operands, result.dtype, result.shape.clone())?;
         // A derivative of the values needs the vectors, and then one factorisation serves for both.
-        self.twins.extend(values.filter(|values| values.node < node).map(|values| (node, values)));
+        self.duplicates.extend(values.filter(|values| values.node < node).map(|values| (node, values)));
         Ok(self.graph.whole(node))
     }
 

@@ -39,7 +39,7 @@ struct Lowering<'a> {
     /// The nodes that are cheap to recompute and have a reader.
     read: FxHashSet<NodeId>,
     /// Each product that is another's transpose, with that view of the other.
-    twins: Vec<(NodeId, View)>,
+    duplicates: Vec<(NodeId, View)>,
     /// The number of each kind of frame.
     layouts: FxHashMap<List<Type>, u32>,
     /// Whether the rows of a scan are being turned into lanes, which is done once.
@@ -68,7 +68,7 @@ pub fn graph(program: &Program, constants: Vec<Array>, shared: &[&Folded]) -> Re
         let dense = lowering.dense(output)?;
         lowering.graph.outputs.push(dense.node);
     }
-    lowering.merge_twins();
+    lowering.merge_duplicates();
     Ok(lowering.graph)
 }
 
@@ -149,8 +149,10 @@ impl Lowering<'_> {
         let layout = match primitive {
             Primitive::Broadcast(_) => operands[0].layout.broadcast(shape)?,
             Primitive::Transpose(axes) => {
-                return self
-                    .twin(View { node: operands[0].node, layout: operands[0].layout.transpose(axes)? });
+                return self.transposed_product(View {
+                    node: operands[0].node,
+                    layout: operands[0].layout.transpose(axes)?,
+                });
             }
             Primitive::Slice(runs) => return self.sliced(&operands[0], runs),
             &Primitive::Windows { axis, size, step, dilation } => {

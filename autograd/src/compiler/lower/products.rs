@@ -120,7 +120,7 @@ impl Lowering<'_> {
     }
 
     /// A transposed view of a product as a product of its own, if that is as fast: a weight's gradient.
-    pub(super) fn twin(&mut self, view: View) -> Result<View> {
+    pub(super) fn transposed_product(&mut self, view: View) -> Result<View> {
         let node = self.graph.nodes[view.node].clone();
         let Kind::Dot { inner, columns } = node.kind else { return Ok(view) };
         let rows = node.operands[0].layout.shape().rank() + columns - node.operands[1].layout.shape().rank();
@@ -130,19 +130,19 @@ impl Lowering<'_> {
         if is_stored || view != turned || view.layout.is_contiguous() || !left.fills_lanes() {
             return Ok(view);
         }
-        let twin = self.sided(Side { view: node.operands[1].clone(), own: columns }, left, inner)?;
-        if twin.node > view.node && self.graph.nodes[twin.node].scope == node.scope {
-            self.twins.push((twin.node, turned));
+        let duplicate = self.sided(Side { view: node.operands[1].clone(), own: columns }, left, inner)?;
+        if duplicate.node > view.node && self.graph.nodes[duplicate.node].scope == node.scope {
+            self.duplicates.push((duplicate.node, turned));
         }
-        Ok(twin)
+        Ok(duplicate)
     }
 
     /// Where a product is needed both ways round, makes the later a copy of the earlier.
-    pub(super) fn merge_twins(&mut self) {
-        let twins: Vec<(NodeId, View)> = std::mem::take(&mut self.twins);
-        let needed = if twins.is_empty() { return } else { live::needed(&self.graph) };
-        for (twin, original) in twins.into_iter().filter(|(_, original)| needed[original.node]) {
-            (self.graph.nodes[twin].kind, self.graph.nodes[twin].operands) =
+    pub(super) fn merge_duplicates(&mut self) {
+        let duplicates: Vec<(NodeId, View)> = std::mem::take(&mut self.duplicates);
+        let needed = if duplicates.is_empty() { return } else { live::needed(&self.graph) };
+        for (duplicate, original) in duplicates.into_iter().filter(|(_, original)| needed[original.node]) {
+            (self.graph.nodes[duplicate].kind, self.graph.nodes[duplicate].operands) =
                 (Kind::Copy, smallvec![original]);
         }
     }

@@ -183,7 +183,7 @@ impl Native {
     /// As for [`Kernel::run`](crate::Kernel::run).
     #[inline]
     pub unsafe fn run_all(&self, bases: Bases<'_>) -> bool {
-        // SAFETY: the caller's contract.
+        // SAFETY: with one outer axis the bases are its first row's, and otherwise the pieces are all there are.
         unsafe {
             match &self.outer[..] {
                 [only] => self.call(bases.0, only.extent, self.along.extent),
