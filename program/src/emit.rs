@@ -2,13 +2,13 @@
 
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Axes, Bounds, Run, Shape};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::error::ensure;
 use crate::{Error, Primitive, Reduction, Type};
 
 /// The operands or results of one equation.
-pub type List<T> = SmallVec<[T; 3]>;
+pub type List<T> = abaca_shape::List<T, 3>;
 
 /// One value that an emitter made, or its error.
 pub type Emitted<E> = Result<<E as Emit>::Value, <E as Emit>::Error>;
@@ -206,7 +206,7 @@ pub trait Emit: Sized {
         bounds: Bounds,
         combine: Option<Monoid>,
     ) -> Emitted<Self> {
-        let mut operands: List<_> = smallvec![x, updates.clone()];
+        let mut operands: List<_> = [x, updates.clone()].into();
         operands.extend(indices.iter().cloned());
         Ok(self.emit(&Primitive::Scatter { axis, bounds, combine }, operands)?.swap_remove(0))
     }

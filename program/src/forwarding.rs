@@ -2,7 +2,6 @@
 
 use abaca_scalar::Scalar;
 use abaca_shape::Run;
-use smallvec::smallvec;
 
 use crate::{Atom, Builder, Emit, Equation, Error, List, Primitive, Result, Type};
 
@@ -55,7 +54,7 @@ impl Emit for Forwarding<'_> {
             [x] => self.0.forwarded(primitive, x),
             _ => None,
         }
-        .map_or_else(|| self.0.emit(primitive, operands), |part| Ok(smallvec![part]))
+        .map_or_else(|| self.0.emit(primitive, operands), |part| Ok([part].into()))
     }
 
     fn literal(&mut self, value: Scalar) -> Result<Atom> {

@@ -2,7 +2,7 @@
 
 use abaca_scalar::{DType, Monoid};
 use abaca_shape::{Axes, Run, Shape};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::print::Listed;
 use crate::{
@@ -111,17 +111,17 @@ fn results(primitive: &Primitive, operands: &[Type]) -> Typing<List<Type>> {
             foreign.results.iter().cloned().map(Type::Array).collect()
         }
         StopGradient if operands.len() == 1 => operands.into(),
-        EmptyStack if operands.is_empty() => smallvec![Type::Stack],
-        Push if operands.first() == Some(&Type::Stack) => smallvec![Type::Stack],
+        EmptyStack if operands.is_empty() => [Type::Stack].into(),
+        Push if operands.first() == Some(&Type::Stack) => [Type::Stack].into(),
         Pop(frame) if operands == [Type::Stack] => [Type::Stack].iter().chain(&**frame).cloned().collect(),
-        AddStacks if operands == [Type::Stack, Type::Stack] => smallvec![Type::Stack],
+        AddStacks if operands == [Type::Stack, Type::Stack] => [Type::Stack].into(),
         _ => {
             let arrays: Option<SmallVec<[_; 4]>> = operands.iter().map(Type::as_array).collect();
             let (dtype, extents) = array_result(
                 primitive,
                 &arrays.ok_or_else(|| Types("it does not take these operands".into()))?,
             )?;
-            smallvec![Type::array(dtype, &extents).map_err(|error| Shapes(error.to_string()))?]
+            [Type::array(dtype, &extents).map_err(|error| Shapes(error.to_string()))?].into()
         }
     })
 }
@@ -158,7 +158,7 @@ fn array_result(primitive: &Primitive, operands: &[&ArrayType]) -> Typing<(DType
         }
         (&Iota { dtype, len }, []) => {
             require!(Types: dtype != DType::Bool, "it counts in numbers");
-            (dtype, smallvec![len])
+            (dtype, [len].into())
         }
         (Broadcast(shape), [x]) => {
             let stretches = x.shape.rank() == shape.rank()
@@ -329,7 +329,7 @@ fn conv(axes: &[ConvAxis], x: &ArrayType, kernel: &ArrayType) -> Typing<Axes> {
         x[space + 1] == kernel[0] && x[space + 2] == kernel[space + 1],
         "the groups or input channels differ"
     );
-    let mut shape: Axes = smallvec![x[0]];
+    let mut shape: Axes = [x[0]].into();
     for (i, axis) in axes.iter().enumerate() {
         let padded =
             axis.padding.extent(x[i + 1]).ok_or_else(|| Shapes("the padding is too large".into()))?;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use abaca_scalar::{DType, Scalar};
 use abaca_shape::Shape;
 use rustc_hash::FxBuildHasher;
-use smallvec::SmallVec;
 
 use crate::{Error, Primitive, Result};
 
@@ -158,9 +157,9 @@ pub struct Equation {
     /// What is computed.
     pub primitive: Primitive,
     /// What it reads.
-    pub operands: SmallVec<[Atom; 3]>,
+    pub operands: crate::List<Atom>,
     /// The variables that it binds.
-    pub results: SmallVec<[Var; 2]>,
+    pub results: crate::List<Var>,
 }
 
 impl Equation {

@@ -137,16 +137,14 @@ impl Primitive {
     }
 
     /// The programs that it holds, a custom derivative rule included.
-    pub fn programs(&self) -> SmallVec<[&Arc<Program>; 2]> {
+    pub fn programs(&self) -> crate::List<&Arc<Program>> {
         match self {
             Self::Cond(branches) => branches.iter().collect(),
             Self::While { condition, body, .. } => [condition, body].into(),
             Self::Call { body, kind: CallKind::Custom(rule) } => [body, &rule.program].into(),
-            Self::Call { body, kind: CallKind::Solve(solve) } => {
-                smallvec::smallvec![body, &solve.operator, &solve.other]
-            }
-            Self::Scan { body, .. } | Self::Call { body, .. } => smallvec::smallvec![body],
-            _ => SmallVec::new(),
+            Self::Call { body, kind: CallKind::Solve(solve) } => [body, &solve.operator, &solve.other].into(),
+            Self::Scan { body, .. } | Self::Call { body, .. } => [body].into(),
+            _ => crate::List::new(),
         }
     }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::{Error, Loops, Result, Shape};
 
 /// The distance in elements between neighbours along each axis.
-pub type Strides = SmallVec<[isize; 4]>;
+pub type Strides = crate::List<isize, 4>;
 
 /// A shape with strides, which may be negative or zero, and the offset of its first element.
 ///

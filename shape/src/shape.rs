@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::{Error, Result};
 
 /// A short list of axes or extents.
-pub type Axes = SmallVec<[usize; 4]>;
+pub type Axes = crate::List<usize, 4>;
 
 /// The extent of each axis. The product of those that are not 0 fits an `isize`.
 #[derive(Default, PartialEq, Eq, Hash)]
@@ -84,7 +84,7 @@ impl Shape {
         let rank = self.rank().max(other.rank());
         let extent =
             |shape: &Self, axis: usize| (axis + shape.rank()).checked_sub(rank).map_or(1, |a| shape[a]);
-        let mut extents = Axes::with_capacity(rank);
+        let mut extents = Axes::new();
         for axis in 0..rank {
             extents.push(match (extent(self, axis), extent(other, axis)) {
                 (1, n) | (n, 1) => n,

@@ -2,8 +2,6 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
-use smallvec::SmallVec;
-
 use crate::shape::from_end;
 use crate::{Axes, Error, Result, Run, Shape};
 
@@ -105,7 +103,7 @@ spans! { RangeFull: |_, step| None, None; }
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Selection {
     /// The positions taken along each axis of the operand.
-    pub runs: SmallVec<[Run; 4]>,
+    pub runs: crate::List<Run, 4>,
     /// The result's shape, with axes dropped and added.
     pub shape: Shape,
 }
@@ -120,7 +118,7 @@ impl Selection {
         let too_many = || Error::SliceRank { count, extents: shape.to_vec() };
         let mut unnamed = Some(shape.rank().checked_sub(count).ok_or_else(too_many)?);
         let implied = (!indices.contains(&Index::Ellipsis)).then_some(&Index::Ellipsis);
-        let (mut runs, mut extents) = (SmallVec::new(), Axes::new());
+        let (mut runs, mut extents) = (crate::List::new(), Axes::new());
         for &item in indices.iter().chain(implied) {
             let axis = runs.len();
             match item {

@@ -7,7 +7,6 @@ use abaca_kernels::{Target, copy};
 use abaca_program::{Emit, Interpreter, List, Primitive, Program, Type};
 use abaca_scalar::{Op, Scalar};
 use abaca_shape::Index;
-use smallvec::smallvec;
 
 use super::{Array, Stack, Value, foreign};
 use crate::{Error, Result};
@@ -36,24 +35,24 @@ impl Emit for Executor {
                 let operands = operands.into_iter().map(Value::into_array).collect::<Result<_>>()?;
                 foreign::call(kernel, operands)?.into_iter().map(Value::Array).collect()
             }
-            EmptyStack => smallvec![Stack::default().into()],
+            EmptyStack => [Stack::default().into()].into(),
             Push => {
                 let mut stack = operands.remove(0).into_stack()?;
                 stack.push(operands.into_vec());
-                smallvec![stack.into()]
+                [stack.into()].into()
             }
             Pop(types) => {
                 let mut stack = operands.remove(0).into_stack()?;
                 let frame = stack.pop_as(types)?;
                 [stack.into()].into_iter().chain(frame).collect()
             }
-            AddStacks => smallvec![
-                self.add_stacks(operands.remove(0).into_stack()?, operands.remove(0).into_stack()?)?.into()
-            ],
-            _ => smallvec![
-                self.0(primitive, operands.into_iter().map(Value::into_array).collect::<Result<_>>()?)?
+            AddStacks => {
+                [self.add_stacks(operands.remove(0).into_stack()?, operands.remove(0).into_stack()?)?.into()]
                     .into()
-            ],
+            }
+            _ => [self.0(primitive, operands.into_iter().map(Value::into_array).collect::<Result<_>>()?)?
+                .into()]
+            .into(),
         })
     }
 
@@ -136,7 +135,7 @@ impl Executor {
             for (x, y) in x.pop().into_iter().flatten().zip(y.pop().into_iter().flatten()) {
                 let add =
                     if matches!(x, Value::Stack(_)) { Primitive::AddStacks } else { Primitive::Map(Op::Add) };
-                frame.extend(self.checked(&add, smallvec![x, y])?);
+                frame.extend(self.checked(&add, [x, y].into())?);
             }
             frames.push(frame);
         }

@@ -55,7 +55,7 @@ impl Emit for Tensors {
                 2 => map::<2>(op, std::array::from_fn(&mut next)),
                 _ => map::<3>(op, std::array::from_fn(&mut next)),
             };
-            return Ok(smallvec::smallvec![result?]);
+            return Ok([result?].into());
         }
         let updated = updated_shape(primitive, operands.iter());
         let mut results = dispatch(primitive, operands)?;

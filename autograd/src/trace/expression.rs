@@ -44,7 +44,7 @@ impl Source {
     fn into_operands(self) -> List<AnyTensor> {
         match self {
             Self::Equation(_, operands) => operands,
-            Self::Draw(_, key) => smallvec![key],
+            Self::Draw(_, key) => [key].into(),
             Self::Argument(_) | Self::Spent => List::new(),
         }
     }
@@ -104,7 +104,7 @@ impl Expression {
                 _ => operands,
             };
             // Threads that race here have equal bits, and all go on with the first one's tape.
-            next.values.get_or_init(|| values.into_boxed_slice());
+            next.values.get_or_init(|| values.into_vec().into());
             let spent = std::mem::replace(&mut *next.source(), Source::Spent);
             drop(spent);
         }

@@ -95,17 +95,3 @@ fn a_bad_index_in_a_loop_is_named() {
     assert_fails(compile(walk).call(&table, &places), &["17", "5"]);
     assert_fails(compile(value_and_grad(walk)).call(&table, &places), &["17", "5"]);
 }
-
-#[test]
-fn a_gather_and_a_scatter_are_one_pass_with_their_own_bits() -> Result<()> {
-    let edges = |seed, most| abaca_autograd::Rng::new(seed).integers(-3..most, [5000]);
-    let (sources, targets, x) = (edges(1, 300i32)?, edges(2, 110i32)?, noise(3, &[300]).astype::<f32>());
-    let spread = |x: &Tensor<f32>, weights: &Tensor<f32>| {
-        Tensor::ones([100]).scatter_add((&targets).at().drop(), x.get(&sources)? * weights * 0.5)
-    };
-    let (compiled, weights) = (compile(spread), noise(4, &[5000]).astype());
-    assert_eq!(compiled.call(&x, &weights)?, spread(&x, &weights)?);
-    let plan = compiled.explain(&(x, weights))?;
-    assert_eq!(plan.contains("in 0..5000"), abaca_loops::allows_machine_code().unwrap(), "{plan}");
-    Ok(())
-}

@@ -37,7 +37,7 @@ impl Gather {
         bounds: Bounds,
         output: Operand,
     ) -> Result<Self> {
-        let indexing = Indexing::new(NAME, &input, &output, indices, axis, bounds)?;
+        let indexing = Indexing::new(NAME, &input, &output, indices, axis, bounds, false)?;
         check_output(NAME, &output)?;
         Ok(Self { inputs: [input].into_iter().chain(indices.iter().cloned()).collect(), output, indexing })
     }

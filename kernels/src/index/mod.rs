@@ -12,7 +12,7 @@ mod widen;
 
 use std::ops::Range;
 
-use abaca_shape::{Bounds, Loops, Shape};
+use abaca_shape::{Bounds, Layout, Loop, Loops, Shape, Strides};
 
 use abaca_threads::Cost;
 pub use gather::Gather;
@@ -54,7 +54,7 @@ struct Run {
 }
 
 impl Indexing {
-    /// The indices are the kernel's operands from number 1.
+    /// The indices are the kernel's operands from number 1. Unless slots `are_counted`, those of several loops are offsets.
     fn new(
         kernel: &'static str,
         cells: &Operand,
@@ -62,6 +62,7 @@ impl Indexing {
         indices: &[Operand],
         axis: usize,
         bounds: Bounds,
+        are_counted: bool,
     ) -> Result<Self> {
         let (shape, count) = (cells.shape(), indices.len());
         let Some((indexed, inner)) = shape.get(axis..).and_then(|rest| rest.split_at_checked(count)) else {
@@ -88,13 +89,21 @@ impl Indexing {
         let mut row = byte_loops([(cells, 0), (picked, 0)], axis);
         let inner = byte_loops([(cells, axis + count), (picked, axis + picks.rank())], inner.len());
         inner.iter().for_each(|&step| row.push(step));
+        let mut slots = byte_loops([(cells, axis)], count);
+        let mut weights: Strides = Layout::contiguous(Shape::new(indexed)?).strides().into();
+        if !are_counted && slots.len() > 1 {
+            let bytes = |stride: &isize| stride.wrapping_mul(cells.dtype.size() as isize);
+            weights = cells.layout.strides()[axis..][..count].iter().map(bytes).collect();
+            slots = [Loop { extent: usize::MAX, strides: [1] }].into_iter().collect();
+        }
+        let resolver = Resolver::new(indices, indexed, &weights, &picks, bounds)?;
         Ok(Self {
-            resolver: Resolver::new(indices, indexed, &picks, bounds)?,
-            slots: byte_loops([(cells, axis)], count),
+            origins: [origin(cells) - resolver.zero as isize, origin(picked)],
+            resolver,
+            slots,
             picks: byte_loops([(picked, axis)], picks.rank()),
             row,
             picks_innermost: inner.is_empty() && picks.count() >= 8,
-            origins: [cells, picked].map(origin),
             size: cells.dtype.size(),
         })
     }

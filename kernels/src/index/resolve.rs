@@ -6,11 +6,11 @@ use std::slice;
 
 use abaca_scalar::lanes::Simd;
 use abaca_scalar::{Convert, DType, Scalar, with_element};
-use abaca_shape::{Bounds, Loops, Shape};
+use abaca_shape::{Bounds, Loop, Loops, Shape};
 use smallvec::SmallVec;
 
 use super::{CHUNK, DROPPED};
-use crate::leaf::{Leaf, Mover, Plane, Stage, Step, byte_loops, enter, for_runs, origin};
+use crate::leaf::{Leaf, Mover, Plane, Stage, Step, byte_loops, enter, origin};
 use crate::{Bases, Error, Operand, Result};
 
 /// One array of indices, stretched over the picks.
@@ -20,22 +20,27 @@ struct Index {
     origin: isize,
     loops: Loops<1>,
     extent: usize,
+    /// What one step along its axis adds to a slot.
+    weight: isize,
 }
 
 #[derive(Debug)]
 pub(super) struct Resolver {
     indices: SmallVec<[Index; 1]>,
+    /// The slot of indices that are all 0. It is large enough that no slot is negative.
+    pub zero: usize,
     bounds: Bounds,
 }
 
 /// Takes `len` slots one axis further in, by contiguous indices, and notes whether any is dropped.
-/// For the `first` axis the slots need not be initialised.
+/// If the index `is_slot` by itself, the slots need not be initialised.
 struct Refine {
     indices: *const u8,
     slots: *mut usize,
     len: usize,
-    first: bool,
+    is_slot: bool,
     extent: usize,
+    weight: isize,
     bounds: Bounds,
     dropped: *mut bool,
 }
@@ -77,10 +82,10 @@ impl Refine {
             if (at as u64) < self.extent as u64 { at as usize } else { DROPPED }
         };
         let mut seen = 0;
-        // SAFETY: there are `len` contiguous indices and slots, and only the first axis finds the slots uninitialised.
+        // SAFETY: there are `len` contiguous indices and slots, which are initialised unless `is_slot`.
         unsafe {
             let indices = slice::from_raw_parts(self.indices.cast::<T>(), self.len);
-            if self.first {
+            if self.is_slot {
                 for (slot, &index) in
                     slice::from_raw_parts_mut(self.slots.cast::<MaybeUninit<usize>>(), self.len)
                         .iter_mut()
@@ -92,7 +97,8 @@ impl Refine {
                 for (slot, &index) in slice::from_raw_parts_mut(self.slots, self.len).iter_mut().zip(indices)
                 {
                     let at = position(index);
-                    *slot = if (*slot | at) & DROPPED == 0 { *slot * self.extent + at } else { DROPPED };
+                    let moved = slot.wrapping_add(at.wrapping_mul(self.weight as usize));
+                    *slot = if (*slot | at) & DROPPED == 0 { moved } else { DROPPED };
                     seen |= *slot;
                 }
             }
@@ -102,13 +108,20 @@ impl Refine {
 }
 
 impl Resolver {
-    /// Each of `indices` is an integer array that broadcasts to `picks`, and has one of `extents`.
-    pub fn new(indices: &[Operand], extents: &[usize], picks: &Shape, bounds: Bounds) -> Result<Self> {
-        let mut resolver = Self { indices: SmallVec::new(), bounds };
-        for (index, &extent) in indices.iter().zip(extents) {
+    /// Each of `indices` is an integer array that broadcasts to `picks`, and has one of `extents` and of `weights`.
+    pub fn new(
+        indices: &[Operand],
+        extents: &[usize],
+        weights: &[isize],
+        picks: &Shape,
+        bounds: Bounds,
+    ) -> Result<Self> {
+        let mut resolver = Self { indices: SmallVec::new(), zero: 0, bounds };
+        for ((index, &extent), &weight) in indices.iter().zip(extents).zip(weights) {
             let stretched = Operand { dtype: index.dtype, layout: index.layout.broadcast(picks)? };
             let loops = byte_loops([(&stretched, 0)], picks.rank());
-            resolver.indices.push(Index { dtype: index.dtype, origin: origin(index), loops, extent });
+            resolver.indices.push(Index { dtype: index.dtype, origin: origin(index), loops, extent, weight });
+            resolver.zero += extent.saturating_sub(1) * weight.min(0).unsigned_abs();
         }
         Ok(resolver)
     }
@@ -148,8 +161,9 @@ impl Resolver {
         let (mut stage, mut dropped, len) = (Stage::<{ CHUNK * 8 }>::new(), false, picks.len());
         // SAFETY: the caller's promise; the stage has room for a chunk of the widest indices.
         unsafe {
-            if self.indices.is_empty() {
-                slots.write_bytes(0, len);
+            let is_slot = matches!(self.indices[..], [Index { weight: 1, .. }]);
+            if !is_slot {
+                slice::from_raw_parts_mut(slots.cast(), len).fill(MaybeUninit::new(self.zero));
             }
             for (axis, index) in self.indices.iter().enumerate() {
                 let (start, stride) =
@@ -164,16 +178,18 @@ impl Resolver {
                 if dtype != index.dtype || index.loops.len() > 1 || len > 1 && stride != size {
                     let (mover, mut to) = (Mover::new(index.dtype, dtype), stage.start());
                     indices = to;
-                    for_runs(&index.loops, picks.clone(), |[at], len| {
-                        mover.run(Plane::row(len, start.step(1, at), stride, to, size));
-                        to = to.step(len, size);
+                    for_planes(&index.loops, picks.clone(), |at, extents, from_strides| {
+                        let to_strides = [size * extents[1] as isize, size];
+                        mover.run(Plane { extents, from: start.step(1, at), from_strides, to, to_strides });
+                        to = to.step(extents[0], to_strides[0]);
                     });
                 }
                 refine(&Refine {
                     indices,
                     slots,
                     len,
-                    first: axis == 0,
+                    is_slot,
+                    weight: index.weight,
                     extent: index.extent,
                     bounds: self.bounds,
                     dropped: &raw mut dropped,
@@ -191,7 +207,7 @@ impl Resolver {
     unsafe fn first_error(&self, bases: Bases<'_>, picks: Range<usize>) -> Error {
         let mut all = picks
             .flat_map(|pick| self.indices.iter().enumerate().map(move |(axis, index)| (pick, axis, index)));
-        let error = all.find_map(|(pick, axis, &Index { dtype, origin, ref loops, extent })| {
+        let error = all.find_map(|(pick, axis, &Index { dtype, origin, ref loops, extent, .. })| {
             let at = bases.get::<u8>(1 + axis).step(1, origin).step(1, loops.at(pick)[0]);
             // SAFETY: the pick is one of `picks`, so its index is in the operand.
             let value: Scalar = unsafe { with_element!(dtype, T => at.cast::<T>().read().into()) };
@@ -201,5 +217,24 @@ impl Resolver {
             (extent == 0 || outside && self.bounds.can_fail()).then_some(Error::Index { index, extent })
         });
         error.expect("an index was out of bounds")
+    }
+}
+
+/// Calls `visit` with the offset, the extents and the strides of each block of the two innermost loops that makes up `range`.
+#[inline]
+fn for_planes(
+    loops: &Loops<1>,
+    mut range: Range<usize>,
+    mut visit: impl FnMut(isize, [usize; 2], [isize; 2]),
+) {
+    let (outer, inner) = (loops.iter().nth_back(1).copied().unwrap_or(Loop::ONCE), loops.inner());
+    while !range.is_empty() {
+        let (row, position) = (range.start / inner.extent, range.start % inner.extent);
+        let extents = match range.len() / inner.extent {
+            rows @ 1.. if position == 0 => [rows.min(outer.extent - row % outer.extent), inner.extent],
+            _ => [1, range.len().min(inner.extent - position)],
+        };
+        visit(loops.at(range.start)[0], extents, [outer.strides[0], inner.strides[0]]);
+        range.start += extents[0] * extents[1];
     }
 }

@@ -183,6 +183,34 @@ impl Rows<'_> {
         }
     }
 
+    /// Whether most slots are the same as the one before, as where the indices are sorted.
+    #[inline(always)]
+    fn repeats_slots(&self) -> bool {
+        let slots = &self.numbers[0][..self.numbers[0].len().min(64)];
+        slots.windows(2).filter(|pair| pair[0] == pair[1]).count() * 4 > slots.len() * 3
+    }
+
+    /// Does runs of one element. A cell stays in a register while its slot repeats, since a store and a load take longer
+    /// than most updates do.
+    ///
+    /// # Safety
+    /// As for [`Action`], for every run, and no slot is dropped.
+    #[inline(always)]
+    unsafe fn by_slots<A: Action>(self) {
+        let mut pairs = self.numbers[0].iter().zip(self.numbers[1]).peekable();
+        while let Some(&(&slot, _)) = pairs.peek() {
+            let cell = self.at::<A>(slot, 0).0;
+            // SAFETY: the cell and the picked elements are those of the pairs.
+            unsafe {
+                let mut value = cell.read();
+                while let Some((_, &pick)) = pairs.next_if(|pair| *pair.0 == slot) {
+                    A::element(&raw mut value, self.at::<A>(0, pick).1);
+                }
+                cell.write(value);
+            }
+        }
+    }
+
     /// Does runs that are contiguous on both sides. A constant for `len` leaves the loop no inner loops.
     ///
     /// # Safety
@@ -218,6 +246,7 @@ impl<A: Action> Leaf<A> for Rows<'_> {
         // SAFETY: each arm keeps to the runs of the pairs, and the contiguous ones have checked the strides.
         unsafe {
             match len {
+                1 if !A::COPIES && rows.repeats_slots() => rows.by_slots::<A>(),
                 1 => {
                     for (&slot, &pick) in slots.iter().zip(picks) {
                         let (cell, picked) = rows.at::<A>(slot, pick);

@@ -104,7 +104,7 @@ impl Scatter {
         combine: Option<Monoid>,
         target: Operand,
     ) -> Result<Self> {
-        let indexing = Indexing::new(NAME, &target, &updates, indices, axis, bounds)?;
+        let indexing = Indexing::new(NAME, &target, &updates, indices, axis, bounds, true)?;
         check_output(NAME, &target)?;
         combine.map_or(Ok(()), |monoid| check_monoid(NAME, monoid, target.dtype))?;
         let method = match (combine, Widening::of(target.dtype)) {

@@ -17,7 +17,7 @@ pub(super) struct Line {
 
 impl Line {
     /// The type of `K`'s size that holds every element.
-    fn carrier<K: Key>(self) -> DType {
+    pub fn carrier<K: Key>(self) -> DType {
         match self.dtype {
             dtype if dtype.is_float() => <K::Float as abaca_scalar::Element>::DTYPE,
             dtype if dtype.size() == size_of::<K>() => dtype,
@@ -29,7 +29,7 @@ impl Line {
     ///
     /// # Safety
     /// The line has as many readable elements, and they are no wider than `K`.
-    unsafe fn read<K: Key>(self, words: &mut [K]) {
+    pub unsafe fn read<K: Key>(self, words: &mut [K]) {
         let (to, size) = (words.as_mut_ptr().cast(), size_of::<K>() as isize);
         let plane = Plane::row(words.len(), self.first, self.stride, to, size);
         // SAFETY: the line has an element for each word, and a word has room for the carrier.
@@ -49,7 +49,7 @@ impl Line {
 }
 
 /// Replaces the bits of a carrier by keys. It tells whether it met `-0.0`, which gets the key of `+0.0`.
-struct Encode<'a, K>(&'a mut [K], DType);
+pub(super) struct Encode<'a, K>(pub &'a mut [K], pub DType);
 
 impl<K: Key> Job for Encode<'_, K> {
     type Output = bool;

@@ -3,6 +3,7 @@
 mod line;
 mod network;
 mod quick;
+mod short;
 
 use std::ops::Range;
 
@@ -79,6 +80,20 @@ impl Sort {
     /// As for [`Kernel::run`]; no other thread does these lines, which are not empty.
     unsafe fn sort_lines(&self, bases: Bases<'_>, numbers: Range<usize>) -> Result<()> {
         let (len, keys, size) = (self.lines[0].1.extent, self.keys.len(), self.output.dtype.size().max(4));
+        let cells = &self.lines[0].0;
+        if keys == 1 && len <= short::LONGEST && cells.inner().extent.min(numbers.len()) >= short::LINES / 8 {
+            let mut first = numbers.start;
+            while first < numbers.end {
+                let count = (cells.inner().extent - first % cells.inner().extent)
+                    .min(numbers.end - first)
+                    .min(short::LINES);
+                let lines = [0, 1].map(|operand| self.line(bases, operand, first));
+                // SAFETY: these lines are one run of the innermost loop, and `values` or `positions` checked the types.
+                unsafe { short::sort(lines, cells.inner().strides, [count, len], self.gives_positions) };
+                first += count;
+            }
+            return Ok(());
+        }
         let words = if self.gives_positions { 3 + keys } else { 3 };
         let mut room = Buffer::new(len.saturating_mul(words * size))?;
         for number in numbers {

@@ -1,26 +1,55 @@
-//! Training gives the same bits everywhere.
+//! Kernels and training give the same bits everywhere. Each CPU that runs the tests checks that.
 
-use abaca_autograd::{Parameters, Result, Tensor, compile};
+use abaca_autograd::{Parameters, Result, Rng, Tensor, compile};
 use abaca_nn::fingerprint;
 use abaca_scalar::Backend;
 
-use crate::models::{Sizes, TINY, step, with_threads};
+use crate::models::{TINY, step, with_threads};
+use crate::sweep::{KERNELS, Sweep, TRAINING};
 
-/// Large enough that products, maps and sums are split among threads, and odd so that they split unevenly.
-const THREADED: Sizes = Sizes { batch: 131, inputs: 301, hidden: 523 };
-
-/// A release that changes this says so in the changelog.
-const TRAINED: u64 = 0x166e_5e1c_9f8f_0575;
+fn assert_committed((work, committed): Sweep, place: &str) {
+    let found = fingerprint(&work().unwrap()).unwrap();
+    assert_eq!(found, committed, "{found:#018x} in place of {committed:#018x}, on {place}");
+}
 
 #[test]
 fn fingerprint_of_training_holds_on_every_thread_count_and_back_end() {
     Backend::for_each(|backend| {
         for threads in [1, 2, 3, 7] {
-            let found =
-                with_threads(threads, || fingerprint(&THREADED.train(THREADED.start()?, 3)?)).unwrap();
-            assert_eq!(found, TRAINED, "{found:#018x} on {backend} with {threads} threads");
+            with_threads(threads, || {
+                assert_committed(TRAINING, &format!("{backend} with {threads} threads"))
+            });
         }
     });
+}
+
+#[test]
+fn every_kernel_has_its_committed_fingerprint() {
+    Backend::for_each(|backend| {
+        KERNELS.into_iter().for_each(|sweep| assert_committed(sweep, backend.name()))
+    });
+}
+
+/// A thread passes its mode on to those that it starts, so the pool's workers have it too.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_callers_floating_point_mode_changes_no_bit() {
+    use std::hint::black_box;
+    const FLUSHING_AND_ROUNDING_UP: u32 = 0x1f80 | 0x8040 | 0x4000;
+    let large = || {
+        let x = (Rng::new(0).normal::<f32>([600, 500])? * 1e-20).square();
+        let rows = compile(|x: &Tensor<f32>| Ok((x - x.mean_keepdims([1])?, Tensor::scalar(1e-39f32) * 0.1)));
+        fingerprint(&(x.sum_all(), x.t().matmul(&x.sqrt().narrow(1, 0, 8)?)?, &x / 3.0, rows.call(&x)?))
+    };
+    let expected = large().unwrap();
+    let caller = move || {
+        // SAFETY: no reserved bit is set and every exception stays masked. The thread ends with the test.
+        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &FLUSHING_AND_ROUNDING_UP) };
+        assert_eq!(with_threads(3, large).unwrap(), expected);
+        every_kernel_has_its_committed_fingerprint();
+        assert_eq!(black_box(black_box(f32::MIN_POSITIVE) / 2.0).to_bits(), 0, "the caller keeps its mode");
+    };
+    std::thread::spawn(caller).join().unwrap();
 }
 
 #[test]

@@ -1,12 +1,31 @@
-//! Every kernel on fixed inputs, against committed fingerprints. Each CPU that runs the tests checks them.
+//! Every kernel on fixed inputs, and a training run, with their committed fingerprints.
 
 use abaca_autograd::{
     AnyTensor, Complex, DType, Op, Parameters, Result, Rng, Sliding, Tensor, Tensors, compile,
 };
-use abaca_nn::fingerprint;
 use abaca_program::{Emit, Primitive, Reduction};
-use abaca_scalar::{Backend, Monoid};
+use abaca_scalar::Monoid;
 use abaca_shape::Bounds;
+
+use crate::models::Sizes;
+
+/// Some work, and the fingerprint of its results. A release that changes one says so in the changelog.
+pub type Sweep = (fn() -> Result<Vec<AnyTensor>>, u64);
+
+pub const KERNELS: [Sweep; 7] = [
+    (maps, 0x2d48_d659_e647_2dec),
+    (arrays, 0x431a_d174_3024_406f),
+    (fused, 0xfb3d_7480_6f91_7207),
+    (matrices::<f32>, 0x650d_052f_33bb_9f1d),
+    (matrices::<f64>, 0xb667_b220_d06c_4d4a),
+    (algebra::<f32>, 0xadd6_00dd_5e3b_4957),
+    (algebra::<f64>, 0xa932_48d4_e6ca_ff94),
+];
+
+pub const TRAINING: Sweep = (|| Ok(THREADED.train(THREADED.start()?, 3)?.tensors()), 0x166e_5e1c_9f8f_0575);
+
+/// Large enough that products, maps and sums are split among threads, and odd so that they split unevenly.
+const THREADED: Sizes = Sizes { batch: 131, inputs: 301, hidden: 523 };
 
 const MONOIDS: [Monoid; 4] = [Monoid::Sum, Monoid::Product, Monoid::Min, Monoid::Max];
 
@@ -111,51 +130,4 @@ fn fused() -> Result<Vec<AnyTensor>> {
     let arguments = (Tensor::randn(rng, [4, 3, 20, 20]), Tensor::randn(rng, [16, 3, 3, 3]));
     let (image, kernel) = compile(abaca_autograd::grad(loss)).call(&arguments)?;
     Ok(vec![image.into_any(), kernel.into_any()])
-}
-
-#[test]
-fn every_kernel_has_its_committed_fingerprint() {
-    assert_committed_fingerprints();
-}
-
-/// A thread passes its mode on to those that it starts, so the pool's workers have it too.
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn the_callers_floating_point_mode_changes_no_bit() {
-    use std::hint::black_box;
-    const FLUSHING_AND_ROUNDING_UP: u32 = 0x1f80 | 0x8040 | 0x4000;
-    let large = || {
-        let x = (Rng::new(0).normal::<f32>([600, 500])? * 1e-20).square();
-        let rows = compile(|x: &Tensor<f32>| Ok((x - x.mean_keepdims([1])?, Tensor::scalar(1e-39f32) * 0.1)));
-        fingerprint(&(x.sum_all(), x.t().matmul(&x.sqrt().narrow(1, 0, 8)?)?, &x / 3.0, rows.call(&x)?))
-    };
-    let expected = large().unwrap();
-    let caller = move || {
-        // SAFETY: no reserved bit is set and every exception stays masked. The thread ends with the test.
-        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &FLUSHING_AND_ROUNDING_UP) };
-        assert_eq!(crate::models::with_threads(3, large).unwrap(), expected);
-        assert_committed_fingerprints();
-        assert_eq!(black_box(black_box(f32::MIN_POSITIVE) / 2.0).to_bits(), 0, "the caller keeps its mode");
-    };
-    std::thread::spawn(caller).join().unwrap();
-}
-
-fn assert_committed_fingerprints() {
-    Backend::for_each(|backend| {
-        let found = [maps, arrays, fused, matrices::<f32>, matrices::<f64>, algebra::<f32>, algebra::<f64>]
-            .map(|sweep| format!("{:016x}", fingerprint(&sweep().unwrap()).unwrap()));
-        assert_eq!(
-            found,
-            [
-                "2d48d659e6472dec",
-                "431ad1743024406f",
-                "fb3d74806f917207",
-                "650d052f33bb9f1d",
-                "b667b220d06c4d4a",
-                "add600dd5e3b4957",
-                "a93248d4e6caff94"
-            ],
-            "on the {backend} back end"
-        );
-    });
 }

@@ -14,7 +14,6 @@ mod matrices;
 
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Axes, Bounds, Run};
-use smallvec::smallvec;
 
 pub use self::elementary::hypot;
 use crate::error::ensure;
@@ -203,7 +202,7 @@ impl Emit for Complexes<'_> {
             Primitive::Call { body, kind } if !matches!(kind, CallKind::Opaque { .. }) => {
                 Ok(body.eval(self, operands.into_vec())?.into())
             }
-            _ => Ok(smallvec![self.array(primitive, &operands)?]),
+            _ => Ok([self.array(primitive, &operands)?].into()),
         }
     }
 

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::body::{Body, Splitter};
 use super::cotangents::Cotangents;
-use super::split::{Pull, add_all, take_sums};
+use super::split::{Pull, Rule, add_all, take_sums};
 use super::subtape::{FRAMED_FROM_DEPTH, Subtape};
 use crate::flow::{count, include, marked, present, spread};
 use crate::{Atom, Builder, Emit, Primitive, Program, Result, Type, Var};
@@ -101,8 +101,10 @@ impl Arms {
             Primitive::Cond(programs.into())
         }
     }
+}
 
-    pub fn pull(&self, sums: &mut Cotangents, pull: &Pull<'_>) -> Result<()> {
+impl Rule for Arms {
+    fn pull(&self, sums: &mut Cotangents, pull: &Pull<'_>) -> Result<()> {
         let (seeded, targets, values) =
             (present(pull.seeds), &pull.targets[self.selectors..], [pull.operands, pull.results].concat());
         let first_slot = pull.operands.len() + seeded.len();

@@ -2,7 +2,6 @@
 
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Axes, Bounds};
-use smallvec::smallvec;
 
 use super::{elementwise, matrices};
 use crate::flow::spread;
@@ -27,12 +26,12 @@ pub(super) fn tangents(
         let tangents =
             tangents.iter().map(|t| t.as_ref().map(&mut widen).transpose()).collect::<Result<List<_>>>()?;
         let wide = self::tangents(b, primitive, &operands, &[result], &tangents)?[0];
-        return Ok(smallvec![wide.map(|t| b.convert(&t, half)).transpose()?]);
+        return Ok([wide.map(|t| b.convert(&t, half)).transpose()?].into());
     }
     let tangent = match (primitive, tangents) {
-        (&Map(op), _) => return Ok(smallvec![elementwise::tangent(b, op, operands, results[0], tangents)?]),
+        (&Map(op), _) => return Ok([elementwise::tangent(b, op, operands, results[0], tangents)?].into()),
         (StopGradient | Argsort(_) | Reduce { reduction: Reduction::ArgMin | Reduction::ArgMax, .. }, _) => {
-            return Ok(smallvec![None]);
+            return Ok([None].into());
         }
         (Foreign(foreign), _) => {
             return Err(Error::NoDerivative {
@@ -49,11 +48,11 @@ pub(super) fn tangents(
         (Dot { .. } | Conv(_), &[tx, ty]) => {
             let left = tx.map(|t| b.one(primitive.clone(), &[&t, &operands[1]])).transpose()?;
             let right = ty.map(|t| b.one(primitive.clone(), &[&operands[0], &t])).transpose()?;
-            return Ok(smallvec![sum(b, left, right)?]);
+            return Ok([sum(b, left, right)?].into());
         }
         (&Matrix(op), _) => matrices::tangent(b, op, operands[0], results[0], tangents)?,
         (Reduce { axes, .. }, _) if axes.iter().any(|&axis| b.shape(&operands[0])[axis] == 0) => {
-            return Ok(smallvec![None]);
+            return Ok([None].into());
         }
         (Reduce { reduction: Reduction::Fold(Monoid::Product), axes }, &[Some(t)]) => {
             product(b, operands[0], t, axes)?
@@ -83,7 +82,7 @@ pub(super) fn tangents(
         }
         _ => linear(b, primitive, operands, tangents)?,
     };
-    Ok(smallvec![Some(tangent)])
+    Ok([Some(tangent)].into())
 }
 
 /// The result's type, if it is a half and the primitive's rule has several steps. Those are done in `f32`.

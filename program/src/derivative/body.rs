@@ -7,17 +7,22 @@ use rustc_hash::FxHashMap;
 use super::split::Split;
 use super::tape::{Dual, Request, Step, Tape};
 use crate::flow::{Dependence, Flow, Marks, marked, marks_of, spread};
-use crate::{Atom, Builder, Equation, List, Primitive, Program, Result, Var};
+use crate::{Atom, Builder, Equation, List, Primitive, Program, Result, Type, Var};
+
+/// Splits an equation, given its operands' types, which of them vary, and which results have cotangents.
+type MakeSplit = fn(&mut Splitter, &Primitive, &[Type], &[bool], &[bool]) -> Result<Split>;
 
 /// What one reverse-mode transformation has worked out, so that a shared program is split once.
 pub(super) struct Splitter {
     pub flow: Flow,
+    /// The rules are made of bodies, so a body is handed them.
+    make: MakeSplit,
     splits: FxHashMap<(Primitive, Marks, Marks), Arc<Split>>,
 }
 
 impl Splitter {
-    pub fn new() -> Self {
-        Self { flow: Flow::new(Dependence::Derivative), splits: FxHashMap::default() }
+    pub fn new(make: MakeSplit) -> Self {
+        Self { make, flow: Flow::new(Dependence::Derivative), splits: FxHashMap::default() }
     }
 
     fn split(
@@ -32,7 +37,7 @@ impl Splitter {
             return Ok(split.clone());
         }
         let types: Vec<_> = equation.operands.iter().map(|&operand| program.type_of(operand)).collect();
-        let split = Arc::new(Split::seeded(self, &key.0, &types, &key.1, &key.2)?);
+        let split = Arc::new((self.make)(self, &key.0, &types, &key.1, &key.2)?);
         Ok(self.splits.entry(key).or_insert(split).clone())
     }
 }

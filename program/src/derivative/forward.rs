@@ -6,8 +6,8 @@ use abaca_scalar::Scalar;
 use rustc_hash::FxHashMap;
 
 use super::arrays;
+use super::calls::opaque;
 use super::reverse::{check_varied, pull_back};
-use super::split::opaque;
 use crate::flow::{Dependence, Flow, Marks, count, marked, present, spread};
 use crate::{Atom, Builder, CallKind, CustomRule, Emit, Error, List, Mode, Primitive, Program, Result, Type};
 

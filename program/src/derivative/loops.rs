@@ -10,7 +10,7 @@ use abaca_scalar::{DType, Op};
 
 use super::body::{Body, Splitter};
 use super::cotangents::Cotangents;
-use super::split::{Pull, add_all};
+use super::split::{Pull, Rule, add_all};
 use super::subtape::{FRAMED_FROM_DEPTH, Subtape};
 use crate::flow::{Dependence, Flow, Marks, marked, marks_of, present, spread};
 use crate::{Atom, Builder, Emit, Primitive, Program, Result, Type, Var};
@@ -170,8 +170,10 @@ impl Loop {
             Ok([carries, ys, counters].concat())
         })
     }
+}
 
-    pub fn pull(&self, sums: &mut Cotangents, pull: &Pull<'_>) -> Result<()> {
+impl Rule for Loop {
+    fn pull(&self, sums: &mut Cotangents, pull: &Pull<'_>) -> Result<()> {
         let (first_row, seeded) = (self.constants + self.carries, self.seeded_outputs(&present(pull.seeds)));
         let mut gives = self.body.dual(&seeded, &[])?.gives.clone();
         gives[self.constants..first_row].copy_from_slice(&seeded[..self.carries]);

@@ -1,11 +1,13 @@
 //! Which values an eager tape must keep for each primitive.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use abaca_scalar::{DType, Monoid, Op};
 use abaca_shape::MatrixOp;
 
+use super::split::Split;
 use super::tape::{Request, Tape};
+use crate::flow::marked;
 use crate::{Atom, Primitive, Reduction, Type};
 
 /// The values of one equation that its dual reads.
@@ -26,7 +28,7 @@ impl Reads {
 }
 
 /// What the dual of a primitive that holds no program reads, given which of its first two operands are
-/// differentiated. [`Split::reads`](super::Split::reads) answers for the others.
+/// differentiated. [`Split::reads`] answers for the others.
 #[inline]
 pub fn reads(primitive: &Primitive, varied: [bool; 2]) -> Reads {
     use Primitive::*;
@@ -75,4 +77,31 @@ fn map_reads(op: Op, varied: [bool; 2]) -> Reads {
             result: is_read(&results[0]),
         }
     })
+}
+
+impl Split {
+    /// Which of the operands, then of the primal's outputs, a dual may read. The equation and its
+    /// `varied` operands are those that this split was made for.
+    pub fn reads(self: &Arc<Self>, primitive: &Primitive, varied: &[bool]) -> Vec<bool> {
+        let mut tape = Tape::default();
+        let targets: Vec<_> = self
+            .primal
+            .input_types()
+            .into_iter()
+            .zip(varied)
+            .map(|(ty, &varied)| tape.input(ty, varied))
+            .collect();
+        let operands: Vec<_> = targets.iter().map(|&var| var.into()).collect();
+        let dual = tape.push(primitive, &operands, Some(self)).and_then(|results| {
+            tape.dual(&Request {
+                seeds: marked(&results, &self.varied).into_iter().map(Atom::Var).collect(),
+                targets,
+                ..Request::default()
+            })
+        });
+        // A split that refuses reads nothing; the error comes again if a cotangent reaches it.
+        let mut reads = vec![false; tape.types.len()];
+        dual.iter().flat_map(|dual| &dual.reads).for_each(|var| reads[var.index()] = true);
+        reads
+    }
 }

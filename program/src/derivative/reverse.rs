@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::body::{Body, Splitter};
+use super::body::Body;
+use super::nested::splitter;
 use super::tape::{Dual, Request};
 use crate::error::ensure;
 use crate::flow::{Marks, marked, present};
@@ -55,7 +56,7 @@ fn gradient(program: &Arc<Program>, wrt: &[usize]) -> Result<(Body, Dual)> {
         varied[input] = true;
     }
     let seeded: Marks = (0..program.outputs.len()).map(|output| output == 0).collect();
-    let body = Body::new(&mut Splitter::new(), program, &varied, &seeded)?;
+    let body = Body::new(&mut splitter(), program, &varied, &seeded)?;
     let request = Request {
         seeds: vec![body.primal.outputs[0]],
         unit: true,
@@ -131,7 +132,7 @@ pub(super) fn pull_back(
     varied: &[bool],
     seeds: &[Option<Atom>],
 ) -> Result<(Vec<Atom>, Vec<Option<Atom>>)> {
-    let body = Body::new(&mut Splitter::new(), program, varied, &present(seeds))?;
+    let body = Body::new(&mut splitter(), program, varied, &present(seeds))?;
     let dual = body.dual(&present(seeds), &[])?;
     let (outputs, reads) = body.run(b, arguments, &dual.reads)?;
     Ok((outputs, dual.inline(b, &reads, &seeds.iter().flatten().copied().collect::<Vec<_>>(), &[])?))

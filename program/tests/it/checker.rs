@@ -30,7 +30,7 @@ fn each_rule_refuses_what_does_not_fit() {
         (Map(Op::Neg), vec![Type::Stack], "does not take"),
         (Iota { dtype: Bool, len: 2 }, vec![], "numbers"),
         (Broadcast(Shape::new(&[4, 3]).unwrap()), vec![matrix.clone()], "stretch"),
-        (Transpose(smallvec![1, 1]), vec![matrix.clone()], "permutation"),
+        (Transpose([1, 1].into()), vec![matrix.clone()], "permutation"),
         (Reshape(Shape::new(&[7]).unwrap()), vec![matrix.clone()], "number of elements"),
         (Slice(smallvec![Run { start: 1, len: 3, step: -1 }]), vec![index.clone()], "do not fit axis 0"),
         (Windows { axis: 0, size: 2, step: 0, dilation: 1 }, vec![index.clone()], "positive"),
@@ -41,11 +41,11 @@ fn each_rule_refuses_what_does_not_fit() {
             "too many elements",
         ),
         (
-            Reduce { reduction: Reduction::Fold(Monoid::Sum), axes: smallvec![1, 0] },
+            Reduce { reduction: Reduction::Fold(Monoid::Sum), axes: [1, 0].into() },
             vec![matrix.clone()],
             "increase",
         ),
-        (Reduce { reduction: Reduction::ArgMax, axes: smallvec![0] }, vec![ty(F32, &[0])], "empty"),
+        (Reduce { reduction: Reduction::ArgMax, axes: [0].into() }, vec![ty(F32, &[0])], "empty"),
         (Cumulative { monoid: Monoid::Sum, axis: 0 }, vec![ty(Bool, &[2])], "bool"),
         (Argsort(2), vec![matrix.clone()], "no axis 2"),
         (Dot { batch: 0, inner: 1 }, vec![matrix.clone(), matrix.clone()], "inner axes"),
@@ -84,8 +84,8 @@ fn each_rule_refuses_what_does_not_fit() {
 fn the_checker_names_the_equation() {
     let sine = |from, to| Equation {
         primitive: Primitive::Map(Op::Sin),
-        operands: smallvec![Var(from).into()],
-        results: smallvec![Var(to)],
+        operands: [Var(from).into()].into(),
+        results: [Var(to)].into(),
     };
     let check = |last: Type, second| {
         let program = Program::new(

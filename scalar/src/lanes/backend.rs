@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use super::Simd;
 use super::portable::Portable;
@@ -141,14 +140,21 @@ impl Backend {
 
     /// Calls `test` with each back end that the CPU has active in turn, and names the others on
     /// standard error. Calls from several threads take turns; they must not nest.
+    #[cfg(feature = "testing")]
     pub fn for_each(mut test: impl FnMut(Self)) {
+        use std::io::Write;
+        use std::sync::{Mutex, PoisonError};
+
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let before = Self::active();
         for backend in Self::ALL {
             match backend.activate() {
                 Ok(()) => test(backend),
-                Err(_) => eprintln!("skipped the {backend} back end, which this CPU lacks"),
+                // The test harness would hide what `eprintln` prints.
+                Err(_) => {
+                    _ = writeln!(std::io::stderr(), "skipped the {backend} back end, which this CPU lacks")
+                }
             }
         }
         ACTIVE.store(before as u8, Relaxed);

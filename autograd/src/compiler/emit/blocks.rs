@@ -6,7 +6,7 @@ use abaca_kernels::Operand;
 use abaca_kernels::routine::{Blocks, Grid, Place, Stage};
 use abaca_shape::{Axes, Layout, Shape};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::arena::Arena;
 use super::kernel;
@@ -106,7 +106,7 @@ impl Cut {
 
     /// How far the first element moves with each axis of the grid.
     fn strides(&self) -> Axes {
-        let mut strides: Axes = smallvec![0; self.grid_rank];
+        let mut strides = Axes::from_elem(0, self.grid_rank);
         strides
             .iter_mut()
             .zip(&self.layout.strides()[..self.shared])

@@ -144,7 +144,7 @@ impl Lowering<'_> {
         Ok(pick(&results).into())
     }
 
-    pub(super) fn repeat(
+    fn repeat(
         &mut self,
         mut operands: Vec<View>,
         carries: usize,

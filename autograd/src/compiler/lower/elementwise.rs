@@ -164,7 +164,7 @@ impl Lowering<'_> {
             Some(&node) => node,
             None => {
                 let counting =
-                    eager::apply(&Primitive::Iota { dtype: DType::I64, len }, SmallVec::new())?.remove(0);
+                    eager::apply(&Primitive::Iota { dtype: DType::I64, len }, Default::default())?.remove(0);
                 self.constant(counting.into_dense()?.into_array()?)?
             }
         };

@@ -11,7 +11,6 @@ mod products;
 mod recompute;
 mod reductions;
 mod stored;
-mod streams;
 mod widen;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
@@ -170,10 +169,6 @@ impl Lowering<'_> {
                 return self.product(&operands[0], &operands[1], batch, inner, result);
             }
             Primitive::Conv(axes) => return lower::conv_as_dot(self, axes, &operands[0], &operands[1]),
-            &Primitive::Scatter { axis: 0, bounds, combine: Some(monoid) } => {
-                let streamed = self.streamed(operands, bounds, monoid)?;
-                return streamed.map_or_else(|| self.indexed(primitive, operands, result), Ok);
-            }
             _ => return self.indexed(primitive, operands, result),
         };
         Ok(View { node: operands[0].node, layout })
@@ -229,7 +224,7 @@ impl Emit for Lowering<'_> {
             | Primitive::AddStacks => self.host(primitive, operands, &types),
             _ => {
                 let result = types[0].as_array().expect("the other primitives give one array");
-                Ok(smallvec![self.array(primitive, &operands, result)?])
+                Ok([self.array(primitive, &operands, result)?].into())
             }
         }
     }

@@ -147,7 +147,7 @@ fn scatter(
     let written =
         planned::scatter(on_rows, rows.read(&tree, touched.iter().copied().map(Some))?, &[&updates, &slots])?;
     // Pages that only the operand shared can now be written in place.
-    operands.clear();
+    operands.truncate(0);
     let (row_bytes, mut history) = (rows.len * tree.dtype().size(), History::after(tree));
     for (bytes, row) in written.bytes()?.chunks_exact(row_bytes).zip(touched) {
         history.write_run(row * rows.len, bytes)?;
