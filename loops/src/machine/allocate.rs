@@ -31,7 +31,7 @@ pub struct Allocator<'a> {
     pinned: [u32; 3],
 }
 
-fn bank(class: Class) -> usize {
+pub fn bank(class: Class) -> usize {
     match class {
         Class::General | Class::Effect => 0,
         Class::Vector(_) => 1,

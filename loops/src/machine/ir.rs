@@ -5,7 +5,7 @@ use abaca_scalar::tile::TileFn;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::isa::Isa;
+use super::isa::{Condition, Integer, Isa};
 use crate::ir::Value;
 use crate::{Outside, neon, x86};
 
@@ -60,7 +60,7 @@ pub enum Kind {
     X86(x86::Vex),
     Neon(neon::Word),
     Load(Access),
-    /// Of the first operand.
+    /// Of the first operand, which is a vector or an integer.
     Store(Access),
     Prefetch(Access),
     /// A tile function on this many lanes. With a width, the last two operands are the usual result and a mask of that
@@ -71,14 +71,22 @@ pub enum Kind {
     StopIfAny(u16, u8),
 
     Number(i64),
-    Plus(i64),
-    Times(i64),
+    /// These three have their last operand, if that is a number.
+    Integer(Integer, Option<i64>),
+    /// 1 if a comparison of two integers finds this, and otherwise 0.
+    Truth(Condition, Option<i64>),
+    /// The second operand if a comparison of the next two finds this, and otherwise the first.
+    Choose(Condition, Option<i64>),
+    /// The value that a narrower type keeps of an integer.
+    Extend(DType),
     /// The first operand, plus the second shifted left by this many bits.
     Sum(u8),
-    /// An integer of 4 or 8 bytes, widened into a general register.
+    /// An integer, widened into a general register.
     LoadInteger(Access, DType),
     /// The first lane of a vector, widened likewise.
     FirstLane(DType),
+    /// An integer's 64 bits as the first of a vector.
+    ToVector,
     /// An integer as a position, for this instruction of the function.
     Position {
         value: Value,
@@ -124,7 +132,7 @@ pub enum Flow {
     Count(usize, bool),
     /// It counts up to the word of this number.
     Given(usize),
-    /// The last phi is a mask.
+    /// The last phi is a mask or a `bool`.
     While,
     Branch(usize),
 }

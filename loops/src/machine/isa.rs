@@ -44,15 +44,26 @@ pub enum Source {
     Memory(Memory),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Integer {
     Add,
     Sub,
     Mul,
+    And,
+    Or,
+    Xor,
+    /// By a number under 64.
+    Shift(Shift),
 }
 
-/// What the last comparison found. `Less` is signed, and `Unordered` is of floats.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Integer {
+    pub fn commutes(self) -> bool {
+        !matches!(self, Self::Sub | Self::Shift(_))
+    }
+}
+
+/// What the last comparison found. `Less` and `NotGreater` are signed, and `Unordered` is of floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Condition {
     Equal,
     NotEqual,
@@ -61,6 +72,7 @@ pub enum Condition {
     Above,
     NotAbove,
     Less,
+    NotGreater,
     Unordered,
 }
 
@@ -151,6 +163,7 @@ pub enum Basic {
     MaskJoin,
 }
 
+/// They are numbered as ARM numbers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Shift {
     Left,
@@ -212,15 +225,20 @@ pub trait Isa: Sync {
     fn copy(&self, code: &mut Code, class: Class, to: Location, from: Location);
 
     fn set(&self, code: &mut Code, to: Register, from: Source);
+    /// `to` is not the register of `y`, unless it is that of `x` too.
     fn integer(&self, code: &mut Code, op: Integer, to: Register, x: Register, y: Source);
     fn compare(&self, code: &mut Code, x: Register, y: Source);
     /// It keeps the comparison, as `set` does.
     fn set_if(&self, code: &mut Code, condition: Condition, to: Register, from: Register);
+    /// Sets a register to 1 if the comparison found this, and otherwise to 0.
+    fn set_truth(&self, code: &mut Code, condition: Condition, to: Register);
     /// Compares the byte that a register points to with zero.
     fn compare_byte(&self, code: &mut Code, pointer: Register);
     /// The first lane of a vector, widened as its type has it. A mask gives 0 or 1.
     fn first_lane(&self, code: &mut Code, to: Register, vector: Register, dtype: DType);
-    fn load_integer(&self, code: &mut Code, to: Register, from: Memory, dtype: DType);
+    /// An integer of this type, widened. A register's is narrower than 64 bits.
+    fn extend(&self, code: &mut Code, to: Register, from: Location, dtype: DType);
+    fn store_integer(&self, code: &mut Code, to: Memory, bytes: u8, from: Register);
     fn to_vector(&self, code: &mut Code, vector: Register, from: Register);
     /// Finds `NotEqual` if a mask has any of these lanes.
     fn test(&self, code: &mut Code, mask: Register, lanes: u16, width: u8);

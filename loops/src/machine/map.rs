@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use super::executable::Executable;
 use super::frame::Exit;
 use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
-use super::isa::Basic;
+use super::isa::{Basic, Integer};
 use super::memory::Address;
 use super::narrow::{held, lane_bits};
 use super::{Assembled, Target};
@@ -167,7 +167,7 @@ impl Writer<'_> {
         self.machine.controls.push(Control { flow: Flow::Given(word), phis: vec![phi] });
         counter.into_iter().for_each(|counter| self.counters[counter] = Some(phi));
         body(self)?;
-        let next = self.machine.fixed(Kind::Plus(1), &[phi], Class::General);
+        let next = self.machine.fixed(Kind::Integer(Integer::Add, Some(1)), &[phi], Class::General);
         self.machine.fixed(Kind::End(number, 0), &[next], Class::Effect);
         let list = self.machine.close_scope();
         self.machine.place_control(number, &[first], list);
@@ -181,7 +181,7 @@ impl Writer<'_> {
         let moves = self.counters.into_iter().zip(strides).filter(|&(_, stride)| stride != 0);
         let terms: SmallVec<[_; 2]> = moves
             .filter_map(|(counter, stride)| {
-                Some(machine.pure(Kind::Times(stride as i64 * size), &[counter?], Class::General))
+                Some(machine.integer_with(Integer::Mul, counter?, stride as i64 * size))
             })
             .collect();
         let index =

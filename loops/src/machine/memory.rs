@@ -1,10 +1,10 @@
 //! Addresses, and loads and stores of any number of lanes.
 
 use abaca_scalar::{DType, Op};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::ir::{Access, Class, Kind, Machine, Reading, Reg};
-use super::isa::{Basic, Form};
+use super::isa::{Basic, Form, Integer};
 use super::narrow::is_narrow;
 use super::operations::Lanes;
 
@@ -32,12 +32,12 @@ impl Machine {
             .ok()
             .filter(|near| near.unsigned_abs() < 1 << 30)
             .unwrap_or_else(|| {
-                pointer = self.pure(Kind::Plus(displacement), &[pointer], Class::General);
+                pointer = self.integer_with(Integer::Add, pointer, displacement);
                 0
             });
         let mut index = index.map(|(position, stride)| match stride {
             1 | 2 | 4 | 8 => (position, stride.ilog2() as u8),
-            _ => (self.pure(Kind::Times(stride), &[position], Class::General), 0),
+            _ => (self.integer_with(Integer::Mul, position, stride), 0),
         });
         if let Some((index, shift)) = index.take_if(|_| !self.isa.has_indices()) {
             pointer = self.pure(Kind::Sum(shift), &[pointer, index], Class::General);
@@ -57,10 +57,19 @@ impl Machine {
         add(self, Kind::Load(access), &operands, self.isa.class(form.bytes()))
     }
 
-    /// The address must be constant.
+    /// Loads an integer or a `bool` into a general register.
     pub fn load_integer(&mut self, address: Address, dtype: DType) -> Reg {
         let (access, operands) = Self::access(address, dtype.size(), Reading::Plain);
-        self.pure(Kind::LoadInteger(access, dtype), &operands, Class::General)
+        let add = if address.is_constant { Self::pure } else { Self::fixed };
+        let loaded = add(self, Kind::LoadInteger(access, dtype), &operands, Class::General);
+        if dtype == DType::Bool { self.is_nonzero(loaded) } else { loaded }
+    }
+
+    /// Stores the first bytes of a register.
+    pub fn store(&mut self, address: Address, bytes: usize, value: Reg) {
+        let (access, mut operands) = Self::access(address, bytes, Reading::Plain);
+        operands.insert(0, value);
+        self.fixed(Kind::Store(access), &operands, Class::Effect);
     }
 
     pub fn prefetch(&mut self, address: Address) {
@@ -120,10 +129,7 @@ impl Lanes<'_> {
         let (mut stored, bytes) = (0, usize::from(self.form.lanes) * dtype.size());
         while stored < bytes {
             let piece = if self.machine.isa.has_masks() { bytes } else { 1 << (bytes - stored).ilog2() };
-            let (access, address) = Machine::access(address.plus(stored), piece, Reading::Plain);
-            let mut operands: SmallVec<[_; 3]> = smallvec![value];
-            operands.extend(address);
-            self.machine.fixed(Kind::Store(access), &operands, Class::Effect);
+            self.machine.store(address.plus(stored), piece, value);
             stored += piece;
             if stored < bytes {
                 value = self.basic(Basic::Skip(piece as u8), &[value]);

@@ -85,7 +85,7 @@ fn latency(kind: Kind) -> u32 {
     match kind {
         Kind::X86(instruction) => instruction.latency.into(),
         Kind::Neon(instruction) => instruction.latency.into(),
-        Kind::FirstLane(_) | Kind::LoadInteger(..) => 4,
+        Kind::FirstLane(_) | Kind::ToVector | Kind::LoadInteger(..) => 4,
         _ => 0,
     }
 }

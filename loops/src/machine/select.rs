@@ -1,11 +1,12 @@
 //! Chooses the instructions of each pack.
 
-use abaca_scalar::DType;
+use abaca_scalar::{DType, Op};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::integers::extended;
 use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
-use super::isa::{Basic, Isa, Words};
+use super::isa::{Basic, Integer, Isa, Words};
 use super::memory::Address;
 use super::narrow::{held, lane_bits};
 use crate::ir::{self, BlockId, Place};
@@ -61,8 +62,12 @@ impl Selector<'_> {
                 if function[values[0]].dtype == DType::Bool { width } else { this.width(values[0]) },
             )
         };
+        let is_lone_integer = pack.len() == 1 && !instruction.dtype.is_float();
         let reg = match instruction.kind {
             ir::Kind::Apply(op) => {
+                if is_lone_integer && let Some(reg) = self.of_integers(op, &instruction.operands) {
+                    return self.bind(pack, reg);
+                }
                 let operands: SmallVec<[_; 3]> =
                     (0..op.arity()).map(|number| operand(self, number)).collect();
                 let dtype = function[instruction.operands[op.arity() - 1]].dtype;
@@ -73,6 +78,14 @@ impl Selector<'_> {
                 let operands = [0, 1, 2].map(|number| operand(self, number));
                 self.machine.lanes(pack.len(), width).basic(Basic::MulAdd(false), &operands)
             }
+            ir::Kind::Load(place) if is_lone_integer => {
+                let address = self.address(place);
+                self.machine.load_integer(address, instruction.dtype)
+            }
+            ir::Kind::Store(place) if is_lone_integer && !self.is_in_vector(instruction.operands[0]) => {
+                let (value, address) = (self.integer(instruction.operands[0]), self.address(place));
+                return self.machine.store(address, instruction.dtype.size(), value);
+            }
             ir::Kind::Load(place) => self.load(place, first, pack.len(), false),
             ir::Kind::Store(place) => {
                 let (value, address) = (operand(self, 0), self.address(place));
@@ -80,29 +93,18 @@ impl Selector<'_> {
             }
             ir::Kind::Position { extent, outside } => {
                 let dtype = function[instruction.operands[0]].dtype;
-                let index =
-                    [match function.constant_load(instruction.operands[0]).filter(|_| dtype.size() >= 4) {
-                        Some(place) => {
-                            let address = self.address(place);
-                            self.machine.load_integer(address, dtype)
-                        }
-                        None => {
-                            let vector = operand(self, 0);
-                            self.machine.pure(Kind::FirstLane(held(dtype)), &[vector], Class::General)
-                        }
-                    }];
+                let index = [self.integer(instruction.operands[0])];
                 let kind = Kind::Position { value: first, is_signed: dtype.is_signed(), extent, outside };
                 let add = if outside == Outside::Clamps { Machine::pure } else { Machine::fixed };
                 add(&mut self.machine, kind, &index, Class::General)
             }
             ir::Kind::Allocate(bytes) => self.machine.fixed(Kind::Allocate(bytes), &[], Class::General),
-            ir::Kind::Handle => self.machine.fixed(
-                Kind::Handle,
-                &[self.locations[instruction.operands[0].index()].0],
-                self.machine.isa.class(8),
-            ),
+            ir::Kind::Handle => {
+                let frame = self.integer(instruction.operands[0]);
+                self.machine.fixed(Kind::Handle, &[frame], Class::General)
+            }
             ir::Kind::Open(bytes) => {
-                let handle = operand(self, 0);
+                let handle = self.integer(instruction.operands[0]);
                 self.machine.fixed(Kind::Open(bytes), &[handle], Class::General)
             }
             ir::Kind::Control(index) => return self.control(index, &instruction.operands),
@@ -112,6 +114,55 @@ impl Selector<'_> {
         };
         self.bind(pack, reg);
         self.check(pack, reg);
+    }
+
+    /// Whether a value is in a register, unlike constants and inputs, which are made where they are read.
+    fn is_computed(&self, value: Value) -> bool {
+        !matches!(self.function[value].kind, ir::Kind::Constant(_)) && self.function.constant_load(value).is_none()
+    }
+
+    fn is_in_vector(&self, value: Value) -> bool {
+        self.is_computed(value) && self.machine[self.locations[value.index()].0].class != Class::General
+    }
+
+    /// An integer or a `bool` in a general register.
+    fn integer(&mut self, value: Value) -> Reg {
+        let dtype = self.function[value].dtype;
+        match (self.function[value].kind, self.function.constant_load(value)) {
+            (ir::Kind::Constant(number), _) => self.machine.number(extended(number)),
+            (_, Some(place)) => {
+                let address = self.address(place);
+                self.machine.load_integer(address, dtype)
+            }
+            _ if self.is_in_vector(value) => {
+                let vector = self.gather(&Pack::from_slice(&[value]), self.width(value));
+                self.machine.pure(Kind::FirstLane(held(dtype)), &[vector], Class::General)
+            }
+            _ => self.locations[value.index()].0,
+        }
+    }
+
+    /// An operation in general registers, unless all that is computed of its operands is in vectors.
+    fn of_integers(&mut self, op: Op, operands: &[Value]) -> Option<Reg> {
+        let dtype = self.function[operands[operands.len() - 1]].dtype;
+        let mut computed = operands.iter().filter(|&&operand| self.is_computed(operand)).peekable();
+        if dtype.is_float() || computed.peek().is_some() && computed.all(|&operand| self.is_in_vector(operand)) {
+            return None;
+        }
+        let operands: SmallVec<[_; 3]> = operands.iter().map(|&operand| self.integer(operand)).collect();
+        self.machine.of_integers(op, dtype, &operands)
+    }
+
+    /// A computed value's vector, lane and width.
+    fn in_vector(&mut self, value: Value) -> (Reg, u8, u8) {
+        let (mut reg, lane, width) = self.locations[value.index()];
+        if !self.is_in_vector(value) {
+            if self.function[value].dtype == DType::Bool {
+                reg = self.machine.integer_with(Integer::Mul, reg, -1);
+            }
+            reg = self.machine.pure(Kind::ToVector, &[reg], self.machine.isa.class(8));
+        }
+        (reg, lane, width)
     }
 
     fn check(&mut self, pack: &[Value], reg: Reg) {
@@ -136,7 +187,7 @@ impl Selector<'_> {
         // The last term is the innermost loop's, and the others leave that loop as one pointer.
         let last = terms.pop();
         for (position, stride) in terms {
-            let bytes = machine.pure(Kind::Times(stride), &[position], Class::General);
+            let bytes = machine.integer_with(Integer::Mul, position, stride);
             pointer = machine.pure(Kind::Sum(0), &[pointer, bytes], Class::General);
         }
         Address {
@@ -156,14 +207,11 @@ impl Selector<'_> {
     /// A vector with these values in its first lanes, each of `width` bytes.
     fn gather(&mut self, values: &Pack, width: u8) -> Reg {
         let function = self.function;
-        let is_computed = |value: Value| {
-            !matches!(function[value].kind, ir::Kind::Constant(_)) && function.constant_load(value).is_none()
-        };
         let reg = self.locations[values[0].index()].0;
         if values
             .iter()
             .zip(0..)
-            .all(|(&value, lane)| is_computed(value) && self.locations[value.index()] == (reg, lane, width))
+            .all(|(&value, lane)| self.is_in_vector(value) && self.locations[value.index()] == (reg, lane, width))
         {
             return reg;
         }
@@ -192,7 +240,7 @@ impl Selector<'_> {
                         (self.load(place, value, 1, false), 0, self.width(value))
                     }
                     (_, Some(place)) => (self.load_into_lane(values, lane, place), lane as u8, width),
-                    _ => self.locations[value.index()],
+                    _ => self.in_vector(value),
                 };
             // All the words of a mask's lane are alike.
             for word in 0..per_lane {
@@ -213,7 +261,7 @@ impl Selector<'_> {
             other != lane
                 && function
                     .constant_load(value)
-                    .is_some_and(|tsharers| start(other, tsharers) == start(lane, place))
+                    .is_some_and(|theirs| start(other, theirs) == start(lane, place))
         };
         let count = values.len().next_power_of_two();
         if count == 1
@@ -229,23 +277,32 @@ impl Selector<'_> {
     fn control(&mut self, index: usize, operands: &[Value]) {
         let (function, packs) = (self.function, &self.packs.phis[index]);
         let ir::Control { flow, bodies, .. } = &function.controls[index];
+        // A `bool` stays a mask if it is that of some floats.
+        let compares_floats = |value: &Value| function[*value].operands.last().is_some_and(|&last| function[last].dtype.is_float());
+        let mut first = 0;
+        let class = |pack: &Pack| {
+            first += pack.len();
+            let is_mask = || bodies.iter().any(|(_, given)| compares_floats(&given[first - 1]));
+            match function[pack[0]].dtype {
+                dtype if pack.len() == 1 && (dtype.is_integer() || dtype == DType::Bool && !is_mask()) => Class::General,
+                _ => self.machine.isa.class(pack.len() * usize::from(self.width(pack[0]))),
+            }
+        };
+        let classes: Vec<_> = packs.iter().map(class).collect();
         let given = |this: &mut Self, mut values: &[Value]| -> Vec<Reg> {
-            let mut next = |pack: &Pack| {
-                Pack::from_slice(values.split_off(..pack.len()).expect("each phi is given a value"))
+            let next = |(pack, &class): (&Pack, &Class)| {
+                let own = Pack::from_slice(values.split_off(..pack.len()).expect("each phi is given a value"));
+                if class == Class::General { this.integer(own[0]) } else { this.gather(&own, this.width(pack[0])) }
             };
-            packs.iter().map(|pack| this.gather(&next(pack), this.width(pack[0]))).collect()
+            packs.iter().zip(&classes).map(next).collect()
         };
         let make_phis = |this: &mut Self| -> Vec<Reg> {
-            let phi = |pack: &Pack| {
-                let reg = this.machine.fixed(
-                    Kind::Phi,
-                    &[],
-                    this.machine.isa.class(pack.len() * usize::from(this.width(pack[0]))),
-                );
+            let phi = |(pack, &class): (&Pack, &Class)| {
+                let reg = this.machine.fixed(Kind::Phi, &[], class);
                 this.bind(pack, reg);
                 reg
             };
-            packs.iter().map(phi).collect()
+            packs.iter().zip(&classes).map(phi).collect()
         };
         let number = self.machine.controls.len();
         self.machine.controls.push(Control { flow: Flow::Branch(bodies.len()), phis: Vec::new() });
@@ -273,7 +330,7 @@ impl Selector<'_> {
         self.block(*body);
         top.map(|top| self.machine.fixed(Kind::Truncate, &[top], Class::Effect));
         let mut next = given(self, next);
-        next.extend(count.map(|count| self.machine.fixed(Kind::Plus(1), &[count], Class::General)));
+        next.extend(count.map(|count| self.machine.fixed(Kind::Integer(Integer::Add, Some(1)), &[count], Class::General)));
         self.machine.fixed(Kind::End(number, 0), &next, Class::Effect);
         let list = self.machine.close_scope();
         let flow = counter.map_or(Flow::While, |(_, trips)| {

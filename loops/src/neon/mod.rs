@@ -59,12 +59,17 @@ fn number(condition: Condition) -> u32 {
         Condition::Above => 8,
         Condition::NotAbove => 9,
         Condition::Less => 11,
+        Condition::NotGreater => 13,
     }
 }
 
 /// The load of this many bytes into a vector register.
 fn vector_load(bytes: u8) -> u32 {
     if bytes == 16 { 0x3dc0_0000 } else { 0x3d40_0000 | bytes.ilog2() << 30 }
+}
+
+fn integer_store(bytes: u8) -> u32 {
+    0x3900_0000 | bytes.ilog2() << 30
 }
 
 impl Neon {
@@ -172,6 +177,7 @@ impl Isa for Neon {
     fn set(&self, code: &mut Code, to: Register, from: Source) {
         match from {
             Source::Memory(memory) => self.transfer(code, LOAD_GENERAL, 8, to, memory),
+            Source::Register(from) if from == to => {}
             Source::Register(from) | Source::Shifted(from, _) => put(code, 0xaa00_0000, [to, ZERO, from]), // mov
             Source::Number(number) => {
                 // `movn` or `movz` sets the first 16 bits and fills the rest, and `movk` mends each other part.
@@ -195,6 +201,13 @@ impl Isa for Neon {
             (Integer::Mul, _) => {
                 let y = self.register(code, y);
                 put(code, 0x9b00_7c00, [to, x, y]);
+            }
+            (Integer::Shift(shift), Source::Number(count)) => {
+                put(code, 0xaa00_0000 | (shift as u32) << 22 | (count as u32) << 10, [to, ZERO, x]); // orr, with a shift
+            }
+            (Integer::And | Integer::Or | Integer::Xor, _) => {
+                let y = self.register(code, y);
+                put(code, 0x8a00_0000 | u32::from(op == Integer::Or) << 29 | u32::from(op == Integer::Xor) << 30, [to, x, y]);
             }
             (_, Source::Number(number @ -4095..4096)) => {
                 let sign = if number < 0 { sign ^ SUBTRACTS } else { sign };
@@ -220,6 +233,10 @@ impl Isa for Neon {
         put(code, 0x9a80_0000 | number(condition) << 12, [to, from, to]); // csel
     }
 
+    fn set_truth(&self, code: &mut Code, condition: Condition, to: Register) {
+        put(code, 0x9a80_0400 | (number(condition) ^ 1) << 12, [to, ZERO, ZERO]); // csinc
+    }
+
     fn compare_byte(&self, code: &mut Code, pointer: Register) {
         put(code, 0x3940_0000, [X17, pointer, 0]); // ldrb
         self.compare(code, X17, Source::Number(0));
@@ -237,13 +254,20 @@ impl Isa for Neon {
         }
     }
 
-    fn load_integer(&self, code: &mut Code, to: Register, from: Memory, dtype: DType) {
-        let bits = match dtype {
-            DType::I32 => 0xb980_0000, // ldrsw
-            DType::U32 => 0xb940_0000,
-            _ => LOAD_GENERAL,
-        };
-        self.transfer(code, bits, dtype.size() as u8, to, from);
+    fn extend(&self, code: &mut Code, to: Register, from: Location, dtype: DType) {
+        let (bytes, is_signed) = (dtype.size() as u8, dtype.is_signed() && dtype.size() < 8);
+        match from {
+            Location::Register(from) => {
+                let bits = if is_signed { 0x9340_0000 } else { 0xd340_0000 }; // sbfm, ubfm
+                put(code, bits | u32::from(8 * bytes - 1) << 10, [to, from, 0]);
+            }
+            // ldrb to ldr, and ldrsb to ldrsw
+            Location::Memory(from) => self.transfer(code, integer_store(bytes) | STORES << u8::from(is_signed), bytes, to, from),
+        }
+    }
+
+    fn store_integer(&self, code: &mut Code, to: Memory, bytes: u8, from: Register) {
+        self.transfer(code, integer_store(bytes), bytes, from, to);
     }
 
     fn to_vector(&self, code: &mut Code, vector: Register, from: Register) {

@@ -15,7 +15,9 @@ pub trait Encoder {
     fn vector(&mut self, vex: Vex, reg: Register, second: Register, last: Location);
     /// An instruction on 64-bit integers.
     fn integer(&mut self, opcode: u8, reg: Register, last: Location);
-    /// The same with an opcode after `0F`.
+    /// The same on integers of this many bytes.
+    fn sized(&mut self, bytes: u8, opcode: u8, reg: Register, last: Location);
+    /// One on 64 bits with an opcode after `0F`.
     fn escaped(&mut self, opcode: u8, reg: Register, last: Location);
     /// The same with an immediate word.
     fn immediate(&mut self, opcode: u8, reg: Register, last: Location, value: i32);
@@ -45,7 +47,12 @@ impl Encoder for Code {
     }
 
     fn integer(&mut self, opcode: u8, reg: Register, last: Location) {
-        self.bytes.extend([0x48 | high_bits(reg, last), opcode]);
+        self.sized(8, opcode, reg, last);
+    }
+
+    fn sized(&mut self, bytes: u8, opcode: u8, reg: Register, last: Location) {
+        self.bytes.extend((bytes == 2).then_some(0x66));
+        self.bytes.extend([0x40 | bytes & 8 | high_bits(reg, last), opcode]);
         operands(self, reg, last, true);
     }
 

@@ -20,7 +20,7 @@ use crate::machine::allocate::Allocator;
 use crate::machine::ir::{Access, Class, Machine, Reading, Reg};
 use crate::machine::isa::Location::{Memory as M, Register as R};
 use crate::machine::isa::{
-    Basic, Code, Condition, Form, Integer, Isa, Location, Memory, Register, Registers, Source, Words, members,
+    Basic, Code, Condition, Form, Integer, Isa, Location, Memory, Register, Registers, Shift, Source, Words, members,
 };
 
 pub struct X86 {
@@ -62,6 +62,7 @@ fn number(condition: Condition) -> u8 {
         Condition::Above => 7,
         Condition::Unordered => 10,
         Condition::Less => 12,
+        Condition::NotGreater => 14,
     }
 }
 
@@ -227,13 +228,25 @@ impl Isa for X86 {
             (Integer::Add, Err(number)) => code.integer(0x8d, to, sum(None, number)),
             (Integer::Mul, Err(number)) => code.immediate(0x69, to, R(x), number), // imul
             (_, y) => {
-                debug_assert!(y != Ok(R(to)), "the result is set before this operand is read");
+                debug_assert!(y != Ok(R(to)) || x == to, "the result is set before this operand is read");
                 self.set(code, to, Source::Register(x));
+                // An opcode's bits 3 to 5 name the operation, and are its extension beside an immediate.
+                let extension = match op {
+                    Integer::Add | Integer::Mul => 0,
+                    Integer::Or => 1,
+                    Integer::And | Integer::Shift(Shift::Left) => 4,
+                    Integer::Sub | Integer::Shift(Shift::Logical) => 5,
+                    Integer::Xor => 6,
+                    Integer::Shift(Shift::Arithmetic) => 7,
+                };
                 match (op, y) {
-                    (Integer::Add, Ok(y)) => code.integer(0x03, to, y),
-                    (Integer::Sub, Ok(y)) => code.integer(0x2b, to, y),
-                    (_, Ok(y)) => code.escaped(0xaf, to, y), // imul
-                    (_, Err(number)) => code.immediate(0x81, 5, R(to), number), // sub
+                    (Integer::Mul, Ok(y)) => code.escaped(0xaf, to, y), // imul
+                    (Integer::Shift(_), Err(count)) => {
+                        code.integer(0xc1, extension, R(to));
+                        code.bytes.push(count as u8);
+                    }
+                    (_, Ok(y)) => code.integer(extension << 3 | 3, to, y),
+                    (_, Err(number)) => code.immediate(0x81, extension, R(to), number),
                 }
             }
         }
@@ -251,6 +264,11 @@ impl Isa for X86 {
         code.escaped(0x40 | number(condition), to, R(from)); // cmov
     }
 
+    fn set_truth(&self, code: &mut Code, condition: Condition, to: Register) {
+        code.escaped(0x90 | number(condition), 0, R(to)); // setcc
+        self.extend(code, to, R(to), DType::U8);
+    }
+
     fn compare_byte(&self, code: &mut Code, pointer: Register) {
         code.integer(0x80, 7, M(Memory { base: pointer, index: None, displacement: 0 }));
         code.bytes.push(0);
@@ -265,13 +283,16 @@ impl Isa for X86 {
         }
     }
 
-    fn load_integer(&self, code: &mut Code, to: Register, from: Memory, dtype: DType) {
-        const WIDE: u8 = 8;
-        let prefix = code.bytes.len();
-        code.integer(if dtype == DType::I32 { 0x63 } else { 0x8b }, to, M(from)); // movsxd, mov
-        if dtype == DType::U32 {
-            code.bytes[prefix] &= !WIDE;
+    fn extend(&self, code: &mut Code, to: Register, from: Location, dtype: DType) {
+        match (dtype.size() as u8, dtype.is_signed()) {
+            (bytes @ ..4, is_signed) => code.escaped(0xb5 + bytes + 8 * u8::from(is_signed), to, from), // movzx, movsx
+            (4, true) => code.integer(0x63, to, from), // movsxd
+            (bytes, _) => code.sized(bytes, 0x8b, to, from),
         }
+    }
+
+    fn store_integer(&self, code: &mut Code, to: Memory, bytes: u8, from: Register) {
+        code.sized(bytes, 0x88 + u8::from(bytes > 1), from, M(to));
     }
 
     fn to_vector(&self, code: &mut Code, vector: Register, from: Register) {

@@ -188,12 +188,14 @@ fn windows(sums: &mut Cotangents, x: Var, ct: Atom, axis: usize, step: usize, di
         let index = b.formula(|f| (f.term(starts) * step as f64 + f.term(offsets) * dilation as f64).atom)?;
         return sums.add_at(x, axis, &[index], Bounds::Clamp, ct);
     }
-    extents[axis] = count;
+    // One pad has room for every shift, and each position of the window is then a view of it.
+    let (reach, columns) = ((size - 1) * dilation, lower::move_axis(b, &ct, axis + 1, axis)?);
+    let padded = pad_axis(b, columns, axis + 1, reach, step - 1, reach + extent)?;
     for offset in 0..size {
         let b = &mut sums.builder;
-        let column = b.narrow(&ct, axis + 1, offset, 1)?;
-        let column = b.reshape(&column, &extents)?;
-        let line = pad_axis(b, column, axis, offset * dilation, step - 1, extent)?;
+        let column = b.narrow(&padded, axis, offset, 1)?;
+        let line = b.narrow(&column, axis + 1, reach - offset * dilation, extent)?;
+        let line = b.reshape(&line, &extents)?;
         sums.add(x, line)?;
     }
     Ok(())

@@ -78,7 +78,12 @@ impl Lowering<'_> {
         if let Some(shifted) = self.shifted(&pieces, &ArrayType { dtype: *dtype, shape: shape.clone() })? {
             return Ok(shifted);
         }
-        let axes: Axes = (0..shape.rank()).filter(|&axis| shape[axis] > 1).collect();
+        // An axis along which every piece only repeats itself is not stored.
+        let varies = |&axis: &usize| {
+            let moves = |(view, runs): &(View, Runs)| runs[axis].len < shape[axis] || view.layout.strides()[axis] != 0;
+            shape[axis] > 1 && pieces.iter().any(moves)
+        };
+        let axes: Axes = (0..shape.rank()).filter(varies).collect();
         let whole = stored_as(shape, &axes)?;
         let operands =
             pieces.iter().map(|(view, _)| Ok(View { node: view.node, layout: select(&view.layout, &axes)? }));

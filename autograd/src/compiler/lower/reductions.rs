@@ -11,8 +11,9 @@ use super::order::{extents, memory_order, select, stored_as};
 use crate::Result;
 use crate::compiler::graph::{Kind, View};
 
-/// The longest fiber that is unrolled: a window of 3 by 3.
-const UNROLLED_FIBER: usize = 9;
+/// The longest fiber that is unrolled, and the longest if fibers overlap, as windows of 9 by 9 do.
+const UNROLLED_FIBER: [usize; 2] = [9, 81];
+const STRIPES: usize = 16;
 
 impl Lowering<'_> {
     pub(super) fn reduced(
@@ -45,7 +46,8 @@ impl Lowering<'_> {
         let order = memory_order([&cells].into_iter(), (0..shape.rank()).filter(varies).collect());
         let fiber = select(&x.layout, axes)?;
         let has_long_runs = cells.loops().iter().any(|run| run.strides == [1] && run.extent >= 8);
-        if fiber.shape().count() <= UNROLLED_FIBER && has_long_runs && self.graph.dtype(x).size() >= 4 {
+        let overlaps = fiber.strides().contains(&1) && cells.strides().contains(&1);
+        if fiber.shape().count() <= UNROLLED_FIBER[usize::from(overlaps)] && has_long_runs && self.graph.dtype(x).size() >= 4 {
             let element = |offset| {
                 Ok(View { node: x.node, layout: Layout::new(shape.clone(), cells.strides(), offset)? })
             };
@@ -59,15 +61,25 @@ impl Lowering<'_> {
         Ok(View { node, layout: stored_as(shape, &order)? })
     }
 
-    /// Reduces a fiber of at most 16 elements, each given as a view of all the cells.
+    fn balanced(&mut self, monoid: Monoid, elements: &[&View]) -> Result<View> {
+        let [_, _, ..] = elements else { return Ok(elements[0].clone()) };
+        let (left, right) = elements.split_at(1 << (elements.len() - 1).ilog2());
+        let (left, right) = (self.balanced(monoid, left)?, self.balanced(monoid, right)?);
+        self.map(monoid.op(), &[&left, &right])
+    }
+
+    /// Reduces a fiber whose elements are each given as a view of all the cells.
     fn unrolled(&mut self, reduction: kernels::Reduction, fiber: &[View]) -> Result<View> {
         let monoid = match reduction {
             kernels::Reduction::Fold(monoid) => monoid,
             kernels::Reduction::ArgMin => Monoid::Min,
             kernels::Reduction::ArgMax => Monoid::Max,
         };
-        // Each stripe has one element. The empty ones change only the sign of a zero, as the last step does.
-        let mut stripes = fiber.to_vec();
+        // The empty stripes change only the sign of a zero, as the last step does.
+        let mut stripes = Vec::new();
+        for first in 0..fiber.len().min(STRIPES) {
+            stripes.push(self.balanced(monoid, &fiber[first..].iter().step_by(STRIPES).collect::<Vec<_>>())?);
+        }
         for width in [8, 4, 2, 1] {
             for (stripe, other) in stripes.split_off(width.min(stripes.len())).iter().enumerate() {
                 stripes[stripe] = self.map(monoid.op(), &[&stripes[stripe], other])?;

@@ -1,13 +1,15 @@
 //! The bytes of loops and branches, and the moves that bring their phis together.
 
 use super::Emitter;
-use crate::machine::allocate::Holders;
+use crate::machine::allocate::{Holders, bank};
 use crate::machine::frame::Exit;
-use crate::machine::ir::{Class, Flow, Reg};
+use crate::machine::ir::{Class, Control, Flow, Reg};
 use crate::machine::isa::{Condition, Location, Register, Source};
 
 /// The vector registers that phis leave to the body.
 const SPARE_REGISTERS: usize = 3;
+/// The general registers that they leave to its addresses, and to a counter.
+const SPARE_GENERALS: usize = 6;
 
 /// The bank and the number of every register.
 fn all_registers() -> impl Iterator<Item = (usize, usize)> {
@@ -17,8 +19,9 @@ fn all_registers() -> impl Iterator<Item = (usize, usize)> {
 /// A control that has begun.
 pub struct Open {
     locations: Vec<Location>,
-    /// A loop's test; or nothing.
+    /// The start of a loop's body, and what is in registers there besides its phis.
     head: usize,
+    residents: Vec<(Reg, Location)>,
     /// The jumps to the end, and those to each arm.
     exits: Vec<usize>,
     entries: Vec<usize>,
@@ -29,14 +32,19 @@ pub struct Open {
 
 impl Emitter<'_> {
     /// Where each phi is while its control passes it on.
-    fn locations(&mut self, phis: &[Reg]) -> Vec<Location> {
+    fn locations(&mut self, Control { flow, phis }: &Control) -> Vec<Location> {
         let (machine, [generals, vectors, _]) = (self.a.machine, self.isa.registers().free);
         // With more phis than fit, fewer get registers, as the body is then long enough to need them.
         let most = vectors.len() - SPARE_REGISTERS;
-        let mut vectors = vectors.iter().rev().take(if phis.len() > most + 1 { most / 2 } else { most });
+        let count = phis.iter().filter(|&&phi| machine[phi].class != Class::General).count();
+        let mut vectors = vectors.iter().rev().take(if count > most { most / 2 } else { most });
+        let (mut integers, counter) = (generals[SPARE_GENERALS..].iter().rev(), phis.last().filter(|_| matches!(flow, Flow::Count(..) | Flow::Given(_))));
         let location = |&phi: &Reg| {
-            let register =
-                if machine[phi].class == Class::General { generals.first() } else { vectors.next() };
+            let register = match machine[phi].class {
+                _ if counter == Some(&phi) => generals.first(),
+                Class::General => integers.next(),
+                _ => vectors.next(),
+            };
             self.is_in_memory[phi as usize] = register.is_none();
             self.a.is_spilled[phi as usize] |= register.is_none();
             register.map_or(Location::Memory(self.a.memory(phi)), |&register| Location::Register(register))
@@ -54,10 +62,11 @@ impl Emitter<'_> {
 
     pub(super) fn begin(&mut self, number: usize, operands: &[Reg]) {
         let control = &self.a.machine.controls[number];
-        let locations = self.locations(&control.phis);
+        let locations = self.locations(control);
         let mut open = Open {
             locations,
             head: 0,
+            residents: Vec::new(),
             exits: Vec::new(),
             entries: Vec::new(),
             before: Holders::default(),
@@ -73,38 +82,41 @@ impl Emitter<'_> {
         }
         self.a.assign(&control.phis, &open.locations, operands);
         all_registers().for_each(|(bank, register)| self.a.evict(bank, register as Register));
+        let [ends, _] = self.test_trip(control, &open.locations);
+        open.exits.push(self.jump(Some(ends)));
+        open.residents = self.residents(number, &open.locations);
+        for &(resident, location) in &open.residents {
+            self.a.copy(self.a.machine[resident].class, location, self.a.location(resident));
+            self.define_phis(&[resident], &[location], false);
+        }
         open.head = self.a.code.bytes.len();
-        self.define_phis(&control.phis, &open.locations, true);
-        let (counter, phis) = (self.isa.registers().free[0][0], &control.phis);
-        let condition = match control.flow {
-            Flow::Count(trips, _) => {
-                self.compare(counter, Source::Number(trips as i64));
-                Condition::NotBelow
-            }
-            Flow::Given(word) => {
-                self.compare(counter, Source::Memory(self.a.word(word)));
-                Condition::NotBelow
-            }
-            _ => {
-                let scratch = self.isa.registers().scratch[1];
-                let mask = match open.locations[phis.len() - 1] {
-                    Location::Register(mask) => mask,
-                    slot => {
-                        self.a.copy(self.isa.class(4), Location::Register(scratch), slot);
-                        scratch
-                    }
-                };
-                self.isa.test(&mut self.a.code, mask, 1, 4);
-                Condition::Equal
-            }
-        };
-        open.exits.push(self.jump(Some(condition)));
         if matches!(control.flow, Flow::Count(_, true) | Flow::While) {
             self.set(self.scratch(), Source::Memory(field!(self, cancelled)));
             self.isa.compare_byte(&mut self.a.code, self.isa.registers().scratch[0]);
             self.rarely(Condition::NotEqual, |this| this.exit(Exit::Cancelled as i64));
         }
         self.open.push(open);
+    }
+
+    /// Starts a trip, whose phis have been set. Gives the conditions on which the loop ends, and on which it goes on.
+    fn test_trip(&mut self, Control { flow, phis }: &Control, locations: &[Location]) -> [Condition; 2] {
+        self.define_phis(phis, locations, true);
+        let class = self.a.machine[phis[phis.len() - 1]].class;
+        let last = match locations[phis.len() - 1] {
+            Location::Register(register) => register,
+            slot => {
+                let scratch = self.isa.registers().scratch[bank(class)];
+                self.a.copy(class, Location::Register(scratch), slot);
+                scratch
+            }
+        };
+        match *flow {
+            Flow::Count(trips, _) => self.compare(last, Source::Number(trips as i64)),
+            Flow::Given(word) => self.compare(last, Source::Memory(self.a.word(word))),
+            _ if class == Class::General => self.compare(last, Source::Number(0)),
+            _ => self.isa.test(&mut self.a.code, last, 1, 4),
+        }
+        if matches!(flow, Flow::While) { [Condition::Equal, Condition::NotEqual] } else { [Condition::NotBelow, Condition::Below] }
     }
 
     /// Jumps to the arm that a position names, by halving their range.
@@ -126,13 +138,15 @@ impl Emitter<'_> {
     pub(super) fn end(&mut self, number: usize, arm: usize, operands: &[Reg]) {
         let (control, mut open) =
             (&self.a.machine.controls[number], self.open.pop().expect("the control has begun"));
-        self.a.assign(&control.phis, &open.locations, operands);
+        let (residents, places): (Vec<_>, Vec<_>) = open.residents.iter().copied().unzip();
+        let joined = |regs: &[Reg]| [regs, &residents].concat();
+        self.a.assign(&joined(&control.phis), &[&open.locations[..], &places].concat(), &joined(operands));
         let is_branch = matches!(control.flow, Flow::Branch(_));
         if is_branch {
             // A value keeps its register only if it has that one at the end of every arm.
-            for &location in &open.locations {
+            for (&phi, &location) in control.phis.iter().zip(&open.locations) {
                 if let Location::Register(register) = location {
-                    self.forget(1, register, number);
+                    self.forget(bank(self.a.machine[phi].class), register, number);
                 }
             }
             let mut after = open.after.unwrap_or(self.a.holders);
@@ -152,8 +166,10 @@ impl Emitter<'_> {
             }
             self.a.restore(after);
         } else {
-            self.jump_to(open.head);
             self.a.holders = Holders::default();
+            let [_, goes_on] = self.test_trip(control, &open.locations);
+            let back = self.jump(Some(goes_on));
+            self.isa.aim(&mut self.a.code, back, open.head);
         }
         open.exits.iter().for_each(|&exit| self.land(exit));
         self.define_phis(&control.phis, &open.locations, is_branch);

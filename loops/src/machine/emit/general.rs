@@ -1,6 +1,5 @@
-//! The instructions on general registers: addresses, positions and the tape.
+//! The instructions on general registers: integers, addresses, positions and the tape.
 
-use abaca_scalar::DType;
 use smallvec::SmallVec;
 
 use super::Emitter;
@@ -16,7 +15,7 @@ impl Emitter<'_> {
 
     pub(super) fn general(&mut self, reg: Reg, kind: Kind) -> Option<Register> {
         let (machine, scratch) = (self.a.machine, self.scratch());
-        let sources: SmallVec<[_; 2]> =
+        let sources: SmallVec<[_; 4]> =
             machine[reg].operands.iter().map(|&operand| self.a.fetch(operand)).collect();
         let (top, start) = (field!(self, tape_top), Source::Memory(field!(self, tape_start)));
         if machine[reg].class == Class::Effect {
@@ -25,10 +24,30 @@ impl Emitter<'_> {
             return None;
         }
         let result = self.a.result(reg);
+        let last = |number: Option<i64>| number.map_or_else(|| Source::Register(sources[sources.len() - 1]), Source::Number);
         match kind {
             Kind::Number(number) => self.set(result, Source::Number(number)),
-            Kind::Plus(addend) => self.integer(Integer::Add, result, sources[0], Source::Number(addend)),
-            Kind::Times(factor) => self.integer(Integer::Mul, result, sources[0], Source::Number(factor)),
+            Kind::Integer(op, number) => match (sources[0], last(number)) {
+                (x, Source::Register(y)) if y == result && x != result && op.commutes() => self.integer(op, result, y, Source::Register(x)),
+                (x, y) if y == Source::Register(result) && x != result => {
+                    self.integer(op, scratch, x, y);
+                    self.set(result, Source::Register(scratch));
+                }
+                (x, y) => self.integer(op, result, x, y),
+            },
+            Kind::Truth(condition, number) => {
+                self.compare(sources[0], last(number));
+                self.isa.set_truth(&mut self.a.code, condition, result);
+            }
+            Kind::Choose(condition, number) => {
+                let chosen = if result == sources[1] { scratch } else { result };
+                self.compare(sources[2], last(number));
+                self.set(chosen, Source::Register(sources[0]));
+                self.isa.set_if(&mut self.a.code, condition, chosen, sources[1]);
+                self.set(result, Source::Register(chosen));
+            }
+            Kind::Extend(dtype) => self.isa.extend(&mut self.a.code, result, Location::Register(sources[0]), dtype),
+            Kind::ToVector => self.isa.to_vector(&mut self.a.code, result, sources[0]),
             Kind::Sum(shift) => {
                 self.integer(Integer::Add, result, sources[0], Source::Shifted(sources[1], shift))
             }
@@ -54,13 +73,10 @@ impl Emitter<'_> {
                 self.write(top, scratch);
                 self.integer(Integer::Add, result, result, start);
             }
-            Kind::Handle => {
-                self.integer(Integer::Sub, scratch, sources[0], start);
-                self.isa.to_vector(&mut self.a.code, result, scratch);
-            }
+            Kind::Handle => self.integer(Integer::Sub, result, sources[0], start),
             // The builder cut the handle down to an offset's bits, so adding to it cannot wrap.
             Kind::Open(bytes) => {
-                self.isa.first_lane(&mut self.a.code, result, sources[0], DType::U64);
+                self.set(result, Source::Register(sources[0]));
                 self.integer(Integer::Add, scratch, result, Source::Number(bytes as i64));
                 self.compare(result, Source::Number(0));
                 let is_empty = self.jump(Some(Condition::Equal));

@@ -19,6 +19,7 @@ macro_rules! field {
 
 mod control;
 mod general;
+mod residents;
 
 /// A conditional jump on ARM reaches this far. The second pass adds at most a store to each instruction.
 const NEAR_BYTES: usize = 1 << 20;
@@ -28,6 +29,7 @@ type Cold = (usize, Box<dyn FnOnce(&mut Emitter<'_>)>);
 
 struct Emitter<'a> {
     isa: &'static dyn Isa,
+    list: &'a [Reg],
     a: Allocator<'a>,
     open: Vec<Open>,
     cold: Vec<Cold>,
@@ -52,8 +54,8 @@ pub fn emit(machine: &Machine, list: &[Reg], words: usize) -> (Vec<u8>, usize) {
             first_slot,
         );
         let (open, cold, returns, calls) = Default::default();
-        let mut emitter = Emitter { isa, a, open, cold, returns, calls, is_in_memory: vec![false; count] };
-        let end = emitter.function(list, saved, free);
+        let mut emitter = Emitter { isa, list, a, open, cold, returns, calls, is_in_memory: vec![false; count] };
+        let end = emitter.function(saved, free);
         (emitter, end)
     };
     // The first pass finds what is spilled, and which registers are used.
@@ -69,9 +71,9 @@ pub fn emit(machine: &Machine, list: &[Reg], words: usize) -> (Vec<u8>, usize) {
 
 impl Emitter<'_> {
     /// Gives the end of the frame, whose slots end at `free`.
-    fn function(&mut self, list: &[Reg], saved: [u32; 3], free: usize) -> usize {
+    fn function(&mut self, saved: [u32; 3], free: usize) -> usize {
         self.isa.enter(&mut self.a.code, saved);
-        for (&reg, time) in list.iter().zip(0..) {
+        for (&reg, time) in self.list.iter().zip(0..) {
             self.a.now = time;
             self.instruction(reg);
         }
@@ -193,12 +195,13 @@ impl Emitter<'_> {
             }
             Kind::LoadInteger(access, dtype) => {
                 let (memory, result) = (self.address(access, operands), self.a.result(reg));
-                isa.load_integer(&mut self.a.code, result, memory, dtype);
+                isa.extend(&mut self.a.code, result, Location::Memory(memory), dtype);
                 Some(result)
             }
             Kind::Store(access) => {
                 let (value, memory) = (self.a.fetch(operands[0]), self.address(access, &operands[1..]));
-                isa.store(&mut self.a.code, memory, access.bytes, value);
+                let store = if machine[operands[0]].class == Class::General { Isa::store_integer } else { Isa::store };
+                store(isa, &mut self.a.code, memory, access.bytes, value);
                 None
             }
             Kind::Prefetch(access) => {
