@@ -12,12 +12,21 @@ pub(super) trait Stored: Copy + Default {
     const DEPTH: usize = size_of::<Self::Working>() / size_of::<Self>();
     const IS_SCALED: bool = false;
 
+    /// The lanes in 16 bytes.
+    const WORDS: usize = 16 / size_of::<Self::Working>();
+
+    /// A vector whose every 16 bytes are from a place of their own.
+    ///
     /// # Safety
-    /// `DEPTH` elements are readable for each lane.
+    /// `WORDS * DEPTH` elements are readable at the place of each.
     #[inline(always)]
-    unsafe fn load<S: Simd>(from: *const Self) -> Vector<S, Self> {
-        // SAFETY: those elements have a vector's bytes, and a load needs no alignment.
-        unsafe { Lanes::load(from.cast()) }
+    unsafe fn load<S: Simd>(place: impl Fn(usize) -> *const Self) -> Vector<S, Self> {
+        let mut lanes = [Self::Working::default(); MAX_LANES];
+        for piece in 0..Vector::<S, Self>::LANES / Self::WORDS {
+            // SAFETY: those elements have 16 bytes, as the piece has.
+            unsafe { lanes.as_mut_ptr().cast::<[u8; 16]>().add(piece).write(place(piece).cast::<[u8; 16]>().read()) };
+        }
+        Lanes::from_array(&lanes)
     }
 
     /// The element of this number in each lane.
@@ -49,12 +58,12 @@ impl Stored for f16 {
     const DEPTH: usize = 1;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(from: *const Self) -> S::F32 {
+    unsafe fn load<S: Simd>(place: impl Fn(usize) -> *const Self) -> S::F32 {
         let mut lanes = [0.0; MAX_LANES];
         for first in (0..S::F32::LANES).step_by(8) {
-            let mut eight = [f16::ZERO; 8];
-            // SAFETY: no more are read than a vector has lanes.
-            unsafe { from.add(first).copy_to_nonoverlapping(eight.as_mut_ptr(), S::F32::LANES.min(8)) };
+            // SAFETY: each piece is one of the vector's, and so has four elements.
+            let four = |piece: usize| unsafe { place(piece.min(S::F32::LANES / 4 - 1)).cast::<u64>().read_unaligned() };
+            let eight = bytemuck::cast([four(first / 4), four(first / 4 + 1)]);
             lanes[first..first + 8].copy_from_slice(&S::widen_halves(eight));
         }
         Lanes::from_array(&lanes)

@@ -1,11 +1,14 @@
 //! The leaf for a few rows times a right operand whose inner axis is contiguous.
 //!
 //! Lanes cannot run along the inner axis without changing the order of its chain. With so few rows a packed copy would
-//! be read too seldom to pay, so square tiles are transposed in registers. A chain waits for each of its steps, so a few
-//! take turns: those of the next blocks of the same columns, which fall in other cache sets than the next columns would.
+//! be read too seldom to pay, so tiles of 16 bytes of each column are transposed in registers. A chain waits for each of
+//! its steps, so with one row two take turns: those of neighbouring blocks, which fall in other cache sets than the next
+//! columns would.
 
 use std::array::from_fn;
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, prefetch};
 use abaca_scalar::{Convert, DType, bf16, f16};
@@ -20,11 +23,6 @@ use crate::leaf::{LINE, Leaf, Step, enter};
 pub(super) const MAX_ROWS: usize = 8;
 /// Factors are looked up after this many bytes, so a run must be a multiple of it.
 pub(super) const LEAST_RUN: usize = 32;
-
-/// A multiply-add takes four cycles.
-const CHAINS: usize = 4;
-/// How many bytes ahead each column is prefetched.
-const AHEAD: usize = 2 * LINE;
 
 /// Multiplies over the whole inner axis, which is contiguous on both sides. There are at least [`MAX_LANES`] columns.
 #[derive(Clone, Copy)]
@@ -49,20 +47,37 @@ struct Chain {
     column: usize,
     start: usize,
     rhs: *const u8,
-    /// Where the chain that takes its place starts.
+}
+
+/// Prefetches the next panel in the order of memory. Its columns are too many short streams for the CPU to follow.
+struct Ahead {
     next: *const u8,
+    /// The bytes of a column that are done and that it has, and those from its end to the next one.
+    done: usize,
+    len: usize,
+    gap: isize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    fn fetch(&mut self, bytes: usize) {
+        (0..bytes).step_by(LINE).for_each(|line| prefetch(self.next.wrapping_add(line)));
+        let is_over = self.done + bytes >= self.len;
+        self.done = self.done + bytes - select_unpredictable(is_over, self.len, 0);
+        self.next = self.next.wrapping_offset(bytes as isize + select_unpredictable(is_over, self.gap, 0));
+    }
 }
 
 /// Does up to `ROWS` rows.
-struct Pass<'a, T, const ROWS: usize>(Transposing<'a>, PhantomData<T>);
+struct Pass<'a, T, const ROWS: usize, const CHAINS: usize>(Transposing<'a>, PhantomData<T>);
 
-impl<T: Stored, const ROWS: usize> Job for Pass<'_, T, ROWS> {
+impl<T: Stored, const ROWS: usize, const CHAINS: usize> Job for Pass<'_, T, ROWS, CHAINS> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self) {
         // SAFETY: only the leaf makes a pass, of at least one of the rows that its caller vouched for.
-        unsafe { self.0.pass::<S, T, ROWS>() }
+        unsafe { self.0.pass::<S, T, ROWS, CHAINS>() }
     }
 }
 
@@ -70,134 +85,107 @@ impl Transposing<'_> {
     /// # Safety
     /// As for [`Transposing`], with at least one row and one inner position.
     #[inline(always)]
-    unsafe fn pass<S: Simd, T: Stored, const ROWS: usize>(self) {
+    unsafe fn pass<S: Simd, T: Stored, const ROWS: usize, const CHAINS: usize>(self) {
         let (lanes, zero) = (Vector::<S, T>::LANES, Vector::<S, T>::constant(0.0));
-        let (whole, groups) = (self.inner / BLOCK, self.inner.div_ceil(BLOCK));
+        let (whole, step, size) = (self.inner / BLOCK, T::WORDS * T::DEPTH, size_of::<T>());
         let lhs: [_; ROWS] =
             from_fn(|row| self.lhs.step(1, self.rows[0][row.min(self.rows[0].len() - 1)]).cast());
         // A panel is a vector for each chain. Its whole blocks go in order, and then each vector's short one. The last
         // vectors step back over columns that are done, and give them the same values.
-        let chain = |panel: usize, group: usize, number: usize| {
-            let place = group * CHAINS + number;
-            let (vector, block) =
-                if group < whole { (place / whole, place % whole) } else { (number, whole) };
-            let column = (panel + vector * lanes).min(self.columns - lanes);
-            let rhs = self.rhs.step(column, self.column_stride).step(block * BLOCK, size_of::<T>() as isize);
-            Chain { vector, column, start: block * BLOCK, rhs, next: rhs }
-        };
-        let mut coming: [_; CHAINS] = from_fn(|number| chain(0, 0, number));
         for panel in (0..self.columns).step_by(CHAINS * lanes) {
-            let (vectors, mut totals) = ((self.columns - panel).div_ceil(lanes), [[zero; ROWS]; CHAINS]);
-            for group in 0..groups {
-                let (later, next) =
-                    if group + 1 < groups { (panel, group + 1) } else { (panel + CHAINS * lanes, 0) };
-                let mut chains = std::mem::replace(&mut coming, from_fn(|number| chain(later, next, number)));
-                chains.iter_mut().zip(&coming).for_each(|(chain, next)| chain.next = next.rhs);
-                // A real loop, because two tiles at once would not fit the registers.
-                let count =
-                    std::hint::black_box(chains.iter().filter(|chain| chain.vector < vectors).count());
-                let (len, step) = (if group < whole { BLOCK } else { self.inner % BLOCK }, lanes * T::DEPTH);
-                let mut sums = [[zero; ROWS]; CHAINS];
+            let column = |vector: usize| (panel + vector * lanes).min(self.columns - lanes);
+            let (next, len) = (self.rhs.step(panel + CHAINS * lanes, self.column_stride), self.inner * size);
+            let mut ahead = Ahead { next, done: 0, len, gap: self.column_stride - len as isize };
+            let mut totals = [[zero; ROWS]; CHAINS];
+            for group in 0..self.inner.div_ceil(BLOCK) {
+                let chains: [_; CHAINS] = from_fn(|number| {
+                    let place = group * CHAINS + number;
+                    let (vector, block) = if group < whole { (place / whole, place % whole) } else { (number, whole) };
+                    let rhs = self.rhs.step(column(vector), self.column_stride).step(block * BLOCK, size as isize);
+                    Chain { vector, column: column(vector), start: block * BLOCK, rhs }
+                });
+                let len = if group < whole { BLOCK } else { self.inner % BLOCK };
+                let (mut sums, mut factors) = ([[zero; ROWS]; CHAINS], [zero; CHAINS]);
                 // SAFETY: each tile is within the columns and, by its length, within the chain's block.
                 unsafe {
-                    for k in (0..len - len % step).step_by(step) {
-                        for (chain, sums) in chains.iter().zip(&mut sums).take(count) {
-                            self.tile::<S, T, ROWS, true>(sums, lhs, chain, [k, len]);
-                        }
+                    for k in (0..len / step).map(|tile| tile * step) {
+                        ahead.fetch(CHAINS * lanes * step * size);
+                        unrolled!(n < CHAINS, {
+                            self.tile::<S, T, ROWS, true>(&mut sums[n], &mut factors[n], lhs, &chains[n], k..k + step);
+                        });
                     }
-                    for (chain, sums) in chains.iter().zip(&mut sums).take(count).filter(|_| len % step > 0) {
-                        self.tile::<S, T, ROWS, false>(sums, lhs, chain, [len - len % step, len]);
+                    for n in (0..CHAINS).filter(|_| len % step > 0) {
+                        let (mut own, mut factors) = (sums[n], factors[n]);
+                        self.tile::<S, T, ROWS, false>(&mut own, &mut factors, lhs, &chains[n], len - len % step..len);
+                        sums[n] = own;
                     }
                 }
-                for (chain, sums) in chains.iter().zip(sums).take(count) {
+                for (chain, sums) in chains.iter().zip(sums) {
                     for (total, sum) in totals[chain.vector].iter_mut().zip(sums) {
                         *total = if chain.start == 0 { sum } else { *total + sum };
                     }
                 }
             }
-            for (totals, vector) in totals.iter().zip(0..vectors) {
-                let column = (panel + vector * lanes).min(self.columns - lanes);
+            for (vector, totals) in totals.iter().enumerate() {
                 for (total, &offset) in totals.iter().zip(self.rows[1]) {
                     // SAFETY: the row exists, and the vector is within the columns.
-                    unsafe { total.store(self.out.step(1, offset).cast::<T::Working>().add(column)) };
+                    unsafe { total.store(self.out.step(1, offset).cast::<T::Working>().add(column(vector))) };
                 }
             }
         }
     }
 
-    /// Adds a tile's inner positions, from the `k`th of a chain that has `len`.
+    /// Adds some inner positions of a chain. `factors` are those of the positions before.
     ///
     /// # Safety
-    /// The chain's positions and columns exist. From `k` on it has a vector's elements if `FULL`, and otherwise fewer.
+    /// The chain has those positions and its columns. They fill a tile if `FULL`, and are otherwise fewer.
     #[inline(always)]
     unsafe fn tile<S: Simd, T: Stored, const ROWS: usize, const FULL: bool>(
         self,
         sums: &mut [Vector<S, T>; ROWS],
+        factors: &mut Vector<S, T>,
         lhs: [*const T::Working; ROWS],
         chain: &Chain,
-        [k, len]: [usize; 2],
+        positions: Range<usize>,
     ) {
-        let (lanes, size) = (Vector::<S, T>::LANES, size_of::<T>());
-        let (mut tile, mut factors) =
-            ([Vector::<S, T>::constant(0.0); MAX_LANES], Vector::<S, T>::constant(1.0));
-        // A line serves several tiles, so each fetches some of the columns.
-        let (ahead, tiles) = (k * size + AHEAD, LINE / (lanes * T::DEPTH * size));
-        let line = if ahead < len * size {
-            chain.rhs.wrapping_add(ahead)
-        } else {
-            chain.next.wrapping_add(ahead - len * size)
-        };
-        let share = (lanes / tiles).max(1);
-        let first = k / (lanes * T::DEPTH) * share % lanes;
-        (first..first + share).for_each(|column| prefetch(line.step(column, self.column_stride)));
-        // SAFETY: only the positions before `len` are read, with their factors.
+        let (lanes, position) = (Vector::<S, T>::LANES, chain.start + positions.start);
+        let stored = |column: usize| chain.rhs.step(column, self.column_stride).cast::<T>().wrapping_add(positions.start);
+        let (mut tile, mut padded) = ([Vector::<S, T>::constant(0.0); 4], [[T::default(); 16]; MAX_LANES]);
+        // SAFETY: only those positions are read, with their factors.
         unsafe {
-            for (column, vector) in tile[..lanes].iter_mut().enumerate() {
-                let from = chain.rhs.step(column, self.column_stride).cast::<T>().add(k);
-                *vector = if FULL {
-                    T::load::<S>(from)
-                } else {
-                    let mut padded = [T::default(); 4 * MAX_LANES];
-                    from.copy_to_nonoverlapping(padded.as_mut_ptr(), len - k);
-                    T::load::<S>(padded.as_ptr())
-                };
+            for (column, padded) in padded[..if FULL { 0 } else { lanes }].iter_mut().enumerate() {
+                stored(column).copy_to_nonoverlapping(padded.as_mut_ptr(), positions.len());
             }
-            Lanes::transpose(&mut tile);
-            let (mut chains, position) = (*sums, chain.start + k);
+            let place = |column: usize| if FULL { stored(column) } else { padded[column].as_ptr() };
+            unrolled!(word < T::WORDS, { tile[word] = T::load::<S>(|piece| place(piece * T::WORDS + word)) });
+            for _ in 0..T::WORDS.ilog2() {
+                let old = tile;
+                for i in 0..T::WORDS / 2 {
+                    (tile[2 * i], tile[2 * i + 1]) = old[i].interleave_within(old[i + T::WORDS / 2]);
+                }
+            }
+            if T::IS_SCALED && positions.start.is_multiple_of(LEAST_RUN) {
+                let (start, stride, run) = self.factors;
+                let start = start.offset(chain.column as isize * stride).add(position / run);
+                let factor = |lane: usize| start.offset(lane.min(lanes - 1) as isize * stride).read().convert();
+                *factors = Lanes::from_array(&from_fn(factor));
+            }
             macro_rules! add {
-                ($word:expr, $number:expr) => {{
-                    let i = $word * T::DEPTH + $number;
-                    let mut elements = T::unpack::<S>(tile[$word], $number);
-                    if T::IS_SCALED {
-                        if i % LEAST_RUN == 0 {
-                            let (start, stride, run) = self.factors;
-                            let start =
-                                start.offset(chain.column as isize * stride).add((position + i) / run);
-                            let factor = |lane: usize| {
-                                start.offset(lane.min(lanes - 1) as isize * stride).read().convert()
-                            };
-                            factors = Lanes::from_array(&from_fn(factor));
-                        }
-                        elements = elements * factors;
-                    }
+                ($i:expr) => {{
+                    let elements = T::unpack::<S>(tile[$i / T::DEPTH], $i % T::DEPTH);
+                    let elements = if T::IS_SCALED { elements * *factors } else { elements };
                     unrolled!(row < ROWS, {
-                        chains[row] = Vector::<S, T>::splat(lhs[row].add(position + i).read())
-                            .mul_add(elements, chains[row]);
+                        sums[row] = Vector::<S, T>::splat(lhs[row].add(position + $i).read()).mul_add(elements, sums[row]);
                     });
                 }};
             }
             if FULL {
-                unrolled!(word < Vector::<S, T>::LANES, {
-                    for number in 0..T::DEPTH {
-                        add!(word, number);
-                    }
-                });
+                unrolled!(i < T::WORDS * T::DEPTH, { add!(i) });
             } else {
-                for i in 0..len - k {
-                    add!(i / T::DEPTH, i % T::DEPTH);
+                for i in 0..positions.len() {
+                    add!(i);
                 }
             }
-            *sums = chains;
         }
     }
 }
@@ -205,16 +193,10 @@ impl Transposing<'_> {
 impl<T: Stored> Leaf<T> for Transposing<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        let most = if S::REGISTERS >= 32 && T::DEPTH == 1 { MAX_ROWS } else { 4 };
-        for (lhs, out) in self.rows[0].chunks(most).zip(self.rows[1].chunks(most)) {
-            let part = Self { rows: [lhs, out], ..*self };
-            match lhs.len() {
-                1 => S::enter(Pass::<T, 1>(part, PhantomData)),
-                5.. if const { S::REGISTERS >= 32 && T::DEPTH == 1 } => {
-                    S::enter(Pass::<T, 8>(part, PhantomData))
-                }
-                _ => S::enter(Pass::<T, 4>(part, PhantomData)),
-            }
+        match self.rows[0].len() {
+            1 => S::enter(Pass::<T, 1, 2>(*self, PhantomData)),
+            2..=4 => S::enter(Pass::<T, 4, 1>(*self, PhantomData)),
+            _ => S::enter(Pass::<T, MAX_ROWS, 1>(*self, PhantomData)),
         }
     }
 }

@@ -7,8 +7,8 @@ use abaca_threads::Team;
 use smallvec::SmallVec;
 
 use super::rows::moving;
-use super::{CHUNK, Indexing, apply};
-use crate::leaf::{Stage, check_output, share_of};
+use super::{Indexing, Pairs, apply};
+use crate::leaf::{check_output, share_of};
 use crate::{Bases, Kernel, Operand, Result};
 
 const NAME: &str = "gather";
@@ -46,15 +46,12 @@ impl Gather {
     /// As for [`Kernel::run`]; no other thread does this part of the row for these picks.
     unsafe fn run_part(&self, bases: Bases<'_>, picks: Range<usize>, row: Range<usize>) -> Result<()> {
         let (plan, arrays) = (&self.indexing, [bases.get(0), bases.get(self.inputs.len())]);
-        let (leaf, mut room) = (moving::<true>(plan.size), Stage::<{ CHUNK * size_of::<usize>() }>::new());
-        // SAFETY: the caller's promise; slots are in bounds or dropped, and the room holds a chunk.
+        let leaf = moving::<true>(plan.size);
+        // SAFETY: the picks are the plan's, and their slots are in bounds or dropped.
         unsafe {
-            plan.resolver.for_chunks(bases, picks, |first, slots| {
-                let numbers = room.start().cast::<usize>();
-                (0..slots.len()).for_each(|i| numbers.add(i).write(first + i));
-                let numbers = [slots, std::slice::from_raw_parts(numbers, slots.len())];
+            plan.resolver.for_chunks(bases, picks, &(0..usize::MAX), |first, slots, _| {
                 plan.for_runs(arrays, row.clone(), usize::MAX, |run| {
-                    apply(leaf, run, [&plan.slots, &plan.picks], numbers);
+                    apply(leaf, run, [&plan.slots, &plan.picks], Pairs::in_order(slots, first));
                     Ok(())
                 })
             })

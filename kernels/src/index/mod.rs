@@ -5,6 +5,7 @@
 //! is a position in that shape and a *slot* is one in the indexed axes, both numbered in row-major order.
 
 mod gather;
+mod line;
 mod resolve;
 mod rows;
 mod scatter;
@@ -29,6 +30,31 @@ const DROPPED: usize = isize::MIN as usize;
 const CHUNK: usize = 512;
 /// About the cycles that moving a cache line of rows takes. A row counts as at least a quarter of a line.
 const LINE_CYCLES: usize = 12;
+
+/// The numbers of a chunk. A leaf knows them by their address, and then does not read them.
+static IN_ORDER: [usize; CHUNK] = {
+    let (mut numbers, mut i) = ([0; CHUNK], 0);
+    while i < CHUNK {
+        numbers[i] = i;
+        i += 1;
+    }
+    numbers
+};
+
+/// Some slots, each with the number of its pick counted from `first`.
+#[derive(Clone, Copy)]
+struct Pairs<'a> {
+    slots: &'a [usize],
+    first: usize,
+    picks: &'a [usize],
+}
+
+impl<'a> Pairs<'a> {
+    /// At most a chunk of picks, one after another.
+    fn in_order(slots: &'a [usize], first: usize) -> Self {
+        Self { slots, first, picks: &IN_ORDER[..slots.len()] }
+    }
+}
 
 /// What gathers and scatters share. Strides are in bytes: the cells', then the picked array's.
 #[derive(Debug)]
@@ -140,13 +166,15 @@ impl Indexing {
 /// # Safety
 /// The leaf can use every such run; a slot may be [`DROPPED`] only if the leaf allows it.
 #[inline]
-unsafe fn apply(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 2], numbers: [&[usize]; 2]) {
+unsafe fn apply(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 2], pairs: Pairs<'_>) {
     // SAFETY: a single loop's stride puts each number where that loop does, and `apply_nested` does the others.
     unsafe {
         if loops.iter().all(|loops| loops.len() <= 1) {
-            leaf(&Rows { run, numbers, steps: loops.map(|loops| loops.inner().strides[0]) });
+            let steps = loops.map(|loops| loops.inner().strides[0]);
+            let run = Run { picked: run.picked.step(pairs.first, steps[1]), ..run };
+            leaf(&Rows { run, numbers: [pairs.slots, pairs.picks], steps });
         } else {
-            apply_nested(leaf, run, loops, numbers);
+            apply_nested(leaf, run, loops, pairs);
         }
     }
 }
@@ -156,13 +184,13 @@ unsafe fn apply(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 2], num
 /// # Safety
 /// As for `apply`.
 #[inline(never)]
-unsafe fn apply_nested(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 2], numbers: [&[usize]; 2]) {
+unsafe fn apply_nested(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 2], pairs: Pairs<'_>) {
     const BATCH: usize = 64;
-    for (slots, picks) in numbers[0].chunks(BATCH).zip(numbers[1].chunks(BATCH)) {
+    for (slots, picks) in pairs.slots.chunks(BATCH).zip(pairs.picks.chunks(BATCH)) {
         let mut offsets = [[0; BATCH]; 2];
         for (i, (&slot, &pick)) in slots.iter().zip(picks).enumerate() {
             offsets[0][i] = if slot == DROPPED { DROPPED } else { loops[0].at(slot)[0] as usize };
-            offsets[1][i] = loops[1].at(pick)[0] as usize;
+            offsets[1][i] = loops[1].at(pairs.first + pick)[0] as usize;
         }
         // SAFETY: each offset is where the loops put a number, so the runs are the same ones.
         unsafe {

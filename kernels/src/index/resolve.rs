@@ -9,6 +9,7 @@ use abaca_scalar::{Convert, DType, Scalar, with_element};
 use abaca_shape::{Bounds, Loop, Loops, Shape};
 use smallvec::SmallVec;
 
+use super::line::Line;
 use super::{CHUNK, DROPPED};
 use crate::leaf::{Leaf, Mover, Plane, Stage, Step, byte_loops, enter, origin};
 use crate::{Bases, Error, Operand, Result};
@@ -126,7 +127,8 @@ impl Resolver {
         Ok(resolver)
     }
 
-    /// Calls `visit` with the number of the first pick and the slots, for each chunk of `picks`.
+    /// Calls `visit` with the number of the first pick, the slots, and whether those are known to be all `owned`, for each
+    /// chunk of `picks`. It may leave out chunks of which none is.
     ///
     /// # Errors
     /// If an index is out of bounds that do not allow it, or `visit` fails.
@@ -138,19 +140,45 @@ impl Resolver {
         &self,
         bases: Bases<'_>,
         picks: Range<usize>,
-        mut visit: impl FnMut(usize, &mut [usize]) -> Result<()>,
+        owned: &Range<usize>,
+        mut visit: impl FnMut(usize, &[usize], bool) -> Result<()>,
     ) -> Result<()> {
         let mut room = Stage::<{ CHUNK * size_of::<usize>() }>::new();
-        picks.clone().step_by(CHUNK).try_for_each(|first| {
-            let (slots, len) = (room.start().cast(), CHUNK.min(picks.end - first));
-            // SAFETY: the caller's promise; `resolve` writes every slot.
+        for first in picks.clone().step_by(CHUNK) {
+            let (slots, chunk) = (room.start().cast(), first..picks.end.min(first + CHUNK));
+            // SAFETY: the chunk is some of the picks, the room has a slot for each, and `resolve` writes them all.
             unsafe {
-                if self.resolve(bases, first..first + len, slots) && self.bounds != Bounds::Drop {
-                    return Err(self.first_error(bases, first..first + len));
+                if let Some(line) = self.line(bases, chunk.clone()) {
+                    let is_owned = owned.contains(&line.first());
+                    let others = if line.first() < owned.start { 0..owned.start } else { owned.end..usize::MAX };
+                    if line.is_within(if is_owned { owned.clone() } else { others }) {
+                        if is_owned {
+                            visit(first, line.slots(slots), true)?;
+                        }
+                        continue;
+                    }
                 }
-                visit(first, slice::from_raw_parts_mut(slots, len))
+                if self.resolve(bases, chunk.clone(), slots) && self.bounds != Bounds::Drop {
+                    return Err(self.first_error(bases, chunk));
+                }
+                visit(first, slice::from_raw_parts(slots, chunk.len()), false)?;
             }
-        })
+        }
+        Ok(())
+    }
+
+    /// The indices of some picks, if they lie side by side and each is its slot unless it is out of range.
+    ///
+    /// # Safety
+    /// As for `for_chunks`, and there is a pick. The indices outlive the result.
+    #[inline]
+    pub unsafe fn line<'a>(&self, bases: Bases<'a>, picks: Range<usize>) -> Option<Line<'a>> {
+        let [Index { dtype, origin, ref loops, extent, weight: 1 }] = self.indices[..] else { return None };
+        let size = dtype.size() as isize;
+        (size >= 4 && matches!(loops[..], [only] if only.strides == [size])).then_some(())?;
+        let start = bases.get::<u8>(1).step(1, origin).step(picks.start, size);
+        // SAFETY: one contiguous loop has the picks' indices.
+        Some(Line::new(unsafe { slice::from_raw_parts(start, picks.len() * dtype.size()) }, dtype.size(), extent))
     }
 
     /// Writes the slots of at most a chunk of picks, and says whether any is dropped.

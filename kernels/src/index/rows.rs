@@ -6,7 +6,7 @@ use std::slice;
 use abaca_scalar::lanes::{Lanes, Simd, prefetch};
 use abaca_scalar::{Convert, DType, Monoid, bf16, f16};
 
-use super::{DROPPED, Run};
+use super::{DROPPED, IN_ORDER, Run};
 use crate::leaf::{Family, LINE, Leaf, Max, Min, Number, Operator, Product, Step, enter, with_family};
 
 /// How many pairs ahead their rows are prefetched, and how much of each.
@@ -190,21 +190,29 @@ impl Rows<'_> {
         slots.windows(2).filter(|pair| pair[0] == pair[1]).count() * 4 > slots.len() * 3
     }
 
-    /// Does runs of one element. A cell stays in a register while its slot repeats, since a store and a load take longer
-    /// than most updates do.
+    /// Does runs of one element, whose picks `pick` gives. A cell stays in a register while its slot repeats, since a store
+    /// and a load take longer than most updates do.
     ///
     /// # Safety
-    /// As for [`Action`], for every run, and no slot is dropped.
+    /// As for [`Action`], for every run.
     #[inline(always)]
-    unsafe fn by_slots<A: Action>(self) {
-        let mut pairs = self.numbers[0].iter().zip(self.numbers[1]).peekable();
-        while let Some(&(&slot, _)) = pairs.peek() {
-            let cell = self.at::<A>(slot, 0).0;
-            // SAFETY: the cell and the picked elements are those of the pairs.
-            unsafe {
+    unsafe fn elements<A: Action>(self, pick: impl Fn(usize) -> usize) {
+        let (slots, mut i) = (self.numbers[0], 0);
+        // SAFETY: the cells and the picked elements are those of the pairs; a dropped slot is never read.
+        unsafe {
+            if A::COPIES || !self.repeats_slots() {
+                for (i, &slot) in slots.iter().enumerate() {
+                    let (cell, picked) = self.at::<A>(slot, pick(i));
+                    if A::TAKES && slot == DROPPED { picked.write_bytes(0, 1) } else { A::element(cell, picked) }
+                }
+                return;
+            }
+            while let Some(&slot) = slots.get(i) {
+                let cell = self.at::<A>(slot, 0).0;
                 let mut value = cell.read();
-                while let Some((_, &pick)) = pairs.next_if(|pair| *pair.0 == slot) {
-                    A::element(&raw mut value, self.at::<A>(0, pick).1);
+                while slots.get(i) == Some(&slot) {
+                    A::element(&raw mut value, self.at::<A>(0, pick(i)).1);
+                    i += 1;
                 }
                 cell.write(value);
             }
@@ -241,22 +249,15 @@ impl<A: Action> Leaf<A> for Rows<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let rows @ Self { run: Run { len, strides, .. }, numbers: [slots, picks], .. } = *self;
-        let contiguous = strides == [size_of::<A::Cell>(), size_of::<A::Picked>()].map(|size| size as isize);
+        let sizes = [size_of::<A::Cell>() as isize, size_of::<A::Picked>() as isize];
+        let contiguous = strides == sizes;
         let bytes = len * size_of::<A::Cell>();
         // SAFETY: each arm keeps to the runs of the pairs, and the contiguous ones have checked the strides.
         unsafe {
             match len {
-                1 if !A::COPIES && rows.repeats_slots() => rows.by_slots::<A>(),
-                1 => {
-                    for (&slot, &pick) in slots.iter().zip(picks) {
-                        let (cell, picked) = rows.at::<A>(slot, pick);
-                        if A::TAKES && slot == DROPPED {
-                            picked.write_bytes(0, 1)
-                        } else {
-                            A::element(cell, picked)
-                        }
-                    }
-                }
+                // With constant steps an element takes a few instructions, and so more loads are under way.
+                1 if rows.steps == sizes && picks.as_ptr() == IN_ORDER.as_ptr() => Self { steps: sizes, ..rows }.elements::<A>(|i| i),
+                1 => rows.elements::<A>(|i| picks[i]),
                 _ if A::COPIES && contiguous && (4..LINE).contains(&bytes) => match bytes {
                     ..8 => rows.copy_ends::<A, 4>(bytes),
                     8..16 => rows.copy_ends::<A, 8>(bytes),

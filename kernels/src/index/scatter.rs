@@ -10,12 +10,14 @@ use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
 
 use super::rows::{RowsLeaf, Widening, combining, moving};
-use super::{CHUNK, Indexing, apply};
+use super::{CHUNK, Indexing, Pairs, apply};
 use crate::leaf::{LINE, Stage, check_output, share_of};
 use crate::reduce::check_monoid;
 use crate::{Bases, Kernel, Operand, Result};
 
 const NAME: &str = "scatter";
+/// A target of this size stays in an L2 cache.
+const CACHED_BYTES: usize = 512 << 10;
 
 /// Combines updates into an array, in place, at the positions that a [`Gather`](crate::Gather) would read.
 ///
@@ -46,14 +48,12 @@ pub(super) struct Territory {
     pub row: Range<usize>,
 }
 
-/// Moves the slots that are owned to the front, counting from the first that is, writes the numbers of
-/// their picks, and says how many there are. Whose a slot is cannot be predicted, so nothing branches on it.
+/// Copies the slots that are owned, writes the numbers of their picks, and says how many there are. Whose a slot is
+/// cannot be predicted, so nothing branches on it.
 struct Keep<'a> {
-    slots: &'a mut [usize],
-    /// Room for a number for each slot.
-    picks: *mut usize,
-    /// The number of the first slot's pick.
-    first: usize,
+    slots: &'a [usize],
+    /// Room for as many slots, and for as many numbers.
+    room: [*mut usize; 2],
     owned: &'a Range<usize>,
 }
 
@@ -62,29 +62,28 @@ impl Job for Keep<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self) -> usize {
-        let (Self { slots, picks, first, owned }, lanes) = (self, S::F64::LANES);
-        let (len, slots, mut kept) = (slots.len(), slots.as_mut_ptr(), 0);
+        let (Self { slots: given, room: [slots, picks], owned }, lanes) = (self, S::F64::LANES);
+        let (len, mut kept) = (given.len(), 0);
         let whole = if lanes > 2 && usize::BITS == 64 { len - len % lanes } else { 0 };
         let word = |number: usize| S::F64::from_word(number as u64);
         let mut numbers =
-            S::F64::from_array(&from_fn(|lane| f64::from_bits(first.wrapping_add(lane) as u64)));
-        // SAFETY: no more are kept than were read, so no store passes the last load.
+            S::F64::from_array(&from_fn(|lane| f64::from_bits(lane as u64)));
+        // SAFETY: no more are kept than were read, so no store passes the end of the room.
         unsafe {
             for at in (0..whole).step_by(lanes) {
-                let vector = S::F64::load(slots.add(at).cast()).sub_bits(word(owned.start));
+                let vector = S::F64::load(given.as_ptr().add(at).cast());
                 // With their signs flipped, unsigned numbers compare as signed ones do.
                 let sign = S::F64::constant(-0.0);
-                let is_owned = (vector ^ sign).lt_bits(word(owned.len()) ^ sign);
+                let is_owned = (vector.sub_bits(word(owned.start)) ^ sign).lt_bits(word(owned.len()) ^ sign);
                 vector.compress(is_owned).store(slots.add(kept).cast());
                 numbers.compress(is_owned).store(picks.add(kept).cast());
                 numbers = numbers.add_bits(word(lanes));
                 kept += S::F64::mask_bits(is_owned).count_ones() as usize;
             }
-            for at in whole..len {
-                let slot = slots.add(at).read().wrapping_sub(owned.start);
+            for (at, &slot) in given.iter().enumerate().skip(whole) {
                 slots.add(kept).write(slot);
-                picks.add(kept).write(first + at);
-                kept += usize::from(slot < owned.len());
+                picks.add(kept).write(at);
+                kept += usize::from(slot.wrapping_sub(owned.start) < owned.len());
             }
         }
         kept
@@ -128,8 +127,7 @@ impl Scatter {
         [bases.get(self.inputs.len()), bases.get(0)]
     }
 
-    /// Calls `visit` with the slots and numbers of the picks that fall in `owned`, a chunk at a time.
-    /// The slots count from the first that is owned.
+    /// Calls `visit` with the picks that fall in `owned`, a chunk at a time.
     ///
     /// # Safety
     /// As for [`Kernel::run`].
@@ -138,16 +136,38 @@ impl Scatter {
         &self,
         bases: Bases<'_>,
         owned: &Range<usize>,
-        mut visit: impl FnMut(&mut [usize], &[usize]) -> Result<()>,
+        mut visit: impl FnMut(Pairs<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut room = Stage::<{ CHUNK * size_of::<usize>() }>::new();
-        let picks = room.start().cast::<usize>();
-        // SAFETY: the caller's promise; the room has a number for each slot of a chunk.
+        let mut rooms = [(); 2].map(|()| Stage::<{ CHUNK * size_of::<usize>() }>::new());
+        let (room, plan) = (rooms.each_mut().map(|room| room.start().cast::<usize>()), &self.indexing);
+        // SAFETY: the picks are all of the plan's. Each room holds a chunk, and `Keep` writes as many as it says.
         unsafe {
-            self.indexing.resolver.for_chunks(bases, 0..self.indexing.picks.count(), |first, slots| {
-                let kept = dispatch(Keep { slots, picks, first, owned });
-                visit(&mut slots[..kept], std::slice::from_raw_parts(picks, kept))
+            plan.resolver.for_chunks(bases, 0..plan.picks.count(), owned, |first, slots, is_owned| {
+                if is_owned {
+                    return visit(Pairs::in_order(slots, first));
+                }
+                let kept = dispatch(Keep { slots, room, owned });
+                let [slots, picks] = room.map(|room| std::slice::from_raw_parts(room, kept));
+                visit(if kept == CHUNK { Pairs::in_order(slots, first) } else { Pairs { slots, first, picks } })
             })
+        }
+    }
+
+    /// The threads that the scatter is worth. Each must find its own picks among all. Where neighbours have nearby slots
+    /// that is quick, and otherwise it takes longer than the update of a few bytes that are in the cache.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`].
+    unsafe fn team(&self, bases: Bases<'_>) -> Team {
+        let (plan, cost) = (&self.indexing, self.indexing.cost());
+        let (picks, slots, row_bytes) = (plan.picks.count(), plan.slots.count(), plan.row.count().saturating_mul(plan.size));
+        // SAFETY: work that is worth sharing has a pick.
+        let line = cost.is_worth_sharing().then(|| unsafe { plan.resolver.line(bases, 0..picks.min(CHUNK)) }).flatten();
+        let near = |slot: usize| slot.saturating_sub(slots / 8)..slot.saturating_add(slots / 8);
+        match line.is_some_and(|line| line.is_within(near(line.first()))) {
+            true => Team::with_overhead(Cost::cycles(picks / 4), cost),
+            false if row_bytes <= LINE / 4 && slots.saturating_mul(row_bytes) <= CACHED_BYTES => Team::of_at_most(1, cost),
+            false => Team::with_overhead(Cost::cycles(picks.saturating_mul(2)), cost),
         }
     }
 
@@ -159,13 +179,12 @@ impl Scatter {
         unsafe {
             match self.method {
                 _ if territory.slots.is_empty() || territory.row.is_empty() => {
-                    self.for_owned(bases, &(0..0), |_, _| Ok(()))
+                    self.for_owned(bases, &(0..0), |_| Ok(()))
                 }
                 Method::Widened(leaves) => self.add_widened(bases, leaves, territory),
-                Method::InPlace(leaf) => self.for_owned(bases, &territory.slots, |slots, picks| {
-                    slots.iter_mut().for_each(|slot| *slot += territory.slots.start);
+                Method::InPlace(leaf) => self.for_owned(bases, &territory.slots, |pairs| {
                     plan.for_runs(self.arrays(bases), territory.row.clone(), usize::MAX, |run| {
-                        apply(leaf, run, [&plan.slots, &plan.picks], [slots, picks]);
+                        apply(leaf, run, [&plan.slots, &plan.picks], pairs);
                         Ok(())
                     })
                 }),
@@ -187,8 +206,8 @@ unsafe impl Kernel for Scatter {
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let plan = &self.indexing;
         let (slots, row) = (plan.slots.count(), plan.row.count());
-        // Every thread reads all the indices, at about two cycles each.
-        let team = Team::with_overhead(Cost::cycles(plan.picks.count().saturating_mul(2)), plan.cost());
+        // SAFETY: the bases are this kernel's.
+        let team = unsafe { self.team(bases) };
         let threads = team.size();
         let unit = if plan.picks_innermost { 1 } else { 16 * LINE / plan.size };
         let territory = |share| match row / unit >= threads {

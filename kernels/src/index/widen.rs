@@ -10,7 +10,7 @@ use abaca_storage::Buffer;
 
 use super::rows::Widening;
 use super::scatter::{Scatter, Territory};
-use super::{Run, apply};
+use super::{IN_ORDER, Pairs, Run, apply};
 use crate::leaf::Step;
 use crate::{Bases, Result};
 
@@ -21,15 +21,6 @@ const STREAMED_SUMS: usize = 64 << 10;
 /// The most sums and updates in a batch of sorted ones. The sums should fit an L1 cache.
 const BATCH_SUMS: usize = 2048;
 const BATCH: usize = 128;
-/// The numbers of sums that lie one after another.
-const IN_ORDER: [usize; BATCH] = {
-    let (mut numbers, mut i) = ([0; BATCH], 0);
-    while i < BATCH {
-        numbers[i] = i;
-        i += 1;
-    }
-    numbers
-};
 
 fn words(count: usize) -> Result<Buffer> {
     Ok(Buffer::new(count.saturating_mul(size_of::<usize>()))?)
@@ -64,14 +55,14 @@ impl<'a> Sums<'a> {
                     self.leaves.store,
                     Run { cells, picked: sums, len, strides: [stride, 8] },
                     [cell_loops, &self.loops],
-                    [slots, rows],
+                    Pairs::in_order(slots, 0),
                 );
             } else {
                 apply(
                     self.leaves.load,
                     Run { cells: sums, picked: cells, len, strides: [8, stride] },
                     [&self.loops, cell_loops],
-                    [rows, slots],
+                    Pairs { slots: rows, first: 0, picks: slots },
                 );
             }
         }
@@ -83,18 +74,21 @@ impl<'a> Sums<'a> {
     /// There is a row for each.
     unsafe fn transfer_all(&self, owned: &Range<usize>, back: bool) {
         for first in owned.clone().step_by(BATCH) {
-            let slots = IN_ORDER.map(|i| first + i);
+            let slots = std::array::from_fn::<_, BATCH, _>(|i| first + i);
             // SAFETY: the batch is among the owned slots, each of which has a row.
             unsafe { self.transfer(first - owned.start, &slots[..BATCH.min(owned.end - first)], back) };
         }
     }
 
+    /// Adds updates to the rows of their slots, where the first row is that of the slot `lowest`.
+    ///
     /// # Safety
     /// The rows and the picks exist.
-    unsafe fn add(&self, rows: &[usize], picks: &[usize]) {
-        let run = Run { cells: self.start, strides: [8, self.run.strides[1]], ..self.run };
+    unsafe fn add(&self, lowest: usize, pairs: Pairs<'_>) {
+        let cells = self.start.step(lowest, -8 * self.run.len as isize);
+        let run = Run { cells, strides: [8, self.run.strides[1]], ..self.run };
         // SAFETY: the room has the rows, the updates have the picks, and none is dropped.
-        unsafe { apply(self.leaves.add, run, [&self.loops, &self.scatter.indexing.picks], [rows, picks]) }
+        unsafe { apply(self.leaves.add, run, [&self.loops, &self.scatter.indexing.picks], pairs) }
     }
 
     /// Adds updates that are sorted by slot, counting from `lowest`, with room for `most` rows.
@@ -124,7 +118,7 @@ impl<'a> Sums<'a> {
             // SAFETY: the caller's promise; `row` is below `most`.
             unsafe {
                 self.transfer(loaded, &slots[loaded..=row], false);
-                self.add(&rows[..taken], &picks[..taken]);
+                self.add(0, Pairs { slots: &rows[..taken], first: 0, picks: &picks[..taken] });
                 self.transfer(0, &slots[..row + usize::from(!open)], true);
                 if open {
                     self.start.copy_from(self.start.step(row * self.run.len, 8), 8 * self.run.len);
@@ -153,8 +147,8 @@ impl Scatter {
             return plan.for_runs(arrays, row, len, |run| unsafe {
                 let sums = Sums::new(self, leaves, run, &mut room);
                 sums.transfer_all(&owned, false);
-                self.for_owned(bases, &owned, |rows, picks| {
-                    sums.add(rows, picks);
+                self.for_owned(bases, &owned, |pairs| {
+                    sums.add(owned.start, pairs);
                     Ok(())
                 })?;
                 sums.transfer_all(&owned, true);
@@ -173,7 +167,7 @@ impl Scatter {
         })
     }
 
-    /// The `[slot, pick]` of each update in `owned`, in increasing order, and how many there are.
+    /// The `[slot, pick]` of each update in `owned`, with slots counted from its start, in increasing order, and how many there are.
     ///
     /// # Safety
     /// As for `add_widened`.
@@ -182,11 +176,11 @@ impl Scatter {
         let updates: &mut [[usize; 2]] = bytemuck::cast_slice_mut(buffer.bytes_mut());
         // SAFETY: the indices are readable, and the buffer has a pair for each pick.
         unsafe {
-            self.for_owned(bases, owned, |slots, picks| {
+            self.for_owned(bases, owned, |Pairs { slots, first, picks }| {
                 updates[count..]
                     .iter_mut()
                     .zip(slots.iter().zip(picks))
-                    .for_each(|(update, (&slot, &pick))| *update = [slot, pick]);
+                    .for_each(|(update, (&slot, &pick))| *update = [slot - owned.start, first + pick]);
                 count += slots.len();
                 Ok(())
             })?;

@@ -125,15 +125,12 @@ impl F32 {
         fn bits(self) -> __m256i = bytemuck::cast(self.0);
         fn of(bits: __m256i) -> Self = Self(bytemuck::cast(bits));
         fn swap_middle(v: __m256) -> Self = Self::of(x86!(_mm256_permute4x64_epi64::<SWAP_MIDDLE>(Self(v).bits())));
-        // Shuffles within each half are cheaper than those across them.
-        fn interleave_halves(self, b: Self) -> (Self, Self) =
-            x86!((Self(_mm256_unpacklo_ps(self.0, b.0)), Self(_mm256_unpackhi_ps(self.0, b.0))));
         fn exchange_halves(self, b: Self) -> (Self, Self) =
             x86!((Self(_mm256_permute2f128_ps::<0x20>(self.0, b.0)), Self(_mm256_permute2f128_ps::<0x31>(self.0, b.0))));
         fn transpose_quarters(rows: &mut [Self; MAX_LANES]) -> () = for _ in 0..2 {
             let old = *rows;
             for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
-                (rows[to], rows[to + 1]) = old[from].interleave_halves(old[from + 2]);
+                (rows[to], rows[to + 1]) = old[from].interleave_within(old[from + 2]);
             }
         };
     }
@@ -182,8 +179,10 @@ impl Lanes for F32 {
             self.permute(Self::of(_mm256_srlv_epi32(order, _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28))))
         });
         fn permute(self, indices: Self) -> Self = Self(x86!(_mm256_permutevar8x32_ps(self.0, indices.bits())));
+        fn interleave_within(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm256_unpacklo_ps(self.0, b.0)), Self(_mm256_unpackhi_ps(self.0, b.0))));
         fn interleave(self, b: Self) -> (Self, Self) = {
-            let (low, high) = self.interleave_halves(b);
+            let (low, high) = self.interleave_within(b);
             low.exchange_halves(high)
         };
         fn deinterleave(self, b: Self) -> (Self, Self) = (
@@ -191,7 +190,7 @@ impl Lanes for F32 {
             Self::swap_middle(x86!(_mm256_shuffle_ps::<0b11_01_11_01>(self.0, b.0))),
         );
         fn fold_step(self, b: Self, width: usize) -> (Self, Self) =
-            if width == 4 { self.exchange_halves(b) } else { self.interleave_halves(b) };
+            if width == 4 { self.exchange_halves(b) } else { self.interleave_within(b) };
         fn transpose(rows: &mut [Self; MAX_LANES]) -> () = {
             for i in 0..4 {
                 (rows[i], rows[i + 4]) = rows[i].exchange_halves(rows[i + 4]);
@@ -214,8 +213,6 @@ impl F64 {
         fn bits(self) -> __m256i = bytemuck::cast(self.0);
         fn of(bits: __m256i) -> Self = Self(bytemuck::cast(bits));
         fn swap_middle(v: __m256d) -> Self = Self(x86!(_mm256_permute4x64_pd::<SWAP_MIDDLE>(v)));
-        fn interleave_halves(self, b: Self) -> (Self, Self) =
-            x86!((Self(_mm256_unpacklo_pd(self.0, b.0)), Self(_mm256_unpackhi_pd(self.0, b.0))));
         fn exchange_halves(self, b: Self) -> (Self, Self) =
             x86!((Self(_mm256_permute2f128_pd::<0x20>(self.0, b.0)), Self(_mm256_permute2f128_pd::<0x31>(self.0, b.0))));
     }
@@ -263,15 +260,17 @@ impl Lanes for F64 {
             let low = _mm256_shuffle_epi32::<0b10_10_00_00>(indices.shift_left(1).bits());
             Self::of(_mm256_permutevar8x32_epi32(self.bits(), _mm256_or_si256(low, _mm256_set1_epi64x(1 << 32))))
         });
+        fn interleave_within(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm256_unpacklo_pd(self.0, b.0)), Self(_mm256_unpackhi_pd(self.0, b.0))));
         fn interleave(self, b: Self) -> (Self, Self) = {
-            let (low, high) = self.interleave_halves(b);
+            let (low, high) = self.interleave_within(b);
             low.exchange_halves(high)
         };
         fn fold_step(self, b: Self, width: usize) -> (Self, Self) =
-            if width == 2 { self.exchange_halves(b) } else { self.interleave_halves(b) };
+            if width == 2 { self.exchange_halves(b) } else { self.interleave_within(b) };
         fn transpose(rows: &mut [Self; MAX_LANES]) -> () = {
             let (low, high) = (rows[0].exchange_halves(rows[2]), rows[1].exchange_halves(rows[3]));
-            ((rows[0], rows[1]), (rows[2], rows[3])) = (low.0.interleave_halves(high.0), low.1.interleave_halves(high.1));
+            ((rows[0], rows[1]), (rows[2], rows[3])) = (low.0.interleave_within(high.0), low.1.interleave_within(high.1));
         };
         fn deinterleave(self, b: Self) -> (Self, Self) = (
             Self::swap_middle(x86!(_mm256_unpacklo_pd(self.0, b.0))),

@@ -149,6 +149,8 @@ impl Lanes for F32 {
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm512_sll_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm512_srl_epi32(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn permute(self, indices: Self) -> Self = Self(x86!(_mm512_permutexvar_ps(indices.bits(), self.0)));
+        fn interleave_within(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm512_unpacklo_ps(self.0, b.0)), Self(_mm512_unpackhi_ps(self.0, b.0))));
         fn interleave(self, b: Self) -> (Self, Self) =
             (self.pick(b, |i| i / 2 + i % 2 * 16), self.pick(b, |i| 8 + i / 2 + i % 2 * 16));
         fn deinterleave(self, b: Self) -> (Self, Self) = (self.pick(b, |i| 2 * i), self.pick(b, |i| 2 * i + 1));
@@ -243,6 +245,8 @@ impl Lanes for F64 {
         fn shift_left(self, n: u32) -> Self = Self::of(x86!(_mm512_sll_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn shift_right(self, n: u32) -> Self = Self::of(x86!(_mm512_srl_epi64(self.bits(), _mm_cvtsi32_si128(n as _))));
         fn permute(self, indices: Self) -> Self = Self(x86!(_mm512_permutexvar_pd(indices.bits(), self.0)));
+        fn interleave_within(self, b: Self) -> (Self, Self) =
+            x86!((Self(_mm512_unpacklo_pd(self.0, b.0)), Self(_mm512_unpackhi_pd(self.0, b.0))));
         fn interleave(self, b: Self) -> (Self, Self) =
             (self.pick(b, |i| i / 2 + i % 2 * 8), self.pick(b, |i| 4 + i / 2 + i % 2 * 8));
         fn deinterleave(self, b: Self) -> (Self, Self) = (self.pick(b, |i| 2 * i), self.pick(b, |i| 2 * i + 1));

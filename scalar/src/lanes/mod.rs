@@ -201,6 +201,13 @@ pub trait Lanes:
     /// Alternates the lanes of two vectors: `a0 b0 a1 b1 …`, over both results.
     fn interleave(self, other: Self) -> (Self, Self);
 
+    /// [`Lanes::interleave`] on each 16 bytes by themselves, which costs less. The default is for vectors of no more.
+    #[inline(always)]
+    fn interleave_within(self, other: Self) -> (Self, Self) {
+        debug_assert!(Self::LANES * size_of::<Self::Elem>() <= 16);
+        self.interleave(other)
+    }
+
     /// Undoes [`Lanes::interleave`]: the even lanes of both vectors, and the odd ones.
     fn deinterleave(self, other: Self) -> (Self, Self);
 

@@ -138,6 +138,21 @@ impl Lowering<'_> {
         .map(Some)
     }
 
+    /// A gather as a layout of its table, if each index counts along some axes and stays in range.
+    pub(super) fn strided(&self, operands: &[View], axis: usize, shape: &Shape) -> Option<Layout> {
+        let (View { layout: table, .. }, indices) = operands.split_first()?;
+        let (before, after) = (&table.strides()[..axis], &table.strides()[axis + indices.len()..]);
+        let picks = Shape::new(&shape[axis..shape.rank() - after.len()]).ok()?;
+        let (mut offset, mut strides) = (table.offset(), vec![0; picks.rank()]);
+        for (index, axis) in indices.iter().zip(axis..) {
+            (self.counters.contains(&index.node) && index.layout.span().end <= table.shape()[axis]).then_some(())?;
+            let (index, step) = (index.layout.broadcast(&picks).ok()?, table.strides()[axis]);
+            offset = offset.wrapping_add_signed(index.offset() as isize * step);
+            strides.iter_mut().zip(index.strides()).for_each(|(stride, own)| *stride += own * step);
+        }
+        Layout::new(shape.clone(), &[before, &strides, after].concat(), offset).ok()
+    }
+
     /// The primitives that work along an axis, or through indices.
     pub(super) fn indexed(
         &mut self,

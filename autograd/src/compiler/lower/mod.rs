@@ -35,6 +35,8 @@ struct Lowering<'a> {
     made: FxHashMap<Node, NodeId>,
     /// The node of `0, 1, …` for each length.
     counts: FxHashMap<usize, NodeId>,
+    /// Those nodes and their conversions, each of whose elements is its own offset.
+    counters: FxHashSet<NodeId>,
     /// The nodes that are cheap to recompute and have a reader.
     read: FxHashSet<NodeId>,
     /// Each product that is another's transpose, with that view of the other.
@@ -159,7 +161,12 @@ impl Lowering<'_> {
             }
             Primitive::Reshape(_) => return self.reshaped(&operands[0], shape),
             &Primitive::Map(op) => return self.elementwise(op, operands, result),
-            &Primitive::Iota { len, .. } => return self.counting(*dtype, len),
+            &Primitive::Iota { len, .. } => {
+                let count = self.counting(*dtype, len)?;
+                let is_exact = dtype.is_integer() && len as u64 - 1 <= Scalar::highest(*dtype).word();
+                self.counters.extend(is_exact.then_some(count.node));
+                return Ok(count);
+            }
             &Primitive::Concat(axis) => return self.joined(operands, axis, result),
             Primitive::Pad(paddings) => return self.padded(&operands[0], &operands[1], paddings, result),
             Primitive::Reduce { reduction, axes } => {
@@ -169,6 +176,10 @@ impl Lowering<'_> {
                 return self.product(&operands[0], &operands[1], batch, inner, result);
             }
             Primitive::Conv(axes) => return lower::conv_as_dot(self, axes, &operands[0], &operands[1]),
+            &Primitive::Gather { axis, .. } => match self.strided(operands, axis, shape) {
+                Some(layout) => layout,
+                None => return self.indexed(primitive, operands, result),
+            },
             _ => return self.indexed(primitive, operands, result),
         };
         Ok(View { node: operands[0].node, layout })

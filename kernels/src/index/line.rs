@@ -1,0 +1,96 @@
+//! Indices that lie side by side. Most are in range, and one quick pass that shows it saves all other checks.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use abaca_scalar::lanes::{Job, Simd, dispatch};
+use bytemuck::cast_slice;
+use num_traits::{AsPrimitive, PrimInt, WrappingSub};
+
+/// At least one index into an axis. An unsigned one that is too large for its signed type counts as out of range.
+#[derive(Clone, Copy)]
+pub(super) struct Line<'a> {
+    indices: Indices<'a>,
+    extent: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Indices<'a> {
+    Narrow(&'a [i32]),
+    Wide(&'a [i64]),
+}
+
+impl<'a> Line<'a> {
+    /// Each index has `size` bytes, which is 4 or 8.
+    #[inline]
+    pub fn new(bytes: &'a [u8], size: usize, extent: usize) -> Self {
+        Self { indices: if size == 4 { Indices::Narrow(cast_slice(bytes)) } else { Indices::Wide(cast_slice(bytes)) }, extent }
+    }
+
+    /// The first index, which means nothing if it is out of range.
+    #[inline]
+    pub fn first(self) -> usize {
+        match self.indices {
+            Indices::Narrow(indices) => indices[0] as usize,
+            Indices::Wide(indices) => indices[0] as usize,
+        }
+    }
+
+    /// Whether all are in range, and among these slots.
+    #[inline]
+    pub fn is_within(self, slots: Range<usize>) -> bool {
+        let slots = slots.start..slots.end.min(self.extent);
+        match self.indices {
+            Indices::Narrow(indices) => dispatch(Within(indices, slots)),
+            Indices::Wide(indices) => dispatch(Within(indices, slots)),
+        }
+    }
+
+    /// The indices, which are in range, as slots.
+    ///
+    /// # Safety
+    /// `room` has a slot for each, and is not used otherwise while the result is.
+    #[inline]
+    pub unsafe fn slots(self, room: *mut usize) -> &'a [usize] {
+        // SAFETY: each arm asks for as many slots as it has indices.
+        let room = |len: usize| unsafe { std::slice::from_raw_parts_mut(room.cast(), len) };
+        match self.indices {
+            Indices::Wide(indices) if usize::BITS == 64 => cast_slice(indices),
+            Indices::Wide(indices) => dispatch(Widen(indices, room(indices.len()))),
+            Indices::Narrow(indices) => dispatch(Widen(indices, room(indices.len()))),
+        }
+    }
+}
+
+struct Within<'a, T>(&'a [T], Range<usize>);
+
+impl<T: PrimInt + WrappingSub> Job for Within<'_, T> {
+    type Output = bool;
+
+    #[inline(always)]
+    fn run<S: Simd>(self) -> bool {
+        let (Some(least), false) = (T::from(self.1.start), self.1.is_empty()) else { return false };
+        let greatest = T::from(self.1.end - 1).unwrap_or(T::max_value());
+        // A difference that overflows has an index that is negative itself.
+        let mut signs = T::zero();
+        for &index in self.0 {
+            signs = signs | index | index.wrapping_sub(&least) | greatest.wrapping_sub(&index);
+        }
+        signs >= T::zero()
+    }
+}
+
+struct Widen<'a, T>(&'a [T], &'a mut [MaybeUninit<usize>]);
+
+impl<'a, T: AsPrimitive<usize>> Job for Widen<'a, T> {
+    type Output = &'a [usize];
+
+    #[inline(always)]
+    fn run<S: Simd>(self) -> &'a [usize] {
+        for (slot, index) in self.1.iter_mut().zip(self.0) {
+            slot.write(index.as_());
+        }
+        // SAFETY: there is an index for each slot, so all were written.
+        unsafe { self.1.assume_init_ref() }
+    }
+}
