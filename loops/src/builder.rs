@@ -25,6 +25,8 @@ pub struct Builder {
     controls: Vec<(Control, Vec<Value>)>,
     made: FxHashMap<(Kind, DType, [Value; 3]), Value>,
     bases: FxHashMap<Base, u32>,
+    /// For each buffer, the current block's last store to it, unless a load may have read that since.
+    last_stores: FxHashMap<usize, Value>,
     /// Whether each value can be `-0.0`.
     pub(crate) can_be_negative_zero: Vec<bool>,
     group: (u32, u32),
@@ -39,6 +41,7 @@ impl Default for Builder {
             controls: Vec::new(),
             made: FxHashMap::default(),
             bases: FxHashMap::default(),
+            last_stores: FxHashMap::default(),
             can_be_negative_zero: Vec::new(),
             group: (0, 0),
         }
@@ -126,17 +129,32 @@ impl Builder {
     /// Reads an element. Any byte but zero is a true `bool`.
     pub fn load(&mut self, dtype: DType, address: &Address) -> Value {
         let place = self.place(address, dtype);
-        match self.function.storage(place) {
-            Storage::Input => self.pure(Kind::Load(place), &[], dtype),
-            _ => self.listed(Kind::Load(place), &[], dtype),
+        if self.function.storage(place) == Storage::Input {
+            return self.pure(Kind::Load(place), &[], dtype);
+        } else if let Some(store) = self.last_store(place, dtype) {
+            return self.function[store].operands[0];
         }
+        self.last_stores.remove(&address.base.buffer);
+        self.listed(Kind::Load(place), &[], dtype)
+    }
+
+    fn last_store(&self, place: Place, dtype: DType) -> Option<Value> {
+        let store = *self.last_stores.get(&self.function.base(place).buffer)?;
+        (self.function[store].kind == Kind::Store(place) && self.dtype(store) == dtype).then_some(store)
     }
 
     /// Writes an element.
     pub fn store(&mut self, address: &Address, value: Value) {
         let place = self.place(address, self.dtype(value));
         assert!(self.function.storage(place) != Storage::Input, "a store is to an input");
-        self.listed(Kind::Store(place), &[value], self.dtype(value));
+        if let Some(overwritten) = self.last_store(place, self.dtype(value)) {
+            let block = &mut self.function.blocks[self.open[self.open.len() - 1]];
+            block.remove(
+                block.iter().rposition(|&listed| listed == overwritten).expect("it is in this block"),
+            );
+        }
+        let store = self.listed(Kind::Store(place), &[value], self.dtype(value));
+        self.last_stores.insert(address.base.buffer, store);
     }
 
     /// The stack with one more frame of this [layout](crate::Tape::push) and size, which holds each value at
@@ -241,6 +259,7 @@ impl Builder {
     }
 
     fn open_block(&mut self) -> BlockId {
+        self.last_stores.clear();
         self.open.push(self.function.blocks.len());
         self.function.blocks.push(Vec::new());
         self.is_open.push(true);
@@ -248,6 +267,7 @@ impl Builder {
     }
 
     fn close_block(&mut self, given: &[Value]) {
+        self.last_stores.clear();
         let given = given.iter().map(|&value| self.in_scope(value)).collect();
         let (control, _) = self.controls.last_mut().expect("a control is open");
         control.bodies.last_mut().expect("a control has a body").1 = given;

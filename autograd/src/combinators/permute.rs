@@ -82,11 +82,22 @@ impl<E: Parameters> Delayed<E> {
             marked.element.result.0.shape()
         );
         let (marks, elements) = marked.compute()?;
-        let kept: Tensor<i64> =
-            (0..).zip(marks.into_vec()?).filter_map(|(i, is_kept)| is_kept.then_some(i)).collect();
+        let kept = Tensor::from(positions(&marks.into_vec()?));
         let taken = gathered(&elements.tensors(), &[kept.into_any()], Bounds::Check)?;
         Ok(refilled(elements, taken))
     }
+}
+
+/// Where the marks hold. Each position is written and only some are counted, so no branch waits on a mark.
+fn positions(marks: &[bool]) -> Vec<i64> {
+    let (count, mut kept) = (marks.iter().filter(|&&mark| mark).count(), 0);
+    let mut positions = vec![0; count + 1];
+    for (position, &mark) in (0..).zip(marks) {
+        positions[kept] = position;
+        kept += usize::from(mark);
+    }
+    positions.truncate(count);
+    positions
 }
 
 fn gathered(arrays: &[AnyTensor], cells: &[AnyTensor], bounds: Bounds) -> Result<Vec<AnyTensor>> {

@@ -155,6 +155,9 @@ impl<E: Parameters> Delayed<E> {
             "shapes {} and {shape} differ in size",
             self.shape
         );
+        if shape == self.shape {
+            return Ok(self.clone());
+        }
         self.viewed(&shape, |source| with_leading(source, self.shape.rank(), &shape, Tensors::reshape))
     }
 

@@ -1,11 +1,14 @@
 //! Sends each primitive to the level that handles it.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use abaca_program::derivative::{Reads, Split, reads};
-use abaca_program::{Builder, Emit, List, Primitive, Type};
+use abaca_program::{Builder, Emit, List, Primitive, Program, Type};
 use abaca_scalar::{Op, Scalar};
+use rustc_hash::FxBuildHasher;
 
 use super::any::Base;
 use super::expression::{Expression, Source};
@@ -162,6 +165,12 @@ fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTenso
         Primitive::Call { body, .. } => Primitive::call(body.clone()),
         _ => primitive.clone(),
     };
+    if let Primitive::Call { body, .. } = &planned
+        && is_quicker_than_planning(body)
+        && is_new(&planned)
+    {
+        return Ok(eager::run(body, operands.into_vec())?.into_iter().map(AnyTensor::from).collect());
+    }
     let plan = PLANS.get_or_make(planned, |planned| {
         let program = match planned {
             Primitive::Call { body, .. } => body.clone(),
@@ -172,6 +181,23 @@ fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTenso
         Ok::<_, Error>((plan, bytes))
     })?;
     Ok(plan.run(operands.into_vec())?.into_iter().map(AnyTensor::from).collect())
+}
+
+/// Whether one run of a program's equations, each by itself, takes less time than planning them would.
+fn is_quicker_than_planning(program: &Program) -> bool {
+    /// Planning takes as long as writing this many bytes.
+    const PLANNING_BYTES: usize = 4 << 20;
+    let bytes = program.types().iter().map(|ty| ty.as_array().map_or(usize::MAX, |array| array.bytes()));
+    program.depth() == 0 && bytes.fold(0, usize::saturating_add) <= PLANNING_BYTES
+}
+
+/// Whether this is the first time of late that a call is met. Where lengths keep changing, few are met again.
+fn is_new(call: &Primitive) -> bool {
+    static MET: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+    let hash = FxBuildHasher.hash_one(call);
+    // Two calls that take turns in one slot must not keep each other new.
+    let slots = [hash as usize, (hash >> 32) as usize].map(|bits| &MET[bits % MET.len()]);
+    slots.map(|slot| slot.swap(hash, Relaxed)).iter().all(|&old| old != hash)
 }
 
 /// A primitive, its operands' types, and which of them are on the tape.

@@ -24,7 +24,9 @@ pub(super) trait Stored: Copy + Default {
         let mut lanes = [Self::Working::default(); MAX_LANES];
         for piece in 0..Vector::<S, Self>::LANES / Self::WORDS {
             // SAFETY: those elements have 16 bytes, as the piece has.
-            unsafe { lanes.as_mut_ptr().cast::<[u8; 16]>().add(piece).write(place(piece).cast::<[u8; 16]>().read()) };
+            unsafe {
+                lanes.as_mut_ptr().cast::<[u8; 16]>().add(piece).write(place(piece).cast::<[u8; 16]>().read())
+            };
         }
         Lanes::from_array(&lanes)
     }
@@ -62,7 +64,9 @@ impl Stored for f16 {
         let mut lanes = [0.0; MAX_LANES];
         for first in (0..S::F32::LANES).step_by(8) {
             // SAFETY: each piece is one of the vector's, and so has four elements.
-            let four = |piece: usize| unsafe { place(piece.min(S::F32::LANES / 4 - 1)).cast::<u64>().read_unaligned() };
+            let four = |piece: usize| unsafe {
+                place(piece.min(S::F32::LANES / 4 - 1)).cast::<u64>().read_unaligned()
+            };
             let eight = bytemuck::cast([four(first / 4), four(first / 4 + 1)]);
             lanes[first..first + 8].copy_from_slice(&S::widen_halves(eight));
         }

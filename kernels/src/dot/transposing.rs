@@ -6,7 +6,7 @@
 //! columns would.
 
 use std::array::from_fn;
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -100,8 +100,10 @@ impl Transposing<'_> {
             for group in 0..self.inner.div_ceil(BLOCK) {
                 let chains: [_; CHAINS] = from_fn(|number| {
                     let place = group * CHAINS + number;
-                    let (vector, block) = if group < whole { (place / whole, place % whole) } else { (number, whole) };
-                    let rhs = self.rhs.step(column(vector), self.column_stride).step(block * BLOCK, size as isize);
+                    let (vector, block) =
+                        if group < whole { (place / whole, place % whole) } else { (number, whole) };
+                    let rhs =
+                        self.rhs.step(column(vector), self.column_stride).step(block * BLOCK, size as isize);
                     Chain { vector, column: column(vector), start: block * BLOCK, rhs }
                 });
                 let len = if group < whole { BLOCK } else { self.inner % BLOCK };
@@ -110,13 +112,27 @@ impl Transposing<'_> {
                 unsafe {
                     for k in (0..len / step).map(|tile| tile * step) {
                         ahead.fetch(CHAINS * lanes * step * size);
+                        // Seen through, the stride would become a pointer for each column, and those do not fit the registers.
+                        let this = Self { column_stride: black_box(self.column_stride), ..self };
                         unrolled!(n < CHAINS, {
-                            self.tile::<S, T, ROWS, true>(&mut sums[n], &mut factors[n], lhs, &chains[n], k..k + step);
+                            this.tile::<S, T, ROWS, true>(
+                                &mut sums[n],
+                                &mut factors[n],
+                                lhs,
+                                &chains[n],
+                                k..k + step,
+                            );
                         });
                     }
                     for n in (0..CHAINS).filter(|_| len % step > 0) {
                         let (mut own, mut factors) = (sums[n], factors[n]);
-                        self.tile::<S, T, ROWS, false>(&mut own, &mut factors, lhs, &chains[n], len - len % step..len);
+                        self.tile::<S, T, ROWS, false>(
+                            &mut own,
+                            &mut factors,
+                            lhs,
+                            &chains[n],
+                            len - len % step..len,
+                        );
                         sums[n] = own;
                     }
                 }
@@ -149,7 +165,9 @@ impl Transposing<'_> {
         positions: Range<usize>,
     ) {
         let (lanes, position) = (Vector::<S, T>::LANES, chain.start + positions.start);
-        let stored = |column: usize| chain.rhs.step(column, self.column_stride).cast::<T>().wrapping_add(positions.start);
+        let stored = |column: usize| {
+            chain.rhs.step(column, self.column_stride).cast::<T>().wrapping_add(positions.start)
+        };
         let (mut tile, mut padded) = ([Vector::<S, T>::constant(0.0); 4], [[T::default(); 16]; MAX_LANES]);
         // SAFETY: only those positions are read, with their factors.
         unsafe {
@@ -167,7 +185,8 @@ impl Transposing<'_> {
             if T::IS_SCALED && positions.start.is_multiple_of(LEAST_RUN) {
                 let (start, stride, run) = self.factors;
                 let start = start.offset(chain.column as isize * stride).add(position / run);
-                let factor = |lane: usize| start.offset(lane.min(lanes - 1) as isize * stride).read().convert();
+                let factor =
+                    |lane: usize| start.offset(lane.min(lanes - 1) as isize * stride).read().convert();
                 *factors = Lanes::from_array(&from_fn(factor));
             }
             macro_rules! add {
@@ -175,7 +194,8 @@ impl Transposing<'_> {
                     let elements = T::unpack::<S>(tile[$i / T::DEPTH], $i % T::DEPTH);
                     let elements = if T::IS_SCALED { elements * *factors } else { elements };
                     unrolled!(row < ROWS, {
-                        sums[row] = Vector::<S, T>::splat(lhs[row].add(position + $i).read()).mul_add(elements, sums[row]);
+                        sums[row] = Vector::<S, T>::splat(lhs[row].add(position + $i).read())
+                            .mul_add(elements, sums[row]);
                     });
                 }};
             }

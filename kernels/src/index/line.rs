@@ -24,7 +24,14 @@ impl<'a> Line<'a> {
     /// Each index has `size` bytes, which is 4 or 8.
     #[inline]
     pub fn new(bytes: &'a [u8], size: usize, extent: usize) -> Self {
-        Self { indices: if size == 4 { Indices::Narrow(cast_slice(bytes)) } else { Indices::Wide(cast_slice(bytes)) }, extent }
+        Self {
+            indices: if size == 4 {
+                Indices::Narrow(cast_slice(bytes))
+            } else {
+                Indices::Wide(cast_slice(bytes))
+            },
+            extent,
+        }
     }
 
     /// The first index, which means nothing if it is out of range.

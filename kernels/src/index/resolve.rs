@@ -150,7 +150,8 @@ impl Resolver {
             unsafe {
                 if let Some(line) = self.line(bases, chunk.clone()) {
                     let is_owned = owned.contains(&line.first());
-                    let others = if line.first() < owned.start { 0..owned.start } else { owned.end..usize::MAX };
+                    let others =
+                        if line.first() < owned.start { 0..owned.start } else { owned.end..usize::MAX };
                     if line.is_within(if is_owned { owned.clone() } else { others }) {
                         if is_owned {
                             visit(first, line.slots(slots), true)?;
@@ -178,7 +179,11 @@ impl Resolver {
         (size >= 4 && matches!(loops[..], [only] if only.strides == [size])).then_some(())?;
         let start = bases.get::<u8>(1).step(1, origin).step(picks.start, size);
         // SAFETY: one contiguous loop has the picks' indices.
-        Some(Line::new(unsafe { slice::from_raw_parts(start, picks.len() * dtype.size()) }, dtype.size(), extent))
+        Some(Line::new(
+            unsafe { slice::from_raw_parts(start, picks.len() * dtype.size()) },
+            dtype.size(),
+            extent,
+        ))
     }
 
     /// Writes the slots of at most a chunk of picks, and says whether any is dropped.

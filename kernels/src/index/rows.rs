@@ -203,7 +203,11 @@ impl Rows<'_> {
             if A::COPIES || !self.repeats_slots() {
                 for (i, &slot) in slots.iter().enumerate() {
                     let (cell, picked) = self.at::<A>(slot, pick(i));
-                    if A::TAKES && slot == DROPPED { picked.write_bytes(0, 1) } else { A::element(cell, picked) }
+                    if A::TAKES && slot == DROPPED {
+                        picked.write_bytes(0, 1)
+                    } else {
+                        A::element(cell, picked)
+                    }
                 }
                 return;
             }
@@ -256,7 +260,9 @@ impl<A: Action> Leaf<A> for Rows<'_> {
         unsafe {
             match len {
                 // With constant steps an element takes a few instructions, and so more loads are under way.
-                1 if rows.steps == sizes && picks.as_ptr() == IN_ORDER.as_ptr() => Self { steps: sizes, ..rows }.elements::<A>(|i| i),
+                1 if rows.steps == sizes && picks.as_ptr() == IN_ORDER.as_ptr() => {
+                    Self { steps: sizes, ..rows }.elements::<A>(|i| i)
+                }
                 1 => rows.elements::<A>(|i| picks[i]),
                 _ if A::COPIES && contiguous && (4..LINE).contains(&bytes) => match bytes {
                     ..8 => rows.copy_ends::<A, 4>(bytes),

@@ -66,8 +66,7 @@ impl Job for Keep<'_> {
         let (len, mut kept) = (given.len(), 0);
         let whole = if lanes > 2 && usize::BITS == 64 { len - len % lanes } else { 0 };
         let word = |number: usize| S::F64::from_word(number as u64);
-        let mut numbers =
-            S::F64::from_array(&from_fn(|lane| f64::from_bits(lane as u64)));
+        let mut numbers = S::F64::from_array(&from_fn(|lane| f64::from_bits(lane as u64)));
         // SAFETY: no more are kept than were read, so no store passes the end of the room.
         unsafe {
             for at in (0..whole).step_by(lanes) {
@@ -148,7 +147,11 @@ impl Scatter {
                 }
                 let kept = dispatch(Keep { slots, room, owned });
                 let [slots, picks] = room.map(|room| std::slice::from_raw_parts(room, kept));
-                visit(if kept == CHUNK { Pairs::in_order(slots, first) } else { Pairs { slots, first, picks } })
+                visit(if kept == CHUNK {
+                    Pairs::in_order(slots, first)
+                } else {
+                    Pairs { slots, first, picks }
+                })
             })
         }
     }
@@ -160,13 +163,19 @@ impl Scatter {
     /// As for [`Kernel::run`].
     unsafe fn team(&self, bases: Bases<'_>) -> Team {
         let (plan, cost) = (&self.indexing, self.indexing.cost());
-        let (picks, slots, row_bytes) = (plan.picks.count(), plan.slots.count(), plan.row.count().saturating_mul(plan.size));
+        let (picks, slots, row_bytes) =
+            (plan.picks.count(), plan.slots.count(), plan.row.count().saturating_mul(plan.size));
         // SAFETY: work that is worth sharing has a pick.
-        let line = cost.is_worth_sharing().then(|| unsafe { plan.resolver.line(bases, 0..picks.min(CHUNK)) }).flatten();
+        let line = cost
+            .is_worth_sharing()
+            .then(|| unsafe { plan.resolver.line(bases, 0..picks.min(CHUNK)) })
+            .flatten();
         let near = |slot: usize| slot.saturating_sub(slots / 8)..slot.saturating_add(slots / 8);
         match line.is_some_and(|line| line.is_within(near(line.first()))) {
             true => Team::with_overhead(Cost::cycles(picks / 4), cost),
-            false if row_bytes <= LINE / 4 && slots.saturating_mul(row_bytes) <= CACHED_BYTES => Team::of_at_most(1, cost),
+            false if row_bytes <= LINE / 4 && slots.saturating_mul(row_bytes) <= CACHED_BYTES => {
+                Team::of_at_most(1, cost)
+            }
             false => Team::with_overhead(Cost::cycles(picks.saturating_mul(2)), cost),
         }
     }

@@ -63,6 +63,11 @@ fn of_elements<T: Real>(elements: &[T], ending: Ending) -> Result<T> {
             Ending::Mean => dispatch(Total::<T, 1, true>(Terms([elements]))),
         });
     }
+    of_many_elements(elements, ending)
+}
+
+#[inline(never)]
+fn of_many_elements<T: Real>(elements: &[T], ending: Ending) -> Result<T> {
     let sum = Reducer::sum().value(elements)?;
     Ok(if ending == Ending::Mean { divided(sum, elements.len()) } else { sum })
 }

@@ -8,6 +8,8 @@ use smallvec::SmallVec;
 use super::ir::{Class, Kind, Machine, Reg};
 use super::isa::{Condition, Integer, Shift};
 
+const NONZERO: Kind = Kind::Truth(Condition::NotEqual, Some(0));
+
 /// The 64 bits that hold a number.
 pub fn extended(number: Scalar) -> i64 {
     if number.dtype().is_signed() { number.to() } else { number.word() as i64 }
@@ -38,7 +40,7 @@ impl Machine {
     }
 
     pub fn is_nonzero(&mut self, x: Reg) -> Reg {
-        self.pure(Kind::Truth(Condition::NotEqual, Some(0)), &[x], Class::General)
+        self.pure(NONZERO, &[x], Class::General)
     }
 
     /// A truth that comes from a comparison is that comparison again, so that no `bool` stands between the two.
@@ -58,9 +60,13 @@ impl Machine {
     /// Applies `op` to integers or `bool`s of type `dtype`, if general registers have its instructions.
     pub fn of_integers(&mut self, op: Op, dtype: DType, operands: &[Reg]) -> Option<Reg> {
         let (x, y, is_signed) = (operands[0], operands[operands.len() - 1], dtype.is_signed());
-        let (less, at_most) =
-            if is_signed { (Condition::Less, Condition::NotGreater) } else { (Condition::Below, Condition::NotAbove) };
-        let truth = |this: &mut Self, condition| this.with_last(|number| Kind::Truth(condition, number), &[x, y]);
+        let (less, at_most) = if is_signed {
+            (Condition::Less, Condition::NotGreater)
+        } else {
+            (Condition::Below, Condition::NotAbove)
+        };
+        let truth =
+            |this: &mut Self, condition| this.with_last(|number| Kind::Truth(condition, number), &[x, y]);
         let count = self.known(y).filter(|count| (0..8 * dtype.size() as i64).contains(count));
         let unwrapped = match op {
             Op::Select => return Some(self.choose(x, operands[1], y)),
@@ -70,18 +76,35 @@ impl Machine {
             Op::Le => return Some(truth(self, at_most)),
             Op::Min | Op::Max => {
                 let is_less = truth(self, less);
-                return Some(if op == Op::Min { self.choose(is_less, x, y) } else { self.choose(is_less, y, x) });
+                return Some(if op == Op::Min {
+                    self.choose(is_less, x, y)
+                } else {
+                    self.choose(is_less, y, x)
+                });
             }
             Op::And => return Some(self.integer(Integer::And, x, y)),
+            // A `bool` that is loaded is tested, and two such can share their test.
+            Op::Or if [x, y].iter().all(|&truth| self[truth].kind == NONZERO) => {
+                let either = self.integer(Integer::Or, self[x].operands[0], self[y].operands[0]);
+                return Some(self.is_nonzero(either));
+            }
             Op::Or => return Some(self.integer(Integer::Or, x, y)),
             Op::Xor => return Some(self.integer(Integer::Xor, x, y)),
-            Op::Not => return Some(self.integer_with(Integer::Xor, x, if is_signed { -1 } else { extended(Scalar::highest(dtype)) })),
+            Op::Not => {
+                return Some(self.integer_with(
+                    Integer::Xor,
+                    x,
+                    if is_signed { -1 } else { extended(Scalar::highest(dtype)) },
+                ));
+            }
             Op::Convert(DType::Bool) => return Some(self.is_nonzero(x)),
             Op::Convert(to) | Op::Bitcast(to) if to.is_integer() => {
                 let fits = dtype == DType::Bool || to.size() > dtype.size() && (to.is_signed() || !is_signed);
                 return Some(if fits { x } else { self.wrapped(to, x) });
             }
-            Op::ShiftRightArithmetic if is_signed => return Some(self.integer_with(Integer::Shift(Shift::Arithmetic), x, count?)),
+            Op::ShiftRightArithmetic if is_signed => {
+                return Some(self.integer_with(Integer::Shift(Shift::Arithmetic), x, count?));
+            }
             Op::ShiftRightLogical if !is_signed || dtype.size() == 8 => {
                 return Some(self.integer_with(Integer::Shift(Shift::Logical), x, count?));
             }

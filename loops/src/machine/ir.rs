@@ -132,8 +132,9 @@ pub enum Flow {
     Count(usize, bool),
     /// It counts up to the word of this number.
     Given(usize),
-    /// The last phi is a mask or a `bool`.
-    While,
+    /// The last phi is a mask or a `bool`. With a comparison, as a `Truth` has one, only the first trip tests that phi.
+    /// Each `End` makes the comparison, on its operands after the phis'.
+    While(Option<(Condition, Option<i64>)>),
     Branch(usize),
 }
 

@@ -25,11 +25,18 @@ struct Selector<'a> {
     /// Each value's register, lane and width.
     locations: Vec<(Reg, u8, u8)>,
     gathered: FxHashMap<(Pack, u8), Reg>,
+    /// Whether an instruction or a phi takes each value.
+    is_read: Vec<bool>,
 }
 
 pub fn select(isa: &'static dyn Isa, function: &Function, packs: &Packs, checks: Option<&[bool]>) -> Machine {
     let (locations, gathered) = (vec![(0, 0, 0); function.instructions.len()], FxHashMap::default());
-    let mut selector = Selector { function, packs, checks, machine: Machine::new(isa), locations, gathered };
+    let mut is_read = vec![false; function.instructions.len()];
+    let given = function.controls.iter().flat_map(|control| &control.bodies).flat_map(|body| &body.1);
+    let operands = function.blocks.iter().flatten().flat_map(|&value| &function[value].operands);
+    operands.chain(given).for_each(|value| is_read[value.index()] = true);
+    let mut selector =
+        Selector { function, packs, checks, machine: Machine::new(isa), locations, gathered, is_read };
     selector.block(0);
     selector.machine
 }
@@ -118,7 +125,8 @@ impl Selector<'_> {
 
     /// Whether a value is in a register, unlike constants and inputs, which are made where they are read.
     fn is_computed(&self, value: Value) -> bool {
-        !matches!(self.function[value].kind, ir::Kind::Constant(_)) && self.function.constant_load(value).is_none()
+        !matches!(self.function[value].kind, ir::Kind::Constant(_))
+            && self.function.constant_load(value).is_none()
     }
 
     fn is_in_vector(&self, value: Value) -> bool {
@@ -146,7 +154,9 @@ impl Selector<'_> {
     fn of_integers(&mut self, op: Op, operands: &[Value]) -> Option<Reg> {
         let dtype = self.function[operands[operands.len() - 1]].dtype;
         let mut computed = operands.iter().filter(|&&operand| self.is_computed(operand)).peekable();
-        if dtype.is_float() || computed.peek().is_some() && computed.all(|&operand| self.is_in_vector(operand)) {
+        if dtype.is_float()
+            || computed.peek().is_some() && computed.all(|&operand| self.is_in_vector(operand))
+        {
             return None;
         }
         let operands: SmallVec<[_; 3]> = operands.iter().map(|&operand| self.integer(operand)).collect();
@@ -208,11 +218,9 @@ impl Selector<'_> {
     fn gather(&mut self, values: &Pack, width: u8) -> Reg {
         let function = self.function;
         let reg = self.locations[values[0].index()].0;
-        if values
-            .iter()
-            .zip(0..)
-            .all(|(&value, lane)| self.is_in_vector(value) && self.locations[value.index()] == (reg, lane, width))
-        {
+        if values.iter().zip(0..).all(|(&value, lane)| {
+            self.is_in_vector(value) && self.locations[value.index()] == (reg, lane, width)
+        }) {
             return reg;
         }
         // A loop's carry is another value after the loop than within it, under the same register.
@@ -278,21 +286,30 @@ impl Selector<'_> {
         let (function, packs) = (self.function, &self.packs.phis[index]);
         let ir::Control { flow, bodies, .. } = &function.controls[index];
         // A `bool` stays a mask if it is that of some floats.
-        let compares_floats = |value: &Value| function[*value].operands.last().is_some_and(|&last| function[last].dtype.is_float());
+        let compares_floats = |value: &Value| {
+            function[*value].operands.last().is_some_and(|&last| function[last].dtype.is_float())
+        };
         let mut first = 0;
         let class = |pack: &Pack| {
             first += pack.len();
             let is_mask = || bodies.iter().any(|(_, given)| compares_floats(&given[first - 1]));
             match function[pack[0]].dtype {
-                dtype if pack.len() == 1 && (dtype.is_integer() || dtype == DType::Bool && !is_mask()) => Class::General,
+                dtype if pack.len() == 1 && (dtype.is_integer() || dtype == DType::Bool && !is_mask()) => {
+                    Class::General
+                }
                 _ => self.machine.isa.class(pack.len() * usize::from(self.width(pack[0]))),
             }
         };
         let classes: Vec<_> = packs.iter().map(class).collect();
         let given = |this: &mut Self, mut values: &[Value]| -> Vec<Reg> {
             let next = |(pack, &class): (&Pack, &Class)| {
-                let own = Pack::from_slice(values.split_off(..pack.len()).expect("each phi is given a value"));
-                if class == Class::General { this.integer(own[0]) } else { this.gather(&own, this.width(pack[0])) }
+                let own =
+                    Pack::from_slice(values.split_off(..pack.len()).expect("each phi is given a value"));
+                if class == Class::General {
+                    this.integer(own[0])
+                } else {
+                    this.gather(&own, this.width(pack[0]))
+                }
             };
             packs.iter().zip(&classes).map(next).collect()
         };
@@ -330,10 +347,23 @@ impl Selector<'_> {
         self.block(*body);
         top.map(|top| self.machine.fixed(Kind::Truncate, &[top], Class::Effect));
         let mut next = given(self, next);
-        next.extend(count.map(|count| self.machine.fixed(Kind::Integer(Integer::Add, Some(1)), &[count], Class::General)));
+        next.extend(
+            count.map(|count| {
+                self.machine.fixed(Kind::Integer(Integer::Add, Some(1)), &[count], Class::General)
+            }),
+        );
+        let mut comparison = None;
+        if counter.is_none()
+            && !self.is_read[function.controls[index].phis.last().expect("it has a condition").index()]
+            && let Kind::Truth(condition, number) = self.machine[next[next.len() - 1]].kind
+        {
+            let truth = std::mem::replace(&mut next[phis.len() - 1], phis[phis.len() - 1]);
+            next.extend(&self.machine[truth].operands);
+            comparison = Some((condition, number));
+        }
         self.machine.fixed(Kind::End(number, 0), &next, Class::Effect);
         let list = self.machine.close_scope();
-        let flow = counter.map_or(Flow::While, |(_, trips)| {
+        let flow = counter.map_or(Flow::While(comparison), |(_, trips)| {
             let is_nested = list.iter().any(|&reg| matches!(self.machine[reg].kind, Kind::Begin(_)));
             Flow::Count(trips, is_nested || trips.saturating_mul(list.len()) > UNCANCELLED_WORK)
         });

@@ -207,7 +207,11 @@ impl Isa for Neon {
             }
             (Integer::And | Integer::Or | Integer::Xor, _) => {
                 let y = self.register(code, y);
-                put(code, 0x8a00_0000 | u32::from(op == Integer::Or) << 29 | u32::from(op == Integer::Xor) << 30, [to, x, y]);
+                put(
+                    code,
+                    0x8a00_0000 | u32::from(op == Integer::Or) << 29 | u32::from(op == Integer::Xor) << 30,
+                    [to, x, y],
+                );
             }
             (_, Source::Number(number @ -4095..4096)) => {
                 let sign = if number < 0 { sign ^ SUBTRACTS } else { sign };
@@ -262,7 +266,9 @@ impl Isa for Neon {
                 put(code, bits | u32::from(8 * bytes - 1) << 10, [to, from, 0]);
             }
             // ldrb to ldr, and ldrsb to ldrsw
-            Location::Memory(from) => self.transfer(code, integer_store(bytes) | STORES << u8::from(is_signed), bytes, to, from),
+            Location::Memory(from) => {
+                self.transfer(code, integer_store(bytes) | STORES << u8::from(is_signed), bytes, to, from)
+            }
         }
     }
 

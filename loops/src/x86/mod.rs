@@ -20,7 +20,8 @@ use crate::machine::allocate::Allocator;
 use crate::machine::ir::{Access, Class, Machine, Reading, Reg};
 use crate::machine::isa::Location::{Memory as M, Register as R};
 use crate::machine::isa::{
-    Basic, Code, Condition, Form, Integer, Isa, Location, Memory, Register, Registers, Shift, Source, Words, members,
+    Basic, Code, Condition, Form, Integer, Isa, Location, Memory, Register, Registers, Shift, Source, Words,
+    members,
 };
 
 pub struct X86 {

@@ -7,13 +7,14 @@
 use std::sync::Arc;
 
 use abaca_scalar::{DType, Op};
+use rustc_hash::FxHashMap;
 
 use super::body::{Body, Splitter};
 use super::cotangents::Cotangents;
 use super::split::{Pull, Rule, add_all};
 use super::subtape::{FRAMED_FROM_DEPTH, Subtape};
 use crate::flow::{Dependence, Flow, Marks, marked, marks_of, present, spread};
-use crate::{Atom, Builder, Emit, Primitive, Program, Result, Type, Var};
+use crate::{Atom, Builder, Emit, Equation, Primitive, Program, Result, Type, Var};
 
 /// A split loop. Its primal returns the loop's results, the stacked values, then its counters: a stack
 /// if it frames any value, and for a `While` the number of steps.
@@ -23,6 +24,8 @@ pub(super) struct Loop {
     body: Body,
     subtape: Subtape,
     stacked: Vec<Var>,
+    /// The integer carries that grow by a number in each step, with that number. The dual counts them back.
+    inductions: Vec<(usize, Atom)>,
     constants: usize,
     carries: usize,
     trips: Trips,
@@ -62,6 +65,7 @@ impl Loop {
             body,
             subtape: Subtape::default(),
             stacked: Vec::new(),
+            inductions: Vec::new(),
             constants,
             carries,
             trips,
@@ -102,6 +106,18 @@ impl Loop {
         for equation in &primal.equations {
             let is_fixed = equation.reads().all(|var| invariant[var.index()]);
             equation.results.iter().for_each(|result| invariant[result.index()] = is_fixed);
+        }
+        let carry_of: FxHashMap<_, _> = primal.outputs.iter().zip(0..self.carries).collect();
+        for Equation { primitive, operands, results } in &primal.equations {
+            if let (Primitive::Map(Op::Add), &[Atom::Var(input), step @ Atom::Literal(number)]) =
+                (primitive, &operands[..])
+                && let Some(&carry) = carry_of.get(&Atom::Var(results[0]))
+                && number.dtype().is_integer()
+                && primal.inputs[self.constants + carry] == input
+            {
+                self.inductions.push((carry, step));
+                self.subtape.placed.push((input, self.constants + carry));
+            }
         }
         let ys = primal.outputs.iter().zip(primal.inputs.len()..).skip(self.carries);
         self.subtape.placed.extend(ys.filter_map(|(y, position)| Some((y.var()?, position))));
@@ -182,6 +198,11 @@ impl Rule for Loop {
         let values = [pull.operands, pull.results].concat();
         let mut needed = vec![false; values.len()];
         self.subtape.mark_needed(&self.body, &dual, &mut needed);
+        let inductions: Vec<_> = self
+            .inductions
+            .iter()
+            .filter(|(carry, _)| std::mem::take(&mut needed[self.constants + carry]))
+            .collect();
         let (constants, rows) =
             (marked(&values[..first_row], &needed), marked(&values[first_row..], &needed[first_row..]));
         let mut running = Vec::new();
@@ -194,31 +215,32 @@ impl Rule for Loop {
                 .push(pull.seeds[position].map_or_else(|| b.zeros(&b.type_of(&pull.results[position])), Ok)?);
         }
         let counters = &pull.results[pull.results.len() - self.counter_types().len()..];
+        let counts: Vec<_> = inductions.iter().map(|&&(carry, _)| pull.results[carry]).collect();
         let ys: Vec<_> = pull.seeds[self.carries..].iter().flatten().copied().collect();
 
         let (fixed, scanned) =
-            ([&constants[..], counters, &running, &carries].concat(), [&rows[..], &ys].concat());
+            ([&constants[..], counters, &counts, &running, &carries].concat(), [&rows[..], &ys].concat());
         let types: Vec<_> = b
             .types_of(&fixed)?
             .into_iter()
             .chain(b.types_of(&scanned)?.iter().filter_map(Type::row))
             .collect();
         let body = Builder::build(&types, |b, inputs| {
-            let [constants, counters, running, carries, rows, ys] =
-                cut(inputs, [constants.len(), counters.len(), running.len(), carries.len(), rows.len()]);
+            let [constants, counters, counts, running, carries, rows, ys] = cut(
+                inputs,
+                [constants.len(), counters.len(), counts.len(), running.len(), carries.len(), rows.len()],
+            );
             let (mut counters, mut frame) = (counters.to_vec(), Vec::new());
             if !self.subtape.framed.is_empty() {
                 frame = self.subtape.pop(b, &self.body, counters[0])?.to_vec();
                 counters[0] = frame.remove(0);
             }
             self.count_step(b, &mut counters, -1)?;
-            let reads = self.subtape.restore(
-                b,
-                &self.body,
-                &dual,
-                &spread(constants.iter().chain(rows).copied(), &needed),
-                &frame,
-            )?;
+            let mut values = spread(constants.iter().chain(rows).copied(), &needed);
+            for (&&(carry, step), count) in inductions.iter().zip(counts) {
+                counters.push(*values[self.constants + carry].insert(b.map(Op::Sub, &[count, &step])?));
+            }
+            let reads = self.subtape.restore(b, &self.body, &dual, &values, &frame)?;
             let cotangents: Vec<_> = dual
                 .inline(b, &reads, &[carries, ys].concat(), running)?
                 .into_iter()
@@ -242,7 +264,7 @@ impl Rule for Loop {
             }
         };
         let results = b.apply(primitive, &[fixed, scanned].concat())?;
-        add_all(sums, pull.targets, &spread(results.into_iter().skip(counters.len()), &gives))
+        add_all(sums, pull.targets, &spread(results.into_iter().skip(counters.len() + counts.len()), &gives))
     }
 }
 

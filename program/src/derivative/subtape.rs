@@ -31,7 +31,14 @@ impl Subtape {
             };
             equation.results.iter().all(holds_array) && !matches!(equation.primitive, Primitive::Foreign(_))
         };
-        let is_repeatable = |equation: &Equation| is_cheap(&equation.primitive) || is_invariant(equation);
+        let looks_up = |equation: &Equation| {
+            let is_fixed = |table: Var| invariant.get(table.index()) == Some(&true);
+            matches!(equation.primitive, Primitive::Gather { .. })
+                && equation.operands[0].var().is_some_and(is_fixed)
+        };
+        let is_repeatable = |equation: &Equation| {
+            is_cheap(&equation.primitive) || is_invariant(equation) || looks_up(equation)
+        };
         let is_no_smaller = |equation: &Equation| {
             equation.primitive.is_view()
                 && equation.reads().all(|source| bytes(&source) <= bytes(&equation.results[0]))

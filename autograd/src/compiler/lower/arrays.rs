@@ -80,7 +80,9 @@ impl Lowering<'_> {
         }
         // An axis along which every piece only repeats itself is not stored.
         let varies = |&axis: &usize| {
-            let moves = |(view, runs): &(View, Runs)| runs[axis].len < shape[axis] || view.layout.strides()[axis] != 0;
+            let moves = |(view, runs): &(View, Runs)| {
+                runs[axis].len < shape[axis] || view.layout.strides()[axis] != 0
+            };
             shape[axis] > 1 && pieces.iter().any(moves)
         };
         let axes: Axes = (0..shape.rank()).filter(varies).collect();
@@ -145,7 +147,8 @@ impl Lowering<'_> {
         let picks = Shape::new(&shape[axis..shape.rank() - after.len()]).ok()?;
         let (mut offset, mut strides) = (table.offset(), vec![0; picks.rank()]);
         for (index, axis) in indices.iter().zip(axis..) {
-            (self.counters.contains(&index.node) && index.layout.span().end <= table.shape()[axis]).then_some(())?;
+            (self.counters.contains(&index.node) && index.layout.span().end <= table.shape()[axis])
+                .then_some(())?;
             let (index, step) = (index.layout.broadcast(&picks).ok()?, table.strides()[axis]);
             offset = offset.wrapping_add_signed(index.offset() as isize * step);
             strides.iter_mut().zip(index.strides()).for_each(|(stride, own)| *stride += own * step);

@@ -47,7 +47,10 @@ impl Lowering<'_> {
         let fiber = select(&x.layout, axes)?;
         let has_long_runs = cells.loops().iter().any(|run| run.strides == [1] && run.extent >= 8);
         let overlaps = fiber.strides().contains(&1) && cells.strides().contains(&1);
-        if fiber.shape().count() <= UNROLLED_FIBER[usize::from(overlaps)] && has_long_runs && self.graph.dtype(x).size() >= 4 {
+        if fiber.shape().count() <= UNROLLED_FIBER[usize::from(overlaps)]
+            && has_long_runs
+            && self.graph.dtype(x).size() >= 4
+        {
             let element = |offset| {
                 Ok(View { node: x.node, layout: Layout::new(shape.clone(), cells.strides(), offset)? })
             };

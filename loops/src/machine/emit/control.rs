@@ -38,7 +38,10 @@ impl Emitter<'_> {
         let most = vectors.len() - SPARE_REGISTERS;
         let count = phis.iter().filter(|&&phi| machine[phi].class != Class::General).count();
         let mut vectors = vectors.iter().rev().take(if count > most { most / 2 } else { most });
-        let (mut integers, counter) = (generals[SPARE_GENERALS..].iter().rev(), phis.last().filter(|_| matches!(flow, Flow::Count(..) | Flow::Given(_))));
+        let (mut integers, counter) = (
+            generals[SPARE_GENERALS..].iter().rev(),
+            phis.last().filter(|_| matches!(flow, Flow::Count(..) | Flow::Given(_))),
+        );
         let location = |&phi: &Reg| {
             let register = match machine[phi].class {
                 _ if counter == Some(&phi) => generals.first(),
@@ -82,6 +85,7 @@ impl Emitter<'_> {
         }
         self.a.assign(&control.phis, &open.locations, operands);
         all_registers().for_each(|(bank, register)| self.a.evict(bank, register as Register));
+        self.define_phis(&control.phis, &open.locations, true);
         let [ends, _] = self.test_trip(control, &open.locations);
         open.exits.push(self.jump(Some(ends)));
         open.residents = self.residents(number, &open.locations);
@@ -90,7 +94,7 @@ impl Emitter<'_> {
             self.define_phis(&[resident], &[location], false);
         }
         open.head = self.a.code.bytes.len();
-        if matches!(control.flow, Flow::Count(_, true) | Flow::While) {
+        if matches!(control.flow, Flow::Count(_, true) | Flow::While(_)) {
             self.set(self.scratch(), Source::Memory(field!(self, cancelled)));
             self.isa.compare_byte(&mut self.a.code, self.isa.registers().scratch[0]);
             self.rarely(Condition::NotEqual, |this| this.exit(Exit::Cancelled as i64));
@@ -98,25 +102,32 @@ impl Emitter<'_> {
         self.open.push(open);
     }
 
-    /// Starts a trip, whose phis have been set. Gives the conditions on which the loop ends, and on which it goes on.
-    fn test_trip(&mut self, Control { flow, phis }: &Control, locations: &[Location]) -> [Condition; 2] {
-        self.define_phis(phis, locations, true);
-        let class = self.a.machine[phis[phis.len() - 1]].class;
-        let last = match locations[phis.len() - 1] {
-            Location::Register(register) => register,
-            slot => {
-                let scratch = self.isa.registers().scratch[bank(class)];
-                self.a.copy(class, Location::Register(scratch), slot);
-                scratch
-            }
+    /// A location's register, or else the scratch one with its contents.
+    fn in_register(&mut self, class: Class, location: Location) -> Register {
+        let register = if let Location::Register(own) = location {
+            own
+        } else {
+            self.isa.registers().scratch[bank(class)]
         };
+        self.a.copy(class, Location::Register(register), location);
+        register
+    }
+
+    /// Tests the last phi. Gives the conditions on which the loop ends, and on which it goes on.
+    fn test_trip(&mut self, Control { flow, phis }: &Control, locations: &[Location]) -> [Condition; 2] {
+        let class = self.a.machine[phis[phis.len() - 1]].class;
+        let last = self.in_register(class, locations[phis.len() - 1]);
         match *flow {
             Flow::Count(trips, _) => self.compare(last, Source::Number(trips as i64)),
             Flow::Given(word) => self.compare(last, Source::Memory(self.a.word(word))),
             _ if class == Class::General => self.compare(last, Source::Number(0)),
             _ => self.isa.test(&mut self.a.code, last, 1, 4),
         }
-        if matches!(flow, Flow::While) { [Condition::Equal, Condition::NotEqual] } else { [Condition::NotBelow, Condition::Below] }
+        if matches!(flow, Flow::While(_)) {
+            [Condition::Equal, Condition::NotEqual]
+        } else {
+            [Condition::NotBelow, Condition::Below]
+        }
     }
 
     /// Jumps to the arm that a position names, by halving their range.
@@ -138,6 +149,16 @@ impl Emitter<'_> {
     pub(super) fn end(&mut self, number: usize, arm: usize, operands: &[Reg]) {
         let (control, mut open) =
             (&self.a.machine.controls[number], self.open.pop().expect("the control has begun"));
+        // Moves keep what a comparison found.
+        let (operands, compared) = operands.split_at(control.phis.len());
+        if let Flow::While(Some((_, number))) = control.flow {
+            let y = match self.a.location(compared[compared.len() - 1]) {
+                Location::Register(register) => Source::Register(register),
+                Location::Memory(slot) => Source::Memory(slot),
+            };
+            let x = self.in_register(Class::General, self.a.location(compared[0]));
+            self.compare(x, number.map_or(y, Source::Number));
+        }
         let (residents, places): (Vec<_>, Vec<_>) = open.residents.iter().copied().unzip();
         let joined = |regs: &[Reg]| [regs, &residents].concat();
         self.a.assign(&joined(&control.phis), &[&open.locations[..], &places].concat(), &joined(operands));
@@ -167,7 +188,11 @@ impl Emitter<'_> {
             self.a.restore(after);
         } else {
             self.a.holders = Holders::default();
-            let [_, goes_on] = self.test_trip(control, &open.locations);
+            self.define_phis(&control.phis, &open.locations, true);
+            let goes_on = match control.flow {
+                Flow::While(Some((condition, _))) => condition,
+                _ => self.test_trip(control, &open.locations)[1],
+            };
             let back = self.jump(Some(goes_on));
             self.isa.aim(&mut self.a.code, back, open.head);
         }

@@ -24,11 +24,15 @@ impl Emitter<'_> {
             return None;
         }
         let result = self.a.result(reg);
-        let last = |number: Option<i64>| number.map_or_else(|| Source::Register(sources[sources.len() - 1]), Source::Number);
+        let last = |number: Option<i64>| {
+            number.map_or_else(|| Source::Register(sources[sources.len() - 1]), Source::Number)
+        };
         match kind {
             Kind::Number(number) => self.set(result, Source::Number(number)),
             Kind::Integer(op, number) => match (sources[0], last(number)) {
-                (x, Source::Register(y)) if y == result && x != result && op.commutes() => self.integer(op, result, y, Source::Register(x)),
+                (x, Source::Register(y)) if y == result && x != result && op.commutes() => {
+                    self.integer(op, result, y, Source::Register(x))
+                }
                 (x, y) if y == Source::Register(result) && x != result => {
                     self.integer(op, scratch, x, y);
                     self.set(result, Source::Register(scratch));
@@ -46,7 +50,9 @@ impl Emitter<'_> {
                 self.isa.set_if(&mut self.a.code, condition, chosen, sources[1]);
                 self.set(result, Source::Register(chosen));
             }
-            Kind::Extend(dtype) => self.isa.extend(&mut self.a.code, result, Location::Register(sources[0]), dtype),
+            Kind::Extend(dtype) => {
+                self.isa.extend(&mut self.a.code, result, Location::Register(sources[0]), dtype)
+            }
             Kind::ToVector => self.isa.to_vector(&mut self.a.code, result, sources[0]),
             Kind::Sum(shift) => {
                 self.integer(Integer::Add, result, sources[0], Source::Shifted(sources[1], shift))

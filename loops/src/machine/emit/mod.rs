@@ -54,7 +54,8 @@ pub fn emit(machine: &Machine, list: &[Reg], words: usize) -> (Vec<u8>, usize) {
             first_slot,
         );
         let (open, cold, returns, calls) = Default::default();
-        let mut emitter = Emitter { isa, list, a, open, cold, returns, calls, is_in_memory: vec![false; count] };
+        let mut emitter =
+            Emitter { isa, list, a, open, cold, returns, calls, is_in_memory: vec![false; count] };
         let end = emitter.function(saved, free);
         (emitter, end)
     };
@@ -200,7 +201,11 @@ impl Emitter<'_> {
             }
             Kind::Store(access) => {
                 let (value, memory) = (self.a.fetch(operands[0]), self.address(access, &operands[1..]));
-                let store = if machine[operands[0]].class == Class::General { Isa::store_integer } else { Isa::store };
+                let store = if machine[operands[0]].class == Class::General {
+                    Isa::store_integer
+                } else {
+                    Isa::store
+                };
                 store(isa, &mut self.a.code, memory, access.bytes, value);
                 None
             }

@@ -14,11 +14,15 @@ impl Emitter<'_> {
     pub(super) fn residents(&self, control: usize, phis: &[Location]) -> Vec<(Reg, Location)> {
         let (machine, lifetimes) = (self.a.machine, self.a.lifetimes);
         let [begin, end] = lifetimes.spans[control];
-        let is_outside = |reg: Reg| lifetimes.set[reg as usize] < begin || matches!(machine[reg].kind, Kind::Constant(_) | Kind::Word(_));
+        let is_outside = |reg: Reg| {
+            lifetimes.set[reg as usize] < begin
+                || matches!(machine[reg].kind, Kind::Constant(_) | Kind::Word(_))
+        };
         let (mut reads, mut live, mut most_live) = (FxHashMap::<Reg, usize>::default(), [0usize; 3], [0; 3]);
-        for (&reg, time) in self.list[begin as usize + 1..end as usize].iter().zip(begin + 1..) {
+        for (&reg, time) in self.list[begin as usize + 1..=end as usize].iter().zip(begin + 1..) {
             let (operands, class) = (&machine[reg].operands, machine[reg].class);
-            if matches!(machine[reg].kind, Kind::Begin(inner) if !matches!(machine.controls[inner].flow, Flow::Branch(_))) {
+            if matches!(machine[reg].kind, Kind::Begin(inner) if !matches!(machine.controls[inner].flow, Flow::Branch(_)))
+            {
                 return Vec::new();
             }
             for (number, &operand) in operands.iter().enumerate() {
@@ -40,9 +44,16 @@ impl Emitter<'_> {
         for (own, registers) in self.isa.registers().free.into_iter().enumerate() {
             let is_own = |reg: Reg| bank(machine[reg].class) == own;
             let is_taken = |register: &Location| {
-                machine.controls[control].phis.iter().zip(phis).any(|(&phi, location)| is_own(phi) && location == register)
+                machine.controls[control]
+                    .phis
+                    .iter()
+                    .zip(phis)
+                    .any(|(&phi, location)| is_own(phi) && location == register)
             };
-            let free = registers.iter().map(|&register| Location::Register(register)).filter(|register| !is_taken(register));
+            let free = registers
+                .iter()
+                .map(|&register| Location::Register(register))
+                .filter(|register| !is_taken(register));
             // One more is left for what is fetched when it is read.
             let spare = free.skip(most_live[own] + 1);
             residents.extend(wanted.iter().map(|&(reg, _)| reg).filter(|&reg| is_own(reg)).zip(spare));
