@@ -10,6 +10,8 @@ mod sync;
 mod team;
 
 pub use cost::Cost;
-pub use limit::{available, set_limit, with_eager_helpers, with_limit};
+#[cfg(feature = "testing")]
+pub use limit::with_eager_helpers;
+pub use limit::{available, set_limit, with_limit};
 pub use simulation::{Simulation, simulate};
 pub use team::{Team, run, try_run};

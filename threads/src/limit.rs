@@ -24,7 +24,7 @@ pub fn with_limit<R>(threads: usize, work: impl FnOnce() -> R) -> R {
 
 /// Runs `work` as if every helper were awake and free: each call that it makes on this thread is cut for as
 /// many threads as it is worth. Tests use it, so that how work is cut does not depend on the clock.
-#[doc(hidden)]
+#[cfg(feature = "testing")]
 pub fn with_eager_helpers<R>(work: impl FnOnce() -> R) -> R {
     with(&IS_EAGER, true, work)
 }

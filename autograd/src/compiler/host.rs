@@ -16,6 +16,9 @@ use crate::error::ensure;
 use crate::runtime::stack::{Taped, frame_offsets, frame_values, handle};
 use crate::{Array, Error, Result, Stack, Value, eager};
 
+/// What a frame holds.
+type Types = Arc<[Type]>;
+
 pub struct Host<'a> {
     graph: &'a Graph,
     tape: Tape,
@@ -24,7 +27,7 @@ pub struct Host<'a> {
     /// This tape, once the run is over and a stack has left with it.
     left: Option<Arc<Taped>>,
     /// The types of the frames that came from outside, numbered after the graph's own.
-    layouts: Vec<Arc<[Type]>>,
+    layouts: Vec<Types>,
     /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
     pub committed_steps: usize,
     /// Whether the workspace is rounded up to a power of two.
@@ -47,7 +50,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    fn layout(&self, number: u32) -> &Arc<[Type]> {
+    fn layout(&self, number: u32) -> &Types {
         let own = &self.graph.layouts;
         own.get(number as usize).unwrap_or_else(|| &self.layouts[number as usize - own.len()])
     }
@@ -112,7 +115,7 @@ impl<'a> Host<'a> {
     }
 
     /// The stack below a stack's last frame, and that frame's types and bytes.
-    fn last(&self, stack: u64) -> Option<(u64, &Arc<[Type]>, &[u8])> {
+    fn last(&self, stack: u64) -> Option<(u64, &Types, &[u8])> {
         let (below, layout, bytes) = self.tape.last(stack)?;
         let adopted = self.adopted.as_ref().filter(|adopted| stack < adopted.tape.top() as u64);
         Some((

@@ -1,5 +1,8 @@
 //! Which nodes the outputs need, and what each of them reads. A loop keeps only the carries, rows and
 //! stacked results that something needs.
+//!
+//! For `scan(|(y, n), x| ((y + x, n + 1), y))` of which only the last `y` is used, the carry `n`, its addition and the
+//! stacked rows are all dropped.
 
 use rustc_hash::FxHashMap;
 

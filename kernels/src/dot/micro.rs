@@ -101,7 +101,7 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
         block.paused.step(first + row, block.paused_stride).cast::<V::Elem>().wrapping_add(column)
     };
     let (mut sums, mut lhs) = ([[V::constant(0.0); VECTORS]; ROWS], [block.lhs; ROWS]);
-    // SAFETY: the caller's promise; a tile reaches no further than the spare rows.
+    // SAFETY: a tile reaches no further than the spare rows.
     unsafe {
         let out = |row: usize| {
             block

@@ -79,7 +79,7 @@ impl Small {
             paused: out,
             paused_stride: 0,
         };
-        // SAFETY: the caller's promise; the tables are of these matrices, or of the stage.
+        // SAFETY: the tables are of these matrices, or of the stage.
         unsafe {
             match self.staged {
                 None if plan.feed == Feed::Transposed => {
@@ -101,7 +101,7 @@ unsafe fn multiply_staged(plan: &Product, block: &mut Block<'_>, stride: usize) 
     let (to, from_strides) =
         (stage.start(), [plan.inner.inner().strides[1], plan.columns.inner().strides[0]]);
     let from = std::mem::replace(&mut block.rhs, to);
-    // SAFETY: the caller's promise. An output that is not staged has one loop of columns.
+    // SAFETY: the matrices are the plan's, and an output that is not staged has one loop of columns.
     unsafe {
         if columns * size < stride {
             to.write_bytes(0, inner * stride);

@@ -87,7 +87,7 @@ impl Product {
         let threads = team.size();
         let (items, whole, [rows, _, columns]) = (self.batch.count(), self.whole(), self.extents);
         if items >= 4 * threads || items.is_multiple_of(threads) {
-            // SAFETY: the caller's promise; shares have different items.
+            // SAFETY: shares have different items.
             return team.try_run(threads, |share| unsafe {
                 self.run_batch(bases, share_of(items, 1, share, threads))
             });
@@ -128,7 +128,7 @@ impl Product {
             if column_part + 1 == column_parts {
                 part.columns.end = columns;
             }
-            // SAFETY: the caller's promise; tasks have different parts of the output.
+            // SAFETY: tasks have different parts of the output.
             Worker::with(self, |worker| unsafe { worker.multiply(self.matrices(bases, item), &part) })
         })
     }
@@ -164,7 +164,7 @@ impl Product {
                         .step(first + step - head, bytes as isize)
                         .step(columns.start, self.working.size() as isize);
                     let part = Part { blocks: first..first + step, columns: columns.clone(), ..self.whole() };
-                    // SAFETY: the caller's promise; each task has its own columns of its own sums.
+                    // SAFETY: each task has its own columns of its own sums.
                     unsafe { worker.accumulate(Matrices { out, ..matrices }, &part, Some(stride as isize)) }
                 })
             })

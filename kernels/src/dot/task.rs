@@ -111,7 +111,7 @@ impl Worker<'_> {
             let columns = std::mem::replace(&mut left.start, end)..end;
             if !plan.stages_output {
                 let out = matrices.out.step(columns.start, size as isize);
-                // SAFETY: the caller's promise; the output's columns are contiguous.
+                // SAFETY: the output's columns are contiguous.
                 unsafe {
                     self.accumulate(Matrices { out, ..matrices }, &Part { columns, ..part.clone() }, None)?
                 };
@@ -121,7 +121,7 @@ impl Worker<'_> {
             let out = self.staged.get(stride * STAGED_ROWS.min(part.rows.len()))?;
             for rows in chunks(part.rows.clone(), STAGED_ROWS) {
                 let part = Part { rows, columns: columns.clone(), blocks: part.blocks.clone() };
-                // SAFETY: the caller's promise; the stage has room for these rows.
+                // SAFETY: the stage has room for these rows.
                 unsafe {
                     self.accumulate(Matrices { out, ..matrices }, &part, Some(stride as isize))?;
                     plan.write_out(out, stride as isize, matrices.out, &part);
@@ -191,7 +191,7 @@ impl Worker<'_> {
         for number in part.blocks.clone() {
             let inner = number * BLOCK..plan.extents[1].min((number + 1) * BLOCK);
             let end = if number == part.blocks.start { End::Store } else { End::Add };
-            // SAFETY: the caller's promise; each table is of the memory that its base points to.
+            // SAFETY: each table is of the memory that its base points to.
             unsafe {
                 let panels = self.pack_right((rhs, factors), &inner, &packed_columns, packed_stride)?;
                 for rows in chunks(part.rows.clone(), STRIP) {
@@ -265,7 +265,7 @@ impl Worker<'_> {
         // Long rows are read a few at a time across all the panels, so that each is one stream.
         let rows_are_long = panels > 1
             && plan.columns.inner().strides[0].unsigned_abs() < plan.inner.inner().strides[1].unsigned_abs();
-        // SAFETY: the caller's promise; the scratch has room for every panel.
+        // SAFETY: the scratch has room for every panel.
         unsafe {
             if !(columns.len() * size).is_multiple_of(LINE) {
                 to.add((panels - 1) * panel_bytes).write_bytes(0, panel_bytes);
@@ -303,7 +303,7 @@ impl Worker<'_> {
             .map(|stride| stride as isize);
         let to = self.left.get(rows.len() * inner.len() * size)?;
         let sides = [(&plan.rows, 0, rows.clone()), (&plan.inner, 0, inner.clone())];
-        // SAFETY: the caller's promise; the scratch has room for the strip.
+        // SAFETY: the scratch has room for the strip.
         for_planes(lhs.cast_mut(), sides, to, strides, |plane| unsafe { plan.readers[0].run(plane, None) });
         Ok((to, strides))
     }

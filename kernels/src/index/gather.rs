@@ -74,7 +74,7 @@ unsafe impl Kernel for Gather {
         let team = Team::for_work(self.indexing.cost());
         let threads = team.size();
         let by_picks = picks >= 4 * threads && !(self.indexing.picks_innermost && row >= 4 * threads);
-        // SAFETY: the caller's promise; shares have different parts of the output.
+        // SAFETY: shares have different parts of the output.
         unsafe {
             match threads {
                 1 => self.run_part(bases, 0..picks, 0..row),

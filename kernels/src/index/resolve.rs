@@ -192,7 +192,7 @@ impl Resolver {
     /// As for `for_chunks`, and there is room for the slots.
     unsafe fn resolve(&self, bases: Bases<'_>, picks: Range<usize>, slots: *mut usize) -> bool {
         let (mut stage, mut dropped, len) = (Stage::<{ CHUNK * 8 }>::new(), false, picks.len());
-        // SAFETY: the caller's promise; the stage has room for a chunk of the widest indices.
+        // SAFETY: the stage has room for a chunk of the widest indices.
         unsafe {
             let is_slot = matches!(self.indices[..], [Index { weight: 1, .. }]);
             if !is_slot {

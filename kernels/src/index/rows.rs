@@ -72,7 +72,7 @@ impl<T: Copy, const TAKES: bool> Action for Move<T, TAKES> {
     unsafe fn row<S: Simd>(cells: *mut T, picked: *mut T, len: usize) {
         let (from, to) = if TAKES { (cells, picked) } else { (picked, cells) };
         let (words, lanes) = (len * size_of::<T>() / 4, S::F32::LANES);
-        // SAFETY: the caller's promise. Floats that are only loaded and stored keep their bits.
+        // SAFETY: both sides have `len` elements, and are apart. Floats that are only loaded and stored keep their bits.
         unsafe {
             if size_of::<T>() < 4 || !(lanes..=8 * lanes).contains(&words) {
                 return to.copy_from_nonoverlapping(from, len);
@@ -175,7 +175,7 @@ impl Rows<'_> {
                 true => (cell.cast(), picked.cast()),
                 false => (picked.cast(), cell.cast()),
             };
-            // SAFETY: the caller's promise; a run is no longer than the zeros.
+            // SAFETY: a run is no longer than the zeros.
             unsafe {
                 to.copy_from_nonoverlapping(from, N);
                 to.add(bytes - N).copy_from_nonoverlapping(from.add(bytes - N), N);

@@ -184,7 +184,7 @@ impl Scatter {
     /// As for [`Kernel::run`]; no other thread has cells of this territory.
     unsafe fn run_in(&self, bases: Bases<'_>, territory: Territory) -> Result<()> {
         let plan = &self.indexing;
-        // SAFETY: the caller's promise; the slots that are kept are in bounds.
+        // SAFETY: the slots that are kept are in bounds.
         unsafe {
             match self.method {
                 _ if territory.slots.is_empty() || territory.row.is_empty() => {
@@ -223,7 +223,7 @@ unsafe impl Kernel for Scatter {
             true => Territory { slots: 0..slots, row: share_of(row, unit.min(LINE), share, threads) },
             false => Territory { slots: share_of(slots, 1, share, threads), row: 0..row },
         };
-        // SAFETY: the caller's promise; territories do not overlap.
+        // SAFETY: territories do not overlap.
         unsafe {
             match threads {
                 1 => self.run_in(bases, Territory { slots: 0..slots, row: 0..row }),

@@ -115,7 +115,7 @@ impl<'a> Sums<'a> {
                 &mut open,
                 updates.first().is_some_and(|next| lowest + next[0] == slots[row]),
             ));
-            // SAFETY: the caller's promise; `row` is below `most`.
+            // SAFETY: `row` is below `most`.
             unsafe {
                 self.transfer(loaded, &slots[loaded..=row], false);
                 self.add(0, Pairs { slots: &rows[..taken], first: 0, picks: &picks[..taken] });
@@ -143,7 +143,7 @@ impl Scatter {
         let (picks, sums) = (plan.picks.count(), owned.len().saturating_mul(len));
         if plan.slots.count() / 2 <= picks && (sums <= STREAMED_SUMS || len < 8) {
             let mut room = Buffer::new(sums.saturating_mul(8))?;
-            // SAFETY: the caller's promise; there is a row for each owned slot.
+            // SAFETY: there is a row for each owned slot.
             return plan.for_runs(arrays, row, len, |run| unsafe {
                 let sums = Sums::new(self, leaves, run, &mut room);
                 sums.transfer_all(&owned, false);
@@ -161,7 +161,7 @@ impl Scatter {
         let mut room = Buffer::new(8 * most * len)?;
         plan.for_runs(arrays, row, len, |run| {
             let updates = &bytemuck::cast_slice(sorted.bytes())[..count];
-            // SAFETY: the caller's promise; there is room for `most` rows.
+            // SAFETY: there is room for `most` rows.
             unsafe { Sums::new(self, leaves, run, &mut room).add_sorted(updates, owned.start, most) };
             Ok(())
         })

@@ -103,7 +103,7 @@ unsafe impl Kernel for Map {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
-        // SAFETY: the caller's contract; no two shares have an element in common.
+        // SAFETY: no two shares have an element in common.
         unsafe {
             let team = Team::for_work(self.cost);
             let is_done = self.native.as_ref().is_some_and(|native| match team.size() {

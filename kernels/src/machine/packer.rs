@@ -50,7 +50,7 @@ impl Packer {
     #[inline]
     pub unsafe fn run(&self, unpack: bool, strided: *mut u8, packed: *mut u8, rows: usize, columns: usize) {
         let row = self.middle.len() * columns;
-        // SAFETY: the caller's promise. A shuffle gets only a full tile.
+        // SAFETY: a shuffle gets only a full tile.
         unsafe {
             if let Some(shuffle) = self.shuffle.as_ref().filter(|shuffle| !unpack && shuffle.rows == rows) {
                 let mut is_done = false;

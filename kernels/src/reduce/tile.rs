@@ -33,7 +33,7 @@ impl Folding {
     #[inline]
     pub unsafe fn reduce(&self, tile: Tile<'_>, stripes: &mut Stripes) -> Result<()> {
         let (len, stride) = (self.walk.len, self.walk.cells.inner().strides[0]);
-        // SAFETY: the module's contract.
+        // SAFETY: the tile is the walk's, and the plan chose the regime for its strides and its size.
         unsafe {
             match self.regime {
                 Regime::ShortAlong if self.direct => {
@@ -61,7 +61,7 @@ impl Folding {
     unsafe fn write(&self, tile: Tile<'_>, mut produce: impl FnMut(*mut u8)) {
         match self.writer {
             None => produce(tile.to),
-            // SAFETY: the module's contract.
+            // SAFETY: `writer` was planned for the tile's output, and the plan sized the tile's results to the stage.
             Some(_) => unsafe { self.write_staged(tile, &mut produce) },
         }
     }
@@ -86,7 +86,7 @@ impl Folding {
         let (from, len, size) = (stage.start(), self.walk.len, self.leaves.size as isize);
         let stride = len as isize * size;
         debug_assert!(tile.cells * stride as usize <= STAGE_BYTES);
-        // SAFETY: the module's contract; the plan sized the tile to the stage.
+        // SAFETY: the plan sized the tile to the stage.
         unsafe {
             self.walk.stage(self.reader, tile, 0..len, from, [stride, size]);
             self.write(tile, |to| (self.leaves.fibers)(&Fibers { from, len, cells: tile.cells, stride, to }));
@@ -119,7 +119,7 @@ impl Folding {
         let is_dense = step.extent == 1 || out == bytes;
         let (width, groups) =
             if is_dense { (tile.cells * step.extent, 1) } else { (step.extent, tile.cells) };
-        // SAFETY: the module's contract; the plan sized the tile to the stage.
+        // SAFETY: the plan sized the tile to the stage.
         unsafe {
             for (row, offset) in offsets[..rows].iter_mut().enumerate() {
                 let from = tile.from.step(1, std::mem::replace(offset, (row * tile.cells) as isize * bytes));
@@ -142,7 +142,7 @@ impl Folding {
         let (offsets, rows) = (self.short_offsets(), self.walk.len);
         let (width, groups) = if width == 1 { (tile.cells, 1) } else { (width, tile.cells) };
         let (from, offsets, group_strides) = (tile.from, &offsets, self.walk.cells.inner().strides);
-        // SAFETY: the module's contract.
+        // SAFETY: the plan found the cells contiguous, and a fiber has at most the 16 positions of `offsets`.
         unsafe {
             self.write(tile, |to| {
                 (self.leaves.fold)(&Fold { from, offsets, rows, width, to, groups, group_strides })
@@ -158,7 +158,7 @@ impl Folding {
         let mut stage = Stage::<STAGE_BYTES>::new();
         debug_assert!(STRIPES * bytes as usize <= STAGE_BYTES);
         let slot = Slot { to: stage.start(), carries: 0, stride: bytes };
-        // SAFETY: the module's contract; the first `longer` stripes have one more row than the others.
+        // SAFETY: the first `longer` stripes have one more row than the others.
         unsafe {
             for (first, stripes, rows) in
                 [(0, longer, len / STRIPES + 1), (longer, STRIPES - longer, len / STRIPES)]
@@ -195,7 +195,7 @@ impl Folding {
             ((width * self.leaves.size).next_multiple_of(LINE), stride.wrapping_mul(STRIPES as isize));
         let mut stack = Buffer::new((len.ilog2() as usize + 1) * bytes)?;
         let bottom = Slot { to: stack.bytes_mut().as_mut_ptr(), carries: 0, stride: bytes as isize };
-        // SAFETY: the module's contract; a counter of fewer than `len` blocks has fewer bits than the stack has rows.
+        // SAFETY: a counter of fewer than `len` blocks has fewer bits than the stack has rows.
         unsafe {
             for turn in 0..STRIPES {
                 let stripe = turn.reverse_bits() >> (usize::BITS - STRIPES.ilog2());
@@ -233,7 +233,7 @@ impl Folding {
         let width = tile.cells;
         // Short chains let the CPU overlap those of neighbouring vectors.
         let most = if width * self.leaves.size <= 64 { MAX_ROWS } else { 8 };
-        // SAFETY: the module's contract; `for_rows` gives readable rows of `width`.
+        // SAFETY: `for_rows` gives readable rows of `width`.
         unsafe {
             self.write(tile, |to| {
                 self.leaves.fill_identity(to, width);
@@ -275,7 +275,7 @@ impl Folding {
         let most = 1 << (STAGE_BYTES / bytes).ilog2();
         positions.clone().step_by(most).try_for_each(|first| {
             let block = first..positions.end.min(first + most);
-            // SAFETY: the module's contract; `most` rows fit the stage.
+            // SAFETY: `most` rows fit the stage.
             unsafe {
                 self.walk.stage(self.reader, tile, block.clone(), stage.start(), [size, bytes as isize])
             };
@@ -295,7 +295,7 @@ impl Folding {
                 && (positions.start.is_multiple_of(STRIPES) || positions.is_empty())
         );
         stripes.restart(tile.cells, positions.start);
-        // SAFETY: the module's contract.
+        // SAFETY: the positions are the fiber's, and `stripes` has just been given the tile's cells.
         unsafe {
             if matches!(self.regime, Regime::Across(_)) && self.direct && self.walk.fiber.len() == 1 {
                 let stride = self.walk.fiber.inner().strides[0];
@@ -356,7 +356,7 @@ impl Folding {
             if let Some((_, Piece::Dense(bytes))) = &next {
                 bytes.iter().step_by(LINE).take(PREFETCHED_LINES).for_each(|line| prefetch(line));
             }
-            // SAFETY: the module's contract; the piece holds `len` aligned elements from `index`. Pieces begin at
+            // SAFETY: the piece holds `len` aligned elements from `index`. Pieces begin at
             // rows, so only the fiber's last row is short, and only that one is padded.
             unsafe {
                 match piece {
@@ -418,7 +418,7 @@ impl Folding {
             let len = most.min(positions.end - first);
             let padded = len.next_multiple_of(STRIPES);
             let stride = (padded * size) as isize;
-            // SAFETY: the module's contract; `most` is a multiple of 16 that fits the stage for each cell.
+            // SAFETY: `most` is a multiple of 16 that fits the stage for each cell.
             unsafe {
                 if padded > len {
                     self.leaves.fill_identity(stage, padded * tile.cells);
@@ -447,7 +447,7 @@ impl Folding {
             let skipped = positions.start % steps.len;
             let len = positions.len().min(part.cells * steps.len - skipped);
             positions.start += len;
-            // SAFETY: the module's contract; the steps are the fiber's, and fit the slab.
+            // SAFETY: the steps are the fiber's, and fit the slab.
             unsafe {
                 steps.stage(self.reader, part, 0..steps.len, slab, strides);
                 stripes.feed(slab.add(skipped * size), len)
@@ -490,7 +490,7 @@ impl Folding {
                     (at, left) = (at + STRIPES as isize * size, left - STRIPES);
                 }
                 let slot = if done == 0 { slot } else { Slot { carries: 1, ..slot } };
-                // SAFETY: the module's contract; runs have 16 elements, so a row straddles at most two.
+                // SAFETY: runs have 16 elements, so a row straddles at most two.
                 unsafe {
                     leaf(&SplicedTree {
                         from: tile.from,
@@ -510,7 +510,7 @@ impl Folding {
     pub unsafe fn finish(&self, tile: Tile<'_>, stripes: &mut Stripes) {
         let ((from, rows), cells) = (stripes.collapse(), tile.cells);
         let stride = (STRIPES * self.leaves.size) as isize;
-        // SAFETY: the module's contract; the stripes lie as `accumulate` fed them.
+        // SAFETY: the stripes lie as `accumulate` fed them.
         unsafe {
             self.write(tile, |to| match self.regime {
                 Regime::Across(_) | Regime::Crossed(_) => self.leaves.fold_rows(from, rows, cells, to),

@@ -354,7 +354,7 @@ unsafe impl Kernel for Blocks {
         let parts = Mutex::new(SmallVec::<[_; 4]>::new());
         let work = |blocks: Range<usize>| {
             let start = blocks.start;
-            // SAFETY: the caller's contract; no two shares have a block in common.
+            // SAFETY: no two shares have a block in common.
             let accumulators = unsafe { self.run_blocks(bases, blocks) }?;
             if has_folds {
                 parts.lock().unwrap_or_else(PoisonError::into_inner).push((start, accumulators));

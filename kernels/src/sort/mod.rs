@@ -98,7 +98,7 @@ impl Sort {
         let mut room = Buffer::new(len.saturating_mul(words * size))?;
         for number in numbers {
             let line = |operand| self.line(bases, operand, number);
-            // SAFETY: the caller's promise; the room has the words that each way needs.
+            // SAFETY: the room has the words that each way needs.
             unsafe {
                 if self.gives_positions {
                     line::positions((0..keys).map(line), line(keys), len, room.as_mut_slice()?);
@@ -132,7 +132,7 @@ unsafe impl Kernel for Sort {
             threads if lines < threads => 1,
             threads => threads,
         };
-        // SAFETY: the caller's promise; shares have different lines.
+        // SAFETY: shares have different lines.
         team.try_split_in(shares, lines, |lines| unsafe { self.sort_lines(bases, lines) })
     }
 }

@@ -5,6 +5,7 @@
 //! once for each row. Where 8-byte types meet 4-byte ones, each of their values is two vectors.
 
 use abaca_scalar::{DType, Op, Scalar};
+use abaca_shape::List;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -24,11 +25,11 @@ pub enum Node {
     /// A number.
     Constant(Scalar),
     /// An operation.
-    Apply(Op, SmallVec<[usize; 3]>),
+    Apply(Op, List<usize, 3>),
 }
 
 /// For each operand, the offset in elements of each lane of one vector. An output's are consecutive.
-pub type Vector = Vec<SmallVec<[isize; 16]>>;
+pub type Vector = Vec<List<isize, 16>>;
 
 /// What a map computes, and where.
 pub struct Map<'a> {

@@ -8,7 +8,8 @@ use abaca_autograd::files::safetensors;
 use abaca_autograd::{Parameters, Result, Rng, Tensor, bf16, value_and_grad};
 use abaca_nn::{Adam, AdamW, BatchNorm, Lbfgs, Linear, Optimizer, Rule, Training, checkpoint, fingerprint};
 
-use crate::models::{Sizes, TINY, with_threads};
+use crate::models::{Sizes, TINY};
+use crate::with_threads;
 use crate::{assert_fails, process};
 
 /// `TINY` after three steps, as the first release saved it. Never write it again.

@@ -25,3 +25,11 @@ fn assert_fails<T>(result: Result<T>, words: &[&str]) {
     let message = result.err().expect("the call should fail").to_string();
     assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
 }
+
+fn with_threads<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) -> R {
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build()
+        .expect("threads can start")
+        .install(|| abaca_threads::with_eager_helpers(work))
+}

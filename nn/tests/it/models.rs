@@ -78,11 +78,3 @@ pub fn step(run: &Run, (inputs, labels): &Batch) -> Result<(Run, Tensor<f32>)> {
         cross_entropy(&model.output.forward(&Dropout(0.25).forward(&hidden, &mut Mode::Train(rng))?)?, labels)
     })
 }
-
-pub fn with_threads<R: Send>(threads: usize, work: impl FnOnce() -> R + Send) -> R {
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .build()
-        .expect("threads can start")
-        .install(|| abaca_storage::threads::with_eager_helpers(work))
-}

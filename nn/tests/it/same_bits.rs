@@ -4,8 +4,9 @@ use abaca_autograd::{Parameters, Result, Rng, Tensor, compile};
 use abaca_nn::fingerprint;
 use abaca_scalar::Backend;
 
-use crate::models::{TINY, step, with_threads};
+use crate::models::{TINY, step};
 use crate::sweep::{KERNELS, Sweep, TRAINING};
+use crate::with_threads;
 
 fn assert_committed((work, committed): Sweep, place: &str) {
     let found = fingerprint(&work().unwrap()).unwrap();

@@ -1,4 +1,7 @@
 //! From tasks to a routine: a kernel for each task, and a place for each value.
+//!
+//! For `t1 = dot x w1; t2 = map(add tanh) t1 b; t3 = dot t2 w2`, `t1` gets a range of the workspace, `t2` overwrites it, since
+//! the map reads each element for the last time, and `t3` is written straight to the caller's output.
 
 mod arena;
 mod blocks;

@@ -4,6 +4,9 @@
 //!   is never stored whole.
 //! - `small` groups what is left of the nodes of a few elements, and their loops, into functions.
 //! - `maps` groups elementwise nodes into fused loops, inside those groups and outside.
+//!
+//! For `sum(relu(x @ w + b)) / n + penalty` on 4,096 rows, `rows` makes `blocks { dot; add; max; sum }`, and `maps` makes
+//! one loop of its `add` and `max`. The last two steps are on scalars, and become one more loop.
 
 mod cluster;
 pub mod cuts;

@@ -2,6 +2,9 @@
 //!
 //! Equal nodes are made once. A node goes in the outermost scope that has its operands, which hoists
 //! what a loop does not change, but never out of a branch's arm and never if it can fail.
+//!
+//! For `scan(|y, x| y * exp(a) + transpose(x) * 1.0)`, `exp(a)` goes before the loop, the product by 1 is dropped, and the
+//! transpose becomes the strides with which the sum reads its row. The body is then `t1 = mul y t0; t2 = add t1 x`.
 
 mod arrays;
 mod control;
