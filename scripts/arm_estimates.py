@@ -47,7 +47,9 @@ def cycles(words: list[int], core: str, iterations: int = 1) -> float:
     # llvm-mca charges a call 100 cycles, for a callee whose instructions are in this list already.
     text = re.sub(r"^\tbl(r?)\t", r"\tb\1\t", text, flags=re.MULTILINE)
     command = ["llvm-mca", "-mtriple=aarch64", f"-mcpu={core}", f"-iterations={iterations}", "-json"]
-    report = json.loads(output([*command, "-instruction-info=0", "-resource-pressure=0"], text))
+    # Some cores have no model of the atomic instructions, which a call has and a step has not.
+    options = ["-instruction-info=0", "-resource-pressure=0", "-skip-unsupported-instructions=lack-sched"]
+    report = json.loads(output([*command, *options], text))
     return float(report["CodeRegions"][0]["SummaryView"]["TotalCycles"]) / iterations
 
 

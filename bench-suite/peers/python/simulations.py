@@ -82,7 +82,7 @@ def orbits(start: Any, steps: int) -> Any:
         positions, velocities = state
         gaps = positions[None] - positions[:, None]
         squares = jnp.square(gaps).sum(-1, keepdims=True) + 0.1
-        velocities += (gaps / (jnp.sqrt(squares) * squares)).sum(1) * 1e-3
+        velocities += (gaps * (1 / (jnp.sqrt(squares) * squares))).sum(1) * 1e-3
         return positions + velocities * 1e-3, velocities
 
     return lax.fori_loop(0, steps, advance, (start, jnp.zeros_like(start)))[0]

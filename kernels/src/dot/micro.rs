@@ -123,15 +123,28 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
             }
         }
         unrolled!(row < ROWS, { lhs[row] = block.lhs.step(1, *block.rows[0].get_unchecked(first + row)) });
-        for (&left, &right) in block.inner[0].iter().zip(block.inner[1]) {
-            let mut columns = [V::constant(0.0); VECTORS];
-            unrolled!(v < VECTORS, {
-                columns[v] = V::load(rhs.step(1, right).cast::<V::Elem>().add(v * V::LANES))
-            });
-            unrolled!(row < ROWS, {
-                let factor = V::splat(lhs[row].step(1, left).cast::<V::Elem>().read());
-                unrolled!(v < VECTORS, { sums[row][v] = factor.mul_add(columns[v], sums[row][v]) });
-            });
+        macro_rules! add {
+            ($left:expr, $right:expr) => {{
+                let mut columns = [V::constant(0.0); VECTORS];
+                unrolled!(v < VECTORS, {
+                    columns[v] = V::load(rhs.step(1, $right).cast::<V::Elem>().add(v * V::LANES))
+                });
+                unrolled!(row < ROWS, {
+                    let factor = V::splat(lhs[row].step(1, $left).cast::<V::Elem>().read());
+                    unrolled!(v < VECTORS, { sums[row][v] = factor.mul_add(columns[v], sums[row][v]) });
+                });
+            }};
+        }
+        let [mut lefts, mut rights] = block.inner;
+        // With four multiply-adds a cycle, ARM's cores have little room for a loop's own instructions.
+        if const { cfg!(target_arch = "aarch64") } {
+            for (left, right) in lefts.as_chunks::<2>().0.iter().zip(rights.as_chunks::<2>().0) {
+                unrolled!(i < 2, { add!(left[i], right[i]) });
+            }
+            (lefts, rights) = (&lefts[lefts.len() & !1..], &rights[lefts.len() & !1..]);
+        }
+        for (&left, &right) in lefts.iter().zip(rights) {
+            add!(left, right);
         }
         let (mut rows, last) = ([std::ptr::null_mut(); ROWS], band.width - (VECTORS - 1) * V::LANES);
         if block.end == End::Pause {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::{DEAR, Pack, Packs, weight};
-use crate::ir::{Flow, Kind};
+use crate::ir::{Control, Flow, Kind};
 use crate::{Function, Value};
 
 const SIMPLE: i64 = 4;
@@ -47,6 +47,7 @@ struct Model<'a> {
 
 pub fn split_losers(function: &Function, packs: &mut Packs) {
     let mut model = Model::new(function, packs);
+    let waiting = waiting_loops(function);
     for _ in 0..SWEEPS {
         let mut has_split = false;
         for node in (0..model.nodes.len() as u32).chain((0..model.nodes.len() as u32).rev()) {
@@ -54,7 +55,7 @@ pub fn split_losers(function: &Function, packs: &mut Packs) {
         }
         // Each pack of a chain can be worth keeping, given the others, while the chain as a whole is not.
         for component in model.components() {
-            has_split |= model.try_split(&component);
+            has_split |= model.try_split(&component) || model.split_if_waited_for(&component, &waiting);
         }
         if !has_split {
             break;
@@ -71,6 +72,36 @@ pub fn split_losers(function: &Function, packs: &mut Packs) {
         }
         *list = split;
     }
+}
+
+/// The bodies of the loops whose trips wait for their carries longer than it takes to start all their scalars. Vectors
+/// save those no time, and shuffles add to the wait.
+fn waiting_loops(function: &Function) -> Vec<u32> {
+    /// A simple instruction takes about 3 cycles, in which this many can start.
+    const STARTED: u32 = 6;
+    let mut depths = FxHashMap::<Value, u32>::default();
+    let mut waits = |control: &&Control| {
+        let ((body, next), mut total) = (&control.bodies[0], 0);
+        depths = control.phis.iter().map(|&phi| (phi, 0)).collect();
+        for &value in &function.blocks[*body] {
+            let own = match function[value].kind {
+                Kind::Control(_) => return false,
+                Kind::Apply(op) => weight(op, function[function[value].operands[0]].dtype),
+                kind => u32::from(kind == Kind::MulAdd),
+            };
+            // A long operation's steps partly overlap.
+            let depth = function
+                .reads(value)
+                .filter_map(|read| depths.get(&read))
+                .max()
+                .map(|depth| depth + own.div_ceil(2));
+            depths.extend(depth.map(|depth| (value, depth)));
+            total += own;
+        }
+        next.iter().filter_map(|next| depths.get(next)).any(|&depth| total <= STARTED * depth)
+    };
+    let loops = function.controls.iter().filter(|control| matches!(control.flow, Flow::Loop { .. }));
+    loops.filter(&mut waits).map(|control| control.bodies[0].0 as u32).collect()
 }
 
 impl<'a> Model<'a> {
@@ -271,6 +302,20 @@ impl<'a> Model<'a> {
             nodes.iter().for_each(|&node| self.set_vector(node, true));
         }
         is_better
+    }
+
+    /// Splits some packs if they hold a carry of one of the `waiting` loops, and need any shuffle.
+    fn split_if_waited_for(&mut self, nodes: &[u32], waiting: &[u32]) -> bool {
+        let own = || nodes.iter().map(|&node| &self.nodes[node as usize]);
+        let is_shuffled = |node: &Node| {
+            node.operands.iter().any(|(operand, _)| self.gathering(operand, node.body) >= NEAR_SHUFFLE)
+                || node.members.iter().any(|&member| self.extraction(member) > 0)
+        };
+        let splits = own()
+            .any(|node| waiting.contains(&node.body) && self.function[node.members[0]].kind == Kind::Phi)
+            && own().any(is_shuffled);
+        nodes.iter().filter(|_| splits).for_each(|&node| self.set_vector(node, false));
+        splits
     }
 
     /// The sets of cheap packs of one loop that feed each other.

@@ -90,7 +90,7 @@ fn orbits(start: &T, steps: usize) -> Result<T> {
         fori_loop(steps, (start.clone(), start.zeros_like()), |_, (positions, velocities)| {
             let gaps = positions.expand_dims(0)? - positions.expand_dims(1)?;
             let squares = gaps.square().sum_keepdims(-1)? + 0.1;
-            let velocities = velocities + (gaps / (squares.sqrt() * squares)).sum(1)? * STEP;
+            let velocities = velocities + (gaps * (1.0 / (squares.sqrt() * squares))).sum(1)? * STEP;
             Ok((positions + &velocities * STEP, velocities))
         })?;
     Ok(positions)
