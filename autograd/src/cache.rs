@@ -22,9 +22,6 @@ pub fn free_memory() {
     crate::transform::free_plans();
     crate::trace::free_caches();
     crate::tensor::free_calls();
-    crate::compiler::attention::free_plans();
-    crate::eager::free_kernels();
-    abaca_kernels::machine::free_plans();
-    abaca_kernels::free_twiddles();
+    abaca_runtime::free_plans();
     abaca_storage::pool::empty();
 }

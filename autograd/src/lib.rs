@@ -6,7 +6,6 @@ extern crate self as abaca_autograd;
 
 mod cache;
 pub mod combinators;
-pub mod compiler;
 mod error;
 mod example;
 #[cfg(any(feature = "npy", feature = "safetensors"))]
@@ -14,7 +13,6 @@ pub mod files;
 mod jaxpr;
 pub mod parameters;
 mod random;
-pub mod runtime;
 mod samplers;
 mod sparse;
 mod tensor;
@@ -25,6 +23,7 @@ pub use abaca_derive::Parameters;
 pub use abaca_kernels::Order;
 pub use abaca_kernels::routine::cancel::cancellable;
 pub use abaca_loops::forbid_machine_code;
+pub use abaca_runtime::{self as runtime, Array, Stack, Value, compiler, eager, reference};
 pub use abaca_scalar::{DType, Element, Op, Scalar, bf16, f16};
 pub use abaca_shape::{Index, Triangle, s};
 pub use cache::free_memory;
@@ -32,7 +31,6 @@ pub use error::{Error, Result};
 pub use jaxpr::{Jaxpr, ReadError};
 pub use parameters::Parameters;
 pub use random::Rng;
-pub use runtime::{Array, Stack, Value, eager, reference};
 pub use sparse::Csr;
 pub use tensor::{
     At, AxisList, Bits, Boundary, Complex, ComplexOperand, Extents, Float, Indices, Integer, MatrixNorm,

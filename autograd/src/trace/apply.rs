@@ -154,7 +154,7 @@ fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTenso
     let types: List<_> = operands.iter().map(Value::ty).collect();
     primitive.infer(&types)?;
     if let Primitive::Call { body, .. } = primitive
-        && let Some(result) = crate::compiler::attention::alone(body, &operands)
+        && let Some(result) = crate::compiler::attention_alone(body, &operands)
     {
         return Ok([Value::from(result?).into()].into_iter().collect());
     }

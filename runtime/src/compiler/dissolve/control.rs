@@ -7,7 +7,7 @@ use abaca_scalar::Op;
 use super::{Dissolver, Memory, Sizes, at};
 use crate::compiler::graph::{Control, Flow, Graph, Kind, NodeId, ScopeId, View};
 use crate::compiler::live::Live;
-use crate::runtime::stack::frame_offsets;
+use crate::stack::frame_offsets;
 
 /// Two arms that weigh no more together are both computed, which costs less than one jump that is mispredicted.
 const SELECTED_WEIGHT: usize = 32;

@@ -31,6 +31,7 @@ use abaca_program::Program;
 use abaca_shape::Layout;
 use smallvec::SmallVec;
 
+pub use self::attention::attention_alone;
 use self::emit::{Emitted, Given, Writable};
 use self::fuse::Task;
 use self::graph::{Graph, Kind};
@@ -82,12 +83,12 @@ impl Plan {
     }
 
     /// Whether it has computed constants that another plan could share.
-    pub(crate) fn has_folded(&self) -> bool {
+    pub fn has_folded(&self) -> bool {
         !self.graph.folded.is_empty()
     }
 
     /// About how much memory the plan itself holds, less what it shares.
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         // A kernel's machine code takes a page.
         let (node, kernel, instruction) = (512, 6 << 10, 128);
         let kernels: usize = self.tasks.iter().flatten().map(|task| task.members.len().min(4)).sum();
@@ -102,11 +103,7 @@ impl Plan {
     }
 
     /// [`with_constants`](Self::with_constants), sharing what `others` have computed from the same ones.
-    pub(crate) fn sharing(
-        program: &Arc<Program>,
-        constants: Vec<Array>,
-        others: &[Arc<Self>],
-    ) -> Result<Self> {
+    pub fn sharing(program: &Arc<Program>, constants: Vec<Array>, others: &[Arc<Self>]) -> Result<Self> {
         let (fixed, types) = (constants.len(), program.input_types());
         let given: Vec<_> = constants
             .iter()
@@ -158,7 +155,7 @@ impl Plan {
 
     /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
     /// last read after all that can fail.
-    pub(crate) fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
+    pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
         self.run_on(arguments, true, &mut Host::new(&self.graph))
     }
 
@@ -244,7 +241,7 @@ impl Plan {
                         .retyped(ty.dtype, layout.unwrap_or_else(|| Layout::contiguous(ty.shape.clone())))
                         .into()
                 }
-                None => host.finish(crate::runtime::stack::handle(array.bytes()?))?.into(),
+                None => host.finish(crate::stack::handle(array.bytes()?))?.into(),
             })
         };
         self.graph.outputs.iter().zip(outputs).zip(self.program.outputs()).map(output).collect()

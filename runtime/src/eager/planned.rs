@@ -8,9 +8,9 @@ use abaca_program::{List, Primitive, Reduction, Type};
 use abaca_scalar::{DType, Monoid};
 use rustc_hash::FxBuildHasher;
 
-use crate::cache::Cache;
-use crate::runtime::SharedLayout;
+use crate::SharedLayout;
 use crate::{Array, Error, Result};
+use abaca_storage::Cache;
 
 struct Planned {
     kernel: Box<dyn Kernel>,

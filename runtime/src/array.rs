@@ -125,7 +125,10 @@ impl Array {
     }
 
     /// Copies the bytes of elements in row-major order.
-    pub(crate) fn from_bytes(dtype: DType, bytes: &[u8], shape: Shape) -> Result<Self> {
+    ///
+    /// # Errors
+    /// If they do not fill the shape, or memory runs out.
+    pub fn from_bytes(dtype: DType, bytes: &[u8], shape: Shape) -> Result<Self> {
         let count = bytes.len() / dtype.size();
         ensure!(shapes: count == shape.count(), "from_slice", "{count} elements do not fill shape {shape}");
         Self::new(dtype, Layout::contiguous(shape), Buffer::from_slice(bytes)?)
@@ -258,14 +261,17 @@ impl Array {
     }
 
     /// [`target`](Self::target) for an array that was just allocated.
+    ///
+    /// # Panics
+    /// If something else holds its buffer.
     #[inline]
-    pub(crate) fn fresh(&mut self) -> Target<'_> {
+    pub fn fresh(&mut self) -> Target<'_> {
         self.target().expect("nothing else holds a new array")
     }
 
     /// Whether a result can take this array's place: it alone holds its buffer, and fills it.
     #[inline]
-    pub(crate) fn is_reusable(&self) -> bool {
+    pub fn is_reusable(&self) -> bool {
         let Storage::Dense(buffer) = &self.storage else { return false };
         Arc::strong_count(buffer) == 1
             && self.shape().count().saturating_mul(self.dtype.size()) == buffer.len()
@@ -285,7 +291,7 @@ impl Array {
     }
 
     /// A buffer of just the elements, in row-major order. It is this array's own if that can be.
-    pub(crate) fn into_buffer(self) -> Result<Buffer> {
+    pub fn into_buffer(self) -> Result<Buffer> {
         let array = self.into_contiguous()?;
         let array = if array.is_reusable() { array.try_into_buffer() } else { Err(array) };
         array
@@ -310,7 +316,7 @@ impl Array {
 
     /// A view whose layout was made from this array's.
     #[inline]
-    pub(crate) fn view(self, layout: Layout) -> Self {
+    pub fn view(self, layout: Layout) -> Self {
         Self { layout: layout.into(), ..self }
     }
 
@@ -369,7 +375,7 @@ impl Array {
     }
 
     /// What tells its memory from any other's, unless the elements are held in place.
-    pub(crate) fn address(&self) -> Option<usize> {
+    pub fn address(&self) -> Option<usize> {
         match &self.storage {
             Storage::Word(_) => None,
             Storage::Dense(buffer) => Some(Arc::as_ptr(buffer).addr()),
@@ -378,7 +384,13 @@ impl Array {
     }
 
     /// The element at an offset that the layout gives.
-    pub(crate) fn element_at(&self, offset: usize) -> Result<Scalar> {
+    ///
+    /// # Errors
+    /// If it is past the end of a tree.
+    ///
+    /// # Panics
+    /// If it is past the end of a buffer.
+    pub fn element_at(&self, offset: usize) -> Result<Scalar> {
         if let Some(tree) = self.tree() {
             return Ok(tree.get(offset)?);
         }

@@ -12,8 +12,8 @@ use std::borrow::Cow;
 use abaca_program::{List, Primitive, Program, lower};
 use abaca_shape::Layout;
 
-pub(crate) use self::map::map;
-pub(crate) use self::paged::{makes_trees, touched_rows};
+pub use self::map::map;
+pub use self::paged::{makes_trees, touched_rows};
 pub(crate) use self::planned::free_kernels;
 use super::control::Executor;
 use super::{Array, Value};
@@ -80,7 +80,7 @@ fn viewed(primitive: &Primitive, layout: &Layout) -> Option<abaca_shape::Result<
 /// The result of a view or of a planned kernel, which need not own their operands and check them
 /// themselves. For anything else, a view that does not fit included, [`apply`] has the answer.
 #[inline]
-pub(crate) fn borrowing(primitive: &Primitive, operands: &[&Array]) -> Option<Result<Array>> {
+pub fn borrowing(primitive: &Primitive, operands: &[&Array]) -> Option<Result<Array>> {
     use Primitive::*;
     match (primitive, operands) {
         (_, [x, ..]) if x.tree().is_some() => None,

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Flow, Graph};
 use crate::error::ensure;
-use crate::runtime::stack::{Taped, frame_offsets, frame_values, handle};
+use crate::stack::{Taped, frame_offsets, frame_values, handle};
 use crate::{Array, Error, Result, Stack, Value, eager};
 
 /// What a frame holds.

@@ -14,8 +14,8 @@ use abaca_shape::{Layout, Shape};
 use abaca_storage::Buffer;
 
 use super::Plan;
-use crate::cache::Cache;
 use crate::{Array, Error, Result, Value};
+use abaca_storage::Cache;
 
 /// The keys' and values' cotangents add over the queries in a product's blocks.
 const QUERIES: usize = Dot::BLOCK;
@@ -33,7 +33,7 @@ pub(crate) fn free_plans() {
 pub type Operand<'a> = (DType, &'a Layout, &'a [u8]);
 
 /// The result of a program that is one forward pass of attention, read from its operands where they lie.
-pub(crate) fn alone(program: &Program, operands: &[Value]) -> Option<Result<Array>> {
+pub fn attention_alone(program: &Program, operands: &[Value]) -> Option<Result<Array>> {
     let [equation] = program.equations() else { return None };
     let Primitive::Call { kind: CallKind::Attention(pass), .. } = equation.primitive else { return None };
     let is_direct = equation.operands.iter().copied().eq(program.inputs().iter().map(|&input| input.into()))

@@ -7,12 +7,12 @@ use abaca_kernels::Source;
 use abaca_scalar::{DType, Op};
 use abaca_shape::{Axes, Layout, Run, Shape, Strides};
 
-use crate::runtime::SharedLayout;
+use crate::SharedLayout;
 use crate::{Array, Error, Result};
 
 /// Applies `op` to operands that broadcast as NumPy's do. An owned operand may be overwritten.
 #[inline]
-pub(crate) fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
+pub fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
     let mut dtypes = [DType::Bool; 3];
     dtypes.iter_mut().zip(&*operands).for_each(|(dtype, operand)| *dtype = operand.dtype());
     let Some(dtype) = dtypes.get(..operands.len()).and_then(|dtypes| op.result(dtypes)) else {

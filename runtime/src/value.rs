@@ -1,21 +1,8 @@
-//! Untyped values, and the two executors that run a program equation by equation.
-
-mod array;
-mod control;
-pub mod eager;
-mod foreign;
-pub mod reference;
-pub(crate) mod stack;
+//! Untyped values.
 
 use abaca_program::Type;
 
-pub use array::Array;
-use array::SharedLayout;
-pub(crate) use control::taken;
-pub use foreign::foreign;
-pub use stack::Stack;
-
-use crate::{Error, Result};
+use crate::{Array, Error, Result, Stack};
 
 /// What a variable holds while a program runs.
 #[derive(Clone, Debug)]

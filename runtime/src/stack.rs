@@ -9,7 +9,7 @@ use abaca_scalar::Scalar;
 
 use super::{Array, Value};
 use crate::Result;
-use crate::error::{OrPanic, ensure};
+use crate::error::ensure;
 
 /// A persistent stack: a clone, a push and a pop each take constant time.
 #[derive(Clone, Default)]
@@ -96,7 +96,7 @@ impl Stack {
     /// # Panics
     /// If memory runs out.
     pub fn pop(&mut self) -> Option<Vec<Value>> {
-        self.try_pop().or_panic()
+        self.try_pop().unwrap_or_else(|error| panic!("{error}"))
     }
 
     pub(crate) fn try_pop(&mut self) -> Result<Option<Vec<Value>>> {

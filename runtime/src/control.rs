@@ -66,7 +66,7 @@ impl Emit for Executor {
 }
 
 /// The branch that an index picks, clamped into range.
-pub(crate) fn taken<'a>(branches: &'a [Arc<Program>], index: &Value) -> Result<&'a Arc<Program>> {
+pub fn taken<'a>(branches: &'a [Arc<Program>], index: &Value) -> Result<&'a Arc<Program>> {
     Ok(&branches[(index.as_array()?.item()?.to::<f64>() as usize).min(branches.len() - 1)])
 }
 

@@ -11,7 +11,7 @@ use abaca_shape::{Axes, Bounds, Layout, Shape};
 use abaca_storage::{History, PAGE_BYTES, Piece, Tree};
 
 use super::planned;
-use crate::runtime::reference::{Elements, indices, position, source};
+use crate::reference::{Elements, indices, position, source};
 use crate::{Array, Result};
 
 /// Pages pay off for an array of at least this many bytes, of which at most one part in so many is touched.
@@ -61,7 +61,7 @@ impl Rows {
 }
 
 /// Whether running a program eagerly may leave a tree, which a plan would make dense.
-pub(crate) fn makes_trees(program: &Program) -> bool {
+pub fn makes_trees(program: &Program) -> bool {
     program.equations().iter().any(|equation| match (&equation.primitive, &equation.operands[..]) {
         (&Primitive::Scatter { axis, .. }, &[x, updates, ref at @ ..]) => {
             match (program.type_of(x), program.type_of(updates)) {
@@ -167,7 +167,7 @@ pub(super) fn add(x: &Array, y: &Array) -> Result<Option<Array>> {
 }
 
 /// The positions along the first axis where an array is not all zeros. A tree's empty pages are skipped.
-pub(crate) fn touched_rows(x: &Array) -> Result<Vec<usize>> {
+pub fn touched_rows(x: &Array) -> Result<Vec<usize>> {
     let (len, size) = (x.shape().iter().skip(1).product::<usize>(), x.dtype().size());
     let tree = match x.as_tree()? {
         Some(tree) => tree,
