@@ -15,6 +15,9 @@ use crate::{Fault, Jaxpr, MAX_SIZE, complex, random};
 
 type Read<'t, T> = Result<T, Fault<'t>>;
 
+/// JAX prints this for every result that a caller drops, even where the callee goes on to read it.
+const DROPPED: &str = "_";
+
 pub(crate) fn translate<'t>(file: &File<'t>) -> Read<'t, Jaxpr> {
     let File { names, stored, shared, main } = file;
     if !names.is_empty() && names.len() != main.inputs.len() {
@@ -50,6 +53,8 @@ struct Closure<'t> {
     captures: Vec<&'t str>,
     /// Whether each of its own inputs is complex, and each output.
     is_complex: [Vec<bool>; 2],
+    /// Whether a dropped output has only the right type, and so must not be read.
+    is_ambiguous: bool,
 }
 
 /// A jaxpr that is being translated.
@@ -58,6 +63,10 @@ struct Frame<'t> {
     b: Builder,
     /// Each variable's value, and the word that bound it.
     variables: FxHashMap<&'t str, (Atom, Word<'t>)>,
+    /// A dropped variable of each type.
+    dropped: FxHashMap<Option<&'t str>, Atom>,
+    /// Whether [`DROPPED`] could stand for several values.
+    is_ambiguous: bool,
     captures: Vec<&'t str>,
     /// Whether an equation may have left dead code, as those on complex numbers do.
     has_dead_code: bool,
@@ -65,6 +74,10 @@ struct Frame<'t> {
 
 impl<'t> Frame<'t> {
     fn define(&mut self, word: &Word<'t>, atom: Atom) {
+        if word.text == DROPPED {
+            self.is_ambiguous |= !self.dropped.is_empty();
+            self.dropped.insert(word.ty, atom);
+        }
         self.variables.insert(word.text, (atom, *word));
     }
 
@@ -117,7 +130,7 @@ impl<'t> Reader<'_, 't> {
                 frame.input(word)?;
             }
         }
-        let mut outputs = self.body(&mut frame, main)?;
+        let mut outputs = self.body(&mut frame, main, &[])?;
         for (output, word) in outputs.iter_mut().zip(&main.outputs) {
             if word.ty.is_none() && is_key(&frame.variables[word.text].1) {
                 *output = random::unwrap(&mut frame.b, *output).map_err(at_start)?;
@@ -127,7 +140,7 @@ impl<'t> Reader<'_, 't> {
         Ok((frame.finish(&outputs, main)?, is_complex))
     }
 
-    fn nested(&mut self, lambda: &Lambda<'t>) -> Read<'t, Closure<'t>> {
+    fn nested(&mut self, lambda: &Lambda<'t>, results: &[Word<'t>]) -> Read<'t, Closure<'t>> {
         // This also stops a shared jaxpr that calls itself.
         if self.depth >= MAX_DEPTH {
             return Err(Fault::new(lambda.start, Error::TooDeep));
@@ -138,21 +151,35 @@ impl<'t> Reader<'_, 't> {
         let mut frame = Frame::default();
         lambda.inputs.iter().try_for_each(|word| frame.input(word))?;
         self.depth += 1;
-        let outputs = self.body(&mut frame, lambda);
+        let outputs = self.body(&mut frame, lambda, results);
         self.depth -= 1;
         frame.b.rotate_inputs(lambda.inputs.len());
         let (outputs, captures) = (outputs?, std::mem::take(&mut frame.captures));
         let is_complex = [&lambda.inputs, &lambda.outputs].map(|words| frame.complex(words));
-        Ok(Closure { program: frame.finish(&outputs, lambda)?, captures, is_complex })
+        let is_ambiguous = frame.is_ambiguous && lambda.outputs.iter().any(|word| word.text == DROPPED);
+        Ok(Closure { program: frame.finish(&outputs, lambda)?, captures, is_complex, is_ambiguous })
     }
 
-    fn body(&mut self, frame: &mut Frame<'t>, lambda: &Lambda<'t>) -> Read<'t, Vec<Atom>> {
+    /// `received` are the words that the caller binds to the outputs.
+    fn body(
+        &mut self,
+        frame: &mut Frame<'t>,
+        lambda: &Lambda<'t>,
+        received: &[Word<'t>],
+    ) -> Read<'t, Vec<Atom>> {
         for statement in &lambda.equations {
             let results =
                 self.statement(frame, statement).map_err(|fault| fault.under(statement.string("source")))?;
             statement.results.iter().zip(results).for_each(|(word, result)| frame.define(word, result));
         }
-        lambda.outputs.iter().map(|word| self.atom(frame, "read", word)).collect()
+        let output = |(at, word): (usize, &Word<'t>)| {
+            let dropped = received.get(at).filter(|result| [result.text, word.text] == [DROPPED; 2]);
+            match dropped.and_then(|result| frame.dropped.get(&result.ty)) {
+                Some(&atom) => Ok(atom),
+                None => self.atom(frame, "read", word),
+            }
+        };
+        lambda.outputs.iter().enumerate().map(output).collect()
     }
 
     fn statement(&mut self, frame: &mut Frame<'t>, statement: &Statement<'t>) -> Read<'t, Vec<Atom>> {
@@ -161,7 +188,7 @@ impl<'t> Reader<'_, 't> {
         for (key, parameter) in
             parameters.iter().filter(|(key, _)| key.ends_with("jaxpr") || *key == "branches")
         {
-            match self.closures(key, parameter, &mut closures) {
+            match self.closures(key, parameter, results, &mut closures) {
                 Ok(()) => {}
                 // A rule that cannot be read matters only to whoever differentiates the call.
                 Err(fault) if matches!(*key, "jvp_jaxpr" | "vjp_jaxpr") => {
@@ -179,6 +206,7 @@ impl<'t> Reader<'_, 't> {
         let captured =
             captures.iter().map(|constant| self.variable(frame, constant)).collect::<Read<Vec<_>>>()?;
         let atoms = operands.iter().map(|word| self.atom(frame, name, word)).collect::<Read<Vec<_>>>()?;
+        frame.is_ambiguous |= closures.iter().any(|(_, closure)| closure.is_ambiguous);
         let (is_complex, operands) = ([operands, results].map(|words| frame.complex(words)), atoms);
         frame.has_dead_code |= *name == "cholesky" || is_complex.iter().any(|marks| marks.contains(&true));
         let types = results.iter().map(|word| declared(name, word)).collect::<Read<Vec<_>>>()?;
@@ -212,19 +240,20 @@ impl<'t> Reader<'_, 't> {
         &mut self,
         key: &'t str,
         parameter: &Parameter<'t>,
+        results: &[Word<'t>],
         closures: &mut Vec<(&'t str, Closure<'t>)>,
     ) -> Read<'t, ()> {
         let closure = match *parameter {
             Parameter::Text("None") => return Ok(()),
             Parameter::Branches(ref branches) => {
-                return branches.iter().try_for_each(|branch| self.closures(key, branch, closures));
+                return branches.iter().try_for_each(|branch| self.closures(key, branch, results, closures));
             }
-            Parameter::Lambda(ref lambda) => self.nested(lambda),
+            Parameter::Lambda(ref lambda) => self.nested(lambda, results),
             Parameter::Text(name) => match self.shared.get(name).cloned() {
                 None => Err(Fault::new(name, format_args!("there is no shared jaxpr `{name}`"))),
                 Some((_, Some(closure))) => closure,
                 Some((lambda, None)) => {
-                    let closure = self.nested(lambda);
+                    let closure = self.nested(lambda, &[]);
                     self.shared.insert(name, (lambda, Some(closure.clone())));
                     closure
                 }
@@ -236,6 +265,9 @@ impl<'t> Reader<'_, 't> {
 
     /// A variable of the frame, or a stored constant, which its first use makes an input.
     fn variable(&self, frame: &mut Frame<'t>, name: &'t str) -> Read<'t, Atom> {
+        if name == DROPPED && frame.is_ambiguous {
+            return Err(Fault::new(name, lost("which of several values `_` stands for")));
+        }
         if let Some(&(atom, _)) = frame.variables.get(name) {
             return Ok(atom);
         }

@@ -73,6 +73,28 @@ fn a_lost_value_is_never_guessed() {
 }
 
 #[test]
+fn a_dropped_result_is_read_only_where_it_is_one_value() {
+    let call = |body: &str, operand: &str| {
+        format!(
+            "{{ lambda ; a:f32[3]. let
+_:f32[3] b:f32[3] = jit[name=g jaxpr={{ lambda ; a:f32[3]. let
+_:f32[3] = sin a
+{body}
+in (_, b) }}] a
+c:f32[3] = neg {operand}
+in (c,) }}"
+        )
+    };
+    let printed = read(&call("b:f32[3] = cos _", "_")).unwrap().program.to_string();
+    assert!(printed.contains("cos(v1)") && printed.contains("neg(v1)"), "{printed}");
+    assert_refused(&call("_:f32[3] = cos a\nb:f32[3] = sub _ _", "b"), (5, 16), "which of several values");
+
+    let two_types = "_:f32[] = reduce_sum[axes=(0,)] a\nb:f32[3] = cos a";
+    read(&call(two_types, "b")).unwrap().program.check().unwrap();
+    assert_refused(&call(two_types, "_"), (7, 16), "which of several values");
+}
+
+#[test]
 fn no_parameter_is_passed_over() {
     let refusal = |equation: &str| {
         read(&format!("{{ lambda ; a:f32[]. let b:f32[] = {equation} a in (b,) }}"))
