@@ -12,7 +12,7 @@ use abaca_shape::Layout;
 use rustc_hash::FxHashMap;
 
 use super::any::Base;
-use super::expression::Source;
+use super::expression::{Source, borrowers_of};
 use super::{AnyTensor, Level};
 use crate::{Error, Result, Value};
 
@@ -82,7 +82,6 @@ struct Walk<'a> {
     level: Level,
     arguments: usize,
     captures: &'a mut Captures,
-    repeats: Option<&'static str>,
     equations: Vec<Equation>,
     /// Each listed equation by its origin's address, which holding one of its results reserves.
     listed: FxHashMap<usize, (usize, AnyTensor)>,
@@ -97,13 +96,11 @@ pub(super) fn absorb(
     arguments: &[Type],
     outputs: Vec<AnyTensor>,
     captures: &mut Captures,
-    repeats: Option<&'static str>,
 ) -> Result<(Builder, Vec<Atom>)> {
     let mut walk = Walk {
         level,
         arguments: arguments.len(),
         captures,
-        repeats,
         equations: Vec::new(),
         listed: FxHashMap::default(),
         pending: outputs.into_iter().rev().map(Visit::Tensor).collect(),
@@ -139,11 +136,15 @@ pub(super) fn absorb(
 
 impl Walk<'_> {
     fn visit(&mut self, mut tensor: AnyTensor) -> Result<()> {
-        if tensor
-            .deferred()
-            .is_some_and(|deferred| deferred.computed().is_some() || deferred.level > self.level)
+        let borrower = tensor.borrowers().iter().find(|recording| recording.level == self.level);
+        if let Some(construct) = borrower.and_then(|recording| recording.repeats) {
+            return Err(Error::BorrowedGenerator { construct });
+        }
+        if let Some(deferred) = tensor.deferred()
+            && (deferred.computed().is_some() || deferred.level > self.level)
         {
-            tensor = tensor.forced()?;
+            let borrowers = borrowers_of(std::slice::from_ref(&tensor));
+            tensor = tensor.forced()?.borrowed_by(borrowers);
         }
         let tensor = tensor.below(self.level);
         if let Some((address, result)) = origin(&tensor)
@@ -183,16 +184,9 @@ impl Walk<'_> {
                 self.pending.push(Visit::Finish(tensor, time, primitive, operands.len()));
                 self.pending.extend(operands.into_iter().rev().map(Visit::Tensor));
             }
-            Source::Draw(made, key) if made > self.level || key.level() == self.level => {
-                self.pending.push(Visit::Tensor(key));
-            }
-            // If this program runs once, the recording around it decides.
-            Source::Draw(..) => {
-                return self.repeats.map_or_else(
-                    || self.capture(tensor),
-                    |construct| Err(Error::BorrowedGenerator { construct }),
-                );
-            }
+            Source::Drawn(inner, _) if inner.level() == self.level => self.pending.push(Visit::Tensor(inner)),
+            // Captured whole, it takes its borrowers to the recordings around this one.
+            Source::Drawn(..) => return self.capture(tensor),
             // Another thread has just computed it.
             Source::Spent if tensor.deferred().is_some() => self.pending.push(Visit::Tensor(tensor)),
             Source::Argument(_) | Source::Spent => return Err(Error::Escaped),

@@ -11,7 +11,7 @@ use abaca_scalar::{Op, Scalar};
 use rustc_hash::FxBuildHasher;
 
 use super::any::Base;
-use super::expression::{Expression, Source};
+use super::expression::{Expression, Source, borrowers_of};
 use super::node::{Node, Track};
 use super::{AnyTensor, Level, Role, record};
 use crate::cache::{Cache, EQUATION_BYTES};
@@ -114,8 +114,10 @@ fn dispatch(primitive: &Primitive, mut operands: List<AnyTensor>) -> Result<List
         return Ok(Expression::results(source, types.into_iter().collect(), level, recording));
     }
     if operands.iter().any(|operand| operand.deferred().is_some_and(|deferred| deferred.level == level)) {
+        let borrowers = borrowers_of(&operands);
         operands = operands.into_iter().map(|operand| operand.shown_to(level)).collect::<Result<_>>()?;
-        return dispatch(primitive, operands);
+        let results = dispatch(primitive, operands)?.into_iter();
+        return Ok(results.map(|result| result.borrowed_by(borrowers.clone())).collect());
     }
     if level == Level::default() { run(primitive, operands) } else { tape(level, primitive, operands) }
 }

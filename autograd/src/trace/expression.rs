@@ -5,6 +5,10 @@
 //! an arm runs unless the arm is taken. A recording absorbs it if the function's results reach it.
 //! Otherwise it belongs to something else, such as a job that rayon gave the waiting thread, and it is
 //! computed when it is read.
+//!
+//! A random number from a generator that a loop's body only borrows would be the same at each step. So a draw lists its
+//! *borrowers*, the repeating recordings that opened after its generator was made, and all that is computed from it
+//! inherits them, on any thread. A recording fails if its results list it.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -12,7 +16,7 @@ use abaca_program::{Emit, List, Primitive, Type};
 use smallvec::{SmallVec, smallvec};
 
 use super::any::Base;
-use super::record::{Recording, unrecorded};
+use super::record::{Recording, repeating_since, unrecorded};
 use super::{AnyTensor, Level, Tensors};
 use crate::{Error, Result};
 
@@ -23,6 +27,7 @@ pub(super) struct Expression {
     pub level: Level,
     /// The recording at that level, if it is symbolic.
     pub recording: Option<Arc<Recording>>,
+    pub borrowers: Vec<Arc<Recording>>,
     pub types: SmallVec<[Type; 1]>,
     source: Mutex<Source>,
     values: OnceLock<Box<[AnyTensor]>>,
@@ -34,8 +39,8 @@ pub(super) enum Source {
     /// The recorded function's argument of this number.
     Argument(usize),
     Equation(Primitive, List<AnyTensor>),
-    /// The key of a generator that was made at this time, as one draw reads it.
-    Draw(Level, AnyTensor),
+    /// This tensor, which has these borrowers.
+    Drawn(AnyTensor, Vec<Arc<Recording>>),
     /// It has been computed, or its recording has absorbed it.
     Spent,
 }
@@ -44,7 +49,7 @@ impl Source {
     fn into_operands(self) -> List<AnyTensor> {
         match self {
             Self::Equation(_, operands) => operands,
-            Self::Draw(_, key) => [key].into(),
+            Self::Drawn(tensor, _) => [tensor].into(),
             Self::Argument(_) | Self::Spent => List::new(),
         }
     }
@@ -58,8 +63,13 @@ impl Expression {
         level: Level,
         recording: Option<Arc<Recording>>,
     ) -> List<AnyTensor> {
+        let borrowers = match &source {
+            Source::Equation(_, operands) => borrowers_of(operands),
+            Source::Drawn(_, borrowers) => borrowers.clone(),
+            Source::Argument(_) | Source::Spent => Vec::new(),
+        };
         let (born, source, values) = (Level::open(), Mutex::new(source), OnceLock::new());
-        let expression = Arc::new(Self { born, level, recording, types, source, values });
+        let expression = Arc::new(Self { born, level, recording, borrowers, types, source, values });
         (0..expression.types.len() as u32)
             .map(|result| AnyTensor::new(Base::Expression(expression.clone(), result)))
             .collect()
@@ -134,7 +144,28 @@ impl Drop for Expression {
     }
 }
 
+/// The borrowers of any of these tensors that are still open.
+pub(super) fn borrowers_of(tensors: &[AnyTensor]) -> Vec<Arc<Recording>> {
+    let all = tensors.iter().flat_map(AnyTensor::borrowers);
+    let mut open: Vec<_> = all.filter(|recording| recording.is_open()).cloned().collect();
+    open.sort_by_key(|recording| recording.level);
+    open.dedup_by_key(|recording| recording.level);
+    open
+}
+
 impl AnyTensor {
+    pub(super) fn borrowers(&self) -> &[Arc<Recording>] {
+        match &self.base {
+            Base::Expression(expression, _) => &expression.borrowers,
+            _ => &[],
+        }
+    }
+
+    /// Whether it depends on a generator that an open recording borrows.
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.borrowers().iter().any(|recording| recording.is_open())
+    }
+
     pub(super) fn deferred(&self) -> Option<&Arc<Expression>> {
         match &self.base {
             Base::Expression(expression, _) if expression.is_deferred() => Some(expression),
@@ -154,15 +185,22 @@ impl AnyTensor {
         Ok(self)
     }
 
-    /// The key of a generator that was made at the time `made`, for one draw. It lets a recording refuse a
-    /// generator that its function only borrows.
+    /// The key of a generator that was made at the time `made`, for one draw.
     pub(crate) fn drawn_from(&self, made: Level) -> Self {
-        if super::record::ambient_level() < made {
-            return self.clone();
+        let mut borrowers = repeating_since(made.max(self.level()));
+        borrowers.extend_from_slice(self.borrowers());
+        self.clone().borrowed_by(borrowers)
+    }
+
+    /// The same tensor, on the same tapes, with these borrowers.
+    pub(super) fn borrowed_by(self, borrowers: Vec<Arc<Recording>>) -> Self {
+        if borrowers.is_empty() {
+            return self;
         }
-        let recording = self.recording().cloned();
-        Expression::results(Source::Draw(made, self.clone()), smallvec![self.ty()], self.level(), recording)
-            .swap_remove(0)
+        let inner = Self::new(self.base);
+        let (types, level, recording) = (smallvec![inner.ty()], inner.level(), inner.recording().cloned());
+        let drawn = Expression::results(Source::Drawn(inner, borrowers), types, level, recording);
+        Self { base: drawn[0].base.clone(), ..self }
     }
 
     /// The recording whose arguments it depends on, unless a derivative inside that follows it.

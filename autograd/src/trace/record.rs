@@ -5,8 +5,8 @@
 //! with it leave no trace there.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use abaca_program::{Atom, Builder, MAX_DEPTH, MAX_EQUATIONS, Program, Type};
 use smallvec::smallvec;
@@ -20,14 +20,20 @@ use crate::{Error, Result};
 /// One call of a function on symbols.
 pub(super) struct Recording {
     pub level: Level,
+    /// The name of its construct, if that runs the program many times.
+    pub repeats: Option<&'static str>,
     is_open: AtomicBool,
     expressions: AtomicUsize,
 }
 
 impl Recording {
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Ordering::Relaxed)
+    }
+
     /// Counts one more expression.
     pub fn admit(&self) -> Result<()> {
-        if !self.is_open.load(Ordering::Relaxed) {
+        if !self.is_open() {
             return Err(Error::Escaped);
         }
         if self.expressions.fetch_add(1, Ordering::Relaxed) >= MAX_EQUATIONS {
@@ -44,6 +50,20 @@ thread_local! {
 
 /// How many recordings are open, on all threads.
 static OPEN: AtomicUsize = AtomicUsize::new(0);
+
+/// Those of them that repeat.
+fn repeating() -> MutexGuard<'static, Vec<Arc<Recording>>> {
+    static REPEATING: Mutex<Vec<Arc<Recording>>> = Mutex::new(Vec::new());
+    REPEATING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The open recordings, on any thread, that repeat and began after `time`.
+pub(super) fn repeating_since(time: Level) -> Vec<Arc<Recording>> {
+    if !is_any_open() {
+        return Vec::new();
+    }
+    repeating().iter().filter(|recording| recording.level > time).cloned().collect()
+}
 
 /// Operations on tensors below this level are deferred.
 #[inline]
@@ -85,23 +105,27 @@ struct Entered {
 }
 
 impl Entered {
-    fn new() -> Result<Self> {
+    fn new(repeats: Option<&'static str>) -> Result<Self> {
         let depth = AMBIENT.get().1;
         if depth > MAX_DEPTH {
             return Err(abaca_program::Error::TooDeep.into());
         }
         OPEN.fetch_add(1, Ordering::Relaxed);
         let level = Level::open_recording();
-        Ok(Self {
-            recording: Arc::new(Recording { level, is_open: true.into(), expressions: 0.into() }),
-            _restore: Restore(AMBIENT.replace((level, depth + 1))),
-        })
+        let recording = Arc::new(Recording { level, repeats, is_open: true.into(), expressions: 0.into() });
+        if repeats.is_some() {
+            repeating().push(recording.clone());
+        }
+        Ok(Self { recording, _restore: Restore(AMBIENT.replace((level, depth + 1))) })
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
         self.recording.is_open.store(false, Ordering::Relaxed);
+        if self.recording.repeats.is_some() {
+            repeating().retain(|other| other.level != self.recording.level);
+        }
         OPEN.fetch_sub(1, Ordering::Relaxed);
     }
 }
@@ -155,7 +179,7 @@ impl Recorder {
         function: &mut dyn FnMut(Vec<AnyTensor>) -> Result<Vec<AnyTensor>>,
     ) -> Result<()> {
         let was_spoilt = std::mem::replace(&mut self.is_spoilt, true);
-        let entered = Entered::new()?;
+        let entered = Entered::new(self.repeats)?;
         let level = entered.recording.level;
         let argument = |(number, ty): (usize, &Type)| {
             let recording = Some(entered.recording.clone());
@@ -163,7 +187,7 @@ impl Recorder {
         };
         let outputs = function(types.iter().enumerate().flat_map(argument).collect())?;
         drop(entered);
-        let (builder, outputs) = absorb(level, types, outputs, &mut self.captures, self.repeats)?;
+        let (builder, outputs) = absorb(level, types, outputs, &mut self.captures)?;
         self.functions.push((builder, outputs, types.len(), self.captures.tensors.len()));
         self.is_spoilt = was_spoilt;
         Ok(())

@@ -118,8 +118,9 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
 
     /// The plan for a call, unless an enclosing transformation must see what the function does.
     fn replayed(&self, arguments: &Args) -> Result<Option<Planned<F::Output>>> {
-        let is_followed = !listed(arguments, |_, tensor| (!tensor.is_plain()).then_some(())).is_empty();
-        if is_recording() || is_followed { Ok(None) } else { self.planned(arguments) }
+        let followed =
+            listed(arguments, |_, tensor| (!tensor.is_plain() || tensor.is_borrowed()).then_some(()));
+        if is_recording() || !followed.is_empty() { Ok(None) } else { self.planned(arguments) }
     }
 
     /// Calls the function on `state`, which `arguments` start with a clone of, and stores its next value.
@@ -173,6 +174,7 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<F::Output>, F, Args> {
     type Output = F::Output;
 

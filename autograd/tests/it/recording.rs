@@ -169,6 +169,40 @@ fn a_function_that_runs_many_times_cannot_borrow_a_generator() {
     }
 }
 
+/// Runs `work` on another thread, as rayon may.
+fn elsewhere<R: Send>(work: impl FnOnce() -> R + Send) -> R {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+#[test]
+fn a_borrowed_generator_is_refused_on_whatever_thread_it_is_used() -> Result<()> {
+    let (mut rng, zero, weight) = (Rng::new(0), T::scalar(0.0), T::scalar(2.0).tracked());
+    let double = compile(|x: &T| Ok(x * 2.0));
+    type Noise<'a> = &'a dyn Fn(&mut Rng) -> Result<T>;
+    let cases: [Noise<'_>; 6] = [
+        &|rng| elsewhere(|| rng.normal([])),
+        &|rng| elsewhere(|| Ok(rng.fork().normal::<f64>([])? * &weight)),
+        &|rng| rng.normal::<f64>([]).map(|noise| elsewhere(|| &noise * 2.0)),
+        &|rng| rng.normal::<f64>([]).and_then(|noise| elsewhere(|| double.call(&noise))),
+        &|rng| cond(&Tensor::scalar(true), || elsewhere(|| rng.normal([])), || Ok(T::scalar(0.0))),
+        &|rng| rng.normal::<f64>([]).and_then(|noise| noise.item().map(|_| noise)),
+    ];
+    for (case, noise) in cases.into_iter().enumerate() {
+        let result = fori_loop(3, zero.clone(), |_, x| Ok(x + noise(&mut rng)?));
+        assert!(matches!(result, Err(Error::BorrowedGenerator { .. })), "case {case}: {result:?}");
+    }
+
+    // A number that was drawn before the loop, or that the loop does not use, is no fault.
+    let (mut again, before) = (rng.clone(), stolen(|| rng.normal::<f64>([]))?);
+    let mut unused = None;
+    let total = fori_loop(2, zero, |_, x| {
+        unused = Some(elsewhere(|| rng.normal::<f64>([]))?);
+        Ok(x + elsewhere(|| &before * 0.5))
+    })?;
+    assert_eq!([total, unused.unwrap()], [again.normal([])?, again.normal([])?]);
+    Ok(())
+}
+
 #[test]
 fn a_generator_serves_as_state_and_in_a_function_that_runs_once() -> Result<()> {
     let expected = |rng: &mut Rng| [(); 3].map(|()| rng.normal::<f64>([]).unwrap().item().unwrap());
