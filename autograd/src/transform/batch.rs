@@ -40,6 +40,7 @@ impl<F, Args> Transformed<Vmap, F, Args> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Vmap, F, Args> {
     type Output = F::Output;
 

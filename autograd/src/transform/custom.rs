@@ -20,6 +20,7 @@ pub fn checkpoint<F: Function<Args>, Args: Arguments>(function: F) -> Transforme
     Transformed::new(Checkpoint, function)
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Checkpoint, F, Args> {
     type Output = F::Output;
 

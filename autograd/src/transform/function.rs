@@ -87,6 +87,7 @@ impl<How: fmt::Debug, F, Args> fmt::Debug for Transformed<How, F, Args> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<How, F, Args> Function<Args> for &Transformed<How, F, Args>
 where
     Transformed<How, F, Args>: Function<Args>,
@@ -105,6 +106,7 @@ where
 /// Any function of these arguments and this result, under one type.
 pub type Boxed<Args, R> = Box<dyn Function<Args, Output = R> + Send + Sync>;
 
+#[diagnostic::do_not_recommend]
 impl<Args, R: Parameters> Function<Args> for Boxed<Args, R> {
     type Output = R;
 

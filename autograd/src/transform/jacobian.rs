@@ -68,6 +68,7 @@ impl<const BLOCKS: bool, F, Args> Transformed<Jacobian<BLOCKS>, F, Args> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Float, F: Function<Args, Output = Tensor<T>>, Args: Arguments> Function<Args>
     for Transformed<Jacobian, F, Args>
 {
@@ -78,6 +79,7 @@ impl<T: Float, F: Function<Args, Output = Tensor<T>>, Args: Arguments> Function<
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Jacobian<true>, F, Args> {
     type Output = BTreeMap<String, Args::First>;
 

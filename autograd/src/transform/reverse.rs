@@ -119,6 +119,7 @@ impl Gradients {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<ValueAndGrad, F, Args> {
     type Output = (F::Output, Args::First);
 
@@ -128,6 +129,7 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<ValueAnd
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Grad, F, Args> {
     type Output = Args::First;
 
