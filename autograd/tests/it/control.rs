@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use abaca_autograd::{
-    Either, Maybe, Result, Tensor, cancellable, check_gradient, checkpoint, compile, cond, fori_loop, grad,
-    hessian, jacobian, scan, scan_reverse, switch, vjp, vmap, while_loop,
+    Either, Maybe, Recorder, Result, Tensor, cancellable, check_gradient, checkpoint, compile, cond,
+    fori_loop, grad, hessian, jacobian, scan, scan_reverse, switch, vjp, vmap, while_loop,
 };
+use abaca_program::{Equation, Primitive};
 
 use crate::oracle::{T, assert_fails, assert_near, bits, check, check_at, noise};
 
@@ -120,6 +121,51 @@ fn rows_take_their_own_arms_and_trip_counts() -> Result<()> {
     assert_eq!(bits(&batched.call(&x)?.unstack(0)?), bits(&alone));
     check(&[x.clone(), noise(3, &[2])], |x| vmap(|row: &T| grow(row, &x[1], 9.0)).call(&x[0]));
     assert_eq!(batched.call(T::zeros([0, 2]))?.shape(), [0, 2]);
+    Ok(())
+}
+
+#[test]
+fn each_rows_gradient_through_a_loop_stays_in_lanes() -> Result<()> {
+    type Loss = fn(&T) -> Result<T>;
+    let losses: [(Loss, bool); 4] = [
+        (|x| Ok(grow(x, x, 9.0)?.sum_all()), true),
+        (|x| Ok(fori_loop(3, x.clone(), |_, y| Ok(grow(&y, x, 5.0)?.sin()))?.sum_all()), true),
+        (
+            |x| {
+                Ok(while_loop(
+                    x.abs(),
+                    |y| y.sum_all().less(40.0),
+                    |y| Ok(grow(&y.sin(), x, 6.0)?.abs() + y),
+                )?
+                .sum_all())
+            },
+            true,
+        ),
+        (|x| cond(&x.sum_all().greater(0.0)?, || Ok(grow(x, x, 9.0)?.sum_all()), || Ok(x.sum_all())), false),
+    ];
+    let x = T::from([[0.1, 0.2], [2.0, -3.0], [1.0, 0.5], [20.0, 30.0], [0.3, -0.1], [0.7, 0.9], [1.5, 0.0]]);
+    for (case, (loss, is_in_lanes)) in losses.into_iter().enumerate() {
+        let curvature = |x: &T| grad(|x: &T| Ok(grad(loss).call(x)?.square().sum_all())).call(x);
+        let alone = |f: &dyn Fn(&T) -> Result<T>| x.unstack(0)?.iter().map(f).collect::<Result<Vec<_>>>();
+        let batched = compile(vmap(grad(loss)));
+        assert_eq!(
+            bits(&batched.call(&x)?.unstack(0)?),
+            bits(&alone(&|row| grad(loss).call(row))?),
+            "case {case}"
+        );
+        let mut recorder = Recorder::default();
+        let _ = recorder.record_like(&x, |x| batched.call(x))?;
+        let is_over_rows =
+            |equation: &Equation| matches!(equation.primitive, Primitive::Scan { length: 7, .. });
+        assert_ne!(
+            recorder.finish()?.programs[0].equations().iter().any(is_over_rows),
+            is_in_lanes,
+            "case {case}"
+        );
+        let each = T::stack(&alone(&curvature)?, 0)?;
+        assert_eq!(bits(&vmap(curvature).call(&x)?.unstack(0)?), bits(&each.unstack(0)?), "case {case}");
+        assert_near(&grad(|x: &T| Ok(vmap(grad(loss)).call(x)?.square().sum_all())).call(&x)?, each);
+    }
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use abaca_scalar::{DType, Op};
 
+use super::stacks::Stackless;
 use super::{Batcher, Lanes, marks, with_marks};
 use crate::flow::Marks;
 use crate::lower::move_axis;
@@ -105,11 +106,22 @@ impl Batcher {
         operands.push(live);
         inputs.push(true);
         let types = [body.input_types(), vec![Type::scalar(DType::Bool)]].concat();
+        let Stackless { body, pushed, popped } = self.stackless(body, constants)?;
         let body = self.nested(&types, &inputs, &inputs[constants..], |this, mut state| {
-            let live = state.remove(state.len() - 1);
-            let next = this.masked_call(body, &state, live)?;
-            for (carry, next) in state[constants..].iter_mut().zip(next) {
-                *carry = this.map(Op::Select, &[&live, &next, carry])?;
+            let mut live = state.remove(state.len() - 1);
+            let mut operands = state.clone();
+            if let Some((stack, types)) = &popped {
+                operands.extend(this.pop_tagged(&mut state[*stack], types, &mut live)?);
+            }
+            let mut next = this.masked_call(&body, &operands, live)?.into_iter();
+            for (carry, next) in state[constants..].iter_mut().zip(&mut next) {
+                if this.type_of(carry) != Type::Stack {
+                    *carry = this.map(Op::Select, &[&live, &next, carry])?;
+                }
+            }
+            for (stack, types) in &pushed {
+                let frame: Vec<_> = next.by_ref().take(types.len()).collect();
+                state[*stack] = this.push_tagged(state[*stack], &frame, live)?;
             }
             let live = condition.eval(this, state.clone())?;
             Ok([&state[constants..], &live].concat())
@@ -120,6 +132,7 @@ impl Batcher {
         let operands = self.atoms(&operands, &inputs)?;
         let mut results = self.b.apply(Primitive::While { condition, body, constants }, &operands)?;
         results.pop();
+        self.spoilt.extend(popped.map(|(stack, _)| results[stack - constants]));
         Ok(results.into_iter().map(Lanes::batched).collect())
     }
 }

@@ -25,6 +25,9 @@ impl Batcher {
         operands: &[Lanes],
         live: Option<Lanes>,
     ) -> Result<Vec<Lanes>> {
+        if branches[0].output_types().contains(&Type::Stack) {
+            return Err(self.ragged());
+        }
         let mut index = operands[0];
         let is_flag = self.dtype(&index) == DType::Bool && branches.len() == 2;
         if !is_flag {
@@ -84,7 +87,7 @@ impl Batcher {
         let stand_in = self.b.reduce(Reduction::ArgMax, &live.atom, &[0])?;
         let mut arguments = vec![any(&mut self.b, live.atom)?];
         for operand in operands {
-            arguments.push(if operand.is_batched {
+            arguments.push(if operand.is_batched && self.type_of(operand) != Type::Stack {
                 let row = self.b.gather(&operand.atom, 0, &[stand_in], Bounds::Clamp)?;
                 let row = Lanes::shared(self.b.one(Primitive::StopGradient, &[&row])?);
                 self.map(Op::Select, &[&live, operand, &row])?.atom

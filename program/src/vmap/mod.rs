@@ -3,12 +3,14 @@
 mod control;
 mod mask;
 mod rules;
+mod stacks;
 
 use std::sync::Arc;
 
 use abaca_scalar::Scalar;
 use rustc_hash::FxHashMap;
 
+use self::stacks::Frames;
 use crate::error::ensure;
 use crate::flow::{Dependence, Flow, Marks, marked};
 use crate::lower::broadcast_in_dim;
@@ -18,8 +20,8 @@ use crate::{Atom, Builder, Emit, Error, List, Primitive, Program, Result, Type};
 /// and all outputs, get a new first axis. Each row has the bits that it would have alone.
 ///
 /// Where rows disagree on a branch or a trip count they are masked: an arm that a row does not take
-/// raises no error and puts no NaN in its derivatives. Only a foreign kernel, and a program whose rows
-/// would need stacks of their own, go row by row.
+/// raises no error and puts no NaN in its derivatives. Only these go row by row: a foreign kernel, the
+/// tape of a `while` loop under a branch that rows disagree on, and such a loop's derivatives beyond the first.
 ///
 /// # Errors
 /// If there is not one mark for each input, or an output or a marked input is a stack.
@@ -31,17 +33,22 @@ pub fn vmap(program: &Arc<Program>, batched: &[bool], rows: usize) -> Result<Arc
         batched.len(),
         program.inputs.len()
     );
+    let (types, outputs) = (program.input_types(), vec![true; program.outputs.len()]);
+    let has_stack =
+        marked(&types, batched).contains(&Type::Stack) || program.output_types().contains(&Type::Stack);
+    ensure!(!has_stack, "vmap", "a stack has no rows");
     let mut batcher = Batcher {
         b: Builder::new(),
         rows,
         flow: Flow::new(Dependence::Value),
         done: FxHashMap::default(),
+        frames: Frames::default(),
+        spoilt: Vec::new(),
         is_ragged: false,
     };
-    let (types, outputs) = (program.input_types(), vec![true; program.outputs.len()]);
     if rows > 0 {
         let vectorised = batcher.program(program, batched, &outputs);
-        if !batcher.is_ragged {
+        if !batcher.is_ragged && !batcher.frames.may_be_confused() {
             return vectorised;
         }
     }
@@ -79,7 +86,10 @@ struct Batcher {
     rows: usize,
     flow: Flow,
     done: FxHashMap<(Arc<Program>, Marks, Marks), Arc<Program>>,
-    /// Whether batching stopped at a stack that differs between rows.
+    frames: Frames,
+    /// The stacks of the current program from which finished rows may have lost frames.
+    spoilt: Vec<Atom>,
+    /// Whether batching stopped at a stack that rows cannot share.
     is_ragged: bool,
 }
 
@@ -92,12 +102,16 @@ impl Emit for Batcher {
             let atoms: List<_> = operands.iter().map(|operand| operand.atom).collect();
             return Ok(self.b.apply(primitive.clone(), &atoms)?.into_iter().map(Lanes::shared).collect());
         }
+        if operands.iter().any(|operand| self.spoilt.contains(&operand.atom)) {
+            return Err(self.ragged());
+        }
         let row_types: List<_> = operands.iter().map(|operand| self.type_of(operand)).collect();
         let types = primitive.infer(&row_types)?;
         let results = self.flow.results(primitive, &marks(&operands), types.len());
-        self.is_ragged |= marked(&types, &results).contains(&Type::Stack);
-        ensure!(!self.is_ragged, "vmap", "rows cannot share a stack");
         Ok(match primitive {
+            Primitive::Push | Primitive::Pop(_) | Primitive::AddStacks => {
+                self.on_stack(primitive, &operands)?
+            }
             Primitive::Foreign(_) => {
                 let program =
                     Builder::build(&row_types, |b, inputs| Ok(b.apply(primitive.clone(), inputs)?.to_vec()))?;
@@ -119,10 +133,19 @@ impl Emit for Batcher {
 }
 
 impl Batcher {
+    /// The type of a value that has this one in each row.
+    fn with_rows(&self, ty: &Type) -> Result<Type> {
+        if *ty == Type::Stack { Ok(Type::Stack) } else { ty.stacked(self.rows) }
+    }
+
     /// A value with a row for each row.
     fn stretched(&mut self, value: Lanes) -> Result<Atom> {
-        if value.is_batched {
+        if self.spoilt.contains(&value.atom) {
+            return Err(self.ragged());
+        } else if value.is_batched {
             return Ok(value.atom);
+        } else if self.type_of(&value) == Type::Stack {
+            return self.stretched_stack(value.atom);
         }
         let shape = self.shape(&value);
         broadcast_in_dim(
@@ -150,13 +173,15 @@ impl Batcher {
         outputs: &[bool],
         body: impl FnOnce(&mut Self, Vec<Lanes>) -> Result<Vec<Lanes>>,
     ) -> Result<Arc<Program>> {
-        let outer = std::mem::take(&mut self.b);
+        let (outer, spoilt) = (std::mem::take(&mut self.b), std::mem::take(&mut self.spoilt));
         let input = |(ty, &batched): (&Type, &bool)| {
-            Ok(self.b.input(if batched { ty.stacked(self.rows)? } else { ty.clone() }))
+            let ty = if batched { self.with_rows(ty)? } else { ty.clone() };
+            Ok(self.b.input(ty))
         };
         let atoms = types.iter().zip(inputs).map(input).collect::<Result<Vec<_>>>()?;
         let results = body(self, with_marks(atoms, inputs))?;
         let results = self.atoms(&results, outputs)?;
+        self.spoilt = spoilt;
         std::mem::replace(&mut self.b, outer).finish(&results)
     }
 
