@@ -174,7 +174,7 @@ impl Strip<'_> {
                     });
                 });
             }
-            write::<V, ROWS, VECTORS, FULL>(sums, out, self.adds, len);
+            write::<V, ROWS, VECTORS, FULL>(sums, out, std::array::from_fn(|v| v * V::LANES), self.adds, len);
         }
     }
 }

@@ -28,7 +28,8 @@ pub(super) enum End {
 /// Multiplies some rows by some columns, over some inner positions.
 ///
 /// The columns lie in panels of `panel` contiguous elements, a power of two of cache lines. The right
-/// operand is readable up to the end of the last column's line, counting lines from the first column.
+/// operand is readable up to the end of the last column's line, counting lines from the first column. That is not
+/// needed of floats whose panels lie end to end and fill a line: a tile's last vectors step back over its others.
 #[derive(Clone, Copy)]
 pub(super) struct Block<'a> {
     pub lhs: *const u8,
@@ -88,7 +89,7 @@ impl<T: Real, const ROWS: usize, const VECTORS: usize> Job for Pass<'_, T, ROWS,
 }
 
 /// # Safety
-/// As for [`Block`]; row `first` and the band's panel exist, and its width reaches into the last vector.
+/// As for [`Block`]; row `first` and the band's panel exist, and a tile of several vectors is wider than half of them.
 #[inline(always)]
 unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     block: &Block<'_>,
@@ -100,6 +101,11 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     let paused = |row: usize| {
         block.paused.step(first + row, block.paused_stride).cast::<V::Elem>().wrapping_add(column)
     };
+    let place = |v: usize| match 2 * v < VECTORS {
+        true => v * V::LANES,
+        false => (v * V::LANES).min(band.width - V::LANES),
+    };
+    let places: [usize; VECTORS] = std::array::from_fn(place);
     let (mut sums, mut lhs) = ([[V::constant(0.0); VECTORS]; ROWS], [block.lhs; ROWS]);
     // SAFETY: a tile reaches no further than the spare rows.
     unsafe {
@@ -112,7 +118,7 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
         };
         if block.resume {
             unrolled!(row < ROWS, {
-                unrolled!(v < VECTORS, { sums[row][v] = V::load(paused(row).add(v * V::LANES)) })
+                unrolled!(v < VECTORS, { sums[row][v] = V::load(paused(row).add(places[v])) })
             });
         } else if block.inner[0].len() >= 64 {
             // The chains take long enough for the output to arrive from any cache.
@@ -123,12 +129,11 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
             }
         }
         unrolled!(row < ROWS, { lhs[row] = block.lhs.step(1, *block.rows[0].get_unchecked(first + row)) });
+        let rhs = places.map(|place| rhs.cast::<V::Elem>().wrapping_add(place));
         macro_rules! add {
             ($left:expr, $right:expr) => {{
                 let mut columns = [V::constant(0.0); VECTORS];
-                unrolled!(v < VECTORS, {
-                    columns[v] = V::load(rhs.step(1, $right).cast::<V::Elem>().add(v * V::LANES))
-                });
+                unrolled!(v < VECTORS, { columns[v] = V::load(rhs[v].wrapping_byte_offset($right)) });
                 unrolled!(row < ROWS, {
                     let factor = V::splat(lhs[row].step(1, $left).cast::<V::Elem>().read());
                     unrolled!(v < VECTORS, { sums[row][v] = factor.mul_add(columns[v], sums[row][v]) });
@@ -146,47 +151,48 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
         for (&left, &right) in lefts.iter().zip(rights) {
             add!(left, right);
         }
-        let (mut rows, last) = ([std::ptr::null_mut(); ROWS], band.width - (VECTORS - 1) * V::LANES);
+        let (mut rows, add) = ([std::ptr::null_mut(); ROWS], block.end == End::Add);
         if block.end == End::Pause {
             unrolled!(row < ROWS, { rows[row] = paused(row) });
         } else {
             unrolled!(row < ROWS, { rows[row] = out(row) });
         }
-        if last == V::LANES {
-            write::<V, ROWS, VECTORS, true>(sums, rows, block.end == End::Add, last);
+        if VECTORS > 1 || band.width == V::LANES {
+            write::<V, ROWS, VECTORS, true>(sums, rows, places, add, V::LANES);
         } else {
-            write::<V, ROWS, VECTORS, false>(sums, rows, block.end == End::Add, last);
+            write::<V, ROWS, VECTORS, false>(sums, rows, places, add, band.width);
         }
     }
 }
 
-/// Writes a tile, or adds it to what is there. All is read first, because a row may be named twice.
+/// Writes a tile, or adds it to what is there. All is read first, because a row or a column may be named twice.
 ///
 /// # Safety
-/// Each row has its vectors, of which the last has `last` lanes unless `FULL`.
+/// Each row has a vector at each of `places`, of which the last has only `lanes` elements unless `FULL`.
 #[inline(always)]
 pub(super) unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, const FULL: bool>(
     mut sums: [[V; VECTORS]; ROWS],
     rows: [*mut V::Elem; ROWS],
+    places: [usize; VECTORS],
     add: bool,
-    last: usize,
+    lanes: usize,
 ) {
-    // SAFETY: each access is to one of a row's vectors, and only `last` lanes of a short one.
+    // SAFETY: each access is to one of a row's vectors, and only `lanes` of a short one.
     unsafe {
         if add {
             unrolled!(row < ROWS, {
                 unrolled!(v < VECTORS, {
-                    let at = rows[row].add(v * V::LANES);
+                    let at = rows[row].add(places[v]);
                     sums[row][v] =
-                        if FULL || v + 1 < VECTORS { V::load(at) } else { V::load_first(at, last) }
+                        if FULL || v + 1 < VECTORS { V::load(at) } else { V::load_first(at, lanes) }
                             + sums[row][v];
                 });
             });
         }
         unrolled!(row < ROWS, {
             unrolled!(v < VECTORS, {
-                let (at, sum) = (rows[row].add(v * V::LANES), sums[row][v]);
-                if FULL || v + 1 < VECTORS { sum.store(at) } else { sum.store_first(at, last) }
+                let (at, sum) = (rows[row].add(places[v]), sums[row][v]);
+                if FULL || v + 1 < VECTORS { sum.store(at) } else { sum.store_first(at, lanes) }
             });
         });
     }
@@ -201,14 +207,19 @@ unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
     let (lanes, count, roomy) = (<T::Vector<S>>::LANES, block.height, S::REGISTERS >= 32);
     let mut left = band.width;
     while left > 0 {
-        let vectors = match left.div_ceil(lanes) {
-            8.. if count == 1 => 8,
-            4.. if roomy || count <= 2 => 4,
+        let widest = |columns: usize| match columns.div_ceil(lanes) {
+            5.. if count == 1 => 8,
             3 if roomy => 3,
+            3.. if roomy || count <= 2 => 4,
             2.. => 2,
             _ => 1,
         };
-        band.width = left.min(vectors * lanes);
+        band.width = left.min(widest(left) * lanes);
+        // The last tile needs a whole vector to step back in.
+        if (1..lanes).contains(&(left - band.width)) {
+            band.width -= lanes;
+        }
+        let vectors = widest(band.width);
         // Tiles of the first height take all that they can fill, and the lowest that fits takes the rest.
         macro_rules! passes {
             ($vectors:literal: $tall:literal $($low:literal)*) => {{
@@ -246,12 +257,16 @@ unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
 impl<T: Real> Leaf<[T; 1]> for Block<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        let mut column = 0;
-        // First all the whole panels, and then what is left.
+        let (mut column, shift) = (0, self.panel.ilog2());
+        let is_joined = self.panel_stride == (self.panel * size_of::<T>()) as isize;
+        let has_stub = is_joined && (1..<T::Vector<S>>::LANES).contains(&(self.columns & (self.panel - 1)));
+        // First the whole panels, and then what is left. Less than a vector goes with the panel before it.
         while column < self.columns {
-            let (left, shift) = (self.columns - column, self.panel.ilog2());
-            let (rhs, width) = (self.rhs.step(column >> shift, self.panel_stride), left.min(self.panel));
-            let panels = (left >> shift).max(1);
+            let (left, rhs) = (self.columns - column, self.rhs.step(column >> shift, self.panel_stride));
+            let (width, panels) = match (left >> shift).saturating_sub(usize::from(has_stub)) {
+                0 => (left, 1),
+                panels => (self.panel, panels),
+            };
             // SAFETY: the band is whole panels of the block, or the columns after them.
             unsafe { sweep::<S, T>(self, Band { rhs, column, width, panels }) };
             column += width * panels;

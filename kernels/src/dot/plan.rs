@@ -24,7 +24,7 @@ const FEW_ROWS: usize = 24;
 pub(super) enum Feed {
     /// Each block of it is copied into panels.
     Packed,
-    /// It is read where it lies, but for a last panel that ends amid a cache line.
+    /// It is read where it lies.
     InPlace,
     /// The same, a few of its long rows at a time, with the chains paused in between.
     Streamed,
@@ -236,8 +236,8 @@ impl Product {
                 || columns <= self.panel && right_step % LINE as isize == 0 && rows <= 4 * FEW_ROWS
             {
                 Feed::InPlace
-            } else if rows <= FEW_ROWS && float && columns >= 4 * self.panel {
-                Feed::Streamed
+            } else if rows <= FEW_ROWS && float {
+                if columns >= 4 * self.panel { Feed::Streamed } else { Feed::InPlace }
             } else {
                 Feed::Packed
             }

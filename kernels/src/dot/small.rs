@@ -36,8 +36,8 @@ impl Small {
             return None;
         }
         let bytes = columns * plan.working.size();
-        let in_place =
-            plan.feed == Feed::Transposed || plan.feed == Feed::InPlace && bytes.is_multiple_of(LINE);
+        let in_place = plan.feed == Feed::Transposed
+            || plan.feed == Feed::InPlace && (plan.working.is_float() || bytes.is_multiple_of(LINE));
         let staged = (!in_place).then(|| bytes.next_multiple_of(LINE));
         if staged.is_some_and(|stride| stride * inner > STAGE_BYTES || plan.inner.len() > 1) {
             return None;

@@ -169,15 +169,11 @@ impl Worker<'_> {
             }
             return Ok(());
         }
-        // Leaves read whole lines, so columns that end amid one are packed and padded.
-        let direct = if plan.feed == Feed::Packed {
-            0
-        } else if (columns * size).is_multiple_of(LINE) {
-            columns
-        } else if plan.feed == Feed::Streamed {
-            columns & !(LINE / size - 1)
-        } else {
-            columns & !(plan.panel - 1)
+        // Leaves of integers read whole lines, so their columns that end amid one are packed and padded.
+        let direct = match plan.feed {
+            Feed::Packed => 0,
+            _ if plan.working.is_float() && columns * size >= LINE => columns,
+            _ => columns & !(LINE / size - 1),
         };
         let packed_columns = part.columns.start + direct..part.columns.end;
         let packed_stride = (packed_columns.len().min(plan.panel) * size).next_multiple_of(LINE) as isize;
