@@ -1,15 +1,18 @@
-//! The leaf that finishes fibers which lie across the lanes: one row for each stripe.
+//! The leaf that finishes fibers which lie across the lanes: a row for each of a fiber's positions.
 
 use abaca_scalar::lanes::Simd;
 
 use super::STRIPES;
 use crate::leaf::{Family, Leaf, Pack, Step};
 
-/// Folds `rows` rows of `width` elements, at most 16 and perhaps none, into one at `to`. It does so
-/// `groups` times.
+/// The most rows of a [`Fold`]: 16 for each stripe.
+pub(super) const MOST_FOLDED: usize = STRIPES * STRIPES;
+
+/// Folds `rows` rows of `width` elements, perhaps none, into one at `to`. It does so `groups` times.
 pub(super) struct Fold<'a> {
     pub from: *const u8,
-    pub offsets: &'a [isize; STRIPES],
+    /// Where each row is. There are at least 16.
+    pub offsets: &'a [isize],
     pub rows: usize,
     pub width: usize,
     pub to: *mut u8,
@@ -50,13 +53,42 @@ impl Fold<'_> {
         total
     }
 
+    /// [`vector`](Self::vector) for more than 16 rows, where each stripe is a balanced tree.
+    ///
+    /// # Safety
+    /// `len` lanes are readable in each row from `from`.
+    #[inline(always)]
+    unsafe fn deep<P: Pack, const FULL: bool>(&self, from: *const u8, len: usize) -> P {
+        let (mut stripes, offsets) = ([P::identity(); STRIPES], &self.offsets[..self.rows]);
+        for (first, stripe) in stripes.iter_mut().enumerate() {
+            // `tree!(i; w …)` is the stripe's `2w` elements from its `i`th, or as many of those as there are.
+            macro_rules! tree {
+                ($i:expr;) => { P::read::<FULL>(from.step(1, offsets[first + $i * STRIPES]), len) };
+                ($i:expr; $w:literal $($narrower:literal)*) => {{
+                    let low = tree!($i; $($narrower)*);
+                    let has_more = first + ($i + $w) * STRIPES < offsets.len();
+                    if has_more { low.combine(tree!(($i + $w); $($narrower)*)) } else { low }
+                }};
+            }
+            // SAFETY: each offset is a row's.
+            *stripe = unsafe { tree!(0; 8 4 2 1) };
+        }
+        for width in [8, 4, 2, 1] {
+            (0..width).for_each(
+                #[inline(always)]
+                |j| stripes[j] = stripes[j].combine(stripes[j + width]),
+            );
+        }
+        P::identity().combine(stripes[0])
+    }
+
     /// Does the whole vectors. A constant for `rows` takes the branches out of the loop.
     ///
     /// # Safety
     /// As for [`Fold`].
     #[inline(always)]
-    unsafe fn whole<P: Pack>(&self, rows: usize) {
-        let (&Self { from, width, to, groups, group_strides, .. }, offsets) = (self, *self.offsets);
+    unsafe fn whole<P: Pack>(&self, offsets: [isize; STRIPES], rows: usize) {
+        let &Self { from, width, to, groups, group_strides, .. } = self;
         for group in 0..groups {
             let (from, to) = (from.step(group, group_strides[0]), to.step(group, group_strides[1]));
             for i in 0..width / P::LANES {
@@ -74,20 +106,40 @@ impl<F: Family> Leaf<F> for Fold<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let (lanes, bytes) = (<F::Pack<S>>::LANES, <F::Pack<S>>::BYTES);
-        debug_assert!(self.rows <= STRIPES);
+        debug_assert!(self.rows <= MOST_FOLDED);
+        let offsets = self.offsets.first_chunk().expect("there is an offset for each stripe");
         let (whole, len) = (self.width / lanes, self.width % lanes);
         // SAFETY: each group has `rows` readable rows and a writable one, all of `width`; the last lanes complete `width`.
         unsafe {
+            if self.rows > STRIPES {
+                for group in 0..self.groups {
+                    let (from, to) = (
+                        self.from.step(group, self.group_strides[0]),
+                        self.to.step(group, self.group_strides[1]),
+                    );
+                    for i in 0..self.width.div_ceil(lanes) {
+                        // The last vector steps back over cells that are done.
+                        let (at, size) =
+                            ((i * lanes).min(self.width.saturating_sub(lanes)), bytes / lanes as isize);
+                        let (from, to) = (from.step(at, size), to.step(at, size));
+                        match whole {
+                            0 => self.deep::<F::Pack<S>, false>(from, len).store_first(to, len),
+                            _ => self.deep::<F::Pack<S>, true>(from, 0).store(to),
+                        }
+                    }
+                }
+                return;
+            }
             match self.rows {
                 _ if whole == 0 => {}
-                2 if <F::Pack<S>>::FLOAT => self.whole::<F::Pack<S>>(2),
-                4 if <F::Pack<S>>::FLOAT => self.whole::<F::Pack<S>>(4),
-                rows => self.whole::<F::Pack<S>>(rows),
+                2 if <F::Pack<S>>::FLOAT => self.whole::<F::Pack<S>>(*offsets, 2),
+                4 if <F::Pack<S>>::FLOAT => self.whole::<F::Pack<S>>(*offsets, 4),
+                rows => self.whole::<F::Pack<S>>(*offsets, rows),
             }
             for group in 0..if len > 0 { self.groups } else { 0 } {
                 let from = self.from.step(group, self.group_strides[0]).step(whole, bytes);
                 let to = self.to.step(group, self.group_strides[1]).step(whole, bytes);
-                Self::vector::<F::Pack<S>, false>(self.offsets, from, self.rows, len).store_first(to, len);
+                Self::vector::<F::Pack<S>, false>(offsets, from, self.rows, len).store_first(to, len);
             }
         }
     }

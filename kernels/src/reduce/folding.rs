@@ -7,6 +7,7 @@ use abaca_scalar::{DType, Monoid};
 use abaca_shape::{FiberPlan, Loop};
 use abaca_threads::{Cost, Team};
 
+use super::fold::MOST_FOLDED;
 use super::leaves::Leaves;
 use super::stripes::{STREAMS, Stripes};
 use super::tile::STAGE_BYTES;
@@ -37,7 +38,7 @@ pub(super) enum Regime {
     Spliced,
     /// Lanes run along a transposed copy of each fiber, made this many [steps](Walk::steps) at a time.
     Crossed(usize),
-    /// Lanes run across cells, whose fibers have at most one element to a stripe. Each step of the
+    /// Lanes run across cells, whose fibers are short or are windows that overlap. Each step of the
     /// walk is this many contiguous cells, or if it is 1 the tile is.
     ShortAcross(usize),
     /// The same, once each position of the fibers has been copied to a stage. Each step of the walk is this
@@ -114,10 +115,13 @@ impl Folding {
         );
         let writes_directly = Mover::keeps_bits(working, to) && adjacent(cell.extent, cell.strides[1]);
         let (row, staged_row) = (ROW_BYTES / size, 256 / size);
+        // Overlapping windows read the same few lines, however many positions they have.
+        let overlaps =
+            cell.extent >= 8 && run.strides[0].unsigned_abs() / size < cell.extent && len <= MOST_FOLDED;
 
         let (regime, direct, tile) = if order == Order::Sequential && leaves.ordered {
             (Regime::Sequential, cells_adjacent, if cells_adjacent { row } else { staged_row })
-        } else if len == 0 || walk.lies_across() && cells_adjacent && len <= STRIPES {
+        } else if len == 0 || cells_adjacent && (overlaps || walk.lies_across() && len <= STRIPES) {
             let grouped = writes_directly && walk.cells.len() > 1 && cell.extent <= row;
             let width = if grouped { walk.cells.pop().extent } else { 1 };
             (Regime::ShortAcross(width), true, if writes_directly { usize::MAX } else { row })

@@ -13,7 +13,7 @@ use abaca_storage::{Buffer, Piece, Tree as Pages};
 
 use super::STRIPES;
 use super::fibers::Fibers;
-use super::fold::Fold;
+use super::fold::{Fold, MOST_FOLDED};
 use super::folding::{Columns, Folding, Regime};
 use super::spliced::{MAX_SPLICES, Splice, SplicedTree};
 use super::stripes::{STREAMS, Stripes};
@@ -42,7 +42,8 @@ impl Folding {
                     });
                 }
                 Regime::ShortAlong => self.short_along_staged(tile),
-                Regime::ShortAcross(width) => self.short_across(tile, width),
+                Regime::ShortAcross(width) if len <= STRIPES => self.short_across::<STRIPES>(tile, width),
+                Regime::ShortAcross(width) => self.short_across::<MOST_FOLDED>(tile, width),
                 Regime::ShortStaged(step) => self.short_staged(tile, step),
                 Regime::Sequential => self.sequential(tile),
                 Regime::Across(Columns::Compact) => self.compact_columns(tile),
@@ -93,10 +94,10 @@ impl Folding {
         }
     }
 
-    /// The offset of each position of a fiber that has at most 16.
+    /// The offset of each position of a fiber that has at most `N`.
     #[inline(always)]
-    fn short_offsets(&self) -> [isize; STRIPES] {
-        let (mut offsets, mut rows) = ([0; STRIPES], 0);
+    fn short_offsets<const N: usize>(&self) -> [isize; N] {
+        let (mut offsets, mut rows) = ([0; N], 0);
         let stride = self.walk.fiber.inner().strides[0];
         let Ok(()) = self.walk.for_runs::<Infallible>(0..self.walk.len, |at, len| {
             for i in 0..len {
@@ -110,7 +111,7 @@ impl Folding {
 
     #[inline(never)]
     unsafe fn short_staged(&self, tile: Tile<'_>, step: Loop<2>) {
-        let (mut stage, mut offsets) = (Stage::<STAGE_BYTES>::new(), self.short_offsets());
+        let (mut stage, mut offsets) = (Stage::<STAGE_BYTES>::new(), self.short_offsets::<STRIPES>());
         let (stage, rows, size) = (stage.start(), self.walk.len, self.leaves.size as isize);
         let ([down, out], bytes) = (self.walk.cells.inner().strides, step.extent as isize * size);
         let (extents, from_strides, to_strides) =
@@ -138,11 +139,11 @@ impl Folding {
         }
     }
 
-    unsafe fn short_across(&self, tile: Tile<'_>, width: usize) {
-        let (offsets, rows) = (self.short_offsets(), self.walk.len);
+    unsafe fn short_across<const N: usize>(&self, tile: Tile<'_>, width: usize) {
+        let (offsets, rows) = (self.short_offsets::<N>(), self.walk.len);
         let (width, groups) = if width == 1 { (tile.cells, 1) } else { (width, tile.cells) };
         let (from, offsets, group_strides) = (tile.from, &offsets, self.walk.cells.inner().strides);
-        // SAFETY: the plan found the cells contiguous, and a fiber has at most the 16 positions of `offsets`.
+        // SAFETY: the plan found the cells contiguous, and a fiber has at most the `N` positions of `offsets`.
         unsafe {
             self.write(tile, |to| {
                 (self.leaves.fold)(&Fold { from, offsets, rows, width, to, groups, group_strides })
