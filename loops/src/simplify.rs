@@ -80,7 +80,7 @@ impl Builder {
             Op::Sub => can(0),
             Op::Mul => operands[0] != operands[1],
             Op::Select => can(1) || can(2),
-            Op::Abs | Op::Exp | Op::Sigmoid => false,
+            Op::Abs | Op::Relu | Op::Exp | Op::Sigmoid => false,
             _ => true,
         }
     }

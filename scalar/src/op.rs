@@ -57,6 +57,8 @@ operations! {
     Abs "abs" 1 Number;
     /// -1, 0 or 1. A float's zero or NaN is kept.
     Sign "sign" 1 Number;
+    /// `Max` with `+0.0`. Its derivative at zero is 0, where that of `Max` is a half.
+    Relu "relu" 1 Float;
     /// Rounds down.
     Floor "floor" 1 Float;
     /// Rounds up.

@@ -6,7 +6,6 @@ use super::fused::{Formula, formula, fused};
 use super::{Float, Operand, Tensor};
 use crate::error::OrPanic;
 use crate::example::example;
-use crate::trace::is_recording;
 use crate::{AnyTensor, Error, Op, Result};
 
 #[derive(Clone, Copy)]
@@ -30,15 +29,7 @@ fn activate(activation: Activation, x: &AnyTensor) -> Result<AnyTensor> {
         fused(name, &[parameter.to_bits()], &[x], body, tangent)
     };
     match activation {
-        // With no derivative to steer, one map is already one pass.
-        Activation::Relu if x.is_plain() && !is_recording() => x.zip(Op::Max, 0.0),
-        // The rule reads the result, which the next layer tapes anyway.
-        Activation::Relu => call(
-            "relu",
-            0.0,
-            formula!(|x| x.maximum(0.0)?),
-            Some(formula!(|_, y, t| y.greater(0.0)?.select(t, 0.0)?)),
-        ),
+        Activation::Relu => x.map(Op::Relu),
         Activation::LeakyRelu(slope) => {
             call("leaky_relu", slope, formula!(|x| x.greater(0.0)?.select(x, x * slope)?), None)
         }

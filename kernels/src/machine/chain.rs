@@ -67,6 +67,7 @@ actions! {
     unary {
         Neg -r;
         Abs r.abs();
+        Relu r.maximum(V::constant(0.0));
         Sqrt r.sqrt();
         Square r * r;
         Double r + r;
@@ -91,6 +92,7 @@ impl Action {
             _ if !matches!(dtype, DType::F32 | DType::F64) => return None,
             Op::Neg => (Self::Neg, Self::Neg),
             Op::Abs => (Self::Abs, Self::Abs),
+            Op::Relu => (Self::Relu, Self::Relu),
             Op::Sqrt => (Self::Sqrt, Self::Sqrt),
             Op::Add => (Self::Add, Self::Add),
             Op::Sub => (Self::Sub, Self::SubFrom),

@@ -95,6 +95,7 @@ fn formula(rng: &mut Rng) -> Formula {
                 Min,
                 Neg,
                 Abs,
+                Relu,
                 Sqrt,
                 Floor,
                 Lt,

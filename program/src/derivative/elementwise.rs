@@ -39,6 +39,8 @@ fn unary<'f>(op: Op, x: Term<'f>, y: Term<'f>, t: Term<'f>) -> Option<Term<'f>> 
     Some(match op {
         Neg => -t,
         Abs => t * x.below(0.0).select(x.number(-1.0), 1.0),
+        // It reads the result, which the next layer tapes anyway.
+        Relu => y.number(0.0).zip(Lt, y).select(t, 0.0),
         Sqrt => t.over(y + y),
         Rsqrt => t.times(-0.5 * y * y * y),
         Cbrt => t.over(3.0 * y * y),

@@ -56,6 +56,7 @@ lane_code! {
     Neg |x| -x;
     Abs |x| x.abs();
     Sign |x| round::sign(x);
+    Relu |x| V::select(x.le(V::constant(0.0)), V::constant(0.0), x);
     Floor |x| round::floor(x);
     Ceil |x| round::ceil(x);
     Trunc |x| round::trunc(x);
