@@ -30,6 +30,11 @@ thread_local! {
     static OWN: RefCell<Option<Arc<Pool>>> = const { RefCell::new(None) };
 }
 
+/// Whether this thread is one of rayon's, which may run an unrelated job whenever it waits.
+pub fn is_worker() -> bool {
+    rayon::current_thread_index().is_some()
+}
+
 /// The threads of the rayon pool that the caller is in, or else of the global one.
 pub(crate) fn size() -> usize {
     static GLOBAL_SIZE: LazyLock<usize> = LazyLock::new(|| {
@@ -39,7 +44,7 @@ pub(crate) fn size() -> usize {
             || rayon::ThreadPoolBuilder::new().build_global().is_err_and(|error| error.source().is_some());
         if has_no_threads { 1 } else { catch_unwind(rayon::current_num_threads).unwrap_or(1) }
     });
-    if rayon::current_thread_index().is_some() { rayon::current_num_threads() } else { *GLOBAL_SIZE }
+    if is_worker() { rayon::current_num_threads() } else { *GLOBAL_SIZE }
 }
 
 pub(crate) struct Pool {
@@ -72,7 +77,7 @@ impl Pool {
     /// The helpers that this thread calls on. A worker that is shutting down has none.
     pub fn current() -> Option<Arc<Self>> {
         static NUMBERS: AtomicUsize = AtomicUsize::new(1);
-        if rayon::current_thread_index().is_none() {
+        if !is_worker() {
             return Some(GLOBAL.clone());
         }
         let new = || Self::new(NUMBERS.fetch_add(1, Relaxed));

@@ -101,7 +101,10 @@ impl AnyTensor {
         match &self.base {
             Base::Data(value) => value.as_array(),
             Base::Literal(array) => Ok(array),
-            Base::Expression(expression, result) => expression.force()?[*result as usize].array(),
+            Base::Expression(expression, result) => {
+                expression.check_readable()?;
+                expression.force()?[*result as usize].array()
+            }
         }
     }
 
@@ -125,7 +128,10 @@ impl AnyTensor {
             Base::Data(value) => Ok(value),
             Base::Literal(array) => Ok(array.into()),
             Base::Expression(ref expression, _) if !expression.is_deferred() => Err(Error::Recording),
-            Base::Expression(..) => self.forced()?.into_value(),
+            Base::Expression(ref expression, _) => {
+                expression.check_readable()?;
+                self.forced()?.into_value()
+            }
         }
     }
 

@@ -8,7 +8,7 @@
 //!
 //! A random number from a generator that a loop's body only borrows would be the same at each step. So a draw lists its
 //! *borrowers*, the repeating recordings that opened after its generator was made, and all that is computed from it
-//! inherits them, on any thread. A recording fails if its results list it.
+//! inherits them, on any thread. A recording fails if its results list it, or if its function reads one.
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -86,6 +86,13 @@ impl Expression {
     /// Its results, if they have been computed.
     pub fn computed(&self) -> Option<&[AnyTensor]> {
         self.values.get().map(|values| &values[..])
+    }
+
+    /// Fails if the function of one of its borrowers is reading it, and so would keep one number for every run.
+    pub fn check_readable(&self) -> Result<()> {
+        let reader = self.borrowers.iter().find(|recording| recording.is_running_here());
+        let construct = reader.and_then(|recording| recording.repeats);
+        construct.map_or(Ok(()), |construct| Err(Error::BorrowedGenerator { construct }))
     }
 
     /// Its results, computed and taped as if nothing had put them off.

@@ -7,6 +7,7 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 
 use abaca_program::{Atom, Builder, MAX_DEPTH, MAX_EQUATIONS, Program, Type};
 use smallvec::smallvec;
@@ -22,6 +23,8 @@ pub(super) struct Recording {
     pub level: Level,
     /// The name of its construct, if that runs the program many times.
     pub repeats: Option<&'static str>,
+    /// Its thread, unless that is a worker of rayon's, on which other jobs run too.
+    thread: Option<ThreadId>,
     is_open: AtomicBool,
     expressions: AtomicUsize,
 }
@@ -29,6 +32,11 @@ pub(super) struct Recording {
 impl Recording {
     pub fn is_open(&self) -> bool {
         self.is_open.load(Ordering::Relaxed)
+    }
+
+    /// Whether the code that is running must be its function.
+    pub fn is_running_here(&self) -> bool {
+        self.is_open() && self.thread == Some(thread::current().id())
     }
 
     /// Counts one more expression.
@@ -112,7 +120,9 @@ impl Entered {
         }
         OPEN.fetch_add(1, Ordering::Relaxed);
         let level = Level::open_recording();
-        let recording = Arc::new(Recording { level, repeats, is_open: true.into(), expressions: 0.into() });
+        let thread = (!abaca_storage::threads::is_worker()).then(|| thread::current().id());
+        let recording =
+            Arc::new(Recording { level, repeats, thread, is_open: true.into(), expressions: 0.into() });
         if repeats.is_some() {
             repeating().push(recording.clone());
         }

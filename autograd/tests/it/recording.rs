@@ -185,7 +185,7 @@ fn a_borrowed_generator_is_refused_on_whatever_thread_it_is_used() -> Result<()>
         &|rng| rng.normal::<f64>([]).map(|noise| elsewhere(|| &noise * 2.0)),
         &|rng| rng.normal::<f64>([]).and_then(|noise| elsewhere(|| double.call(&noise))),
         &|rng| cond(&Tensor::scalar(true), || elsewhere(|| rng.normal([])), || Ok(T::scalar(0.0))),
-        &|rng| rng.normal::<f64>([]).and_then(|noise| noise.item().map(|_| noise)),
+        &|rng| rng.normal::<f64>([]).and_then(|noise| elsewhere(|| noise.item()).map(|_| noise)),
     ];
     for (case, noise) in cases.into_iter().enumerate() {
         let result = fori_loop(3, zero.clone(), |_, x| Ok(x + noise(&mut rng)?));
@@ -200,6 +200,18 @@ fn a_borrowed_generator_is_refused_on_whatever_thread_it_is_used() -> Result<()>
         Ok(x + elsewhere(|| &before * 0.5))
     })?;
     assert_eq!([total, unused.unwrap()], [again.normal([])?, again.normal([])?]);
+    Ok(())
+}
+
+#[test]
+fn a_loop_cannot_read_a_borrowed_draw_but_a_stolen_job_can_read_its_own() -> Result<()> {
+    let (mut rng, zero) = (Rng::new(0), T::scalar(0.0));
+    let walk = fori_loop(3, zero, |_, x| Ok(x + rng.normal::<f64>([])?.item()?));
+    assert!(matches!(walk, Err(Error::BorrowedGenerator { .. })), "{walk:?}");
+
+    let mut again = rng.clone();
+    let read = on_threads(1, || stolen(|| rng.normal::<f64>([])?.item()))?;
+    assert_eq!(read, again.normal::<f64>([])?.item()?);
     Ok(())
 }
 
