@@ -11,11 +11,35 @@ pub use abaca_autograd::{
     Op, Operand, Order, ReadError, Result, Rng, Scalar, Sliding, Stop, Summable, Tensor, Triangle, bf16,
     cancellable, check_gradient, checkpoint, combinators, compile, cond, conjugate_gradients, custom_jvp,
     custom_linear_solve, custom_root, custom_vjp, f16, forbid_machine_code, fori_loop, free_memory, grad,
-    hessian, hvp, jacobian, jvp, newton, parameters, preconditioned_conjugate_gradients, s, scan,
-    scan_reverse, switch, transform, value_and_grad, vjp, vmap, while_loop,
+    hessian, hvp, jacobian, newton, parameters, preconditioned_conjugate_gradients, s, scan, scan_reverse,
+    switch, transform, value_and_grad, vjp, vmap, while_loop,
 };
 pub use abaca_derive::AbacaParameters as Parameters;
 pub use abaca_nn as nn;
+
+/// The result of `function` at `argument`, and its derivative in the direction `tangent`.
+///
+/// The function is recorded, so it must branch and loop on values with `cond` and `while_loop`. As for [`grad`], write a
+/// closure's parameter type out.
+///
+/// ```
+/// use abaca::prelude::*;
+///
+/// let cube = |x: &Tensor<f64>| x.powi(3);
+/// let (slope, curvature) = jvp(grad(cube), &Tensor::scalar(1.0), &Tensor::scalar(1.0))?;
+/// assert_eq!((slope.item()?, curvature.item()?), (3.0, 6.0));
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// # Errors
+/// Those of `function`; or if `tangent` does not have the argument's types, or something has no derivative.
+pub fn jvp<P: Parameters, R: Parameters>(
+    function: impl Function<(P,), Output = R>,
+    argument: &P,
+    tangent: &P,
+) -> Result<(R, R)> {
+    abaca_autograd::jvp(|argument| function.consume((argument.clone(),)), argument, tangent)
+}
 
 /// How many threads a call may use. No setting changes a result.
 pub mod threads {

@@ -63,6 +63,15 @@ fn generic_and_boxed_functions_are_called() -> Result<()> {
 }
 
 #[test]
+fn jvp_takes_a_transformed_function() -> Result<()> {
+    let (cube, two, one) = (|x: &T| Ok(x * x * x), T::scalar(2.0), T::scalar(1.0));
+    assert_eq!(jvp(cube, &two, &one)?.1.item()?, 12.0);
+    assert_eq!(jvp(grad(grad(cube)), &two, &one)?.1.item()?, 6.0);
+    assert_eq!(jvp(compile(grad(cube)), &two, &one)?.1.item()?, 12.0);
+    Ok(())
+}
+
+#[test]
 fn a_function_takes_eight_arguments() -> Result<()> {
     let function =
         |a: &T, b: &T, c: &T, d: &T, e: &T, f: &T, g: &T, h: &T| Ok(a * (b + c + d + e + f + g + h));

@@ -1,12 +1,13 @@
 //! Forward mode.
 
-use super::{Function, Traced, Transformed, grad, trace};
+use super::{Traced, grad, trace};
 use crate::parameters::{check_alike, check_has_derivative, derivative_like, listed, refilled};
 use crate::{Parameters, Result, Tensors};
 
 /// The result of `function` at `argument`, and its derivative in the direction `tangent`.
 ///
-/// The function is recorded, so it must branch and loop on values with `cond` and `while_loop`.
+/// The function is recorded, so it must branch and loop on values with `cond` and `while_loop`. It is a closure, whose
+/// parameter's type is inferred; the `jvp` of the crate `abaca` takes any [`Function`](super::Function).
 ///
 /// ```
 /// use abaca_autograd::{Tensor, jvp};
@@ -36,27 +37,6 @@ pub fn jvp<P: Parameters, R: Parameters>(
     let value = refilled(result, outputs.by_ref());
     let derivative = derivative_like(value.clone(), |_, _| outputs.next());
     Ok((value, derivative))
-}
-
-impl<How, F, P: Parameters> Transformed<How, F, (P,)> {
-    /// [`jvp`] of this function, which is no closure.
-    ///
-    /// ```
-    /// use abaca_autograd::{Tensor, grad};
-    ///
-    /// let (slope, curvature) = grad(|x: &Tensor<f64>| x.powi(3)).jvp(&Tensor::scalar(1.0), &Tensor::scalar(1.0))?;
-    /// assert_eq!((slope.item()?, curvature.item()?), (3.0, 6.0));
-    /// # Ok::<(), abaca_autograd::Error>(())
-    /// ```
-    ///
-    /// # Errors
-    /// As for `jvp`.
-    pub fn jvp<R: Parameters>(&self, argument: &P, tangent: &P) -> Result<(R, R)>
-    where
-        Self: Function<(P,), Output = R>,
-    {
-        jvp(|argument| self.consume((argument.clone(),)), argument, tangent)
-    }
 }
 
 /// The product of the Hessian of `function` at `argument` with `vector`, without forming the Hessian.
