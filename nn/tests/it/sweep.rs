@@ -13,7 +13,7 @@ use crate::models::Sizes;
 pub type Sweep = (fn() -> Result<Vec<AnyTensor>>, u64);
 
 pub const KERNELS: [Sweep; 7] = [
-    (maps, 0x2d48_d659_e647_2dec),
+    (maps, 0xfa07_52b7_c50e_1022),
     (arrays, 0x431a_d174_3024_406f),
     (fused, 0xfb3d_7480_6f91_7207),
     (matrices::<f32>, 0x650d_052f_33bb_9f1d),
