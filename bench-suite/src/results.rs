@@ -83,7 +83,10 @@ pub struct Measured {
     /// Floating-point operations, if it is a product.
     #[serde(default)]
     pub flops: u64,
-    /// The curve of throughput against size that it is a point of.
+    /// If it is a point of a sweep, its arithmetic operations, up to a factor that the other points share.
+    #[serde(default)]
+    pub swept_operations: u64,
+    /// The curve of throughput against size, or the sweep, that it is a point of.
     #[serde(default)]
     pub series: Option<String>,
     /// Abaca's time on each back end.

@@ -61,6 +61,18 @@ pub fn cost(row: &Row) -> Cost {
     }
 }
 
+/// The arithmetic operations of a point of a sweep, up to a factor that its neighbours share. Other rows have 0.
+pub fn swept_operations(row: &Row) -> u64 {
+    let Some(first) = row.inputs.first().filter(|_| row.family == "sweep") else { return 0 };
+    let operations = match row.operation {
+        Matmul | Conv => return cost(row).flops,
+        Average => first.shape()[2..].iter().map(|extent| (extent + 1 - row.size) * row.size).product(),
+        Chain => row.size,
+        _ => first.elements(),
+    };
+    operations as u64
+}
+
 /// Whether a row is the one case that Abaca's speed is not held to: a vector times a matrix of under 1 MB
 /// whose inner axis is contiguous. The fixed order of a product keeps lanes from running along that axis.
 pub fn is_excused(row: &Row) -> bool {

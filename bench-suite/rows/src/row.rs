@@ -30,7 +30,7 @@ pub struct Row {
     pub seed: u64,
     /// Stands for the list of inputs in the row's name.
     pub label: Option<String>,
-    /// The curve of throughput against size that it is a point of.
+    /// The curve of throughput against size, or the sweep, that it is a point of.
     pub series: Option<String>,
     /// Whether it is also timed on each back end and with fewer threads.
     pub varied: bool,
@@ -67,6 +67,10 @@ pub enum Operation {
     Conv,
     /// Over windows of 2 by 2.
     MaxPool,
+    /// Over each window of `size` by `size`.
+    Average,
+    /// (x, y): `tanh(x * y + x)`, where `y` is first converted to the type of `x`.
+    Mixed,
     /// Along the last axis.
     Softmax,
     /// (x, weight, bias), with an epsilon of 1e-5.

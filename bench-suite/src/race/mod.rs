@@ -24,7 +24,7 @@ use crate::protocol::{Reply, Request, Sample};
 use crate::report::one_line;
 use crate::results::{FORMAT, Limit, Measured, Outcome, Results, Timing};
 use crate::row::Row;
-use crate::work::{cost, is_excused, limits_of};
+use crate::work::{cost, is_excused, limits_of, swept_operations};
 
 /// Races `rows`. `program` is this crate's, which is started once for each of its contestants.
 pub fn run(program: &Path, rows: &[Row], peers: &Peers, pace: Pace) -> Result<Results> {
@@ -144,8 +144,8 @@ fn qualifies(
                 None => Ok(true),
             }
         }
-        // A row with no results to check has no peers either.
-        Role::Peer(_) if expected.is_empty() => Ok(false),
+        // A row with no results to check has no peers, and a sweep's rows are held against each other.
+        Role::Peer(_) if expected.is_empty() || measured.swept_operations > 0 => Ok(false),
         Role::Peer(name) => {
             let trouble = match prepare(worker, row, folder) {
                 Ok(None) => return Ok(false),
@@ -178,6 +178,7 @@ fn untimed(row: &Row) -> Measured {
         excused: is_excused(row),
         bytes: cost.bytes(),
         flops: cost.flops,
+        swept_operations: swept_operations(row),
         series: row.series.clone(),
         ..Measured::default()
     }

@@ -195,7 +195,8 @@ pub fn page(results: &Results, earlier: &[Results]) -> Result<String> {
     let peers: Vec<_> = named.map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect();
     let mut series = BTreeMap::<&str, Vec<_>>::new();
     for row in rows().filter(|row| row.bytes > 0) {
-        row.series.iter().for_each(|name| series.entry(name).or_default().push(row));
+        let curve = row.series.iter().filter(|_| row.swept_operations == 0);
+        curve.for_each(|name| series.entry(name).or_default().push(row));
     }
     let by_threads = |row: &Measured| {
         let name = |count: usize| format!("{count} thread{}", if count == 1 { "" } else { "s" });

@@ -151,7 +151,20 @@ fn loss(row: &Measured) -> Option<Vec<String>> {
     ])
 }
 
-/// The geometric means of a run and the rows that it loses, as Markdown.
+/// For each sweep, the neighbours whose times for one operation are furthest apart.
+fn steepest_steps(results: &Results) -> Vec<Vec<String>> {
+    let points: Vec<_> = results.rows.iter().filter(|row| row.swept_operations > 0).collect();
+    let each = |row: &Measured| row.ours.median / row.swept_operations as f64;
+    let steepest = |sweep: &[&Measured]| {
+        let steps = sweep.windows(2).flat_map(|pair| [(pair[0], pair[1]), (pair[1], pair[0])]);
+        let steps = steps.map(|(dear, cheap)| (each(dear) / each(cheap), dear, cheap));
+        let (ratio, dear, cheap) = steps.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(vec![dear.series.clone()?, times(ratio), dear.name.clone(), cheap.name.clone()])
+    };
+    points.chunk_by(|a, b| a.series == b.series).filter_map(steepest).collect()
+}
+
+/// The geometric means of a run, the rows that it loses and its sweeps' steepest steps, as Markdown.
 pub fn summary(results: &Results) -> String {
     let mut parts = vec![
         means("Abaca's speed", claims(results)),
@@ -165,6 +178,10 @@ pub fn summary(results: &Results) -> String {
     ));
     if !losses.is_empty() {
         parts.push(table(&["Row", "Abaca", "Fastest peer", "Speed", "Of the limit"], losses.into_iter()));
+    }
+    let steps = steepest_steps(results);
+    if !steps.is_empty() {
+        parts.push(table(&["Sweep", "Steepest step", "Dearer", "Its neighbour"], steps.into_iter()));
     }
     let absent: Vec<_> =
         results.peers.iter().filter(|(_, version)| version.is_none()).map(|(name, _)| cell(name)).collect();

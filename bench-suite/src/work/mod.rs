@@ -24,7 +24,7 @@ mod tensors;
 
 use std::path::Path;
 
-pub use abaca_bench_rows::cost::{Cost, cost, is_excused};
+pub use abaca_bench_rows::cost::{Cost, cost, is_excused, swept_operations};
 use abaca_scalar::lanes::Backend;
 use abaca_threads as threads;
 use anyhow::Result;

@@ -1,4 +1,5 @@
 use abaca_bench_suite::report::{overview, page, summary};
+use abaca_bench_suite::results::Measured;
 
 use crate::{example, row, run};
 
@@ -34,6 +35,24 @@ fn the_summary_has_geometric_means_and_lost_rows() {
         "{text}"
     );
     assert!(!text.contains("reduce/ahead") && text.contains("Absent peers: candle."));
+}
+
+#[test]
+fn the_summary_has_each_sweeps_steepest_step_for_one_operation() {
+    let point = |(series, name, time, swept_operations): (&str, &str, f64, u64)| Measured {
+        series: Some(series.into()),
+        swept_operations,
+        ..row(&format!("sweep/c/o/{name}"), time, &[])
+    };
+    let points = [
+        ("a", "3", 9.0, 9),
+        ("a", "5", 75.0, 25),
+        ("a", "7", 98.0, 49),
+        ("b", "1", 60.0, 1),
+        ("b", "2", 48.0, 1),
+    ];
+    let text = summary(&run(points.map(point)));
+    assert!(text.contains("| a | 3.00x | 5 | 3 |\n| b | 1.25x | 1 | 2 |\n"), "{text}");
 }
 
 #[test]

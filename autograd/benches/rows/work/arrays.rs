@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use abaca_autograd::{AnyTensor, Complex, Float, Number, Rng, Sliding, Tensor, bf16, f16};
+use abaca_autograd::{AnyTensor, Complex, DType, Float, Number, Rng, Sliding, Tensor, bf16, compile, f16};
 use abaca_bench_rows::{Mode, Operation, Result, Row, Type, Work, not_here, unchecked};
 
 use super::tensors::{conv, operands, samples, signed};
@@ -65,6 +65,9 @@ fn of_floats<T: Float>(operation: Operation) -> Option<Function<T>> {
         Operation::Sqrt => |x, _| Ok(x[0].sqrt().into()),
         Operation::Tanh => |x, _| Ok(x[0].tanh().into()),
         Operation::Erf => |x, _| Ok(x[0].erf().into()),
+        Operation::Average => {
+            |x, with| Ok(x[0].avg_pool([with.size; 2], &Sliding::new().stride([1, 1]))?.into())
+        }
         Operation::Cholesky => |x, _| Ok(x[0].cholesky()?.into()),
         Operation::Solve => |x, _| Ok(x[0].solve(&x[1])?.into()),
         Operation::Qr => |x, _| Ok(x[0].qr()?.0.abs().into()),
@@ -72,6 +75,21 @@ fn of_floats<T: Float>(operation: Operation) -> Option<Function<T>> {
         Operation::Svd => |x, _| Ok(x[0].svd()?.1.into()),
         _ => return of_numbers(operation),
     })
+}
+
+pub(super) fn mixed(row: &Row, folder: &Path) -> Result<Work> {
+    let x = operands::<f32>(row, folder)?.0;
+    let dtype = match row.inputs[1].dtype {
+        Type::F16 => DType::F16,
+        Type::Bf16 => DType::BF16,
+        Type::F32 => DType::F32,
+        Type::F64 => DType::F64,
+        Type::I32 | Type::Index => DType::I32,
+    };
+    let y = x[1].as_any().convert(dtype)?;
+    let fused =
+        compile(|x: &Tensor<f32>, y: &AnyTensor| Ok((x * y.convert(DType::F32)?.typed::<f32>()? + x).tanh()));
+    Work::new(move || fused.call(&x[0], &y), |result| samples([result.into()]))
 }
 
 pub(super) fn fft(row: &Row, folder: &Path) -> Result<Work> {

@@ -20,6 +20,7 @@ pub fn spell(row: &Row, folder: &Path) -> Result<Work> {
         _ if row.family == "simulation" => simulations::work(row, folder),
         Softmax | LayerNorm | NormGelu | Logsumexp | Recurrent | Chain | Stencil => models::work(row, folder),
         BlackScholes | Nbody | Heat | Mandelbrot | Pagerank | Kmeans => examples::work(row, false),
+        Mixed => arrays::mixed(row, folder),
         Fft => arrays::fft(row, folder),
         Normal => arrays::normal(row),
         Plan => {
