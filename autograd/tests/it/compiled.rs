@@ -119,3 +119,13 @@ fn a_plan_runs_on_the_callers_memory() -> Result<()> {
     assert_eq!(all, [-1.0, -2.0, 1.0, 2.0, -1.0, -2.0, -2.0, -1.0, 5.0]);
     Ok(())
 }
+
+#[test]
+fn a_search_down_columns_is_not_cut_into_narrow_blocks() -> Result<()> {
+    let best = |x: &Tensor<f32>| Ok(x.argmax(0)?.astype::<i32>());
+    let (x, compiled) = (Tensor::randn(&mut Rng::new(0), [300, 2048]), compile(best));
+    let plan = compiled.explain(&(x.clone(),))?;
+    assert!(plan.contains("blocks of 512 rows"), "{plan}");
+    assert_eq!(compiled.call(&x)?, best(&x)?);
+    Ok(())
+}

@@ -25,6 +25,8 @@ const SHARED_BYTES: usize = 512 << 10;
 pub const LAID_OUT_BYTES: usize = 64 << 10;
 /// A product needs this many rows to reuse what it reads.
 pub const PRODUCT_ROWS: usize = 48;
+/// A reduction down the columns of an array reads this many neighbours from each line of it, so that the prefetchers get going.
+const COLUMN_CELLS: usize = 512;
 const MOST_NODES: usize = 2000;
 
 /// How a node is computed row by row.
@@ -234,6 +236,15 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
         if let Kind::Matrix(_) = node.kind {
             // Its lanes hold different rows.
             fewest_rows = fewest_rows.max(abaca_scalar::lanes::MAX_LANES);
+        }
+        if let Kind::Reduce(..) = node.kind
+            && Rows::of(graph, node).fold.is_none()
+        {
+            let (cells, (kept, fiber)) =
+                (node.shape.count() / rows, node.operands[0].layout.strides().split_at(node.shape.rank()));
+            if kept.last() == Some(&1) && fiber.iter().any(|stride| stride.unsigned_abs() > cells) {
+                fewest_rows = fewest_rows.max(COLUMN_CELLS.div_ceil(cells.max(1)));
+            }
         }
         if let Kind::Dot { inner, columns } = node.kind {
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
