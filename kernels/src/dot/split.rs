@@ -17,6 +17,10 @@ use crate::{Bases, Result};
 /// since the prefetchers would never get going.
 const NARROWEST_STREAM: usize = 2048;
 
+/// With this many blocks of the inner axis to deal out, it is better to leave threads idle than to cut a small result into
+/// slivers that each read a whole operand.
+const ENOUGH_BLOCKS: usize = 16;
+
 impl Product {
     /// # Safety
     /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
@@ -96,7 +100,7 @@ impl Product {
         let few_tiles = rows < 24 * threads && columns < 2 * line * threads;
         let is_shredded =
             self.feed == Feed::Streamed && columns * self.working.size() < NARROWEST_STREAM * threads;
-        if few_tiles && whole.blocks.len() >= threads && self.feed != Feed::Transposed
+        if few_tiles && whole.blocks.len() >= threads.min(ENOUGH_BLOCKS) && self.feed != Feed::Transposed
             || is_shredded && threads > 2 * items && whole.blocks.len() > 1
         {
             // SAFETY: the items are the batch's, and each is finished before the next.

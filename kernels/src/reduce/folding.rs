@@ -218,21 +218,23 @@ impl Folding {
             parts < threads || unit == least && parts < 4 * threads && !parts.is_multiple_of(threads);
         let resumable =
             matches!(self.regime, Regime::Along | Regime::Spliced | Regime::Crossed(_) | Regime::Across(_));
-        if uneven && resumable && self.walk.len >= 4 * STRIPES * threads {
+        // Each part of a fiber hands about three subtrees of every stripe to the one thread that joins them. Where those
+        // are whole rows, a part must be long for that to stay a quarter of the work.
+        let fiber_parts = threads.min(self.walk.len / STRIPES / if across { 12 } else { 4 });
+        if uneven && resumable && (fiber_parts == threads || fiber_parts > parts) {
             // SAFETY: `resumable` says that the regime keeps its state in `Stripes`.
-            return unsafe { self.run_split_fibers(ends, team) };
+            return unsafe { self.run_split_fibers(ends, team, fiber_parts) };
         }
         let shares = threads.min(parts).max(1);
         // SAFETY: `ends` holds the planned operands; shares have different cells.
         team.try_run(shares, |share| unsafe { self.run_cells(ends, share_of(cells, unit, share, shares)) })
     }
 
-    /// Gives each thread a part of every fiber, one tile after another.
+    /// Gives each of `threads` a part of every fiber, one tile after another.
     ///
     /// # Safety
     /// As for `run`, and the regime keeps its state in [`Stripes`].
-    unsafe fn run_split_fibers(&self, ends: Ends<'_>, team: &Team) -> Result<()> {
-        let threads = team.size();
+    unsafe fn run_split_fibers(&self, ends: Ends<'_>, team: &Team, threads: usize) -> Result<()> {
         let (walk, cells) = (&self.walk, self.walk.cells.count());
         // Parts that meet at round positions have few subtrees to hand over.
         let unit = (walk.len / threads / 16).next_power_of_two().max(STRIPES);
