@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use abaca_scalar::lanes::Real;
 use abaca_shape::Triangle;
-use abaca_threads::Cost;
+use abaca_threads::{Cost, available};
 
 use super::small::SIDE;
 use super::triangular::solve_in_place;
@@ -18,8 +18,8 @@ use crate::Result;
 const PANEL: usize = 64;
 /// The columns of a panel that are eliminated one by one, before a product updates the rest of it.
 const BLOCK: usize = 8;
-/// The columns that a thread updates at a time.
-const SHARED_COLUMNS: usize = 96;
+/// A thread updates a multiple of this many columns at a time, which is a whole number of tiles on every back end.
+const SHARED_COLUMNS: usize = 32;
 
 pub fn lu<T: Real>(a: Block<'_, T>, packed: &mut Rows<'_, T>) -> Result<()> {
     let ([m, n], mut swaps) = (a.extents(), Vec::new());
@@ -31,7 +31,9 @@ pub fn lu<T: Real>(a: Block<'_, T>, packed: &mut Rows<'_, T>) -> Result<()> {
         let (next, found) = (last.end..count.min(last.end + PANEL), Mutex::new(Vec::new()));
         let (left, mut right) = factors.split_columns(last.end);
         let (l, cost) = (left.block(), Cost::cycles((m - last.start) * (n - last.end) * last.len() / 8));
-        share(right.strips(next.len(), SHARED_COLUMNS), cost, &|columns, strip| {
+        // Two strips for each thread even out their loads. More would have more edges, across which the prefetchers take lines.
+        let width = (n - last.end).div_ceil(2 * available()).next_multiple_of(SHARED_COLUMNS);
+        share(right.strips(next.len(), width), cost, &|columns, strip| {
             update(strip, l, last.clone(), &swaps)?;
             if columns.start < next.len() {
                 let own = panel(&mut strip.part(next.start..m, 0..next.len()), block)?;

@@ -244,12 +244,13 @@ fn cuts(len: usize, first: usize, step: usize) -> impl Iterator<Item = Range<usi
 /// What is done with a [`Piece`].
 pub type Work<'a, T> = &'a (dyn Fn(Range<usize>, &mut Rows<'_, T>) -> Result<()> + Sync);
 
-/// Does some work on each piece, on threads if the whole costs enough. Each thread takes the first piece that is left.
+/// Does some work on each piece, on threads if the whole costs enough. Each thread starts on a run of neighbours, so that from
+/// one panel to the next few elements change caches, and few cache lines have two owners.
 pub fn share<T: Real>(pieces: Vec<Piece<'_, T>>, cost: Cost, work: Work<'_, T>) -> Result<()> {
-    let (team, pieces) = (Team::of_at_most(pieces.len(), cost), Mutex::new(pieces.into_iter()));
-    let next = || pieces.lock().expect("taking a piece does not panic").next();
-    team.try_run(team.size(), |_| {
-        std::iter::from_fn(next).try_for_each(|(range, mut piece)| work(range, &mut piece))
+    let pieces: Vec<_> = pieces.into_iter().map(Mutex::new).collect();
+    Team::of_at_most(pieces.len(), cost).try_run(pieces.len(), |share| {
+        let (range, piece) = &mut *pieces[share].lock().expect("each piece is taken once");
+        work(range.clone(), piece)
     })
 }
 
