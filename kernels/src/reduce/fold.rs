@@ -3,7 +3,7 @@
 use abaca_scalar::lanes::Simd;
 
 use super::STRIPES;
-use crate::leaf::{Family, Leaf, Pack, Step};
+use crate::leaf::{Family, Leaf, Pack, Step, Wide};
 
 /// The most rows of a [`Fold`]: 16 for each stripe.
 pub(super) const MOST_FOLDED: usize = STRIPES * STRIPES;
@@ -82,6 +82,28 @@ impl Fold<'_> {
         P::identity().combine(stripes[0])
     }
 
+    /// Does every cell by [`deep`](Self::deep).
+    ///
+    /// # Safety
+    /// As for [`Fold`]. A row has at least a vector if `FULL`, and otherwise less.
+    #[inline(always)]
+    unsafe fn all_deep<P: Pack, const FULL: bool>(&self) {
+        let &Self { from, width, to, groups, group_strides, .. } = self;
+        debug_assert_eq!(FULL, width >= P::LANES);
+        for group in 0..groups {
+            let (from, to) = (from.step(group, group_strides[0]), to.step(group, group_strides[1]));
+            for first in (0..width).step_by(P::LANES) {
+                // The last vector steps back over cells that are done.
+                let (at, size) = (first.min(width.saturating_sub(P::LANES)), size_of::<P::Elem>() as isize);
+                // SAFETY: from `at`, a row has a vector if `FULL`, and otherwise `width` lanes.
+                unsafe {
+                    let total = self.deep::<P, FULL>(from.step(at, size), width);
+                    if FULL { total.store(to.step(at, size)) } else { total.store_first(to, width) }
+                }
+            }
+        }
+    }
+
     /// Does the whole vectors. A constant for `rows` takes the branches out of the loop.
     ///
     /// # Safety
@@ -112,23 +134,12 @@ impl<F: Family> Leaf<F> for Fold<'_> {
         // SAFETY: each group has `rows` readable rows and a writable one, all of `width`; the last lanes complete `width`.
         unsafe {
             if self.rows > STRIPES {
-                for group in 0..self.groups {
-                    let (from, to) = (
-                        self.from.step(group, self.group_strides[0]),
-                        self.to.step(group, self.group_strides[1]),
-                    );
-                    for i in 0..self.width.div_ceil(lanes) {
-                        // The last vector steps back over cells that are done.
-                        let (at, size) =
-                            ((i * lanes).min(self.width.saturating_sub(lanes)), bytes / lanes as isize);
-                        let (from, to) = (from.step(at, size), to.step(at, size));
-                        match whole {
-                            0 => self.deep::<F::Pack<S>, false>(from, len).store_first(to, len),
-                            _ => self.deep::<F::Pack<S>, true>(from, 0).store(to),
-                        }
-                    }
-                }
-                return;
+                // Four vectors at a time share the walk over the stripes, which costs more than one vector's sums.
+                return match whole {
+                    4.. if <F::Pack<S>>::FLOAT => self.all_deep::<Wide<F::Pack<S>, 4>, true>(),
+                    1.. => self.all_deep::<F::Pack<S>, true>(),
+                    0 => self.all_deep::<F::Pack<S>, false>(),
+                };
             }
             match self.rows {
                 _ if whole == 0 => {}
