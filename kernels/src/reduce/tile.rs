@@ -7,7 +7,6 @@ use std::convert::Infallible;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use abaca_scalar::lanes::prefetch;
 use abaca_shape::Loop;
 use abaca_storage::{Buffer, Piece, Tree as Pages};
 
@@ -24,9 +23,6 @@ use crate::leaf::{LINE, Plane, Stage, Step};
 
 /// The size of a stage: half of a small L1 cache.
 pub(super) const STAGE_BYTES: usize = 16 << 10;
-
-/// The CPU's prefetcher starts afresh on each page of a tree, so this many lines of the next are asked for.
-const PREFETCHED_LINES: usize = 8;
 
 impl Folding {
     /// Reduces a tile's whole fibers into the output.
@@ -348,15 +344,10 @@ impl Folding {
         stripes: &mut Stripes,
     ) -> Result<()> {
         let (size, origin) = (self.leaves.size, tile.from.addr() / self.leaves.size);
-        let mut next = tree.piece_at(origin + positions.start);
         while !positions.is_empty() {
-            let (index, (covered, piece)) =
-                (origin + positions.start, next.clone().expect("the layout is within the tree"));
+            let index = origin + positions.start;
+            let (covered, piece) = tree.piece_at(index).expect("the layout is within the tree");
             let mut len = positions.len().min(covered.end - index);
-            next = tree.piece_at(covered.end);
-            if let Some((_, Piece::Dense(bytes))) = &next {
-                bytes.iter().step_by(LINE).take(PREFETCHED_LINES).for_each(|line| prefetch(line));
-            }
             // SAFETY: the piece holds `len` aligned elements from `index`. Pieces begin at
             // rows, so only the fiber's last row is short, and only that one is padded.
             unsafe {
@@ -365,9 +356,6 @@ impl Folding {
                         len -= len % STRIPES;
                         let from = bytes[(index - covered.start) * size..].as_ptr();
                         self.feed_along(from, 1, 0, len / STRIPES, stripes)?;
-                        if index + len < covered.end {
-                            next = Some((covered, piece));
-                        }
                     }
                     _ => self.feed_staged(tile, positions.start..positions.start + len, stripes)?,
                 }
