@@ -34,7 +34,6 @@ pub(super) struct Expression {
 }
 
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "nearly all are equations")]
 pub(super) enum Source {
     /// The recorded function's argument of this number.
     Argument(usize),
