@@ -6,14 +6,14 @@ use super::{FLOOR, duration, percent, times, worst_first};
 use crate::results::{Measured, Results};
 use crate::row::Mode;
 
-/// Some rows, and the peers to hold them against. No peers means all.
+/// Some rows, and the libraries to hold them against, in each release and form that ran. No libraries means all.
 struct Claim {
     what: &'static str,
     covers: fn(&Measured) -> bool,
     peers: &'static [&'static str],
 }
 
-const CLAIMS: [Claim; 9] = [
+const CLAIMS: [Claim; 12] = [
     Claim {
         what: "Every row that another library has, against the fastest",
         covers: |row| !row.peers.contains_key("plain"),
@@ -35,6 +35,11 @@ const CLAIMS: [Claim; 9] = [
         peers: &[],
     },
     Claim {
+        what: "Compiled gradients, against the fastest of JAX and PyTorch",
+        covers: |row| row.gradient && row.mode == Mode::Compiled,
+        peers: &["jax", "torch"],
+    },
+    Claim {
         what: "Reductions, against the fastest of NumPy, JAX and PyTorch",
         covers: |row| row.family.ends_with("reduce"),
         peers: &["numpy", "jax", "torch"],
@@ -53,6 +58,16 @@ const CLAIMS: [Claim; 9] = [
         what: "Users' own operators, against one plain thread",
         covers: |row| row.family == "operators",
         peers: &["plain"],
+    },
+    Claim {
+        what: "Algebra and FFTs, against the fastest of NumPy, JAX and PyTorch",
+        covers: |row| row.family == "algebra",
+        peers: &["numpy", "jax", "torch"],
+    },
+    Claim {
+        what: "Simulations, against the fastest JAX",
+        covers: |row| row.family == "simulation",
+        peers: &["jax"],
     },
     Claim {
         what: "Simulations, against the fastest of JAX and plain Rust",
@@ -94,7 +109,10 @@ impl Mean {
 pub(super) fn claims(results: &Results) -> Vec<Mean> {
     let rows = || results.rows.iter();
     let against_peers = |claim: &Claim| {
-        let counts = |peer: &str| claim.peers.is_empty() || claim.peers.contains(&peer);
+        let counts = |peer: &str| {
+            claim.peers.is_empty()
+                || claim.peers.iter().any(|&library| peer.split([' ', '.']).next() == Some(library))
+        };
         let covered = rows().filter(|row| (claim.covers)(row));
         Mean::of(claim.what, covered.filter_map(|row| Some((row.id(), row.lead_over(counts)?.1.median))))
     };

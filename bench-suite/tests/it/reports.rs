@@ -38,6 +38,16 @@ fn the_summary_has_geometric_means_and_lost_rows() {
 }
 
 #[test]
+fn a_claim_against_a_library_counts_its_fastest_release_and_form() {
+    let peers = [("jax", 80.0), ("jax 0.4.31", 40.0), ("torch.compile", 30.0), ("plain", 10.0)];
+    let text = summary(&run([row("simulation/c/o/x", 10.0, &peers), row("algebra/c/o/x", 10.0, &peers)]));
+    assert!(
+        text.contains("the fastest JAX | 1 | 4.00x |") && text.contains("JAX and PyTorch | 1 | 3.00x |"),
+        "{text}"
+    );
+}
+
+#[test]
 fn the_summary_has_each_sweeps_steepest_step_for_one_operation() {
     let point = |(series, name, time, swept_operations): (&str, &str, f64, u64)| Measured {
         series: Some(series.into()),
