@@ -5,8 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use abaca_scalar::{DType, Monoid, Op};
-use abaca_shape::{Axes, Bounds, MatrixOp, Run, Shape};
-use smallvec::SmallVec;
+use abaca_shape::{Axes, Bounds, List, MatrixOp, Run, Shape};
 
 use crate::{ArrayType, Program, Type};
 
@@ -27,14 +26,14 @@ pub enum Primitive {
     /// The same elements in row-major order, in this shape.
     Reshape(Shape),
     /// Takes one run of positions along each axis.
-    Slice(SmallVec<[Run; 2]>),
+    Slice(List<Run, 2>),
     /// Replaces `axis` by two, `[count, size]`: element `[i, j]` is at `i * step + j * dilation`, and
     /// `count` is as large as fits.
     Windows { axis: usize, size: usize, step: usize, dilation: usize },
     /// Joins one or more operands along an axis.
     Concat(usize),
     /// Surrounds and interleaves the first operand with the second, a scalar.
-    Pad(SmallVec<[Padding; 2]>),
+    Pad(List<Padding, 2>),
 
     /// Reduces the fibers over `axes`, which increase, and drops those axes.
     Reduce { reduction: Reduction, axes: Axes },

@@ -35,7 +35,7 @@ pub enum Place {
 #[derive(Debug)]
 pub enum Stage {
     /// Runs a kernel on the places, by number, of its inputs and then its outputs.
-    Launch(Box<dyn Kernel>, SmallVec<[usize; 4]>),
+    Launch(Box<dyn Kernel>, Vec<usize>),
     /// Reduces across the blocks, in the order of a single reduction.
     Fold {
         /// How elements combine.

@@ -14,7 +14,6 @@ mod run;
 
 use abaca_shape::Layout;
 use abaca_threads::Cost;
-use smallvec::SmallVec;
 
 pub use blocks::{Blocks, Grid, Place, Stage};
 pub use function::Function;
@@ -64,9 +63,9 @@ pub enum Trips {
 #[derive(Debug)]
 pub enum Step {
     /// Runs a kernel on the slots of its inputs and then its outputs.
-    Launch(Box<dyn Kernel>, SmallVec<[Slot; 4]>),
+    Launch(Box<dyn Kernel>, Vec<Slot>),
     /// Runs a function as a kernel, on the [`Host`]'s tape.
-    Call(std::sync::Arc<Function>, SmallVec<[Slot; 4]>),
+    Call(std::sync::Arc<Function>, Vec<Slot>),
     /// Repeats steps.
     Loop {
         /// How often.

@@ -22,7 +22,7 @@ fn double(len: usize, backward: bool) -> Box<dyn Kernel> {
 }
 
 fn step(len: usize, backward: bool, from: usize, to: usize) -> Step {
-    Step::Launch(double(len, backward), [from, to].into_iter().collect())
+    Step::Launch(double(len, backward), vec![from, to])
 }
 
 fn row(slot: usize, of: usize, trips: usize, stride: isize) -> Row {
@@ -110,7 +110,7 @@ fn blocks_stay_within_their_own_rows() {
         let stages = [2, 1].map(|rows| {
             let fold = Stage::Fold { monoid: Monoid::Sum, place: 1, per_row: 2, operand: 2 };
             vec![
-                Stage::Launch(double(2 * rows + extra * (rows - 1), false), [0, 1].into_iter().collect()),
+                Stage::Launch(double(2 * rows + extra * (rows - 1), false), vec![0, 1]),
                 fold,
             ]
         });

@@ -2,7 +2,6 @@
 
 use abaca_scalar::Scalar;
 use abaca_shape::{Axes, BroadcastPlan, Run, Shape, Side};
-use smallvec::SmallVec;
 
 use crate::error::ensure;
 use crate::{Emit, Emitted, Error, Padding, Primitive, Result};
@@ -108,7 +107,7 @@ pub fn pad<E: Emit>(
 ) -> Emitted<E> {
     let shape = e.shape(x);
     ensure!(shapes: paddings.len() == shape.rank(), "pad", "{} paddings do not fit shape {shape}", paddings.len());
-    let added: SmallVec<_> = paddings.iter().map(|padding| padding.added()).collect();
+    let added: abaca_shape::List<_, 2> = paddings.iter().map(|padding| padding.added()).collect();
     let padded = if added.iter().all(|padding| *padding == Padding::default()) {
         x.clone()
     } else {

@@ -6,7 +6,6 @@ use abaca_kernels::Operand;
 use abaca_kernels::routine::{Blocks, Grid, Place, Stage};
 use abaca_shape::{Axes, Layout, Shape};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::arena::Arena;
 use super::kernel;
@@ -52,7 +51,7 @@ pub fn blocks(graph: &Graph, group: &Task, grid: &Grid, tasks: &[Task], cycles: 
         };
         let cut: Vec<_> =
             rows.operands.iter().map(|(view, seen)| Cut::new(&view.layout, *seen, grid)).collect();
-        let mut used: SmallVec<[usize; 4]> =
+        let mut used: Vec<usize> =
             rows.operands.iter().zip(&cut).map(|((view, _), cut)| place(view.node, cut.strides())).collect();
         if rows.fold.is_none() {
             used.extend(task.outputs.iter().map(|&node| place(node, grid.packed(row(node)))));

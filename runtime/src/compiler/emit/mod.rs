@@ -12,7 +12,7 @@ mod memory;
 use abaca_kernels::routine::{Routine, Slot, Step};
 use abaca_kernels::{Kernel, Operand};
 use rustc_hash::FxHashSet;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 pub use self::memory::{Given, Writable};
 use self::memory::{Hint, Memory, Owner};
@@ -172,10 +172,10 @@ impl Emitter<'_> {
         kernel: &dyn Kernel,
         finished: &[NodeId],
         steps: &mut Vec<Step>,
-    ) -> Result<SmallVec<[Slot; 4]>> {
+    ) -> Result<Vec<Slot>> {
         let updated = task.inputs.len() - kernel.inputs().len();
         let inputs = &task.inputs[updated..];
-        let mut slots: SmallVec<[Slot; 4]> = inputs.iter().map(|view| self.memory.slot(view.node)).collect();
+        let mut slots: Vec<Slot> = inputs.iter().map(|view| self.memory.slot(view.node)).collect();
         for (number, &output) in task.outputs.iter().enumerate() {
             slots.push(if number < updated {
                 self.claim(output, task, finished, steps)?
@@ -214,6 +214,6 @@ impl Emitter<'_> {
 
     fn copy(&self, view: &View, from: Slot, to: Slot) -> Result<Step> {
         let input = Operand { dtype: self.graph.dtype(view), layout: view.layout.clone() };
-        Ok(Step::Launch(kernel::copy(input)?, smallvec![from, to]))
+        Ok(Step::Launch(kernel::copy(input)?, vec![from, to]))
     }
 }
