@@ -57,20 +57,10 @@ impl Stored for bf16 {
 
 impl Stored for f16 {
     type Working = f32;
-    const DEPTH: usize = 1;
 
     #[inline(always)]
-    unsafe fn load<S: Simd>(place: impl Fn(usize) -> *const Self) -> S::F32 {
-        let mut lanes = [0.0; MAX_LANES];
-        for first in (0..S::F32::LANES).step_by(8) {
-            // SAFETY: each piece is one of the vector's, and so has four elements.
-            let four = |piece: usize| unsafe {
-                place(piece.min(S::F32::LANES / 4 - 1)).cast::<u64>().read_unaligned()
-            };
-            let eight = bytemuck::cast([four(first / 4), four(first / 4 + 1)]);
-            lanes[first..first + 8].copy_from_slice(&S::widen_halves(eight));
-        }
-        Lanes::from_array(&lanes)
+    fn unpack<S: Simd>(lanes: S::F32, number: usize) -> S::F32 {
+        S::widen_in_lanes(lanes, number == 1)
     }
 }
 

@@ -3,7 +3,7 @@
 //! Lanes cannot run along the inner axis without changing the order of its chain. With so few rows a packed copy would
 //! be read too seldom to pay, so tiles of 16 bytes of each column are transposed in registers. A chain waits for each of
 //! its steps, so with one row two take turns: those of neighbouring blocks, which fall in other cache sets than the next
-//! columns would.
+//! columns would. Where a vector is a cache line, one row takes whole lines, so that none has to stay in the cache.
 
 use std::array::from_fn;
 use std::hint::{black_box, select_unpredictable};
@@ -110,20 +110,31 @@ impl Transposing<'_> {
                 let (mut sums, mut factors) = ([[zero; ROWS]; CHAINS], [zero; CHAINS]);
                 // SAFETY: each tile is within the columns and, by its length, within the chain's block.
                 unsafe {
-                    for k in (0..len / step).map(|tile| tile * step) {
-                        ahead.fetch(CHAINS * lanes * step * size);
-                        // Seen through, the stride would become a pointer for each column, and those do not fit the registers.
-                        let this = Self { column_stride: black_box(self.column_stride), ..self };
-                        unrolled!(n < CHAINS, {
-                            this.tile::<S, T, ROWS, true>(
-                                &mut sums[n],
-                                &mut factors[n],
-                                lhs,
-                                &chains[n],
-                                k..k + step,
-                            );
-                        });
+                    macro_rules! tiles {
+                        ($whole_lines:literal, $starts:expr, $step:expr) => {
+                            for k in $starts.step_by($step) {
+                                ahead.fetch(CHAINS * lanes * $step * size);
+                                // Seen through, the stride would become a pointer for each column, and those do not fit
+                                // the registers.
+                                let this = Self { column_stride: black_box(self.column_stride), ..self };
+                                unrolled!(n < CHAINS, {
+                                    let (sums, factors) = (&mut sums[n], &mut factors[n]);
+                                    if $whole_lines {
+                                        this.lines::<S, T, ROWS>(sums, lhs, &chains[n], k);
+                                    } else {
+                                        this.tile::<S, T, ROWS, true>(sums, factors, lhs, &chains[n], k..k + step);
+                                    }
+                                });
+                            }
+                        };
                     }
+                    let mut done = 0;
+                    // Bytes wait for their conversions and not for memory.
+                    if const { ROWS == 1 && size_of::<Vector<S, T>>() == LINE && size_of::<T>() > 1 } {
+                        done = len - len % (LINE / size);
+                        tiles!(true, 0..done, LINE / size);
+                    }
+                    tiles!(false, done..len - len % step, step);
                     for n in (0..CHAINS).filter(|_| len % step > 0) {
                         let (mut own, mut factors) = (sums[n], factors[n]);
                         self.tile::<S, T, ROWS, false>(
@@ -148,6 +159,52 @@ impl Transposing<'_> {
                     unsafe { total.store(self.out.step(1, offset).cast::<T::Working>().add(column(vector))) };
                 }
             }
+        }
+    }
+
+    /// Adds a vector's worth of each column's positions, from number `first` of a chain with no factors.
+    ///
+    /// # Safety
+    /// The chain has those positions and its columns.
+    #[inline(always)]
+    unsafe fn lines<S: Simd, T: Stored, const ROWS: usize>(
+        self,
+        sums: &mut [Vector<S, T>; ROWS],
+        lhs: [*const T::Working; ROWS],
+        chain: &Chain,
+        first: usize,
+    ) {
+        let (mut tile, start) =
+            ([Vector::<S, T>::constant(0.0); MAX_LANES], chain.rhs.cast::<T>().wrapping_add(first));
+        // SAFETY: only those positions are read.
+        unsafe {
+            unrolled!(column < Vector::<S, T>::LANES, {
+                tile[column] = Lanes::load(start.step(column, self.column_stride).cast());
+            });
+            Lanes::transpose(&mut tile);
+            unrolled!(word < Vector::<S, T>::LANES, {
+                for part in 0..T::DEPTH {
+                    let position = chain.start + first + word * T::DEPTH + part;
+                    Self::add::<S, T, ROWS>(sums, lhs, position, T::unpack::<S>(tile[word], part));
+                }
+            });
+        }
+    }
+
+    /// Takes one step of each row's chain.
+    ///
+    /// # Safety
+    /// The rows have that position.
+    #[inline(always)]
+    unsafe fn add<S: Simd, T: Stored, const ROWS: usize>(
+        sums: &mut [Vector<S, T>; ROWS],
+        lhs: [*const T::Working; ROWS],
+        position: usize,
+        elements: Vector<S, T>,
+    ) {
+        for (sum, row) in sums.iter_mut().zip(lhs) {
+            // SAFETY: the row has that position.
+            *sum = Vector::<S, T>::splat(unsafe { row.add(position).read() }).mul_add(elements, *sum);
         }
     }
 
@@ -193,10 +250,7 @@ impl Transposing<'_> {
                 ($i:expr) => {{
                     let elements = T::unpack::<S>(tile[$i / T::DEPTH], $i % T::DEPTH);
                     let elements = if T::IS_SCALED { elements * *factors } else { elements };
-                    unrolled!(row < ROWS, {
-                        sums[row] = Vector::<S, T>::splat(lhs[row].add(position + $i).read())
-                            .mul_add(elements, sums[row]);
-                    });
+                    Self::add::<S, T, ROWS>(sums, lhs, position + $i, elements);
                 }};
             }
             if FULL {
@@ -213,10 +267,18 @@ impl Transposing<'_> {
 impl<T: Stored> Leaf<T> for Transposing<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        match self.rows[0].len() {
-            1 => S::enter(Pass::<T, 1, 2>(*self, PhantomData)),
-            2..=4 => S::enter(Pass::<T, 4, 1>(*self, PhantomData)),
-            _ => S::enter(Pass::<T, MAX_ROWS, 1>(*self, PhantomData)),
+        if const { !S::HAS_FMA } {
+            // Multiplying then costs far more than transposing again for each row.
+            for row in 0..self.rows[0].len() {
+                let rows = self.rows.map(|offsets| &offsets[row..=row]);
+                S::enter(Pass::<T, 1, 1>(Transposing { rows, ..*self }, PhantomData));
+            }
+        } else {
+            match self.rows[0].len() {
+                1 => S::enter(Pass::<T, 1, 2>(*self, PhantomData)),
+                2..=4 => S::enter(Pass::<T, 4, 1>(*self, PhantomData)),
+                _ => S::enter(Pass::<T, MAX_ROWS, 1>(*self, PhantomData)),
+            }
         }
     }
 }

@@ -64,8 +64,8 @@ operators!(Sum 0.0, Product 1.0, Min f64::INFINITY, Max f64::NEG_INFINITY);
 pub(crate) trait Pack: Copy {
     type Elem: Convert;
     const LANES: usize;
-    /// Whether the elements are floats, whose order of combination can matter.
-    const FLOAT: bool;
+    /// Whether the order of combination can change a result.
+    const ORDERED: bool;
     /// The bytes of one vector.
     const BYTES: isize = (Self::LANES * size_of::<Self::Elem>()) as isize;
 
@@ -114,7 +114,7 @@ impl<V: Lanes, O: Operator> Floats<V, O> {
 impl<V: Lanes, O: Operator> Pack for Floats<V, O> {
     type Elem = V::Elem;
     const LANES: usize = V::LANES;
-    const FLOAT: bool = true;
+    const ORDERED: bool = matches!(O::MONOID, Monoid::Sum | Monoid::Product);
 
     #[inline(always)]
     fn identity() -> Self {
@@ -164,7 +164,7 @@ pub(crate) struct Integers<T, O>([T; 16], PhantomData<O>);
 impl<T: Number, O: Operator> Pack for Integers<T, O> {
     type Elem = T;
     const LANES: usize = 16;
-    const FLOAT: bool = false;
+    const ORDERED: bool = false;
 
     #[inline(always)]
     fn identity() -> Self {

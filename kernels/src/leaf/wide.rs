@@ -27,7 +27,7 @@ impl<P: Pack, const N: usize> Wide<P, N> {
 impl<P: Pack, const N: usize> Pack for Wide<P, N> {
     type Elem = P::Elem;
     const LANES: usize = N * P::LANES;
-    const FLOAT: bool = P::FLOAT;
+    const ORDERED: bool = P::ORDERED;
 
     #[inline(always)]
     fn identity() -> Self {

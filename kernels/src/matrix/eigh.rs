@@ -108,7 +108,7 @@ fn tridiagonalise<T: Real>(
                 axpy(&mut next[j..n], -w[j], &v[j..n]);
                 diagonal[j] = next[j];
                 (beside[j], taus[j]) =
-                    if j + 1 < n { reflection(&mut next[j + 1..n]) } else { (T::zero(), T::zero()) };
+                    if j + 1 < n { reflection(&mut next[j + 1..n], T::one) } else { (T::zero(), T::zero()) };
             },
         );
         next[..=j].fill(T::zero());

@@ -73,7 +73,7 @@ fn factor_panel<T: Real>(columns: &mut Rows<'_, T>, first: usize, r: &mut Rows<'
                 }
                 r.row(j)[..j].copy_from_slice(&column[..j]);
                 column[..j].fill(T::zero());
-                (r[[j, j]], taus[i]) = reflection(&mut column[j..]);
+                (r[[j, j]], taus[i]) = reflection(&mut column[j..], || largest(&r.block().row(j)[..j]));
             }
         },
     );

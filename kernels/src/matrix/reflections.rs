@@ -19,13 +19,16 @@ const SHORTEST_BLOCKED: usize = 48;
 pub const SHARED_ROWS: usize = 24;
 
 /// Turns `x` into the `v` of the reflection that takes it to a multiple of the first axis. Returns that multiple and `τ`.
+/// `beside` gives the size of what `x` is a part of.
 #[inline(always)]
-pub fn reflection<T: Real>(x: &mut [T]) -> (T, T) {
+pub fn reflection<T: Real>(x: &mut [T], beside: impl FnOnce() -> T) -> (T, T) {
     let (mut rest, mut scale) = (norm(&x[1..]), T::one());
-    if rest == T::zero() {
+    // The columns of a singular matrix fade into noise that underflows. Reflecting that would only add errors.
+    if rest == T::zero() || rest < tiny() && rest < beside() * T::epsilon() * T::epsilon() {
+        x[1..].fill(T::zero());
         return (std::mem::replace(&mut x[0], T::one()), T::zero());
     }
-    // The columns of a singular matrix can fade into subnormals, which have too few digits for an orthogonal reflection.
+    // Subnormals have too few digits for an orthogonal reflection.
     if rest.max(x[0].abs()) < tiny() {
         scale = tiny();
         divide(x, scale);

@@ -133,7 +133,7 @@ fn bidiagonalise<T: Real>(
         for (i, element) in u.iter_mut().enumerate() {
             *element = a[[j + i, j]];
         }
-        (diagonal[j], left_taus[j]) = reflection(u);
+        (diagonal[j], left_taus[j]) = reflection(u, T::one);
         if j + 1 == n {
             break;
         }
@@ -148,7 +148,7 @@ fn bidiagonalise<T: Real>(
         above.row(j)[..=j].fill(T::zero());
         let v = &mut above.row(j)[first..];
         axpy(v, -left_taus[j], w);
-        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first]);
+        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first], T::one);
         for (i, &weight) in u[1..].iter().enumerate() {
             let row = &mut below.row(i)[first..];
             axpy(row, -left_taus[j] * weight, w);

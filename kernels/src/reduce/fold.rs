@@ -1,5 +1,6 @@
 //! The leaf that finishes fibers which lie across the lanes: a row for each of a fiber's positions.
 
+use abaca_scalar::Element;
 use abaca_scalar::lanes::Simd;
 
 use super::STRIPES;
@@ -39,18 +40,34 @@ impl Fold<'_> {
                 if $j + $w < rows { low.combine(stripe!($j + $w; $($wider)*)) } else { low }
             }};
         }
-        let mut total = P::identity();
         // SAFETY: only rows below `rows` are read.
-        unsafe {
-            if !P::FLOAT {
-                for &offset in &offsets[..rows] {
-                    total = total.combine(P::read::<FULL>(from.step(1, offset), len));
+        unsafe { if rows > 0 { P::identity().combine(stripe!(0; 1 2 4 8)) } else { P::identity() } }
+    }
+
+    /// Does the cells from `first` on, `P::LANES` at a time or unless `FULL` those that are left, by going through the
+    /// rows in order. Returns the first that it did not do.
+    ///
+    /// # Safety
+    /// As for [`Fold`]. Unless `FULL`, no more than a vector is left.
+    #[inline(always)]
+    unsafe fn chains<P: Pack, const FULL: bool>(&self, first: usize) -> usize {
+        let &Self { from, offsets, rows, width, to, groups, group_strides } = self;
+        let (left, size) = (width - first, size_of::<P::Elem>() as isize);
+        let end = if FULL { width - left % P::LANES } else { width };
+        for group in 0..if first < end { groups } else { 0 } {
+            let (from, to) = (from.step(group, group_strides[0]), to.step(group, group_strides[1]));
+            for at in (first..end).step_by(P::LANES) {
+                let mut total = P::identity();
+                // SAFETY: from `at`, each row has a vector if `FULL`, and otherwise `left` lanes.
+                unsafe {
+                    for &offset in &offsets[..rows] {
+                        total = total.combine(P::read::<FULL>(from.step(at, size).step(1, offset), left));
+                    }
+                    total.write::<FULL>(to.step(at, size), left);
                 }
-            } else if rows > 0 {
-                total = total.combine(stripe!(0; 1 2 4 8));
             }
         }
-        total
+        end
     }
 
     /// [`vector`](Self::vector) for more than 16 rows, where each stripe is a balanced tree.
@@ -122,35 +139,56 @@ impl Fold<'_> {
             }
         }
     }
-}
 
-impl<F: Family> Leaf<F> for Fold<'_> {
+    /// Does every cell in the order that sums and products of floats keep.
+    ///
+    /// # Safety
+    /// As for [`Fold`].
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self) {
-        let (lanes, bytes) = (<F::Pack<S>>::LANES, <F::Pack<S>>::BYTES);
-        debug_assert!(self.rows <= MOST_FOLDED);
+    unsafe fn trees<P: Pack>(&self) {
         let offsets = self.offsets.first_chunk().expect("there is an offset for each stripe");
-        let (whole, len) = (self.width / lanes, self.width % lanes);
+        let (whole, len) = (self.width / P::LANES, self.width % P::LANES);
         // SAFETY: each group has `rows` readable rows and a writable one, all of `width`; the last lanes complete `width`.
         unsafe {
             if self.rows > STRIPES {
                 // Four vectors at a time share the walk over the stripes, which costs more than one vector's sums.
                 return match whole {
-                    4.. if <F::Pack<S>>::FLOAT => self.all_deep::<Wide<F::Pack<S>, 4>, true>(),
-                    1.. => self.all_deep::<F::Pack<S>, true>(),
-                    0 => self.all_deep::<F::Pack<S>, false>(),
+                    4.. => self.all_deep::<Wide<P, 4>, true>(),
+                    1.. => self.all_deep::<P, true>(),
+                    0 => self.all_deep::<P, false>(),
                 };
             }
             match self.rows {
                 _ if whole == 0 => {}
-                2 if <F::Pack<S>>::FLOAT => self.whole::<F::Pack<S>>(*offsets, 2),
-                4 if <F::Pack<S>>::FLOAT => self.whole::<F::Pack<S>>(*offsets, 4),
-                rows => self.whole::<F::Pack<S>>(*offsets, rows),
+                2 => self.whole::<P>(*offsets, 2),
+                4 => self.whole::<P>(*offsets, 4),
+                rows => self.whole::<P>(*offsets, rows),
             }
             for group in 0..if len > 0 { self.groups } else { 0 } {
-                let from = self.from.step(group, self.group_strides[0]).step(whole, bytes);
-                let to = self.to.step(group, self.group_strides[1]).step(whole, bytes);
-                Self::vector::<F::Pack<S>, false>(offsets, from, self.rows, len).store_first(to, len);
+                let from = self.from.step(group, self.group_strides[0]).step(whole, P::BYTES);
+                let to = self.to.step(group, self.group_strides[1]).step(whole, P::BYTES);
+                Self::vector::<P, false>(offsets, from, self.rows, len).store_first(to, len);
+            }
+        }
+    }
+}
+
+impl<F: Family> Leaf<F> for Fold<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self) {
+        debug_assert!(self.rows <= MOST_FOLDED);
+        // SAFETY: every way has the contract of `Fold`, and whole vectors leave less than one.
+        unsafe {
+            if const { <F::Pack<S>>::ORDERED } {
+                self.trees::<F::Pack<S>>()
+            } else {
+                // A minimum of floats is slow to finish, so four are kept under way.
+                let done = if const { F::Elem::DTYPE.is_float() } {
+                    self.chains::<Wide<F::Pack<S>, 4>, true>(0)
+                } else {
+                    0
+                };
+                self.chains::<F::Pack<S>, false>(self.chains::<F::Pack<S>, true>(done));
             }
         }
     }

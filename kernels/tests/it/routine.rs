@@ -109,10 +109,7 @@ fn blocks_stay_within_their_own_rows() {
         let window = |operand: usize| Place::Window(operand, [strides[operand]].into_iter().collect());
         let stages = [2, 1].map(|rows| {
             let fold = Stage::Fold { monoid: Monoid::Sum, place: 1, per_row: 2, operand: 2 };
-            vec![
-                Stage::Launch(double(2 * rows + extra * (rows - 1), false), vec![0, 1]),
-                fold,
-            ]
+            vec![Stage::Launch(double(2 * rows + extra * (rows - 1), false), vec![0, 1]), fold]
         });
         let grid = Grid { shape: Shape::new(&[5]).unwrap(), step: 2 };
         Blocks::new(

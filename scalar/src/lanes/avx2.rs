@@ -46,6 +46,12 @@ impl Simd for Avx2 {
 
     methods! {
         fn widen_halves(x: [f16; 8]) -> [f32; 8] = bytemuck::cast(x86!(_mm256_cvtph_ps(bytemuck::cast(x))));
+        fn widen_in_lanes(pairs: F32, high: bool) -> F32 = x86!({
+            let order: [u8; 32] = std::array::from_fn(|byte| (byte % 8 / 2 * 4 + byte % 16 / 8 * 2 + byte % 2) as u8);
+            let within = _mm256_shuffle_epi8(bytemuck::cast(pairs.0), bytemuck::cast(order));
+            let sorted = _mm256_permute4x64_epi64::<0b11_01_10_00>(within);
+            F32(_mm256_cvtph_ps(bytemuck::cast::<_, [__m128i; 2]>(sorted)[usize::from(high)]))
+        });
         fn narrow_to_halves(x: [f32; 8]) -> [f16; 8] =
             bytemuck::cast(x86!(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(x))));
     }

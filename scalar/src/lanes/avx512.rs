@@ -45,6 +45,11 @@ impl Simd for Avx512 {
 
     methods! {
         fn widen_halves(x: [f16; 8]) -> [f32; 8] = super::avx2::Avx2::widen_halves(x);
+        fn widen_in_lanes(pairs: F32, high: bool) -> F32 = x86!({
+            let order: [u16; 32] = std::array::from_fn(|half| (half % 16 * 2 + half / 16) as u16);
+            let sorted = _mm512_permutexvar_epi16(bytemuck::cast(order), pairs.bits());
+            F32(_mm512_cvtph_ps(bytemuck::cast::<_, [__m256i; 2]>(sorted)[usize::from(high)]))
+        });
         fn narrow_to_halves(x: [f32; 8]) -> [f16; 8] = super::avx2::Avx2::narrow_to_halves(x);
     }
 }

@@ -6,7 +6,7 @@
 use std::array::from_fn;
 
 /// Whether `mul_add` is one instruction. Otherwise it calls the platform, which can round wrongly.
-const NATIVE: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
+pub const NATIVE: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
 /// The product is exact in `f64`. Rounding the sum twice is then wrong only if it first lands halfway between two
 /// `f32`, and those places have one pattern of bits unless the result is subnormal.

@@ -77,6 +77,8 @@ pub trait Simd: Sealed + Copy + 'static {
     type F64: Lanes<Elem = f64>;
     /// How many vectors the registers hold.
     const REGISTERS: usize;
+    /// Whether [`Lanes::mul_add`] is one instruction.
+    const HAS_FMA: bool = true;
 
     /// Runs `job` in a function of its own that is compiled for this back end.
     fn enter<J: Job>(job: J) -> J::Output;
@@ -85,6 +87,17 @@ pub trait Simd: Sealed + Copy + 'static {
     #[inline(always)]
     fn widen_halves(x: [crate::f16; 8]) -> [f32; 8] {
         x.map(Convert::convert)
+    }
+
+    /// Converts the `f16` in the low half of each lane's bits, or if `high` the other one.
+    #[inline(always)]
+    fn widen_in_lanes(pairs: Self::F32, high: bool) -> Self::F32 {
+        let (mut lanes, shift) = (pairs.to_array(), if high { 16 } else { 0 });
+        for eight in lanes[..Self::F32::LANES.max(8)].as_chunks_mut::<8>().0 {
+            *eight =
+                Self::widen_halves(eight.map(|pair| crate::f16::from_bits((pair.to_bits() >> shift) as u16)));
+        }
+        Lanes::from_array(&lanes)
     }
 
     /// Rounds eight `f32` to nearest, ties to even.

@@ -36,6 +36,7 @@ impl Simd for Portable {
     type F32 = F32;
     type F64 = F64;
     const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+    const HAS_FMA: bool = fma::NATIVE;
 
     #[inline(never)]
     fn enter<J: Job>(job: J) -> J::Output {
@@ -77,6 +78,14 @@ macro_rules! vector {
                     Self($wide::from_array(from_fn(|lane| both[source(lane)])))
                 };
             }
+
+            /// Nearly every x86 CPU has a wider back end, so there this is called, which keeps builds short.
+            #[cfg_attr(target_arch = "x86_64", inline(never))]
+            #[cfg_attr(not(target_arch = "x86_64"), inline(always))]
+            unsafe fn read_lanes(at: *const $elem, len: usize) -> $wide {
+                // SAFETY: `load_first` has `len` readable elements, and only those are read.
+                $wide::from_array(from_fn(|lane| if lane < len { unsafe { at.add(lane).read() } } else { 0.0 }))
+            }
         }
 
         // SAFETY: `LANES` is the vector's width, and partial loads and stores copy only `len` elements.
@@ -88,7 +97,7 @@ macro_rules! vector {
             const LANES: usize = $lanes;
 
             memory!(|v, at, len| ptr::read_unaligned(at.cast()), ptr::write_unaligned(at.cast(), v),
-                $wide::from_array(from_fn(|lane| if lane < len { at.add(lane).read() } else { 0.0 })),
+                Self::read_lanes(at, len),
                 for (lane, x) in v.to_array().into_iter().enumerate() {
                     if lane < len {
                         at.add(lane).write(x);

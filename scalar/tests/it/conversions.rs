@@ -1,6 +1,6 @@
 //! Conversions of halves against the `half` crate, and the cases that rounding twice gets wrong.
 
-use abaca_scalar::lanes::{Job, Simd, dispatch};
+use abaca_scalar::lanes::{Job, Lanes, Simd, dispatch};
 use abaca_scalar::{Backend, Convert, DType, Scalar, bf16, f16};
 
 #[test]
@@ -34,6 +34,11 @@ fn every_back_end_converts_halves_as_one_element_does() {
             for bits in 0..=u16::MAX {
                 let half = f16::from_bits(bits);
                 assert!(agree(S::widen_halves([half; 8])[0], half.convert()), "{half}");
+                let pairs = S::F32::from_word(u64::from(bits) | u64::from(!bits) << 16);
+                for (high, half) in [(false, half), (true, f16::from_bits(!bits))] {
+                    let lanes = S::widen_in_lanes(pairs, high).to_array();
+                    assert!(lanes[..S::F32::LANES].iter().all(|&got| agree(got, half.convert())), "{half}");
+                }
                 let near_ties = [0, 1, 0xfff, 0x1000, 0x1001, 0x3000, 0x4000, 0x8000];
                 let singles = near_ties.map(|low| f32::from_bits(u32::from(bits) << 16 | low));
                 for (got, x) in S::narrow_to_halves(singles).into_iter().zip(singles) {
