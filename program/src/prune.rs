@@ -15,7 +15,18 @@ impl Program {
     /// None for a program within the limits on size, as every program is.
     pub fn pruned(self: &Arc<Self>) -> Result<Arc<Self>> {
         let mut pruner = Pruner { flow: Flow::new(Dependence::Value), done: FxHashMap::default() };
-        pruner.program(self, &vec![true; self.inputs.len()], &vec![true; self.outputs.len()])
+        let outputs = vec![true; self.outputs.len()];
+        if self.depth() == 0 {
+            let live = pruner.flow.reaching(self, &outputs);
+            if self
+                .equations
+                .iter()
+                .all(|equation| equation.results.iter().any(|result| live[result.index()]))
+            {
+                return Ok(self.clone());
+            }
+        }
+        pruner.program(self, &vec![true; self.inputs.len()], &outputs)
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use abaca_program::{Emit, Primitive, Program, Type, vmap};
+use abaca_program::{Emit, List, Primitive, Program, Type, vmap};
+use abaca_scalar::Scalar;
 
 use crate::parameters::refilled;
 use crate::transform::Traced;
-use crate::{AnyTensor, Parameters, Result, Tensors};
+use crate::{AnyTensor, Error, Parameters, Result, Tensors};
 
 /// A function with a loop takes this many elements at a time, on threads. Its state then stays in the
 /// L1 cache, and a lane that has finished waits only for its neighbours.
@@ -62,6 +63,11 @@ fn each_of(
     arrays: Vec<AnyTensor>,
     shape: &[usize],
 ) -> Result<Vec<AnyTensor>> {
+    let is_scalar = |ty: &Type| ty.as_array().is_some_and(|array| array.shape.is_empty());
+    if program.types().iter().all(is_scalar) && !program.holds(&|step| !matches!(step, Primitive::Map(_))) {
+        let results = program.eval(&mut Elementwise, [captured, &arrays].concat())?;
+        return results.iter().map(|result| Tensors.broadcast(result, shape)).collect();
+    }
     let marks = [vec![false; captured.len()], vec![true; arrays.len()]].concat();
     let at_once = |arrays: Vec<AnyTensor>, shape: &[usize]| {
         let batched = shape
@@ -89,6 +95,26 @@ fn each_of(
         results = joined(results, at_once(narrowed(&flat, 0, count - rest, rest)?, &[rest])?, 0)?;
     }
     reshaped(&results, 1, shape)
+}
+
+/// Takes whole arrays for scalars. Maps broadcast, so a program of nothing else needs no batching.
+struct Elementwise;
+
+impl Emit for Elementwise {
+    type Value = AnyTensor;
+    type Error = Error;
+
+    fn emit(&mut self, map: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTensor>> {
+        Tensors.emit(map, operands)
+    }
+
+    fn literal(&mut self, value: Scalar) -> Result<AnyTensor> {
+        Tensors.literal(value)
+    }
+
+    fn type_of(&self, value: &AnyTensor) -> Type {
+        Type::scalar(value.dtype())
+    }
 }
 
 pub fn has_loop(program: &Program) -> bool {

@@ -28,7 +28,7 @@ mod producers;
 mod segments;
 mod stencil;
 
-use abaca_program::{Emit, Primitive, Var};
+use abaca_program::{Emit, Primitive, Type, Var};
 use abaca_scalar::Element;
 use abaca_shape::Shape;
 
@@ -121,7 +121,14 @@ impl<E: Parameters> Delayed<E> {
     /// # Errors
     /// If an element fails, as for an index out of range, or memory runs out.
     pub fn compute(&self) -> Result<E> {
-        self.consume(Ok)
+        let count = |ty: &Type| ty.as_array().map_or(usize::MAX, |array| array.shape.count());
+        let widest = self.element.program.types().iter().map(count).max().unwrap_or(1);
+        let is_flat = self.element.program.depth() == 0;
+        if is_flat && widest.saturating_mul(self.shape.count()) <= UNFUSED {
+            self.elements()
+        } else {
+            self.consume(Ok)
+        }
     }
 
     /// What `consumer` makes of [`compute`](Self::compute)'s tensors, fused with their producers: with
@@ -162,6 +169,8 @@ impl<E: Parameters> Delayed<E> {
     }
 }
 
+/// On no more elements than this, an operation by itself takes less time than recording it for a plan.
+const UNFUSED: usize = 4096;
 /// Lookups that touch no more than this part of an array leave its cotangent sparse.
 const SPARSE_PART: usize = 256;
 

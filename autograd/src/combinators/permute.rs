@@ -74,7 +74,8 @@ impl<E: Parameters> Delayed<E> {
     /// # Errors
     /// Those of `keep` and of [`compute`](Self::compute), or if a function is being recorded.
     pub fn filter(&self, keep: impl FnOnce(&E) -> Result<Tensor<bool>>) -> Result<E> {
-        let marked = self.reshape([self.shape.count()])?.map(|element| Ok((keep(&element)?, element)))?;
+        let mark = |element| Ok((keep(&element)?.astype::<u8>(), element));
+        let marked = self.reshape([self.shape.count()])?.map(mark)?;
         ensure!(
             shapes: marked.element.result.0.rank() == 0,
             "filter",
@@ -88,13 +89,17 @@ impl<E: Parameters> Delayed<E> {
     }
 }
 
-/// Where the marks hold. Each position is written and only some are counted, so no branch waits on a mark.
-fn positions(marks: &[bool]) -> Vec<i64> {
-    let (count, mut kept) = (marks.iter().filter(|&&mark| mark).count(), 0);
+/// Where the marks are 1. Each position is written and only some are counted, so no branch waits on one mark.
+fn positions(marks: &[u8]) -> Vec<i64> {
+    const RUN: usize = 32;
+    let ones = |run: &[u8]| usize::from(run.iter().sum::<u8>());
+    let (count, mut kept) = (marks.chunks(4 * RUN).map(ones).sum::<usize>(), 0);
     let mut positions = vec![0; count + 1];
-    for (position, &mark) in (0..).zip(marks) {
-        positions[kept] = position;
-        kept += usize::from(mark);
+    for (first, run) in (0..).step_by(RUN).zip(marks.chunks(RUN)).filter(|(_, run)| ones(run) > 0) {
+        for (position, &mark) in (first..).zip(run) {
+            positions[kept] = position;
+            kept += usize::from(mark);
+        }
     }
     positions.truncate(count);
     positions
