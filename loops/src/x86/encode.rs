@@ -5,6 +5,7 @@ use crate::machine::isa::{Code, Location, Memory, Register};
 
 pub const RAX: Register = 0;
 pub const RSP: Register = 4;
+const RBP: Register = 5;
 pub const RSI: Register = 6;
 pub const RDI: Register = 7;
 pub const R11: Register = 11;
@@ -62,8 +63,10 @@ impl Encoder for Code {
     }
 
     fn immediate(&mut self, opcode: u8, reg: Register, last: Location, value: i32) {
-        self.integer(opcode, reg, last);
-        self.bytes.extend(value.to_le_bytes());
+        // Arithmetic and `imul` have forms, two opcodes on, that take one signed byte.
+        let is_short = matches!(opcode, 0x81 | 0x69) && i8::try_from(value).is_ok();
+        self.integer(opcode + 2 * u8::from(is_short), reg, last);
+        self.bytes.extend(&value.to_le_bytes()[..if is_short { 1 } else { 4 }]);
     }
 
     fn push(&mut self, register: Register) {
@@ -80,8 +83,13 @@ fn operands(code: &mut Code, reg: Register, last: Location, allows_short: bool) 
         Location::Register(register) => return code.bytes.push(0xc0 | (reg & 7) << 3 | register & 7),
         Location::Memory(memory) => memory,
     };
-    let is_short = allows_short && i8::try_from(displacement).is_ok();
-    let mode = if is_short { 0x40 } else { 0x80 } | (reg & 7) << 3;
+    // With no displacement, the number of `rbp` says that there is no base.
+    let (mode, len) = match i8::try_from(displacement) {
+        Ok(0) if base & 7 != RBP => (0, 0),
+        Ok(small) if allows_short || small == 0 => (0x40, 1),
+        _ => (0x80, 4),
+    };
+    let mode = mode | (reg & 7) << 3;
     // As a base the number of `rsp` says that a second byte follows, and as an index there that there is none.
     if index.is_none() && base & 7 != RSP {
         code.bytes.push(mode | base & 7);
@@ -89,7 +97,7 @@ fn operands(code: &mut Code, reg: Register, last: Location, allows_short: bool) 
         let (index, shift) = index.unwrap_or((RSP, 0));
         code.bytes.extend([mode | RSP, shift << 6 | (index & 7) << 3 | base & 7]);
     }
-    code.bytes.extend(&displacement.to_le_bytes()[..if is_short { 1 } else { 4 }]);
+    code.bytes.extend(&displacement.to_le_bytes()[..len]);
 }
 
 /// The `R`, `X` and `B` bits, which extend the numbers of registers.
