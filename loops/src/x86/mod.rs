@@ -30,7 +30,7 @@ pub struct X86 {
 }
 
 /// First those that a call may overwrite. `r11` is left for numbers of 64 bits.
-const GENERALS: [Register; 10] = [1, 2, 8, 9, 10, 3, 12, 13, 14, 15];
+const GENERALS: [Register; 11] = [1, 2, 8, 9, 10, 3, 12, 14, 15, 13, 5];
 const NUMBERED: [Register; 31] = {
     let (mut registers, mut number) = ([0; 31], 0);
     while number < 31 {
@@ -46,7 +46,7 @@ const fn registers(vectors: usize, masks: usize) -> Registers {
     let free = [&GENERALS, NUMBERED.split_at(vectors).0, NUMBERED.split_at(1).1.split_at(masks).0];
     Registers {
         free,
-        kept: [0xf008, 0, 0],
+        kept: [0xf028, 0, 0],
         scratch: [RAX, vectors as Register, LANE_MASK],
         frame: RDI,
         pool: RSI,

@@ -45,6 +45,8 @@ impl Emitter<'_> {
         let location = |&phi: &Reg| {
             let register = match machine[phi].class {
                 _ if counter == Some(&phi) => generals.first(),
+                // Only the first trip tests it.
+                _ if matches!(flow, Flow::While(Some(_))) && phis.last() == Some(&phi) => None,
                 Class::General => integers.next(),
                 _ => vectors.next(),
             };
