@@ -16,6 +16,7 @@ macro_rules! unrolled {
 
 mod batched;
 mod micro;
+mod pairs;
 mod plan;
 mod reader;
 mod small;
@@ -29,6 +30,7 @@ use abaca_scalar::DType;
 use smallvec::SmallVec;
 
 use self::batched::Batched;
+use self::pairs::Pairs;
 use self::plan::Product;
 use crate::leaf::check_output;
 use crate::{Bases, Error, Kernel, Operand, Result};
@@ -65,6 +67,8 @@ enum Loops {
     Product(Product),
     /// Lanes run across the batch.
     Batched(Box<Batched>),
+    /// Lanes run across the blocks of a few results.
+    Pairs(Pairs),
 }
 
 impl Dot {
@@ -135,9 +139,11 @@ impl Dot {
         }
         check_output(NAME, &out)?;
         let ((factors, run), three) = (factors.unzip(), [&lhs, &rhs, &out]);
-        let loops = (out.shape().count() > 0).then(|| match Batched::new(three, batch, inner) {
-            Some(batched) => Loops::Batched(batched.into()),
-            None => Loops::Product(Product::new(three, batch, inner, run)),
+        let loops = (out.shape().count() > 0).then(|| {
+            let batched = Batched::new(three, batch, inner).map(|batched| Loops::Batched(batched.into()));
+            batched
+                .or_else(|| Pairs::new(three, batch, inner).map(Loops::Pairs))
+                .unwrap_or_else(|| Loops::Product(Product::new(three, batch, inner, run)))
         });
         Ok(Self { operands: [lhs, rhs].into_iter().chain(factors).chain([out]).collect(), loops })
     }
@@ -170,6 +176,7 @@ unsafe impl Kernel for Dot {
             match &self.loops {
                 Some(Loops::Product(product)) => product.run(bases),
                 Some(Loops::Batched(batched)) => batched.run(bases),
+                Some(Loops::Pairs(pairs)) => pairs.run(bases),
                 None => Ok(()),
             }
         }

@@ -16,6 +16,8 @@ use crate::Result;
 pub const MOST_SWEEPS_EACH: usize = 60;
 /// The columns that pass down the rows together. Three vectors of this length stay in registers.
 const STRIP: usize = 16;
+/// The rows in one chain of a sum. Like terms round alike, so a chain's error grows as its length.
+const CHAIN: usize = 24;
 
 pub(super) fn eigh<T: Real>(a: Block<'_, T>, vectors: bool, packed: &mut Rows<'_, T>) -> Result<(), Fault> {
     let ([n, _], mut list) = (a.extents(), a.t().copied()?);
@@ -147,17 +149,20 @@ fn pass<T: Real>(
                     (v.as_chunks::<STRIP>().0[first + strip], w.as_chunks::<STRIP>().0[first + strip]);
                 let (total, parts) =
                     strips.row(strip).as_chunks_mut::<STRIP>().0.split_last_mut().expect("it has a sum");
-                let mut sum = [T::zero(); STRIP];
-                let weights = v[rows.clone()].iter().zip(&w[rows.clone()]).zip(&next[rows.clone()]);
-                for (part, ((&v, &w), &weight)) in parts[rows.clone()].iter_mut().zip(weights) {
-                    let mut row = *part;
-                    for i in 0..STRIP {
-                        row[i] = (-w).mul_add(own_v[i], (-v).mul_add(own_w[i], row[i]));
-                        sum[i] = weight.mul_add(row[i], sum[i]);
+                *total = [T::zero(); STRIP];
+                for rows in rows.clone().step_by(CHAIN).map(|top| top..rows.end.min(top + CHAIN)) {
+                    let mut sum = [T::zero(); STRIP];
+                    let weights = v[rows.clone()].iter().zip(&w[rows.clone()]).zip(&next[rows.clone()]);
+                    for (part, ((&v, &w), &weight)) in parts[rows].iter_mut().zip(weights) {
+                        let mut row = *part;
+                        for i in 0..STRIP {
+                            row[i] = (-w).mul_add(own_v[i], (-v).mul_add(own_w[i], row[i]));
+                            sum[i] = weight.mul_add(row[i], sum[i]);
+                        }
+                        *part = row;
                     }
-                    *part = row;
+                    *total = std::array::from_fn(|i| total[i] + sum[i]);
                 }
-                *total = sum;
             }
         },
     );

@@ -39,11 +39,15 @@ pub fn divide<T: Real>(y: &mut [T], divisor: T) {
     }
 }
 
-/// Whole rounds of stripes are chains of fused multiply-adds that then add by halves. The other terms follow in order.
+/// Whole rounds of stripes are chains of fused multiply-adds that then add by halves. The other terms are one more chain,
+/// since added one by one to a large sum, like terms would all round the same way.
 #[inline(always)]
 pub fn dot<T: Real>(x: &[T], y: &[T]) -> T {
     let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<STRIPES>(), y[..x.len()].as_chunks::<STRIPES>());
     let mut sum = T::zero();
+    for (&x, &y) in x_rest.iter().zip(y_rest) {
+        sum = x.mul_add(y, sum);
+    }
     if !xs.is_empty() {
         let mut stripes = [T::zero(); STRIPES];
         for (x, y) in xs.iter().zip(ys) {
@@ -58,10 +62,7 @@ pub fn dot<T: Real>(x: &[T], y: &[T]) -> T {
                 stripes[i] = stripes[i] + stripes[i + width];
             }
         }
-        sum = stripes[0];
-    }
-    for (&x, &y) in x_rest.iter().zip(y_rest) {
-        sum = x.mul_add(y, sum);
+        sum = sum + stripes[0];
     }
     sum
 }

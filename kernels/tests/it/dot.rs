@@ -203,6 +203,25 @@ fn lanes_run_across_a_batch_that_is_contiguous() {
 }
 
 #[test]
+fn lanes_run_across_the_blocks_of_few_results() {
+    let random = &mut Random::new(6);
+    for [items, m, k, n] in
+        [[1, 1, 257, 1], [1, 1, 70_000, 1], [37, 1, 3, 1], [21, 1, 520, 1], [5, 2, 33, 1], [2, 1, 9000, 2]]
+    {
+        for dtype in [DType::F32, DType::F64] {
+            let lhs = finite(random, dtype, row_major(&[items, m, k]));
+            let rhs = finite(random, dtype, row_major(&[items, n, k]).transpose(&[0, 2, 1]).unwrap());
+            check_product(random, &lhs, &rhs, [1, 1], false);
+            let output = Operand { dtype, layout: row_major(&[items, m, n]) };
+            assert!(format!("{:?}", Dot::new(lhs.operand(), rhs.operand(), output, 1, 1)).contains("Pairs"));
+        }
+    }
+    // Each product underflows to `-0.0`, which the padding of the short block must keep.
+    let (lhs, rhs) = (Array::new(&[-1e-30f32; 300], &[300]), Array::new(&[1e-30f32; 300], &[300]));
+    check_product(random, &lhs, &rhs, [0, 1], true);
+}
+
+#[test]
 fn empty_and_narrow_products_are_right() {
     let product = |lhs: Array, rhs: Array, out: Array| {
         let dot = Dot::new(lhs.operand(), rhs.operand(), out.operand(), 0, 1).unwrap();
