@@ -8,7 +8,7 @@ use super::Fault;
 use super::merge::{Kept, Merge, Side, both};
 use super::reflections::{reflect_back_beside, reflection};
 use super::rotations::{Basis, SWEPT, is_negligible, rotation};
-use super::vectors::{axpy, dot, first_largest, normalise, vectorised};
+use super::vectors::{axpy, dot, first_largest, normalise, tiny, vectorised};
 use super::views::{Block, Owned, Rows, share};
 use crate::Result;
 
@@ -109,8 +109,11 @@ fn tridiagonalise<T: Real>(
                 axpy(&mut next[j..n], -v[j], &w[j..n]);
                 axpy(&mut next[j..n], -w[j], &v[j..n]);
                 diagonal[j] = next[j];
-                (beside[j], taus[j]) =
-                    if j + 1 < n { reflection(&mut next[j + 1..n], T::one) } else { (T::zero(), T::zero()) };
+                (beside[j], taus[j]) = if j + 1 < n {
+                    reflection(&mut next[j + 1..n], |_| tiny())
+                } else {
+                    (T::zero(), T::zero())
+                };
             },
         );
         next[..=j].fill(T::zero());

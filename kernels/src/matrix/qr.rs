@@ -22,16 +22,22 @@ pub(super) fn qr<T: Real>(a: Block<'_, T>, packed: &mut Rows<'_, T>) -> Result<(
         return Err(Fault::NoResult);
     }
     let (mut q, mut r) = packed.split_columns(m);
-    let (taus, panels) = triangularise(&mut list.rows(), &mut r)?;
+    // Measured by each element's own first size, small rows are never noise.
+    let noise = |position| a[position].abs() * T::epsilon() * T::epsilon();
+    let (taus, panels) = triangularise(&mut list.rows(), &mut r, &noise)?;
     q.make_identity();
     Ok(reflect_back(&mut q, (list.block(), &taus, &panels), true)?)
 }
+
+/// For a row and a column of a matrix, the bound that [`reflection`] takes.
+type Noise<'a, T> = &'a (dyn Fn([usize; 2]) -> T + Sync);
 
 /// Turns a matrix's columns, which are the rows given, into a list of reflections. Writes `Rᵀ`, and returns each `τ` and
 /// the panels. One thread makes the next panel while the others apply this one to the later columns.
 pub fn triangularise<T: Real>(
     columns: &mut Rows<'_, T>,
     r: &mut Rows<'_, T>,
+    noise: Noise<'_, T>,
 ) -> Result<(Vec<T>, Vec<Panel<T>>)> {
     let ([n, m], mut taus, mut panels) = (columns.extents(), Vec::new(), Vec::<Panel<T>>::new());
     r.fill(T::zero());
@@ -42,7 +48,7 @@ pub fn triangularise<T: Real>(
             panels.last().map_or(Ok(()), |panel| panel.apply(rows, list, &taus, false))?;
             if run.start == 0 {
                 let (r, made) = &mut *next.lock().expect("one share makes the panel");
-                let own = factor_panel(rows, first, r);
+                let own = factor_panel(rows, first, r, noise);
                 *made = Some((Panel::new(rows.block(), &own, first..first + run.end, n)?, own));
             }
             Ok(())
@@ -56,7 +62,12 @@ pub fn triangularise<T: Real>(
 }
 
 /// Makes reflections of the columns from `first` on, which the earlier panels have been applied to.
-fn factor_panel<T: Real>(columns: &mut Rows<'_, T>, first: usize, r: &mut Rows<'_, T>) -> Vec<T> {
+fn factor_panel<T: Real>(
+    columns: &mut Rows<'_, T>,
+    first: usize,
+    r: &mut Rows<'_, T>,
+    noise: Noise<'_, T>,
+) -> Vec<T> {
     let mut taus = vec![T::zero(); columns.extents()[0]];
     vectorised(
         #[inline(always)]
@@ -73,7 +84,7 @@ fn factor_panel<T: Real>(columns: &mut Rows<'_, T>, first: usize, r: &mut Rows<'
                 }
                 r.row(j)[..j].copy_from_slice(&column[..j]);
                 column[..j].fill(T::zero());
-                (r[[j, j]], taus[i]) = reflection(&mut column[j..], || largest(&r.block().row(j)[..j]));
+                (r[[j, j]], taus[i]) = reflection(&mut column[j..], |below| noise([j + below, j]));
             }
         },
     );

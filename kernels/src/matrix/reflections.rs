@@ -19,15 +19,15 @@ const SHORTEST_BLOCKED: usize = 48;
 pub const SHARED_ROWS: usize = 24;
 
 /// Turns `x` into the `v` of the reflection that takes it to a multiple of the first axis. Returns that multiple and `τ`.
-/// `beside` gives the size of what `x` is a part of.
+/// If no later element is over the bound that `noise` gives for its position, they count as zeros: the columns of a
+/// singular matrix fade into noise, and reflecting that would only add errors.
 #[inline(always)]
-pub fn reflection<T: Real>(x: &mut [T], beside: impl FnOnce() -> T) -> (T, T) {
-    let (mut rest, mut scale) = (norm(&x[1..]), T::one());
-    // The columns of a singular matrix fade into noise that underflows. Reflecting that would only add errors.
-    if rest == T::zero() || rest < tiny() && rest < beside() * T::epsilon() * T::epsilon() {
+pub fn reflection<T: Real>(x: &mut [T], noise: impl Fn(usize) -> T) -> (T, T) {
+    if (1..x.len()).all(|i| x[i].abs() <= noise(i)) {
         x[1..].fill(T::zero());
         return (std::mem::replace(&mut x[0], T::one()), T::zero());
     }
+    let (mut rest, mut scale) = (norm(&x[1..]), T::one());
     // Subnormals have too few digits for an orthogonal reflection.
     if rest.max(x[0].abs()) < tiny() {
         scale = tiny();

@@ -9,7 +9,7 @@ use super::merge::{Kept, Merge, Side, both};
 use super::qr::triangularise;
 use super::reflections::{panels, reflect, reflect_back, reflect_back_beside, reflection};
 use super::rotations::{Basis, SWEPT, is_negligible, rotation};
-use super::vectors::{STRIPES, axpy, largest, normalise, vectorised};
+use super::vectors::{STRIPES, axpy, largest, normalise, tiny, vectorised};
 use super::views::{Block, Owned, Rows};
 
 /// A shift is only this exact, so sweeps over a tighter cluster of values would add errors and gain nothing.
@@ -19,7 +19,8 @@ pub(super) fn svd<T: Real>(a: Block<'_, T>, vectors: bool, packed: &mut Rows<'_,
     let ([m, n], mut columns) = (a.extents(), a.t().copied()?);
     let (scale, mut lefts, mut lines) =
         (normalise(columns.elements())?, Owned::new(n, n)?, Owned::new(4, n)?);
-    let tall = (m > n).then(|| triangularise(&mut columns.rows(), &mut lefts.rows())).transpose()?;
+    let tall =
+        (m > n).then(|| triangularise(&mut columns.rows(), &mut lefts.rows(), &|_| tiny())).transpose()?;
     let mut square = Owned::zeros(n + 1, n.next_multiple_of(STRIPES))?;
     square.rows().part(0..n, 0..n).assign(if m > n { &lefts } else { &columns }.block().t());
     let [diagonal, beside, left_taus, right_taus] = four(lines.elements());
@@ -133,7 +134,7 @@ fn bidiagonalise<T: Real>(
         for (i, element) in u.iter_mut().enumerate() {
             *element = a[[j + i, j]];
         }
-        (diagonal[j], left_taus[j]) = reflection(u, T::one);
+        (diagonal[j], left_taus[j]) = reflection(u, |_| tiny());
         if j + 1 == n {
             break;
         }
@@ -148,7 +149,7 @@ fn bidiagonalise<T: Real>(
         above.row(j)[..=j].fill(T::zero());
         let v = &mut above.row(j)[first..];
         axpy(v, -left_taus[j], w);
-        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first], T::one);
+        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first], |_| tiny());
         for (i, &weight) in u[1..].iter().enumerate() {
             let row = &mut below.row(i)[first..];
             axpy(row, -left_taus[j] * weight, w);
