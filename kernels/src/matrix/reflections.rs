@@ -7,7 +7,7 @@ use abaca_scalar::lanes::Real;
 use abaca_threads::{Cost, Team};
 
 use super::update::{negated_product, subtract_serially};
-use super::vectors::{axpy, divide, dot, norm, tiny, vectorised};
+use super::vectors::{STRIPES, axpy, divide, dot, folded, norm, tiny, vectorised};
 use super::views::{Block, Owned, Rows, share};
 use crate::Result;
 
@@ -37,7 +37,27 @@ pub fn reflection<T: Real>(x: &mut [T], noise: impl Fn(usize) -> T) -> (T, T) {
     let first = std::mem::replace(&mut x[0], T::one());
     let multiple = -norm(&[first, rest]).copysign(first);
     divide(&mut x[1..], first - multiple);
-    (multiple * scale, (multiple - first) / multiple)
+    // A long sum's error in `τ` would make the reflection stretch what it reflects.
+    let two = T::one() + T::one();
+    (
+        multiple * scale,
+        if x.len() > STRIPES { two / squared_length(x) } else { (multiple - first) / multiple },
+    )
+}
+
+/// `vᵀv`, rounded once. It is at most 2, so chains that start at 4 round to one unit, and what they lose is known.
+#[inline(always)]
+fn squared_length<T: Real>(v: &[T]) -> T {
+    let (start, (rounds, rest)) = (T::from_f64(4.0), v.as_chunks::<STRIPES>());
+    let (mut sums, mut lost, mut last) = ([start; STRIPES], [T::zero(); STRIPES], [T::zero(); STRIPES]);
+    last[..rest.len()].copy_from_slice(rest);
+    for round in rounds.iter().chain([&last]) {
+        for i in 0..STRIPES {
+            let sum = round[i].mul_add(round[i], sums[i]);
+            (sums[i], lost[i]) = (sum, lost[i] + round[i].mul_add(round[i], sums[i] - sum));
+        }
+    }
+    folded(sums.map(|sum| sum - start)) + folded(lost)
 }
 
 #[inline(always)]

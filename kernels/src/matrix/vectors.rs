@@ -55,16 +55,22 @@ pub fn dot<T: Real>(x: &[T], y: &[T]) -> T {
                 stripes[i] = x[i].mul_add(y[i], stripes[i]);
             }
         }
-        // Seen through, the halving makes the compiler keep the stripes in pairs and not in whole vectors.
-        let mut stripes = std::hint::black_box(stripes);
-        for width in [8, 4, 2, 1] {
-            for i in 0..width {
-                stripes[i] = stripes[i] + stripes[i + width];
-            }
-        }
-        sum = sum + stripes[0];
+        sum = sum + folded(stripes);
     }
     sum
+}
+
+/// Adds the stripes by halves.
+#[inline(always)]
+pub fn folded<T: Real>(stripes: [T; STRIPES]) -> T {
+    // Seen through, the halving makes the compiler keep the stripes in pairs and not in whole vectors.
+    let mut stripes = std::hint::black_box(stripes);
+    for width in [8, 4, 2, 1] {
+        for i in 0..width {
+            stripes[i] = stripes[i] + stripes[i + width];
+        }
+    }
+    stripes[0]
 }
 
 /// The greatest magnitude, or NaN if an element is NaN. As integers, the bits of magnitudes are in that order.
