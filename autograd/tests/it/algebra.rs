@@ -39,6 +39,24 @@ fn assert_rounded<F: Float>(found: Result<Tensor<F>>, expected: &Tensor<F>, what
     assert!(error <= 4.0 * side.sqrt() * epsilon * scale, "{what}: {error:e} of {scale:e}");
 }
 
+#[test]
+fn qr_adds_no_errors_of_noise_but_keeps_small_rows() -> Result<()> {
+    for (n, value) in [(40, 1.0), (80, 1.0), (120, 0.37), (120, 1.0), (300, 0.37)] {
+        let a = Tensor::<f32>::full([n, n], value);
+        let (q, r) = a.qr()?;
+        let (q, r, a, identity) = (q.astype::<f64>(), r.astype::<f64>(), a.astype::<f64>(), T::eye(n)?);
+        for (found, expected) in [(q.matmul(&r)?, a), (q.t().matmul(&q)?, identity)] {
+            let error =
+                ((found - &expected).square().sum_all() / expected.square().sum_all()).sqrt().item()?;
+            // LAPACK's errors are 3 ε at 120 rows, and over 100 ε at 300.
+            assert!(error < 6.0 * f64::from(f32::EPSILON), "{error:e} at {n} rows of {value}");
+        }
+    }
+    let r = Tensor::from([[1.0f32, 1.0], [0.0, 3e-30], [0.0, 4e-30]]).qr()?.1.to_vec()?;
+    assert!((r[3] / -5e-30 - 1.0).abs() < 1e-6, "{r:?}");
+    Ok(())
+}
+
 fn residuals<F: Float>(range: f64) -> Result<()> {
     for (m, n) in [(1, 1), (2, 2), (3, 3), (5, 2), (2, 7), (17, 17), (40, 33), (33, 70), (150, 150)] {
         for (kind, a) in hard_matrices(m, n, range)?.iter().enumerate() {

@@ -16,10 +16,10 @@ pub const KERNELS: [Sweep; 7] = [
     (maps, 0xfa07_52b7_c50e_1022),
     (arrays, 0x431a_d174_3024_406f),
     (fused, 0xfb3d_7480_6f91_7207),
-    (matrices::<f32>, 0x650d_052f_33bb_9f1d),
-    (matrices::<f64>, 0xb667_b220_d06c_4d4a),
-    (algebra::<f32>, 0xadd6_00dd_5e3b_4957),
-    (algebra::<f64>, 0xa932_48d4_e6ca_ff94),
+    (matrices::<f32>, 0xe757_1173_643d_38cf),
+    (matrices::<f64>, 0x9a37_de91_83a9_0c41),
+    (algebra::<f32>, 0x0913_ce8e_c711_eded),
+    (algebra::<f64>, 0xb9dc_f040_6d8c_a847),
 ];
 
 pub const TRAINING: Sweep = (|| Ok(THREADED.train(THREADED.start()?, 3)?.tensors()), 0x166e_5e1c_9f8f_0575);

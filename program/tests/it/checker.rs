@@ -9,7 +9,6 @@ use abaca_program::{
 use abaca_scalar::DType::{self, Bool, F32, I32};
 use abaca_scalar::{Monoid, Op};
 use abaca_shape::{Bounds, Run, Shape};
-use smallvec::smallvec;
 
 fn ty(dtype: DType, extents: &[usize]) -> Type {
     Type::array(dtype, extents).unwrap()
@@ -32,11 +31,11 @@ fn each_rule_refuses_what_does_not_fit() {
         (Broadcast(Shape::new(&[4, 3]).unwrap()), vec![matrix.clone()], "stretch"),
         (Transpose([1, 1].into()), vec![matrix.clone()], "permutation"),
         (Reshape(Shape::new(&[7]).unwrap()), vec![matrix.clone()], "number of elements"),
-        (Slice(smallvec![Run { start: 1, len: 3, step: -1 }]), vec![index.clone()], "do not fit axis 0"),
+        (Slice([Run { start: 1, len: 3, step: -1 }].into()), vec![index.clone()], "do not fit axis 0"),
         (Windows { axis: 0, size: 2, step: 0, dilation: 1 }, vec![index.clone()], "positive"),
         (Concat(0), vec![matrix.clone(), ty(F32, &[2, 2])], "only along axis 0"),
         (
-            Pad(smallvec![Padding { interior: usize::MAX, ..Padding::default() }]),
+            Pad([Padding { interior: usize::MAX, ..Padding::default() }].into()),
             vec![index.clone(), ty(I32, &[])],
             "too many elements",
         ),
