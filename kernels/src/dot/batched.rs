@@ -90,7 +90,7 @@ impl Batched {
                         adds: first > 0,
                     };
                     // SAFETY: the strip lies in the operands' layouts, and no other task has its results.
-                    unsafe { if size == 4 { enter::<f32, _>(&strip) } else { enter::<f64, _>(&strip) } }
+                    unsafe { strip.multiply(self.dtype) }
                 }
             }
             Ok(())
@@ -100,16 +100,16 @@ impl Batched {
 
 /// One block of the inner axis, for at least one row of at least one lane. Lanes are contiguous in all three arrays.
 #[derive(Clone, Copy)]
-struct Strip<'a> {
-    lhs: *const u8,
-    rhs: *const u8,
-    out: *mut u8,
-    rows: Loop<3>,
-    lanes: usize,
+pub(super) struct Strip<'a> {
+    pub lhs: *const u8,
+    pub rhs: *const u8,
+    pub out: *mut u8,
+    pub rows: Loop<3>,
+    pub lanes: usize,
     /// Each inner position's offset in the left and right operands. The second table may be longer.
-    inner: [&'a [isize]; 2],
+    pub inner: [&'a [isize]; 2],
     /// Whether the block's sums are added to the output.
-    adds: bool,
+    pub adds: bool,
 }
 
 /// Some rows of a strip, in tiles of `ROWS`.
@@ -139,6 +139,14 @@ impl<T: Real, const ROWS: usize> Job for Pass<'_, T, ROWS> {
 }
 
 impl Strip<'_> {
+    /// # Safety
+    /// As for [`Strip`], whose elements are of this type: `f32` or `f64`.
+    #[inline]
+    pub unsafe fn multiply(&self, dtype: DType) {
+        // SAFETY: the leaf is that of the elements' type.
+        unsafe { if dtype == DType::F32 { enter::<f32, _>(self) } else { enter::<f64, _>(self) } }
+    }
+
     /// Rows past the last repeat it.
     ///
     /// # Safety

@@ -24,6 +24,7 @@ mod split;
 mod stored;
 mod table;
 mod task;
+mod tiny;
 mod transposing;
 
 use abaca_scalar::DType;
@@ -32,6 +33,7 @@ use smallvec::SmallVec;
 use self::batched::Batched;
 use self::pairs::Pairs;
 use self::plan::Product;
+use self::tiny::Tiny;
 use crate::leaf::check_output;
 use crate::{Bases, Error, Kernel, Operand, Result};
 
@@ -67,6 +69,8 @@ enum Loops {
     Product(Product),
     /// Lanes run across the batch.
     Batched(Box<Batched>),
+    /// The same, once small items have been transposed.
+    Tiny(Box<Tiny>),
     /// Lanes run across the blocks of a few results.
     Pairs(Pairs),
 }
@@ -142,6 +146,7 @@ impl Dot {
         let loops = (out.shape().count() > 0).then(|| {
             let batched = Batched::new(three, batch, inner).map(|batched| Loops::Batched(batched.into()));
             batched
+                .or_else(|| Tiny::new(three, batch, inner).map(Loops::Tiny))
                 .or_else(|| Pairs::new(three, batch, inner).map(Loops::Pairs))
                 .unwrap_or_else(|| Loops::Product(Product::new(three, batch, inner, run)))
         });
@@ -176,6 +181,7 @@ unsafe impl Kernel for Dot {
             match &self.loops {
                 Some(Loops::Product(product)) => product.run(bases),
                 Some(Loops::Batched(batched)) => batched.run(bases),
+                Some(Loops::Tiny(tiny)) => tiny.run(bases),
                 Some(Loops::Pairs(pairs)) => pairs.run(bases),
                 None => Ok(()),
             }

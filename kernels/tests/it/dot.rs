@@ -203,10 +203,28 @@ fn lanes_run_across_a_batch_that_is_contiguous() {
 }
 
 #[test]
+fn lanes_run_across_many_tiny_products() {
+    let random = &mut Random::new(7);
+    for [items, m, k, n] in
+        [[16, 1, 2, 1], [70, 3, 3, 1], [3001, 3, 3, 3], [33, 1, 7, 5], [129, 6, 6, 6], [40, 4, 1, 2]]
+    {
+        for (dtype, order) in [(DType::F32, [0, 1, 2]), (DType::F64, [0, 1, 2]), (DType::F32, [0, 2, 1])] {
+            let mut array = |extents: [usize; 3]| {
+                random.array(dtype, row_major(&order.map(|axis| extents[axis])).transpose(&order).unwrap())
+            };
+            let (lhs, rhs) = (array([items, m, k]), array([items, k, n]));
+            check_product(random, &lhs, &rhs, [1, 1], true);
+            let output = Operand { dtype, layout: row_major(&[items, m, n]) };
+            assert!(format!("{:?}", Dot::new(lhs.operand(), rhs.operand(), output, 1, 1)).contains("Tiny"));
+        }
+    }
+}
+
+#[test]
 fn lanes_run_across_the_blocks_of_few_results() {
     let random = &mut Random::new(6);
     for [items, m, k, n] in
-        [[1, 1, 257, 1], [1, 1, 70_000, 1], [37, 1, 3, 1], [21, 1, 520, 1], [5, 2, 33, 1], [2, 1, 9000, 2]]
+        [[1, 1, 257, 1], [1, 1, 70_000, 1], [11, 1, 3, 1], [21, 1, 520, 1], [5, 2, 33, 1], [2, 1, 9000, 2]]
     {
         for dtype in [DType::F32, DType::F64] {
             let lhs = finite(random, dtype, row_major(&[items, m, k]));

@@ -1,6 +1,7 @@
 //! Products. Either operand can take either side with the same bits, so each takes the one that suits
 //! its layout: lanes run along the right operand's columns.
 
+use abaca_kernels::Dot;
 use abaca_program::ArrayType;
 use abaca_scalar::Scalar;
 use abaca_shape::{Axes, Shape};
@@ -68,6 +69,15 @@ impl Lowering<'_> {
             return self.filled(Scalar::zero(result.dtype), &result.shape);
         }
         let [rows, columns] = [x, y].map(|view| view.layout.shape().rank() - batch - inner);
+        // Lanes run across the blocks of one long dot product only if both of its vectors are contiguous.
+        let copies;
+        let is_long = result.shape.count() == 1 && y.layout.shape().count() > 4 * Dot::BLOCK;
+        let (x, y) = if is_long && !(x.layout.is_contiguous() && y.layout.is_contiguous()) {
+            copies = [self.contiguous(x)?, self.contiguous(y)?];
+            (&copies[0], &copies[1])
+        } else {
+            (x, y)
+        };
         let (left, right) =
             (Side { view: exchanged(x, rows, inner)?, own: rows }, Side { view: y.clone(), own: columns });
         // Only the right operand of a product with no batch can have factors.
@@ -85,6 +95,12 @@ impl Lowering<'_> {
         } else {
             self.sided(left, right, inner)
         }
+    }
+
+    /// A view that is contiguous, unless a copy would be larger than its source.
+    fn contiguous(&mut self, view: &View) -> Result<View> {
+        let repeats = view.layout.shape().count() > self.graph.nodes[view.node].shape.count();
+        if view.layout.is_contiguous() || repeats { Ok(view.clone()) } else { self.dense(view.clone()) }
     }
 
     /// Whether a view is the same for many uses of the current scope.
