@@ -80,6 +80,11 @@ def erfc_ratio(t: Any) -> Any:
     return (mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x) - 1) / u
 
 
+def erfinv_ratio(t: Any) -> Any:
+    x = mp.sqrt(-mp.expm1(-t - 3.125))
+    return mp.erfinv(x) / x
+
+
 def bessel(order: int, far: bool) -> Function:
     """The scaled function of an order, without its leading behaviour on one side of 8."""
 
@@ -130,6 +135,8 @@ FITS = [
     Fit("I1E", "`i1e(x) (1 + x)² / x` in `x / 4 - 1`", bessel(1, False), lambda _: 1, (-1, 1, 31), None),
     Fit("I1E_FAR", "`i1e(x) √x` in `16 / x - 1`", bessel(1, True), lambda _: 1, (-1, 1, 25), None),
     Fit("ATAN", "`atan(x) / x` in `x²`", of_root(lambda x: mp.atan(x) / x), lambda _: 1, (0, 1, 11), None),
+    Fit("ERFINV", "`erfinv(x) / x` in `-log(1 - x²) - 25 / 8`", erfinv_ratio, lambda t: 1 / erfinv_ratio(t),
+        (-3.125, 3.125, 19), None),
 ]  # fmt: skip
 
 

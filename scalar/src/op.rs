@@ -119,7 +119,7 @@ operations! {
     Erf "erf" 1 Float;
     /// `1 - erf(x)`. `f32` error: 0.51 ULP.
     Erfc "erfc" 1 Float;
-    /// The inverse of the error function.
+    /// The inverse of the error function. `f32` error: 0.51 ULP.
     ErfInv "erf_inv" 1 Float;
     /// The standard normal distribution's share below `x`. `f32` error: 4 ULP.
     Ndtr "ndtr" 1 Float;

@@ -117,6 +117,7 @@ pub fn cycles(op: Op, dtype: DType) -> usize {
         Pow | Threefry => 40,
         Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
         | Erfc | Lgamma | Digamma | BesselI0e | BesselI1e => 80,
+        ErfInv if dtype != DType::F64 => 80,
         ErfInv | Rem => 1000,
         _ => 1,
     }

@@ -3,10 +3,10 @@
 
 use std::f64::consts::{FRAC_PI_2, LOG2_E, LOG10_E, PI};
 
-use super::coefficients::ATAN;
+use super::coefficients::{ATAN, ERFINV};
 use super::exp::exp;
 use super::log::log;
-use super::{horner, k, trig};
+use super::{horner, k, patch, split_horner, trig};
 use crate::lanes::Lanes;
 
 #[inline(always)]
@@ -54,4 +54,15 @@ pub fn asin<V: Lanes>(x: V) -> V {
 #[inline(always)]
 pub fn acos<V: Lanes>(x: V) -> V {
     atan2(x.mul_add(-x, k(1.0)).sqrt(), x)
+}
+
+/// It rounds to the `f32` that `pxfm`'s result does. That serves for the tails, and wherever the polynomial's error of
+/// 2^-42 leaves the rounding in doubt.
+#[inline(always)]
+pub fn erfinv<V: Lanes>(x: V) -> V {
+    const DOUBT: u64 = 1 << 12;
+    let usual = x * split_horner(ERFINV, k::<V>(-3.125) - log(x.mul_add(-x, k(1.0))));
+    let past_tie = usual.add_bits(V::from_word((1 << 28) + DOUBT)) & V::from_word((1 << 29) - 1);
+    let is_central = x.abs().lt(k(0.999)) & (k::<V>(1e-30).lt(x.abs()) | x.eq(k(0.0)));
+    patch(!is_central | past_tie.lt_bits(V::from_word(2 * DOUBT)), usual, x, pxfm::f_erfinv)
 }

@@ -140,7 +140,7 @@ pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
         Op::Acos => wide!(|x| widened::acos(x)),
         Op::Atan => wide!(|x| widened::atan(x)),
         Op::Atan2 => wide!(|y, x| widened::atan2(y, x)),
-        Op::ErfInv => elements!(serial, |x: f32| -> f32 { pxfm::f_erfinv(x.into()) as f32 }),
+        Op::ErfInv => wide!(|x| widened::erfinv(x)),
         Op::Rem => elements!(serial, |x: f32, y: f32| -> f32 { libm::fmodf(x, y) }),
         _ => return None,
     })

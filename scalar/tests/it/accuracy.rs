@@ -36,6 +36,7 @@ const FUNCTIONS: &[(Op, Oracle, f64, f64)] = &[
     (Op::Acosh, pxfm::f_acosh, 0.51, 1.0),
     (Op::Atanh, pxfm::f_atanh, 0.51, 1.0),
     (Op::Erfc, pxfm::f_erfc, 0.51, 2.0),
+    (Op::ErfInv, pxfm::f_erfinv, 0.51, 0.0),
     (Op::Lgamma, pxfm::f_lgamma, 0.51, 2.0),
     (Op::Digamma, pxfm::f_digamma, 0.51, 1.0),
     (Op::BesselI0e, pxfm::f_i0e, 0.51, 2.0),
@@ -149,6 +150,14 @@ fn every_f32_is_within_the_stated_bound() {
         over.extend((error > bound).then_some(op));
     }
     assert_eq!(over, []);
+}
+
+#[test]
+fn a_single_erfinv_is_the_double_one_rounded() {
+    // Of these, about a dozen are so near a tie that the polynomial cannot decide.
+    let x: Vec<f32> = (0x3c00_0000..=0x3f80_0000).step_by(64).map(f32::from_bits).collect();
+    let rounded = x.iter().map(|&x| pxfm::f_erfinv(x.into()) as f32);
+    assert!(tiled(Op::ErfInv, &x, &x).into_iter().eq(rounded));
 }
 
 #[test]
