@@ -90,6 +90,12 @@ impl<T: Copy, const TAKES: bool> Action for Move<T, TAKES> {
 /// How a cell of type `A` changes with an update of type `B`.
 trait Update<A, B> {
     fn update(cell: A, update: B) -> A;
+
+    /// A quick test that an update leaves the cell as it is.
+    #[inline(always)]
+    fn keeps(_: A, _: B) -> bool {
+        false
+    }
 }
 
 /// An [`Update`] of the cells.
@@ -103,7 +109,11 @@ impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
     #[inline(always)]
     unsafe fn element(cell: *mut A, picked: *mut B) {
         // SAFETY: the cell is readable and writable, and the update readable.
-        unsafe { cell.write(U::update(cell.read(), picked.read())) }
+        unsafe {
+            if !U::keeps(cell.read(), picked.read()) {
+                cell.write(U::update(cell.read(), picked.read()));
+            }
+        }
     }
 
     #[inline(always)]
@@ -133,6 +143,16 @@ impl<T: Number, O: Operator> Update<T, T> for O {
     #[inline(always)]
     fn update(cell: T, update: T) -> T {
         cell.combine(update, O::MONOID)
+    }
+
+    /// Few updates set a record, and an extreme of floats takes several steps.
+    #[inline(always)]
+    fn keeps(cell: T, update: T) -> bool {
+        match O::MONOID {
+            Monoid::Min => T::DTYPE.is_float() && cell < update,
+            Monoid::Max => T::DTYPE.is_float() && update < cell,
+            Monoid::Sum | Monoid::Product => false,
+        }
     }
 }
 
