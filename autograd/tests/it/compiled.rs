@@ -129,3 +129,31 @@ fn a_search_down_columns_is_not_cut_into_narrow_blocks() -> Result<()> {
     assert_eq!(compiled.call(&x)?, best(&x)?);
     Ok(())
 }
+
+#[test]
+fn division_by_a_constant_is_a_multiplication_with_the_same_results() -> Result<()> {
+    macro_rules! check {
+        ($($t:ty),*) => {$(
+            let edges = [<$t>::MIN, <$t>::MIN + 1, <$t>::MAX / 2, <$t>::MAX / 2 + 1, <$t>::MAX - 1, <$t>::MAX];
+            for divisor in [1, 2, 3, 7, 10, 64, 641, -1, -2, -7i64].map(|number| number as $t).into_iter().chain(edges) {
+                let word = |i: u64| i.wrapping_mul(0x9e37_79b9_7f4a_7c15) as $t;
+                let beside = |i: u64| word(i).checked_div(divisor).unwrap_or(0).wrapping_mul(divisor);
+                let numbers = (0..300).flat_map(|i| [word(i), beside(i), beside(i).wrapping_sub(1)]).chain(edges);
+                let x: Vec<$t> = numbers.collect();
+                let quotient = |x: &$t| if divisor == 0 { !0 } else { x.wrapping_div(divisor) };
+                let remainder = |x: &$t| if divisor == 0 { *x } else { x.wrapping_rem(divisor) };
+                let both = move |x: &Tensor<$t>| Result::<_>::Ok((x / divisor, x % divisor));
+                let compiled = compile(both);
+                // One element takes the general registers, and many the vectors.
+                for part in [&x[..], &x[4..5], &x[x.len() - 6..][..1], &x[x.len() - 1..]] {
+                    let expected = (part.iter().map(quotient).collect(), part.iter().map(remainder).collect());
+                    let part = Tensor::from(part.to_vec());
+                    assert_eq!([&both(&part)?, &compiled.call(&part)?], [&expected; 2], "by {divisor}");
+                }
+                assert_eq!(compiled.explain(&(Tensor::from(x),))?.rsplit("\nplan").next().unwrap().contains("div"), divisor == 0);
+            }
+        )*};
+    }
+    check!(i8, u8, i16, u16, i32, u32, i64, u64);
+    Ok(())
+}

@@ -255,6 +255,12 @@ impl Lanes<'_> {
                     &if op == Op::Max { [is_greater, x, y] } else { [is_greater, y, x] },
                 )
             }
+            Op::Sign => {
+                let (is_positive, is_zero) =
+                    (self.greater(is_signed, x, zero), self.compare(Comparison::EqualBits, [x, zero]));
+                let (one, otherwise) = (self.bits(1), self.basic(Basic::Select, &[is_zero, zero, ones]));
+                self.basic(Basic::Select, &[is_positive, one, otherwise])
+            }
             Op::Abs if is_signed => {
                 let (is_negative, negated) = (self.negatives(x), self.basic(Basic::SubBits, &[zero, x]));
                 self.basic(Basic::Select, &[is_negative, negated, x])

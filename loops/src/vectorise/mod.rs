@@ -57,7 +57,7 @@ fn widths(function: &Function) -> Vec<u8> {
 pub fn weight(op: Op, dtype: DType) -> u32 {
     use Op::*;
     match op {
-        Div | Rem | Sign | CountOnes | LeadingZeros | TrailingZeros if !dtype.is_float() => 60,
+        Div | Rem | CountOnes | LeadingZeros | TrailingZeros if !dtype.is_float() => 60,
         Div | StrongDiv | Sqrt => 8,
         Rsqrt => 16,
         Min | Max | Floor | Ceil | Trunc | RoundAway | Sign => 3,

@@ -16,6 +16,16 @@ pub fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
                 Op::Le => elements!(S, |x: $t, y: $t| -> bool { x <= y }),
                 Op::Abs => elements!(S, |x: $t| -> $t { x.abs_diff(0) as $t }),
                 Op::Sign => elements!(S, |x: $t| -> $t { x.cmp(&0) as $t }),
+                Op::Div if const { size_of::<$t>() < 8 } => {
+                    elements!(S, |x: $t, y: $t| -> $t {
+                        if y == 0 { !0 } else { quotient(x as f64, y as f64) as $t }
+                    })
+                }
+                Op::Rem if const { size_of::<$t>() < 8 } => {
+                    elements!(S, |x: $t, y: $t| -> $t {
+                        x.wrapping_sub(y.wrapping_mul(quotient(x as f64, y as f64) as $t))
+                    })
+                }
                 Op::Div => {
                     elements!(serial, |x: $t, y: $t| -> $t { if y == 0 { !0 } else { x.wrapping_div(y) } })
                 }
@@ -67,6 +77,13 @@ pub fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
         (_, 4) => width!(u32, i32),
         _ => width!(u64, i64),
     })
+}
+
+/// The low bits of a quotient of integers of at most 32 bits. Vectors divide only floats, and in `f64` no such quotient
+/// rounds up to a whole number. The last sum leaves the integer in the low bits.
+#[inline(always)]
+fn quotient(x: f64, y: f64) -> u32 {
+    ((x / y).trunc() + (3u64 << 51) as f64).to_bits() as u32
 }
 
 /// Threefry-2x32 with 20 rounds (Salmon et al., SC 2011). The low half of each word is the first.

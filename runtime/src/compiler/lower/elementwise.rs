@@ -33,6 +33,12 @@ impl Lowering<'_> {
             operands[1] = self.filled(factor, shape)?;
             return self.elementwise(Op::Mul, &operands, result);
         }
+        if let (Op::Div | Op::Rem, &[_, Some(divisor)]) = (op, &literals[..])
+            && divisor.dtype().is_integer()
+            && divisor.word() != 0
+        {
+            return self.divided(op, &operands[0], divisor);
+        }
 
         let varies =
             |&axis: &usize| shape[axis] > 1 && operands.iter().any(|view| view.layout.strides()[axis] != 0);

@@ -8,6 +8,7 @@
 
 mod arrays;
 mod control;
+mod division;
 mod elementwise;
 mod order;
 mod products;
