@@ -88,6 +88,17 @@ impl Array {
         Self::written(dtype, Layout::contiguous(shape).into(), |_| Ok(()))
     }
 
+    /// Room for an array that will be [`retyped`](Self::retyped) once it is written.
+    #[inline]
+    pub(crate) fn blank(bytes: usize) -> Result<Self> {
+        let storage = if bytes <= size_of::<u64>() {
+            Storage::Word(0)
+        } else {
+            Storage::Dense(Buffer::new(bytes)?.into())
+        };
+        Ok(Self { dtype: DType::U8, layout: SharedLayout(None), storage })
+    }
+
     /// A new array that `write` fills before anything can share it, which spares an atomic check. The
     /// layout must fill its buffer from offset 0.
     #[inline]
@@ -234,6 +245,12 @@ impl Array {
         })
     }
 
+    /// The buffer from the first element on.
+    #[inline]
+    pub(crate) fn bytes_from_first(&self) -> Result<&[u8]> {
+        Ok(self.bytes()?.get(self.layout.offset().saturating_mul(self.dtype.size())..).unwrap_or_default())
+    }
+
     /// The whole buffer, if nothing else holds it.
     #[inline]
     pub fn bytes_mut(&mut self) -> Option<&mut [u8]> {
@@ -321,8 +338,9 @@ impl Array {
     }
 
     /// The same buffer, which a kernel has filled with elements of another type.
-    pub(crate) fn retyped(self, dtype: DType, layout: Layout) -> Self {
-        Self { dtype, layout: layout.into(), ..self }
+    #[inline]
+    pub(crate) fn retyped(&self, dtype: DType, layout: SharedLayout) -> Self {
+        Self { dtype, layout, storage: self.storage.clone() }
     }
 
     /// Another [`view`](Self::view), beside this one.

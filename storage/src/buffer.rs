@@ -39,7 +39,17 @@ impl Buffer {
     /// If the system has not that much memory.
     #[inline]
     pub fn new(bytes: usize) -> Result<Self> {
-        Self::take(bytes).map(|(buffer, _)| buffer)
+        Self::take(bytes, false).map(|(buffer, _)| buffer)
+    }
+
+    /// [`new`](Self::new) for memory that is soon dropped. It may borrow a larger block that the pool has spare, so work
+    /// whose size keeps changing needs no new memory.
+    ///
+    /// # Errors
+    /// If the system has not that much memory.
+    #[inline]
+    pub fn scratch(bytes: usize) -> Result<Self> {
+        Self::take(bytes, true).map(|(buffer, _)| buffer)
     }
 
     /// A buffer of `bytes` zeros.
@@ -48,7 +58,7 @@ impl Buffer {
     /// If the system has not that much memory.
     #[inline]
     pub fn zeroed(bytes: usize) -> Result<Self> {
-        let (mut buffer, fresh) = Self::take(bytes)?;
+        let (mut buffer, fresh) = Self::take(bytes, false)?;
         if !fresh {
             buffer.bytes_mut().fill(0);
         }
@@ -56,11 +66,12 @@ impl Buffer {
     }
 
     #[inline]
-    fn take(bytes: usize) -> Result<(Self, bool)> {
+    fn take(bytes: usize, is_brief: bool) -> Result<(Self, bool)> {
         if bytes == 0 {
             return Ok((Self::default(), true));
         }
-        let block = if bytes <= isize::MAX as usize / 8 * 7 { pool::take(Class::of(bytes)) } else { None };
+        let block =
+            if bytes <= isize::MAX as usize / 8 * 7 { pool::take(Class::of(bytes), is_brief) } else { None };
         let Some((mut block, fresh)) = block else { return Err(Error::OutOfMemory { bytes }) };
         debug_assert!(bytes <= block.len() && block.start().addr().get().is_multiple_of(ALIGN));
         Ok((Self { start: block.start(), owner: Owner::Pool(block), len: bytes }, fresh))

@@ -29,6 +29,8 @@ const LEAST_ROOM: usize = 32 << 20;
 const WARM_FRACTION: usize = 8;
 /// Stands for the limit until one is set.
 const UNSET: usize = usize::MAX;
+/// Scratch memory may be this many classes larger than was asked for, which is eight times the size.
+const LARGER_CLASSES: u8 = 12;
 const LOCAL_BYTES: usize = 2 << 20;
 const LOCAL_CLASSES: usize = Class::of(1 << 20).0 as usize + 1;
 
@@ -40,6 +42,7 @@ static SHARED: Mutex<Shared> = Mutex::new(Shared {
     lent: 0,
     peak: 0,
     room: LEAST_ROOM,
+    is_crowded: false,
     allocations: 0,
 });
 
@@ -98,7 +101,8 @@ pub fn set_limit(bytes: usize) {
 /// Frees all that the pool and this thread keep, and forgets how much has been in use.
 pub fn empty() {
     shrink_to(0);
-    shared().room = LEAST_ROOM;
+    let mut pool = shared();
+    (pool.room, pool.is_crowded) = (LEAST_ROOM, false);
 }
 
 fn shrink_to(bytes: usize) {
@@ -109,10 +113,10 @@ fn shrink_to(bytes: usize) {
 
 /// A block, and whether it is fresh and so all zeros.
 #[inline]
-pub(crate) fn take(class: Class) -> Option<(Block, bool)> {
+pub(crate) fn take(class: Class, is_brief: bool) -> Option<(Block, bool)> {
     match LOCAL.try_with(|local| local.pop(class)) {
         Ok(Some(block)) => Some((block, false)),
-        _ => take_shared(class),
+        _ => take_shared(class, is_brief),
     }
 }
 
@@ -125,17 +129,21 @@ pub(crate) fn give(block: Block) {
     }
 }
 
-fn take_shared(class: Class) -> Option<(Block, bool)> {
+fn take_shared(class: Class, is_brief: bool) -> Option<(Block, bool)> {
     let mut pool = shared();
-    if let Some(block) = pool.warm.take(class) {
-        pool.lend(class);
-        return Some((block, false));
-    }
-    if let Some(mut block) = pool.rest.take(class) {
-        pool.lend(class);
-        drop(pool);
-        block.take_back();
-        return Some((block, false));
+    // A larger block that was kept for long would waste its rest.
+    let larger = if is_brief && pool.is_crowded { LARGER_CLASSES } else { 0 };
+    for class in (class.0..=class.0.saturating_add(larger)).map(Class) {
+        if let Some(block) = pool.warm.take(class) {
+            pool.lend(class);
+            return Some((block, false));
+        }
+        if let Some(mut block) = pool.rest.take(class) {
+            pool.lend(class);
+            drop(pool);
+            block.take_back();
+            return Some((block, false));
+        }
     }
     drop(pool);
     let block = Block::allocate(class).or_else(|| {
@@ -168,6 +176,7 @@ fn give_shared(block: Block) {
     }
     let most = limit.min(pool.room);
     let evicted = pool.evict(most);
+    pool.is_crowded |= !evicted.is_empty();
     drop(pool);
     drop(evicted);
 }
@@ -187,6 +196,8 @@ struct Shared {
     peak: usize,
     /// The most that has been lent, and at least `LEAST_ROOM`. Unlike `peak`, a measurement does not reset it.
     room: usize,
+    /// Whether it has had to free a block, and so has no room for one of every size.
+    is_crowded: bool,
     allocations: u64,
 }
 

@@ -37,11 +37,25 @@ fn the_pool_reuses_bounds_and_counts_memory() {
     assert_eq!(figures(), (0, 0));
 
     pool::set_limit(1024 * MIB);
+    scratch_of_changing_sizes_needs_no_new_memory();
     spare_memory_stays_under_the_peak_and_the_system_can_take_it();
 
     pool::set_limit(0);
     drop(Buffer::new(100).unwrap());
     assert_eq!((pool::limit(), figures()), (0, (0, 0)));
+}
+
+fn scratch_of_changing_sizes_needs_no_new_memory() {
+    // One block of each size would not fit the pool.
+    let round = || (1..=8).for_each(|size| drop(Buffer::scratch(4 * size * MIB).unwrap()));
+    round();
+    let before = pool::statistics().allocations;
+    round();
+    assert_eq!(pool::statistics().allocations, before);
+    let kept = Buffer::new(4 * MIB).unwrap();
+    assert_eq!(pool::statistics().live, kept.len());
+    drop(kept);
+    pool::empty();
 }
 
 fn spare_memory_stays_under_the_peak_and_the_system_can_take_it() {

@@ -135,10 +135,9 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
         let output = match self.replayed(&arguments)? {
             None => self.function.consume(arguments)?,
             Some((plan, result)) => {
-                let values =
-                    flatten(&mut arguments).into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?;
+                let values = take_values(&mut arguments)?;
                 // The plan can reuse a tensor's memory only if the state has let go of it.
-                flatten(state);
+                each_tensor(state, |tensor, _| drop(tensor.take()));
                 let results = plan.run_or_keep(&mut Lent { state, values }.values)?;
                 refilled(F::Output::clone(&result), results.into_iter().map(AnyTensor::from))
             }
@@ -186,10 +185,18 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<
         let Some((plan, result)) = self.replayed(&arguments)? else {
             return self.function.consume(arguments);
         };
-        let arguments =
-            flatten(&mut arguments).into_iter().map(AnyTensor::into_value).collect::<Result<_>>()?;
-        Ok(refilled(F::Output::clone(&result), plan.run(arguments)?.into_iter().map(AnyTensor::from)))
+        let results = plan.run(take_values(&mut arguments)?)?;
+        Ok(refilled(F::Output::clone(&result), results.into_iter().map(AnyTensor::from)))
     }
+}
+
+fn take_values(arguments: &mut impl Parameters) -> Result<Vec<Value>> {
+    let (mut values, mut outcome) = (Vec::new(), Ok(()));
+    each_tensor(arguments, |tensor, _| match tensor.take().into_value() {
+        Ok(value) => values.push(value),
+        Err(error) => outcome = Err(error),
+    });
+    outcome.map(|()| values)
 }
 
 type Planned<R> = (Arc<Plan>, Arc<R>);

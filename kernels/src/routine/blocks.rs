@@ -256,7 +256,7 @@ impl Blocks {
             Partial::new(monoid, &self.operands[operand], self.grid.first_row(blocks.start) * per_row)
         };
         let mut accumulators = folds(&self.stages[0]).map(start).collect::<Result<Vec<_>>>()?;
-        let mut scratch = Buffer::new(self.scratch)?;
+        let mut scratch = Buffer::scratch(self.scratch)?;
         let scratch = scratch.bytes_mut().as_mut_ptr();
         let start = |place: &Place| {
             if let Place::Scratch(range) = place { scratch.wrapping_add(range.start) } else { scratch }

@@ -28,11 +28,6 @@ pub trait Host {
     fn call(&mut self, number: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]])
     -> Result<(), Self::Error>;
 
-    /// How many bytes to take for a workspace that needs these. Plans that run in turn can so share one block.
-    fn workspace(&self, needed: usize) -> usize {
-        needed
-    }
-
     /// Hears that one more of the routine's outermost steps is done.
     fn stepped(&mut self) {}
 
@@ -60,17 +55,18 @@ impl Routine {
             check_buffer(bytes.as_ptr(), bytes.len(), size, align)?;
         }
         let _mode = DefaultFloatMode::enter();
-        let mut workspace =
-            Buffer::new(host.workspace(self.workspace).max(self.workspace)).map_err(Error::from)?;
+        let mut workspace = Buffer::scratch(self.workspace).map_err(Error::from)?;
         let workspace = workspace.bytes_mut().as_mut_ptr();
-        let outputs: SmallVec<[_; 16]> = outputs.iter_mut().map(|bytes| bytes.as_mut_ptr()).collect();
+        // The lists are filled in place, since collecting one would copy all its room.
+        let (mut targets, mut starts) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 64]>::new());
+        outputs.iter_mut().for_each(|bytes| targets.push(bytes.as_mut_ptr()));
         let start = |&(storage, _): &(Storage, usize)| match storage {
             Storage::Input(number) => inputs[number].as_ptr().cast_mut(),
-            Storage::Output(number) => outputs[number],
+            Storage::Output(number) => targets[number],
             Storage::Workspace(offset) => workspace.wrapping_add(offset),
             Storage::Private(_) | Storage::Row => std::ptr::null_mut(),
         };
-        let mut starts: SmallVec<[_; 64]> = self.slots.iter().map(start).collect();
+        self.slots.iter().for_each(|slot| starts.push(start(slot)));
         cancel::with_flag(|cancelled| {
             let mut replay =
                 Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host, cancelled };
@@ -102,7 +98,7 @@ impl Routine {
         let team = Team::of_at_most(trips, cost);
         team.try_split_in(trips.min(16 * team.size()), trips, |mut trips| {
             let (mut starts, mut memory) =
-                (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::new(bytes)?);
+                (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::scratch(bytes)?);
             let memory = memory.bytes_mut().as_mut_ptr();
             private.iter().for_each(|slot| starts[*slot] = memory.wrapping_add(range(slot).start));
             let mut replay = Replay {

@@ -213,7 +213,7 @@ impl Work<'_> {
             self.operands.iter().map(|_| Default::default()).collect();
         let mut spares = sums
             .iter()
-            .map(|sum| Buffer::new(sum.len() / self.keys * most_keys))
+            .map(|sum| Buffer::scratch(sum.len() / self.keys * most_keys))
             .collect::<Result<List<_>, _>>()?;
         for block in blocks {
             let keys = keys_of(block);
@@ -233,7 +233,7 @@ impl Work<'_> {
                     part = self.part(number, head, block, most_keys)?;
                 }
                 if copy.is_empty() {
-                    *copy = Buffer::new(
+                    *copy = Buffer::scratch(
                         self.part(number, head, first, most_keys)?.shape().count() * dtype.size(),
                     )?;
                 }
@@ -259,7 +259,7 @@ impl Work<'_> {
                 .zip(&*sums)
                 .map(|(spare, sum)| &mut spare.bytes_mut()[..sum.len() / self.keys * keys]);
             let mut results: List<_> = [own].into_iter().chain(terms).collect();
-            plan.run_borrowed(&arguments, &mut results, true)?;
+            plan.run_into(&arguments, &mut results)?;
             for (sum, term) in sums.iter_mut().zip(&results[1..]) {
                 let layout = Layout::contiguous(Shape::new(&[term.len() / self.dtype.size()])?);
                 let sources = [Source::Target, Source::Array(self.dtype, &layout, term)];

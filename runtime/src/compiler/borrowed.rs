@@ -17,25 +17,13 @@ impl Plan {
     /// If a slice does not have its array's size and alignment, the program takes or gives a stack, an equation
     /// fails, or memory runs out.
     pub fn run_into(&self, arguments: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
-        self.run_borrowed(arguments, results, false)
-    }
-
-    /// With `rounds_up`, plans of nearby sizes find each other's workspace in the pool.
-    pub(super) fn run_borrowed(
-        &self,
-        arguments: &[&[u8]],
-        results: &mut [&mut [u8]],
-        rounds_up: bool,
-    ) -> Result<()> {
-        let (graph, program) = (&self.graph, &self.program);
-        let size = |atom| program.type_of(atom).as_array().map(|array| array.bytes());
-        let taken = program.inputs()[self.fixed..].iter().map(|&input| size(input.into()));
+        let graph = &self.graph;
+        let taken = self.parameters.iter().map(|ty| ty.as_array().map(|array| array.bytes()));
+        let returned = self.results.iter().map(|result| {
+            result.as_ref().map(|(dtype, layout)| layout.shape().count().saturating_mul(dtype.size()))
+        });
         let fits = taken.eq(arguments.iter().map(|bytes| Some(bytes.len())))
-            && program
-                .outputs()
-                .iter()
-                .map(|&output| size(output))
-                .eq(results.iter().map(|bytes| Some(bytes.len())));
+            && returned.eq(results.iter().map(|bytes| Some(bytes.len())));
         ensure!(fits, "call", "the buffers do not have the sizes of the program's arrays");
 
         let Emitted { routine, given, writable, outputs, .. } = &self.plain;
@@ -66,9 +54,7 @@ impl Plan {
             Given::Literal(word) => bytemuck::bytes_of(word),
         };
         let inputs: SmallVec<[_; 16]> = given.iter().map(input).collect();
-        let mut host = Host::new(graph);
-        host.rounds_up = rounds_up;
-        routine.run(&inputs, &mut targets, &mut host)?;
+        routine.run(&inputs, &mut targets, &mut Host::new(graph))?;
 
         for (position, result) in copies {
             let source = match (outputs[position], &graph.nodes[graph.outputs[position]].kind) {

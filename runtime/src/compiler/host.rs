@@ -30,8 +30,6 @@ pub struct Host<'a> {
     layouts: Vec<Types>,
     /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
     pub committed_steps: usize,
-    /// Whether the workspace is rounded up to a power of two.
-    pub rounds_up: bool,
     /// In a profile, when the run began and when each step ended.
     pub times: Option<Vec<Instant>>,
 }
@@ -45,7 +43,6 @@ impl<'a> Host<'a> {
             left: None,
             layouts: Vec::new(),
             committed_steps: 0,
-            rounds_up: false,
             times: None,
         }
     }
@@ -175,10 +172,6 @@ impl routine::Host for Host<'_> {
 
     fn tape(&mut self) -> &mut Tape {
         &mut self.tape
-    }
-
-    fn workspace(&self, needed: usize) -> usize {
-        needed.checked_next_power_of_two().filter(|_| self.rounds_up).unwrap_or(needed)
     }
 
     fn stepped(&mut self) {

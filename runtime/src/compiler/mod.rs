@@ -21,26 +21,24 @@ mod graph;
 mod host;
 mod live;
 mod lower;
+mod run;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use abaca_kernels::routine;
-use abaca_program::Program;
+use abaca_program::{Program, Type};
+use abaca_scalar::DType;
 use abaca_shape::Layout;
 use smallvec::SmallVec;
 
 pub use self::attention::attention_alone;
-use self::emit::{Emitted, Given, Writable};
+use self::emit::Emitted;
 use self::fuse::Task;
 use self::graph::{Graph, Kind};
-use self::host::Host;
 use self::live::Live;
-use crate::{Array, Result, Value};
+use crate::{Array, Result, SharedLayout};
 
-/// A plan keeps a routine for at most this many sets of arguments that callers donate.
-const MOST_ROUTINES: usize = 4;
 /// A smaller argument is not worth a routine that reuses it.
 const REUSED_BYTES: usize = 1024;
 
@@ -52,6 +50,10 @@ pub struct Plan {
     program: Arc<Program>,
     /// How many of the program's first inputs are fixed.
     fixed: usize,
+    /// The types of the other inputs.
+    parameters: Vec<Type>,
+    /// The type and layout of each output that is an array.
+    results: Vec<Option<(DType, SharedLayout)>>,
     graph: Graph,
     live: Live,
     tasks: Vec<Vec<Task>>,
@@ -132,9 +134,13 @@ impl Plan {
             }
         }
         let plain = emit::emit(&graph, &live, &tasks, &vec![false; reusable.len()])?;
+        let result =
+            |ty: &Type| ty.as_array().map(|ty| (ty.dtype, Layout::contiguous(ty.shape.clone()).into()));
         Ok(Self {
             program: program.clone(),
             fixed,
+            parameters: types[fixed..].to_vec(),
+            results: program.output_types().iter().map(result).collect(),
             graph,
             live,
             tasks,
@@ -143,128 +149,5 @@ impl Plan {
             reusable_late,
             reusing: Mutex::default(),
         })
-    }
-
-    /// Runs the program. It may reuse the memory of an argument that nothing else holds.
-    ///
-    /// # Errors
-    /// If the arguments do not have the inputs' types, an equation fails, or memory runs out.
-    pub fn run(&self, mut arguments: Vec<Value>) -> Result<Vec<Value>> {
-        self.run_on(&mut arguments, false, &mut Host::new(&self.graph))
-    }
-
-    /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
-    /// last read after all that can fail.
-    pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
-        self.run_on(arguments, true, &mut Host::new(&self.graph))
-    }
-
-    fn run_on(&self, arguments: &mut [Value], keeps: bool, host: &mut Host<'_>) -> Result<Vec<Value>> {
-        let ty = |i: usize| {
-            i.checked_sub(self.fixed)
-                .map_or_else(|| self.graph.constants[i].ty().into(), |i| arguments[i].ty())
-        };
-        self.program.check_arguments((0..self.fixed + arguments.len()).map(ty))?;
-        let mut handles = Vec::new();
-        for (argument, _) in arguments.iter_mut().zip(&self.live.needed[self.fixed..]).filter(|pair| *pair.1)
-        {
-            match argument {
-                Value::Array(array) if array.tree().is_none() && array.layout().is_contiguous() => {}
-                Value::Array(array) => *array = array.clone().into_contiguous()?,
-                Value::Stack(stack) => handles.push(Array::scalar(host.import(stack)?.into())),
-            }
-        }
-        let mut handles = handles.iter_mut();
-        let mut arguments: SmallVec<[Option<&mut Array>; 16]> =
-            (arguments.iter_mut().zip(&self.live.needed[self.fixed..]))
-                .map(|(argument, &is_needed)| match argument {
-                    _ if !is_needed => None,
-                    Value::Array(array) => Some(array),
-                    Value::Stack(_) => handles.next(),
-                })
-                .collect();
-        let reusing =
-            self.routine_for(&arguments, if keeps { &self.reusable_late } else { &self.reusable })?;
-        host.committed_steps = reusing.as_ref().filter(|_| keeps).map_or(0, |emitted| emitted.sure_steps);
-        let Emitted { routine, given, writable, outputs, .. } = reusing.as_deref().unwrap_or(&self.plain);
-
-        let mut allocated = SmallVec::<[Array; 4]>::new();
-        for writable in writable {
-            if let Writable::New(node) = *writable {
-                allocated.push(Array::allocate(
-                    self.graph.nodes[node].dtype,
-                    self.graph.nodes[node].shape.clone(),
-                )?);
-            }
-        }
-        let mut allocated = allocated.iter_mut();
-        let buffer = |writable: &Writable| {
-            match *writable {
-                Writable::Argument(number) => arguments[number].take(),
-                Writable::New(_) => allocated.next(),
-            }
-            .expect("an argument is donated once, and each new buffer was allocated")
-        };
-        let mut buffers: SmallVec<[&mut Array; 16]> = writable.iter().map(buffer).collect();
-        let argument = |number: usize| arguments[number].as_deref().expect("it is needed, and not donated");
-        let mut inputs = SmallVec::<[&[u8]; 16]>::new();
-        for given in given {
-            inputs.push(match given {
-                Given::Argument(number) => {
-                    argument(*number).contiguous_bytes()?.expect("it was made contiguous")
-                }
-                Given::Constant(index) => self.graph.constant_bytes(*index),
-                Given::Literal(word) => bytemuck::bytes_of(word),
-            });
-        }
-        routine::Host::stepped(host);
-        routine.run(
-            &inputs,
-            &mut buffers.iter_mut().map(|buffer| buffer.fresh().2).collect::<SmallVec<[_; 16]>>(),
-            host,
-        )?;
-
-        let output = |((&id, &buffer), &atom): ((&usize, &Option<usize>), &abaca_program::Atom)| {
-            let node = &self.graph.nodes[id];
-            let array = match (buffer, &node.kind) {
-                (Some(buffer), _) => &*buffers[buffer],
-                (_, &Kind::Argument(number)) => argument(number),
-                (_, &Kind::Constant(index)) => &self.graph.constants[index],
-                (_, &Kind::Literal(value)) => &Array::scalar(value),
-                _ => unreachable!("a computed output has a buffer"),
-            };
-            Ok(match self.program.type_of(atom).as_array() {
-                Some(ty) => {
-                    let layout = array.layout().reshape(&ty.shape).filter(|_| array.dtype() == ty.dtype);
-                    array
-                        .clone()
-                        .retyped(ty.dtype, layout.unwrap_or_else(|| Layout::contiguous(ty.shape.clone())))
-                        .into()
-                }
-                None => host.finish(crate::stack::handle(array.bytes()?))?.into(),
-            })
-        };
-        self.graph.outputs.iter().zip(outputs).zip(self.program.outputs()).map(output).collect()
-    }
-
-    /// The routine that overwrites the arguments that nothing else holds, if there are any.
-    fn routine_for(
-        &self,
-        arguments: &[Option<&mut Array>],
-        reusable: &[bool],
-    ) -> Result<Option<Arc<Emitted>>> {
-        let is_donated = |(argument, &reusable): (&Option<&mut Array>, &bool)| {
-            reusable && argument.as_deref().is_some_and(Array::is_reusable)
-        };
-        let marks: Marks = arguments.iter().zip(reusable).map(is_donated).collect();
-        if !marks.contains(&true) {
-            return Ok(None);
-        }
-        let mut routines = self.reusing.lock().unwrap_or_else(PoisonError::into_inner);
-        if routines.len() < MOST_ROUTINES && routines.iter().all(|(known, _)| *known != marks) {
-            routines
-                .push((marks.clone(), Arc::new(emit::emit(&self.graph, &self.live, &self.tasks, &marks)?)));
-        }
-        Ok(routines.iter().find(|(known, _)| *known == marks).map(|(_, routine)| routine.clone()))
     }
 }

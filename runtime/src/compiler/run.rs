@@ -1,0 +1,149 @@
+//! Runs a plan on arrays. For small ones this takes longer than the kernels do, so it builds no type or layout.
+
+use std::sync::{Arc, PoisonError};
+
+use abaca_kernels::routine;
+use abaca_program::Type;
+use abaca_shape::Layout;
+use smallvec::SmallVec;
+
+use super::emit::{self, Emitted, Given, Writable};
+use super::graph::Kind;
+use super::host::Host;
+use super::{Marks, Plan};
+use crate::{Array, Result, Value};
+
+/// A plan keeps a routine for at most this many sets of arguments that callers donate.
+const MOST_ROUTINES: usize = 4;
+
+impl Plan {
+    /// Runs the program. It may reuse the memory of an argument that nothing else holds.
+    ///
+    /// # Errors
+    /// If the arguments do not have the inputs' types, an equation fails, or memory runs out.
+    pub fn run(&self, mut arguments: Vec<Value>) -> Result<Vec<Value>> {
+        self.run_on(&mut arguments, false, &mut Host::new(&self.graph))
+    }
+
+    /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
+    /// last read after all that can fail.
+    pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
+        self.run_on(arguments, true, &mut Host::new(&self.graph))
+    }
+
+    fn check(&self, arguments: &[Value]) -> Result<()> {
+        let fits = |pair: (&Value, &Type)| match pair {
+            (Value::Array(array), Type::Array(ty)) => {
+                array.dtype() == ty.dtype && array.shape().iter().eq(ty.shape.iter())
+            }
+            (argument, ty) => argument.ty() == *ty,
+        };
+        if arguments.len() == self.parameters.len() && arguments.iter().zip(&self.parameters).all(fits) {
+            return Ok(());
+        }
+        let constants = self.graph.constants[..self.fixed].iter().map(|constant| constant.ty().into());
+        let types: Vec<_> = constants.chain(arguments.iter().map(Value::ty)).collect();
+        Ok(self.program.check_arguments(types.into_iter())?)
+    }
+
+    pub(super) fn run_on(
+        &self,
+        arguments: &mut [Value],
+        keeps: bool,
+        host: &mut Host<'_>,
+    ) -> Result<Vec<Value>> {
+        self.check(arguments)?;
+        let (needed, mut handles) = (&self.live.needed[self.fixed..], Vec::new());
+        for (argument, _) in arguments.iter_mut().zip(needed).filter(|pair| *pair.1) {
+            match argument {
+                Value::Array(array) if array.tree().is_none() && array.layout().is_contiguous() => {}
+                Value::Array(array) => *array = array.clone().into_contiguous()?,
+                Value::Stack(stack) => handles.push(Array::scalar(host.import(stack)?.into())),
+            }
+        }
+        // The lists are filled in place, since collecting one would copy all its room.
+        let (mut handles, mut arrays) = (handles.iter_mut(), SmallVec::<[Option<&mut Array>; 16]>::new());
+        for (argument, &is_needed) in arguments.iter_mut().zip(needed) {
+            arrays.push(match argument {
+                _ if !is_needed => None,
+                Value::Array(array) => Some(array),
+                Value::Stack(_) => handles.next(),
+            });
+        }
+        let reusing = self.routine_for(&arrays, if keeps { &self.reusable_late } else { &self.reusable })?;
+        host.committed_steps = reusing.as_ref().filter(|_| keeps).map_or(0, |emitted| emitted.sure_steps);
+        let Emitted { routine, given, writable, outputs, .. } = reusing.as_deref().unwrap_or(&self.plain);
+
+        let mut allocated = SmallVec::<[Array; 4]>::new();
+        for writable in writable {
+            if let Writable::New(node) = *writable {
+                allocated.push(Array::blank(self.graph.nodes[node].bytes())?);
+            }
+        }
+        let (mut allocated, mut buffers) = (allocated.iter_mut(), SmallVec::<[&mut Array; 16]>::new());
+        for writable in writable {
+            let buffer = match *writable {
+                Writable::Argument(number) => arrays[number].take(),
+                Writable::New(_) => allocated.next(),
+            };
+            buffers.push(buffer.expect("an argument is donated once, and each new buffer was allocated"));
+        }
+        let argument = |number: usize| arrays[number].as_deref().expect("it is needed, and not donated");
+        let mut inputs = SmallVec::<[&[u8]; 16]>::new();
+        for given in given {
+            inputs.push(match given {
+                Given::Argument(number) => argument(*number).bytes_from_first()?,
+                Given::Constant(index) => self.graph.constant_bytes(*index),
+                Given::Literal(word) => bytemuck::bytes_of(word),
+            });
+        }
+        routine::Host::stepped(host);
+        {
+            let mut targets = SmallVec::<[&mut [u8]; 16]>::new();
+            buffers.iter_mut().for_each(|buffer| targets.push(buffer.fresh().2));
+            routine.run(&inputs, &mut targets, host)?;
+        }
+
+        let mut results = Vec::with_capacity(outputs.len());
+        for ((&id, &buffer), result) in self.graph.outputs.iter().zip(outputs).zip(&self.results) {
+            let array = match (buffer, &self.graph.nodes[id].kind) {
+                (Some(buffer), _) => &*buffers[buffer],
+                (_, &Kind::Argument(number)) => argument(number),
+                (_, &Kind::Constant(index)) => &self.graph.constants[index],
+                (_, &Kind::Literal(value)) => &Array::scalar(value),
+                _ => unreachable!("a computed output has a buffer"),
+            };
+            results.push(match result {
+                Some((dtype, layout)) if buffer.is_some() => array.retyped(*dtype, layout.clone()).into(),
+                Some((dtype, layout)) => {
+                    let own = array.layout().reshape(layout.shape()).filter(|_| array.dtype() == *dtype);
+                    array.retyped(*dtype, own.map_or_else(|| layout.clone(), Layout::into)).into()
+                }
+                None => host.finish(crate::stack::handle(array.bytes()?))?.into(),
+            });
+        }
+        Ok(results)
+    }
+
+    /// The routine that overwrites the arguments that nothing else holds, if there are any.
+    fn routine_for(
+        &self,
+        arguments: &[Option<&mut Array>],
+        reusable: &[bool],
+    ) -> Result<Option<Arc<Emitted>>> {
+        let is_donated = |(argument, &reusable): (&Option<&mut Array>, &bool)| {
+            reusable && argument.as_deref().is_some_and(Array::is_reusable)
+        };
+        let marks = arguments.iter().zip(reusable).map(is_donated);
+        if !marks.clone().any(|is_donated| is_donated) {
+            return Ok(None);
+        }
+        let marks: Marks = marks.collect();
+        let mut routines = self.reusing.lock().unwrap_or_else(PoisonError::into_inner);
+        if routines.len() < MOST_ROUTINES && routines.iter().all(|(known, _)| *known != marks) {
+            routines
+                .push((marks.clone(), Arc::new(emit::emit(&self.graph, &self.live, &self.tasks, &marks)?)));
+        }
+        Ok(routines.iter().find(|(known, _)| *known == marks).map(|(_, routine)| routine.clone()))
+    }
+}
