@@ -77,13 +77,14 @@ fn number<'a>(value: f64, dtype: DType) -> Cow<'a, AnyTensor> {
     }))
 }
 
-// These two are not generic, so each operator is compiled once.
+#[inline]
 pub(super) fn unary(op: Op, x: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
-    map(op, [x])
+    map(op, &mut [x])
 }
 
+#[inline]
 pub(super) fn binary(op: Op, x: Cow<'_, AnyTensor>, y: Cow<'_, AnyTensor>) -> Result<AnyTensor> {
-    map(op, [x, y])
+    map(op, &mut [x, y])
 }
 
 pub(super) fn select(
@@ -91,7 +92,7 @@ pub(super) fn select(
     yes: Cow<'_, AnyTensor>,
     no: Cow<'_, AnyTensor>,
 ) -> Result<AnyTensor> {
-    map(Op::Select, [Cow::Borrowed(condition), yes, no])
+    map(Op::Select, &mut [Cow::Borrowed(condition), yes, no])
 }
 
 impl AnyTensor {

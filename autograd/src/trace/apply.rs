@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 use abaca_program::derivative::{Reads, Split, reads};
 use abaca_program::{Builder, Emit, List, Primitive, Program, Type};
@@ -51,14 +51,9 @@ impl Emit for Tensors {
             && direct_level(operands.iter()).is_some()
             && is_aligned(&operands, op)
         {
-            let mut operands = operands.into_iter().map(Cow::Owned);
-            let mut next = |_| operands.next().expect("there is an operand for each of the operation's");
-            let result = match op.arity() {
-                1 => map::<1>(op, std::array::from_fn(&mut next)),
-                2 => map::<2>(op, std::array::from_fn(&mut next)),
-                _ => map::<3>(op, std::array::from_fn(&mut next)),
-            };
-            return Ok([result?].into());
+            let mut owned = List::new();
+            operands.into_iter().for_each(|operand| owned.push(Cow::Owned(operand)));
+            return Ok([map(op, &mut owned)?].into());
         }
         let updated = updated_shape(primitive, operands.iter());
         let mut results = dispatch(primitive, operands)?;
@@ -290,9 +285,9 @@ fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> 
     }
 }
 
-/// An elementwise operation on operands that broadcast as NumPy's do.
-#[inline]
-pub(crate) fn map<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
+/// An elementwise operation on up to three operands that broadcast as NumPy's do. It may take those that are owned. They
+/// are lent, since moving them from call to call would take longer than a small operation does.
+pub(crate) fn map(op: Op, operands: &mut [Cow<'_, AnyTensor>]) -> Result<AnyTensor> {
     if operands.iter().all(|operand| operand.role == Role::Trained) {
         return map_values(op, operands);
     }
@@ -302,36 +297,40 @@ pub(crate) fn map<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> 
     Ok(result)
 }
 
-#[inline]
-fn map_values<const N: usize>(op: Op, operands: [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
+fn map_values(op: Op, operands: &mut [Cow<'_, AnyTensor>]) -> Result<AnyTensor> {
     let level = direct_level(operands.iter().map(|operand| &**operand));
     if level == Some(Level::default()) {
-        return eager::map(op, &mut data(operands)).map(AnyTensor::from);
+        return map_data(op, operands);
     }
-    let ranks = operands.each_ref().map(|operand| operand.shape().rank());
-    let rank = ranks.into_iter().max().unwrap_or(0);
-    let Some(level) = level.filter(|_| ranks.iter().all(|&own| own == 0 || own == rank)) else {
-        return map_aligned(op, operands.into_iter().map(Cow::into_owned).collect(), rank);
+    let ranks = operands.iter().map(|operand| operand.shape().rank());
+    let rank = ranks.clone().max().unwrap_or(0);
+    let Some(level) = level.filter(|_| ranks.clone().all(|own| own == 0 || own == rank)) else {
+        let owned = |operand: &mut Cow<'_, AnyTensor>| operand.to_mut().take();
+        return map_aligned(op, operands.iter_mut().map(owned).collect(), rank);
     };
     let (node, reads) = node(level, Primitive::Map(op), operands.iter().map(|operand| &**operand));
-    let mut result = AnyTensor::from(eager::map(op, &mut data(operands))?);
+    let mut result = map_data(op, operands)?;
     attach(node, std::slice::from_mut(&mut result), |_| reads.result);
     Ok(result)
 }
 
-#[inline(always)]
-fn data<const N: usize>(tensors: [Cow<'_, AnyTensor>; N]) -> [Cow<'_, Array>; N] {
-    let mut tensors = tensors.into_iter();
-    std::array::from_fn(
-        #[inline(always)]
-        |_| match tensors.next() {
-            Some(Cow::Borrowed(AnyTensor { base: Base::Data(Value::Array(array)), .. })) => {
-                Cow::Borrowed(array)
+#[inline]
+fn map_data(op: Op, operands: &mut [Cow<'_, AnyTensor>]) -> Result<AnyTensor> {
+    static NONE: LazyLock<Array> = LazyLock::new(|| Array::scalar(false.into()));
+    let (none, arity) = (&*NONE, operands.len());
+    let mut arrays = [Cow::Borrowed(none), Cow::Borrowed(none), Cow::Borrowed(none)];
+    for (slot, operand) in arrays.iter_mut().zip(operands) {
+        match operand {
+            Cow::Borrowed(AnyTensor { base: Base::Data(Value::Array(array)), .. }) => {
+                *slot = Cow::Borrowed(array)
             }
-            Some(Cow::Owned(AnyTensor { base: Base::Data(Value::Array(array)), .. })) => Cow::Owned(array),
+            Cow::Owned(AnyTensor { base: Base::Data(Value::Array(array)), .. }) => {
+                *slot = Cow::Owned(std::mem::replace(array, Array::scalar(false.into())));
+            }
             _ => unreachable!("the caller checked that the operands are data"),
-        },
-    )
+        }
+    }
+    eager::map(op, &mut arrays[..arity]).map(AnyTensor::from)
 }
 
 /// Whether these are as many as `op` takes, and have one rank or are scalars.

@@ -62,47 +62,52 @@ pub fn copy(source: Source<'_>, target: Target<'_>) -> Result<()> {
     if matches!(source, Source::Target) { Ok(()) } else { run(None, &[source], target) }
 }
 
-/// An operand whose buffer has been checked against its layout.
+/// An operand and its buffer.
 #[derive(Clone, Copy)]
-struct Checked<'a> {
+struct Placed<'a> {
     dtype: DType,
     layout: &'a Layout,
     base: *mut u8,
+    len: usize,
 }
 
-impl<'a> Checked<'a> {
+impl Placed<'_> {
+    /// Checks that the buffer holds the elements up to an offset.
     #[inline(always)]
-    fn new(dtype: DType, layout: &'a Layout, base: *mut u8, len: usize) -> Result<Self> {
-        check_buffer(base, len, layout.span().end.saturating_mul(dtype.size()), dtype.size())?;
-        Ok(Self { dtype, layout, base })
+    fn check(&self, end: usize) -> Result<()> {
+        check_buffer(self.base, self.len, end.saturating_mul(self.dtype.size()), self.dtype.size())
     }
 
-    fn first(self) -> *mut u8 {
-        self.base.wrapping_add(self.layout.offset().wrapping_mul(self.dtype.size()))
+    /// The first element, if the buffer holds this many from there.
+    #[inline(always)]
+    fn first(&self, count: usize) -> Option<*mut u8> {
+        self.check(self.layout.offset().saturating_add(count)).ok()?;
+        Some(self.base.wrapping_add(self.layout.offset().wrapping_mul(self.dtype.size())))
     }
 }
 
 fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Target<'_>) -> Result<()> {
     let _mode = DefaultFloatMode::enter();
-    let (name, arity) = op.map_or(("copy", 1), |op| (op.name(), op.arity()));
-    let target = Checked::new(dtype, layout, bytes.as_mut_ptr(), bytes.len())?;
-    let mut operands = [target; 4];
-    for (operand, source) in operands.iter_mut().zip(sources).take(arity) {
+    let arity = op.map_or(1, Op::arity);
+    let mut operands = [Placed { dtype, layout, base: bytes.as_mut_ptr(), len: bytes.len() }; 4];
+    let mut types = [dtype; 3];
+    for (position, source) in sources.iter().enumerate().take(arity) {
         if let &Source::Array(dtype, layout, bytes) = source {
-            *operand = Checked::new(dtype, layout, bytes.as_ptr().cast_mut(), bytes.len())?;
+            operands[position] = Placed { dtype, layout, base: bytes.as_ptr().cast_mut(), len: bytes.len() };
+            types[position] = dtype;
         }
     }
-    let types = &operands.map(|operand| operand.dtype)[..arity];
+    let (operands, types) = (&operands[..=arity], &types[..arity]);
     if sources.len() != arity || op.map_or(Some(types[0]), |op| op.result(types)) != Some(dtype) {
         return Err(Error::operands(
-            name,
+            op.map_or("copy", Op::name),
             format_args!("{} operands of {types:?} do not give {dtype}", sources.len()),
         ));
     }
-    let operands = &operands[..=arity];
-    if op.is_some_and(|op| run_unplanned(op, operands)) {
+    if op.and_then(|op| run_unplanned(op, operands)).is_some() {
         return Ok(());
     }
+    operands.iter().try_for_each(|operand| operand.check(operand.layout.span().end))?;
     let remembered = plan(op, operands)?;
     let plan = remembered.used();
     let bases: SmallVec<[_; 4]> = operands.iter().map(|operand| operand.base).collect();
@@ -113,28 +118,32 @@ fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Tar
 
 /// Calls the tile function itself, if the operands are small and contiguous.
 #[inline]
-fn run_unplanned(op: Op, operands: &[Checked<'_>]) -> bool {
-    let (target, sources) = operands.split_last().expect("there is a target");
+fn run_unplanned(op: Op, operands: &[Placed<'_>]) -> Option<()> {
+    let (target, sources) = operands.split_last()?;
     let (shape, len) = (target.layout.shape(), target.layout.shape().count());
     if len > UNPLANNED || !target.layout.is_contiguous() {
-        return false;
+        return None;
     }
-    let Some(function) = tile::function(op, sources[sources.len() - 1].dtype) else { return false };
+    let function = tile::function(op, sources.last()?.dtype)?;
     let mut repeated = [std::mem::MaybeUninit::<[u64; UNPLANNED_WITH_SCALAR]>::uninit(); 3];
-    let mut tile = Tile { result: target.first(), operands: [std::ptr::null(); 3], len };
+    let mut tile = Tile { result: target.first(len)?, operands: [std::ptr::null(); 3], len };
     for ((start, source), spare) in tile.operands.iter_mut().zip(sources).zip(&mut repeated) {
-        *start = source.first();
-        if source.layout.shape().rank() == 0 && (2..=UNPLANNED_WITH_SCALAR).contains(&len) {
+        let layout = source.layout;
+        if std::ptr::eq(layout, target.layout)
+            || layout.shape().iter().eq(shape.iter()) && layout.is_contiguous()
+        {
+            *start = source.first(len)?;
+        } else if layout.shape().rank() == 0 && (1..=UNPLANNED_WITH_SCALAR).contains(&len) {
             *start = spare.as_mut_ptr().cast();
-            // SAFETY: the source has its one element, and `spare` has room for `len` of any type.
-            unsafe { repeat(source.dtype, source.first(), start.cast_mut(), len) };
-        } else if !source.layout.shape().iter().eq(shape.iter()) || !source.layout.is_contiguous() {
-            return false;
+            // SAFETY: `first` checked the source's one element, and `spare` has room for `len` of any type.
+            unsafe { repeat(source.dtype, source.first(1)?, start.cast_mut(), len) };
+        } else {
+            return None;
         }
     }
-    // SAFETY: each operand is `len` checked elements. A source is apart from the target, or is it.
+    // SAFETY: `first` checked each operand's `len` elements. A source is apart from the target, or is it.
     unsafe { function(&tile) };
-    true
+    Some(())
 }
 
 struct Remembered {
@@ -179,7 +188,7 @@ pub fn free_plans() {
     PLANS.clear();
 }
 
-fn plan(op: Option<Op>, operands: &[Checked<'_>]) -> Result<Arc<Remembered>> {
+fn plan(op: Option<Op>, operands: &[Placed<'_>]) -> Result<Arc<Remembered>> {
     let numbers = operands.iter().flat_map(|operand| {
         let layout = operand.layout;
         layout

@@ -25,8 +25,11 @@ pub fn map(op: Op, operands: &mut [Cow<'_, Array>]) -> Result<Array> {
     }
     let widest = operands.iter().find(|x| !x.shape().is_empty()).unwrap_or(&operands[0]);
     let layout = widest.layout();
-    let is_alike =
-        |x: &Cow<'_, Array>| std::ptr::eq(x.layout(), layout) || x.shape().is_empty() || x.layout() == layout;
+    let is_alike = |x: &Cow<'_, Array>| {
+        std::ptr::eq(x.layout(), layout)
+            || x.shape().is_empty()
+            || x.shape().iter().eq(layout.shape().iter()) && x.layout().is_contiguous()
+    };
     if layout.offset() == 0 && layout.is_contiguous() && operands.iter().all(is_alike) {
         let layout = widest.shared_layout();
         return write(op, dtype, operands, layout);
@@ -98,7 +101,7 @@ fn write(op: Op, dtype: DType, operands: &mut [Cow<'_, Array>], layout: SharedLa
         spare.map(|position| std::mem::replace(operands[position].to_mut(), Array::scalar(false.into())));
     let mut sources = [Source::Target; 3];
     for (position, operand) in operands.iter().enumerate().filter(|(position, _)| Some(*position) != spare) {
-        sources[position] = operand.source()?;
+        sources[position] = Source::Array(operand.dtype(), operand.layout(), operand.bytes()?);
     }
     let sources = &sources[..operands.len()];
     match reused {
