@@ -1,5 +1,8 @@
 #![doc = include_str!("../README.md")]
 
+#[macro_use]
+mod unrolled;
+
 mod bundle;
 mod cumulative;
 mod dot;

@@ -116,23 +116,26 @@ impl<T, const N: usize> From<Vec<T>> for List<T, N> {
 impl<T, const N: usize, const LEN: usize> From<[T; LEN]> for List<T, N> {
     #[inline]
     fn from(items: [T; LEN]) -> Self {
-        let mut list = Self::new();
-        items.into_iter().for_each(|item| list.push(item));
-        list
+        items.into_iter().collect()
     }
 }
 
 impl<T, const N: usize> FromIterator<T> for List<T, N> {
     #[inline]
     fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
-        Self(SmallVec::from_iter(items))
+        let mut list = Self::new();
+        list.extend(items);
+        list
     }
 }
 
 impl<T, const N: usize> Extend<T> for List<T, N> {
     #[inline]
     fn extend<I: IntoIterator<Item = T>>(&mut self, items: I) {
-        self.0.extend(items);
+        // For a few items this is quicker than reserving, and compiles to half the code.
+        for item in items {
+            self.0.push(item);
+        }
     }
 }
 

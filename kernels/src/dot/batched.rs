@@ -175,11 +175,9 @@ impl Strip<'_> {
                 }};
             }
             for (&left, &right) in self.inner[0].iter().zip(self.inner[1]) {
-                unrolled!(v < VECTORS, {
+                unrolled!(v < VECTORS, row < ROWS, {
                     let factor = load!(rhs.step(1, right), v);
-                    unrolled!(row < ROWS, {
-                        sums[row][v] = load!(lhs[row].step(1, left), v).mul_add(factor, sums[row][v])
-                    });
+                    sums[row][v] = load!(lhs[row].step(1, left), v).mul_add(factor, sums[row][v]);
                 });
             }
             write::<V, ROWS, VECTORS, FULL>(sums, out, std::array::from_fn(|v| v * V::LANES), self.adds, len);

@@ -117,9 +117,7 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                 .wrapping_add(column)
         };
         if block.resume {
-            unrolled!(row < ROWS, {
-                unrolled!(v < VECTORS, { sums[row][v] = V::load(paused(row).add(places[v])) })
-            });
+            unrolled!(row < ROWS, v < VECTORS, { sums[row][v] = V::load(paused(row).add(places[v])) });
         } else if block.inner[0].len() >= 64 {
             // The chains take long enough for the output to arrive from any cache.
             for row in 0..ROWS {
@@ -134,9 +132,9 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
             ($left:expr, $right:expr) => {{
                 let mut columns = [V::constant(0.0); VECTORS];
                 unrolled!(v < VECTORS, { columns[v] = V::load(rhs[v].wrapping_byte_offset($right)) });
-                unrolled!(row < ROWS, {
+                unrolled!(row < ROWS, v < VECTORS, {
                     let factor = V::splat(lhs[row].step(1, $left).cast::<V::Elem>().read());
-                    unrolled!(v < VECTORS, { sums[row][v] = factor.mul_add(columns[v], sums[row][v]) });
+                    sums[row][v] = factor.mul_add(columns[v], sums[row][v]);
                 });
             }};
         }
@@ -180,20 +178,15 @@ pub(super) unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, co
     // SAFETY: each access is to one of a row's vectors, and only `lanes` of a short one.
     unsafe {
         if add {
-            unrolled!(row < ROWS, {
-                unrolled!(v < VECTORS, {
-                    let at = rows[row].add(places[v]);
-                    sums[row][v] =
-                        if FULL || v + 1 < VECTORS { V::load(at) } else { V::load_first(at, lanes) }
-                            + sums[row][v];
-                });
+            unrolled!(row < ROWS, v < VECTORS, {
+                let at = rows[row].add(places[v]);
+                sums[row][v] = if FULL || v + 1 < VECTORS { V::load(at) } else { V::load_first(at, lanes) }
+                    + sums[row][v];
             });
         }
-        unrolled!(row < ROWS, {
-            unrolled!(v < VECTORS, {
-                let (at, sum) = (rows[row].add(places[v]), sums[row][v]);
-                if FULL || v + 1 < VECTORS { sum.store(at) } else { sum.store_first(at, lanes) }
-            });
+        unrolled!(row < ROWS, v < VECTORS, {
+            let (at, sum) = (rows[row].add(places[v]), sums[row][v]);
+            if FULL || v + 1 < VECTORS { sum.store(at) } else { sum.store_first(at, lanes) }
         });
     }
 }

@@ -1,19 +1,5 @@
 //! Matrix products of any layouts, and through windows, convolutions.
 
-/// Repeats a block for each value of an index below a constant of at most 16, so that the arrays it
-/// indexes stay in registers whatever the optimiser thinks of unrolling.
-macro_rules! unrolled {
-    ($index:ident < $bound:expr, $body:block) => {
-        unrolled!(@each $index, $bound, $body, 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
-    };
-    (@each $index:ident, $bound:expr, $body:block, $($value:literal)*) => {{
-        $(if const { $value < $bound } {
-            let $index: usize = std::convert::identity($value);
-            $body
-        })*
-    }};
-}
-
 mod batched;
 mod micro;
 mod pairs;

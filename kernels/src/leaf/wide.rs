@@ -11,9 +11,7 @@ impl<P: Pack, const N: usize> Wide<P, N> {
     #[inline(always)]
     pub fn from_fn(part: impl Fn(usize) -> P) -> Self {
         let mut parts = [P::identity(); N];
-        for (i, slot) in parts.iter_mut().enumerate() {
-            *slot = part(i);
-        }
+        unrolled!(i < N, { parts[i] = part(i) });
         Self(parts)
     }
 
@@ -53,10 +51,8 @@ impl<P: Pack, const N: usize> Pack for Wide<P, N> {
 
     #[inline(always)]
     unsafe fn store(self, to: *mut u8) {
-        for (i, part) in self.0.into_iter().enumerate() {
-            // SAFETY: part `i < N` is within the `N` writable vectors.
-            unsafe { part.store(to.step(i, P::BYTES)) }
-        }
+        // SAFETY: part `i < N` is within the `N` writable vectors.
+        unsafe { unrolled!(i < N, { self.0[i].store(to.step(i, P::BYTES)) }) }
     }
 
     #[inline(always)]
@@ -70,10 +66,8 @@ impl<P: Pack, const N: usize> Pack for Wide<P, N> {
 
     #[inline(always)]
     unsafe fn store_first(self, to: *mut u8, len: usize) {
-        for (i, part) in self.0.into_iter().enumerate() {
-            // SAFETY: `lanes_in` keeps each part within the `len` writable lanes.
-            unsafe { part.store_first(to.step(i, P::BYTES), Self::lanes_in(i, len)) }
-        }
+        // SAFETY: `lanes_in` keeps each part within the `len` writable lanes.
+        unsafe { unrolled!(i < N, { self.0[i].store_first(to.step(i, P::BYTES), Self::lanes_in(i, len)) }) }
     }
 }
 

@@ -29,13 +29,13 @@ pub(super) trait Rows<P: Pack>: Copy {
         }
         // SAFETY: each arm reads rows `first..first + N`, which exist.
         unsafe {
-            if N == 1 {
+            if const { N == 1 } {
                 tree!(0;)
-            } else if N == 2 {
+            } else if const { N == 2 } {
                 tree!(0; 1)
-            } else if N == 4 {
+            } else if const { N == 4 } {
                 tree!(0; 2 1)
-            } else if N == 8 {
+            } else if const { N == 8 } {
                 tree!(0; 4 2 1)
             } else {
                 tree!(0; 8 4 2 1)
@@ -168,14 +168,14 @@ impl<const ROWS: usize> Way<ROWS> {
     unsafe fn vector<P: Pack, const FULL: bool>(rows: Spaced<FULL>, count: usize, slot: Slot) {
         // SAFETY: each way reads at most `count` rows, and the slot has these lanes.
         unsafe {
-            if ROWS == CHAIN {
+            if const { ROWS == CHAIN } {
                 let mut total =
                     if slot.carries == 0 { P::identity() } else { P::read::<FULL>(slot.to, rows.len) };
                 for row in 0..count {
                     total = total.combine(rows.get(row));
                 }
                 total.write::<FULL>(slot.to, rows.len);
-            } else if ROWS == ANY {
+            } else if const { ROWS == ANY } {
                 slot.put::<P, FULL>(column(rows, count, P::identity()), rows.len);
             } else {
                 slot.put::<P, FULL>(rows.tree::<ROWS>(0), rows.len);
