@@ -98,8 +98,10 @@ pub fn set_limit(bytes: usize) {
     shrink_to(bytes);
 }
 
-/// Frees all that the pool and this thread keep, and forgets how much has been in use.
+/// Frees all that the pool and this thread keep, and forgets how much has been in use. Rayon's threads free theirs as soon
+/// as they are idle.
 pub fn empty() {
+    abaca_threads::tell_workers(|| _ = LOCAL.try_with(|local| local.drain(free)));
     shrink_to(0);
     let mut pool = shared();
     (pool.room, pool.is_crowded) = (LEAST_ROOM, false);
@@ -181,6 +183,10 @@ fn give_shared(block: Block) {
     drop(evicted);
 }
 
+fn free(block: Block) {
+    shared().lent -= block.len();
+}
+
 fn shared() -> MutexGuard<'static, Shared> {
     SHARED.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -260,9 +266,13 @@ impl Local {
 
     #[cold]
     fn flush(&self) {
+        self.drain(give_shared);
+    }
+
+    fn drain(&self, take: fn(Block)) {
         for class in 0..LOCAL_CLASSES {
             while let Some(block) = self.pop(Class(class as u8)) {
-                give_shared(block);
+                take(block);
             }
         }
     }

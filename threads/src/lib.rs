@@ -13,6 +13,6 @@ pub use cost::Cost;
 #[cfg(feature = "testing")]
 pub use limit::with_eager_helpers;
 pub use limit::{available, set_limit, with_limit};
-pub use pool::is_worker;
+pub use pool::{is_worker, tell_workers};
 pub use simulation::{Simulation, simulate};
 pub use team::{Team, run, try_run};

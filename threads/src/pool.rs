@@ -24,6 +24,13 @@ const CALLED: u8 = 1;
 const AWAKE: u8 = 2;
 
 static GLOBAL: LazyLock<Arc<Pool>> = LazyLock::new(|| Pool::new(0));
+static GLOBAL_SIZE: LazyLock<usize> = LazyLock::new(|| {
+    // Rayon panics if it starts its pool on first use and cannot, but reports the system's error if it
+    // is asked to start it. After someone else's attempt has failed there is only the panic.
+    let has_no_threads = cfg!(target_family = "wasm")
+        || rayon::ThreadPoolBuilder::new().build_global().is_err_and(|error| error.source().is_some());
+    if has_no_threads { 1 } else { catch_unwind(rayon::current_num_threads).unwrap_or(1) }
+});
 
 thread_local! {
     /// The helpers that this worker of rayon's calls on.
@@ -37,14 +44,14 @@ pub fn is_worker() -> bool {
 
 /// The threads of the rayon pool that the caller is in, or else of the global one.
 pub(crate) fn size() -> usize {
-    static GLOBAL_SIZE: LazyLock<usize> = LazyLock::new(|| {
-        // Rayon panics if it starts its pool on first use and cannot, but reports the system's error if it
-        // is asked to start it. After someone else's attempt has failed there is only the panic.
-        let has_no_threads = cfg!(target_family = "wasm")
-            || rayon::ThreadPoolBuilder::new().build_global().is_err_and(|error| error.source().is_some());
-        if has_no_threads { 1 } else { catch_unwind(rayon::current_num_threads).unwrap_or(1) }
-    });
     if is_worker() { rayon::current_num_threads() } else { *GLOBAL_SIZE }
+}
+
+/// Has each thread of that pool do `chore` when it is next free. It does not wait for them, and starts no pool.
+pub fn tell_workers(chore: fn()) {
+    if is_worker() || LazyLock::get(&GLOBAL_SIZE).is_some_and(|&size| size > 1) {
+        rayon::spawn_broadcast(move |_| chore());
+    }
 }
 
 pub(crate) struct Pool {

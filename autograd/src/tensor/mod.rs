@@ -51,9 +51,9 @@ use crate::{AnyTensor, Error, Gradients, Result};
 /// are NumPy's.
 ///
 /// A method that can fail on shapes or indices returns a [`Result`], whose error names the operation and
-/// the shapes. An operator panics with the same message, and has a twin such as
+/// the shapes. An operator panics with the same message, and has a fallible form such as
 /// [`try_add`](Self::try_add). A method that can only run out of memory, such as [`exp`](Self::exp),
-/// panics then; its twin is [`AnyTensor::map`].
+/// panics then; its fallible form is [`AnyTensor::map`].
 ///
 /// ```
 /// use abaca_autograd::Tensor;

@@ -196,18 +196,18 @@ const fn shift_right(dtype: DType) -> Op {
 macro_rules! binary_operators {
     ($(
         $(#[$doc:meta])*
-        $kind:ident: $trait:ident $method:ident $assign_trait:ident $assign:ident $twin:ident $op:expr,
+        $kind:ident: $trait:ident $method:ident $assign_trait:ident $assign:ident $fallible:ident $op:expr,
         $input:tt $arguments:tt $relation:tt $expected:tt;
     )*) => {$(
         impl<T: $kind> Tensor<T> {
             $(#[$doc])*
             ///
-            #[doc = example!($input.[$twin $arguments?] $relation $expected)]
+            #[doc = example!($input.[$fallible $arguments?] $relation $expected)]
             ///
             /// # Errors
             /// If the shapes do not broadcast, or memory runs out. The operator panics then.
             #[inline]
-            pub fn $twin(&self, other: impl Operand<T>) -> Result<Self> {
+            pub fn $fallible(&self, other: impl Operand<T>) -> Result<Self> {
                 zip($op, self, other)
             }
         }

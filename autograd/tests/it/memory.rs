@@ -103,6 +103,21 @@ fn plans_share_one_packed_copy_of_a_captured_matrix() -> Result<()> {
 }
 
 #[test]
+fn the_spare_buffers_of_other_threads_are_freed_too() -> Result<()> {
+    alone("the_spare_buffers_of_other_threads_are_freed_too", || {
+        rayon::ThreadPoolBuilder::new().num_threads(3).build_global().unwrap();
+        assert_eq!(abaca_storage::threads::available(), 3);
+        rayon::broadcast(|_| drop(abaca_storage::Buffer::new(1 << 16)));
+        assert_eq!(pool::statistics().live, 3 << 16);
+        free_memory();
+        // Each thread takes its broadcasts in order.
+        rayon::broadcast(|_| ());
+        assert_eq!((pool::statistics().live, pool::statistics().pooled), (0, 0));
+        Ok(())
+    })
+}
+
+#[test]
 fn a_tall_jacobian_takes_about_its_own_size() -> Result<()> {
     alone("a_tall_jacobian_takes_about_its_own_size", || {
         let (times, mut found) = (F::arange(3001)?, None);

@@ -26,7 +26,7 @@ fn operators_take_tensors_references_and_numbers_on_either_side() -> Result<()> 
 
 #[test]
 #[should_panic(expected = "add: the shapes do not broadcast; got (i32[2, 3], i32[2])")]
-fn an_operator_panics_with_the_error_of_its_twin() {
+fn an_operator_panics_with_the_error_of_its_fallible_form() {
     let _ = grid() + I::ones([2]);
 }
 

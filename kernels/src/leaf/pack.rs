@@ -261,7 +261,7 @@ pub(crate) unsafe fn enter<F, L: Leaf<F>>(leaf: &L) {
 }
 
 /// Evaluates an expression with a type alias bound to the [`Family`] of a monoid and a type that is
-/// no half. Integers that wrap share a family with their unsigned twins, and `bool` is a byte.
+/// no half. Integers that wrap share a family with the unsigned ones, and `bool` is a byte.
 macro_rules! with_family {
     ($monoid:expr, $dtype:expr, $F:ident => $body:expr) => {
         $crate::leaf::with_family!($monoid, $dtype, $F => $body, $body)

@@ -56,27 +56,27 @@ fn binary(op: Op, operands: [(AnyTensor, Option<AnyTensor>); 2]) -> Result<Resul
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident $twin:ident $expected:expr;)*) => {$(
+    ($($trait:ident $method:ident $fallible:ident $expected:expr;)*) => {$(
         impl<T: Float> Complex<T> {
             #[doc = concat!("The operator of `", stringify!($trait), "`, with an error where that panics.")]
             ///
-            #[doc = example!(z.$twin(2.0)?.real(), $expected)]
+            #[doc = example!(z.$fallible(2.0)?.real(), $expected)]
             ///
             /// # Errors
             /// If the shapes do not broadcast.
-            pub fn $twin(&self, other: impl ComplexOperand<T>) -> Result<Self> {
+            pub fn $fallible(&self, other: impl ComplexOperand<T>) -> Result<Self> {
                 Ok(binary(Op::$trait, [self.into_parts(), other.into_parts()])?.complex())
             }
         }
-        operators!(@each $trait $method $twin: Complex<T>, &Complex<T>);
+        operators!(@each $trait $method $fallible: Complex<T>, &Complex<T>);
     )*};
-    (@each $trait:ident $method:ident $twin:ident: $($t:ty),*) => {$(
+    (@each $trait:ident $method:ident $fallible:ident: $($t:ty),*) => {$(
         impl<T: Float, R: ComplexOperand<T>> ops::$trait<R> for $t {
             type Output = Complex<T>;
 
             #[track_caller]
             fn $method(self, other: R) -> Complex<T> {
-                self.$twin(other).or_panic()
+                self.$fallible(other).or_panic()
             }
         }
 
