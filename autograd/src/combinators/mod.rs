@@ -105,7 +105,14 @@ impl<E: Parameters> Delayed<E> {
         sources: impl FnOnce() -> Result<Vec<AnyTensor>>,
         element: impl FnOnce(Vec<AnyTensor>) -> Result<E>,
     ) -> Result<Self> {
-        let sources = trace(&(), |()| sources())?;
+        Self::over(shape, trace(&(), |()| sources())?, element)
+    }
+
+    fn over(
+        shape: Shape,
+        sources: Traced<Vec<AnyTensor>>,
+        element: impl FnOnce(Vec<AnyTensor>) -> Result<E>,
+    ) -> Result<Self> {
         let element = Recorder::repeating("map")
             .trace(&lanes::like_elements(&sources.result, shape.rank())?, element)?;
         Ok(Self { shape, sources, element })

@@ -60,11 +60,9 @@ impl<E: Parameters> Delayed<E> {
     /// # Errors
     /// Those of `function`.
     pub fn map<R: Parameters>(&self, function: impl FnOnce(E) -> Result<R>) -> Result<Delayed<R>> {
-        Delayed::from_parts(
-            self.shape.clone(),
-            || self.sources.replay(),
-            |scalars| function(self.element.call(scalars)?),
-        )
+        Delayed::over(self.shape.clone(), self.sources.clone(), |scalars| {
+            function(self.element.call(scalars)?)
+        })
     }
 
     /// `function` of each pair of elements, after the arrays are broadcast as NumPy's are.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use abaca_program::{Atom, Builder, List, Primitive, Type};
 use abaca_scalar::{DType, Scalar};
 use abaca_shape::Layout;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::any::Base;
 use super::expression::{Source, borrowers_of};
@@ -90,22 +90,27 @@ struct Walk<'a> {
     found: Vec<Operand>,
 }
 
-/// The program of the recording at `level`. Its inputs are the arguments and then all of `captures`.
+/// The program of the recording at `level`, which has made about so many `expressions`. Its inputs are the arguments and
+/// then all of `captures`.
 pub(super) fn absorb(
     level: Level,
     arguments: &[Type],
     outputs: Vec<AnyTensor>,
     captures: &mut Captures,
+    expressions: usize,
 ) -> Result<(Builder, Vec<Atom>)> {
+    // Growing the lists would take much of a short function's time.
+    let room = (expressions + outputs.len()).min(256);
     let mut walk = Walk {
         level,
         arguments: arguments.len(),
         captures,
-        equations: Vec::new(),
-        listed: FxHashMap::default(),
-        pending: outputs.into_iter().rev().map(Visit::Tensor).collect(),
-        found: Vec::new(),
+        equations: Vec::with_capacity(room),
+        listed: FxHashMap::with_capacity_and_hasher(room, FxBuildHasher),
+        pending: Vec::with_capacity(room),
+        found: Vec::with_capacity(room),
     };
+    walk.pending.extend(outputs.into_iter().rev().map(Visit::Tensor));
     while let Some(visit) = walk.pending.pop() {
         match visit {
             Visit::Tensor(tensor) => walk.visit(tensor)?,
@@ -114,20 +119,22 @@ pub(super) fn absorb(
             }
         }
     }
-    let Walk { captures, equations, found, .. } = walk;
+    let Walk { captures, mut equations, found, .. } = walk;
     let mut builder = Builder::new();
     let types = arguments.iter().cloned().chain(captures.tensors.iter().map(AnyTensor::ty));
     let inputs: Vec<_> = types.map(|ty| builder.input(ty)).collect();
-    let mut results = vec![List::new(); equations.len()];
+    let mut results: Vec<_> = equations.iter().map(|_| List::new()).collect();
     let atom = |operand: &Operand, results: &[List<Atom>]| match *operand {
         Operand::Literal(value) => Atom::Literal(value),
         Operand::Input(position) => inputs[position],
         Operand::Result(equation, result) => results[equation][result as usize],
     };
     // The order in which the function made them frees memory as early as eager code would.
-    let mut equations: Vec<_> = equations.into_iter().enumerate().collect();
-    equations.sort_by_key(|(_, equation)| equation.time);
-    for (index, Equation { primitive, operands, .. }) in equations {
+    let mut order: Vec<_> = equations.iter().map(|equation| equation.time).zip(0..).collect();
+    order.sort_unstable();
+    for (_, index) in order {
+        let Equation { primitive, operands, .. } = &mut equations[index];
+        let primitive = std::mem::replace(primitive, Primitive::StopGradient);
         let operands: List<_> = operands.iter().map(|operand| atom(operand, &results)).collect();
         results[index] = builder.apply(primitive, &operands)?;
     }

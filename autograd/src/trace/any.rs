@@ -14,12 +14,20 @@ use crate::{Array, Error, Result, Stack, Value};
 
 /// A tensor of any element type: what a [`Tensor`](crate::Tensor) wraps, and what files, jaxprs and
 /// lists of parameters hold.
-#[derive(Clone)]
 pub struct AnyTensor {
     pub(super) base: Base,
     /// Its place on the tape of each derivative that it belongs to, outermost first.
     pub(super) tracks: SmallVec<[Track; 1]>,
     pub(crate) role: Role,
+}
+
+impl Clone for AnyTensor {
+    // Most tensors are on no tape, and a `SmallVec` takes as long to clone when it is empty.
+    #[inline]
+    fn clone(&self) -> Self {
+        let tracks = if self.tracks.is_empty() { SmallVec::new() } else { self.tracks.clone() };
+        Self { base: self.base.clone(), tracks, role: self.role }
+    }
 }
 
 /// Whether a tensor of floats is trained where it stands among some parameters.

@@ -106,7 +106,7 @@ fn dispatch(primitive: &Primitive, mut operands: List<AnyTensor>) -> Result<List
         recording.as_deref().map_or(Ok(()), record::Recording::admit)?;
         let types = primitive.infer(&operands.iter().map(AnyTensor::ty).collect::<List<_>>())?;
         let source = Source::Equation(primitive.clone(), operands);
-        return Ok(Expression::results(source, types.into_iter().collect(), level, recording));
+        return Ok(Expression::results(source, types, level, recording));
     }
     if operands.iter().any(|operand| operand.deferred().is_some_and(|deferred| deferred.level == level)) {
         let borrowers = borrowers_of(&operands);

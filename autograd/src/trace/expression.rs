@@ -13,7 +13,6 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use abaca_program::{Emit, List, Primitive, Type};
-use smallvec::{SmallVec, smallvec};
 
 use super::any::Base;
 use super::record::{Recording, repeating_since, unrecorded};
@@ -28,7 +27,7 @@ pub(super) struct Expression {
     /// The recording at that level, if it is symbolic.
     pub recording: Option<Arc<Recording>>,
     pub borrowers: Vec<Arc<Recording>>,
-    pub types: SmallVec<[Type; 1]>,
+    pub types: List<Type>,
     source: Mutex<Source>,
     values: OnceLock<Box<[AnyTensor]>>,
 }
@@ -58,7 +57,7 @@ impl Expression {
     /// The tensors that stand for the results of `source`.
     pub fn results(
         source: Source,
-        types: SmallVec<[Type; 1]>,
+        types: List<Type>,
         level: Level,
         recording: Option<Arc<Recording>>,
     ) -> List<AnyTensor> {
@@ -152,6 +151,9 @@ impl Drop for Expression {
 
 /// The borrowers of any of these tensors that are still open.
 pub(super) fn borrowers_of(tensors: &[AnyTensor]) -> Vec<Arc<Recording>> {
+    if tensors.iter().all(|tensor| tensor.borrowers().is_empty()) {
+        return Vec::new();
+    }
     let all = tensors.iter().flat_map(AnyTensor::borrowers);
     let mut open: Vec<_> = all.filter(|recording| recording.is_open()).cloned().collect();
     open.sort_by_key(|recording| recording.level);
@@ -204,7 +206,7 @@ impl AnyTensor {
             return self;
         }
         let inner = Self::new(self.base);
-        let (types, level, recording) = (smallvec![inner.ty()], inner.level(), inner.recording().cloned());
+        let (types, level, recording) = ([inner.ty()].into(), inner.level(), inner.recording().cloned());
         let drawn = Expression::results(Source::Drawn(inner, borrowers), types, level, recording);
         Self { base: drawn[0].base.clone(), ..self }
     }

@@ -10,7 +10,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
 use abaca_program::{Atom, Builder, MAX_DEPTH, MAX_EQUATIONS, Program, Type};
-use smallvec::smallvec;
 
 use super::absorb::{Captures, absorb};
 use super::expression::{Expression, Source};
@@ -193,11 +192,12 @@ impl Recorder {
         let level = entered.recording.level;
         let argument = |(number, ty): (usize, &Type)| {
             let recording = Some(entered.recording.clone());
-            Expression::results(Source::Argument(number), smallvec![ty.clone()], level, recording)
+            Expression::results(Source::Argument(number), [ty.clone()].into(), level, recording)
         };
         let outputs = function(types.iter().enumerate().flat_map(argument).collect())?;
+        let expressions = entered.recording.expressions.load(Ordering::Relaxed);
         drop(entered);
-        let (builder, outputs) = absorb(level, types, outputs, &mut self.captures)?;
+        let (builder, outputs) = absorb(level, types, outputs, &mut self.captures, expressions)?;
         self.functions.push((builder, outputs, types.len(), self.captures.tensors.len()));
         self.is_spoilt = was_spoilt;
         Ok(())

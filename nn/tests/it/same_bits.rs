@@ -1,6 +1,6 @@
 //! Kernels and training give the same bits everywhere. Each CPU that runs the tests checks that.
 
-use abaca_autograd::{Parameters, Result, Rng, Tensor, compile};
+use abaca_autograd::{Parameters, Result, Tensor, compile};
 use abaca_nn::fingerprint;
 use abaca_scalar::Backend;
 
@@ -38,7 +38,7 @@ fn the_callers_floating_point_mode_changes_no_bit() {
     use std::hint::black_box;
     const FLUSHING_AND_ROUNDING_UP: u32 = 0x1f80 | 0x8040 | 0x4000;
     let large = || {
-        let x = (Rng::new(0).normal::<f32>([600, 500])? * 1e-20).square();
+        let x = (abaca_autograd::Rng::new(0).normal::<f32>([600, 500])? * 1e-20).square();
         let rows = compile(|x: &Tensor<f32>| Ok((x - x.mean_keepdims([1])?, Tensor::scalar(1e-39f32) * 0.1)));
         fingerprint(&(x.sum_all(), x.t().matmul(&x.sqrt().narrow(1, 0, 8)?)?, &x / 3.0, rows.call(&x)?))
     };
