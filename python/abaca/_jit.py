@@ -47,11 +47,12 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     compiled = jax.jit(
         staged, **{key: value for key, value in options.items() if not key.startswith("donate_")}
     )
-    context, evaluation = core.trace_ctx, core.eval_trace
+    # `trace_ctx.trace` reads this through a Python function, which a tiny call would notice.
+    trace, evaluation = core.trace_state_strong_ref, core.eval_trace
 
     @functools.wraps(function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
-        if context.trace is not evaluation:
+        if trace.value is not evaluation:
             return function(*args, **kwargs)
         try:
             return compiled(*args, **kwargs)
