@@ -2,9 +2,9 @@
 //!
 //! | Step | Cost | So |
 //! | --- | --- | --- |
-//! | Handing a share to a helper that is awake | about 1 µs, and the data's move to another cache | a share is at least [`SHARE`] |
+//! | Handing a share to a helper that is awake | about 1 µs, and the data's move to another cache | a share is at least [`SHARE`], and twice that beyond two threads |
 //! | Making one more offer | a cache miss, on the caller | `k` threads need `k²` times [`OFFER`] |
-//! | Waking a helper, which then polls before it sleeps again | up to 150 µs of CPU in a virtual machine | each [`WAKE`] of work in a streak pays for one |
+//! | Waking a helper, which then polls before it sleeps again | up to 250 µs of CPU in a virtual machine | each [`WAKE`] of work in a streak pays for one |
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ const BALANCED_SHARE: usize = 800_000;
 const CYCLES_A_NANOSECOND: usize = 3;
 
 /// The work that pays for waking one helper, which so adds a quarter to the CPU time at most.
-const WAKE: Duration = Duration::from_micros(600);
+const WAKE: Duration = Duration::from_micros(1000);
 /// Calls this close together are one streak, and no helper polls for longer.
 pub(crate) const GAP: Duration = Duration::from_micros(250);
 
@@ -56,11 +56,12 @@ impl Cost {
     /// ```
     /// use abaca_threads::Cost;
     ///
-    /// assert_eq!([1_000, 100_000, 10_000_000].map(|cycles| Cost::cycles(cycles).threads()), [1, 8, 182]);
+    /// assert_eq!([1_000, 100_000, 10_000_000].map(|cycles| Cost::cycles(cycles).threads()), [1, 4, 182]);
     /// ```
     pub fn threads(self) -> usize {
         // The time `work / k + k * OFFER` is least at this root.
-        (self.0 / SHARE).min((self.0 / OFFER).isqrt()).max(1)
+        let quickest = (self.0 / OFFER).isqrt();
+        (self.0 / (2 * SHARE)).min(quickest).max(1 + usize::from(self.is_worth_sharing()))
     }
 
     /// The most threads that it is worth when each one more repeats `overhead`, such as reading all of an index.
@@ -80,6 +81,11 @@ impl Cost {
         (2 * (self.0 / threads / BALANCED_SHARE)).clamp(1, 8)
     }
 
+    /// The same, if items differ in their times.
+    pub(crate) fn uneven_shares_each(self, threads: usize) -> usize {
+        (self.0 / threads / SHARE).clamp(2, 16)
+    }
+
     /// How many helpers it is worth cutting a share for, though they are busy and may never come.
     pub(crate) fn late_helpers(self) -> usize {
         times(self.duration(), 4 * WAKE)
@@ -92,7 +98,7 @@ impl Cost {
 
 /// One thread's recent calls, each within [`GAP`] of the one before.
 ///
-/// A call of 100 µs once a millisecond is a streak of its own, and wakes nobody. Back to back, the sixth
+/// A call of 100 µs once a millisecond is a streak of its own, and wakes nobody. Back to back, the tenth
 /// such call has a helper, and the work that they then do together soon pays for all the others.
 #[derive(Clone, Copy)]
 pub(crate) struct Streak {
@@ -180,8 +186,8 @@ mod tests {
     #[test]
     fn work_pays_for_each_wake() {
         assert_eq!(wakes(110, 1000), [0; 6]);
-        assert_eq!(wakes(110, 110), [0, 0, 0, 0, 0, 1]);
-        assert_eq!(wakes(2000, 3000), [3; 6]);
+        assert_eq!(wakes(180, 180), [0, 0, 0, 0, 0, 1]);
+        assert_eq!(wakes(2000, 3000), [2; 6]);
         assert_eq!(wakes(100_000, 200_000), [63; 6]);
     }
 }

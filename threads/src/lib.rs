@@ -14,5 +14,5 @@ pub use cost::Cost;
 pub use limit::with_eager_helpers;
 pub use limit::{available, set_limit, with_limit};
 pub use pool::{is_worker, tell_workers};
-pub use simulation::{Simulation, simulate};
-pub use team::{Team, run, try_run};
+pub use simulation::{Simulation, now, simulate};
+pub use team::{Team, run, try_run, try_split_uneven};

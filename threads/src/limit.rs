@@ -29,7 +29,7 @@ pub fn with_eager_helpers<R>(work: impl FnOnce() -> R) -> R {
     with(&IS_EAGER, true, work)
 }
 
-/// The most threads that a call would use here. It is 1 inside a share, and if no thread can be started.
+/// The most threads that a call would use here. Inside a share it is that share's part of its team.
 ///
 /// This may start the global pool.
 pub fn available() -> usize {

@@ -12,6 +12,8 @@ thread_local! {
     static THREADS: Cell<usize> = const { Cell::new(0) };
     /// The time spent so far in shares, and the time that they would have taken side by side.
     static SHARED: Cell<[Duration; 2]> = const { Cell::new([Duration::ZERO; 2]) };
+    /// The part of the former that went to replaying schedules.
+    static REPLAYING: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 /// The times of one run of [`simulate`].
@@ -39,11 +41,24 @@ pub struct Simulation {
 /// assert!(times.work >= Duration::from_millis(16) && times.time < times.work);
 /// ```
 pub fn simulate<R>(threads: usize, work: impl FnOnce() -> R) -> (R, Simulation) {
-    let (outer, start) = (SHARED.take(), Instant::now());
+    let (outer, before, start) = (SHARED.take(), REPLAYING.get(), Instant::now());
     let result = limit::with(&THREADS, threads.max(1), work);
     let (work, [in_shares, side_by_side]) = (start.elapsed(), SHARED.replace(outer));
     let serial = work.saturating_sub(in_shares);
-    (result, Simulation { work, serial, time: serial + side_by_side })
+    (
+        result,
+        Simulation {
+            work: work.saturating_sub(REPLAYING.get() - before),
+            serial,
+            time: serial + side_by_side,
+        },
+    )
+}
+
+/// The time. Inside [`simulate`] it passes as it would on the simulated threads, so a part of the work can be timed.
+pub fn now() -> Instant {
+    let [in_shares, side_by_side] = SHARED.get();
+    Instant::now() + side_by_side - in_shares
 }
 
 /// The threads that are being simulated on this one, if any are.
@@ -53,14 +68,15 @@ pub(crate) fn threads() -> Option<usize> {
 
 /// Runs shares one after another, and counts the time that `threads` would take.
 pub(crate) fn run(threads: usize, shares: usize, work: &(dyn Fn(usize) + Sync)) {
-    let start = Instant::now();
+    let (start, [in_shares, side_by_side]) = (Instant::now(), SHARED.get());
     let timed = |share| {
-        let start = Instant::now();
+        let start = now();
         work(share);
-        start.elapsed()
+        now() - start
     };
-    let times: Vec<_> = limit::with_limit(1, || (0..shares).map(timed).collect());
-    let (time, [in_shares, side_by_side]) = (replay(&times, threads.min(shares)), SHARED.get());
+    let times: Vec<_> = limit::with_limit(threads / shares, || (0..shares).map(timed).collect());
+    let (end, time) = (Instant::now(), replay(&times, threads.min(shares)));
+    REPLAYING.set(REPLAYING.get() + end.elapsed());
     SHARED.set([in_shares + start.elapsed(), side_by_side + time]);
 }
 

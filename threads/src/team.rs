@@ -1,5 +1,6 @@
 //! The threads of one call.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -30,10 +31,22 @@ enum Members {
 }
 
 struct Helpers {
-    pool: Arc<Pool>,
-    chosen: SmallVec<[u16; 8]>,
+    crew: Crew,
+    /// Whether an outer call lent them, and so counts their time.
+    are_lent: bool,
     /// The time of a call is counted in its own thread's streak.
     thread: PhantomData<*const ()>,
+}
+
+/// Some helpers of a pool.
+struct Crew {
+    pool: Arc<Pool>,
+    chosen: SmallVec<[u16; 8]>,
+}
+
+thread_local! {
+    /// The helpers that the share on this thread has to itself.
+    static LENT: RefCell<Option<Crew>> = const { RefCell::new(None) };
 }
 
 impl Team {
@@ -52,10 +65,8 @@ impl Team {
     /// The team for work that has no use for more than `threads`.
     #[inline]
     pub fn of_at_most(threads: usize, cost: Cost) -> Self {
-        Self {
-            cost,
-            members: if cost.is_worth_sharing() { Members::choose(threads, cost) } else { Members::Caller },
-        }
+        let choose = || Members::choose(threads.min(cost.threads()), cost);
+        Self { cost, members: if cost.is_worth_sharing() { choose() } else { Members::Caller } }
     }
 
     /// How many threads it has, the caller among them.
@@ -63,19 +74,21 @@ impl Team {
     pub fn size(&self) -> usize {
         match &self.members {
             Members::Caller => 1,
-            Members::Real(helpers) => 1 + helpers.chosen.len(),
+            Members::Real(helpers) => 1 + helpers.crew.chosen.len(),
             Members::Simulated(threads) => *threads,
         }
     }
 
     /// Calls `work` once with each number in `0..shares`, and returns when all calls have.
     ///
-    /// A share that runs beside others has the default floating-point mode, and one thread for its own
-    /// calls. If shares panic, others may be left out, and the lowest one's panic resumes in the caller.
+    /// A share that runs beside others has the default floating-point mode. Its own calls have its part of the
+    /// team: with 2 shares and 8 threads that is 4. If shares panic, others may be left out, and the lowest one's panic resumes in the caller.
     #[inline]
     pub fn run(&self, shares: usize, work: impl Fn(usize) + Sync) {
         match &self.members {
-            Members::Real(helpers) if shares > 1 && !helpers.chosen.is_empty() => helpers.run(shares, &work),
+            Members::Real(Helpers { crew, .. }) if shares > 1 && !crew.chosen.is_empty() => {
+                crew.run(shares, &work)
+            }
             &Members::Simulated(threads) if shares > 1 => simulation::run(threads, shares, &work),
             _ => (0..shares).for_each(work),
         }
@@ -141,7 +154,7 @@ impl Team {
 
 impl Members {
     fn choose(most: usize, cost: Cost) -> Self {
-        match limit::available().min(most).min(cost.threads()) {
+        match limit::available().min(most) {
             0 | 1 => Self::Caller,
             threads if simulation::threads().is_some() => Self::Simulated(threads),
             threads => Helpers::choose(threads - 1, cost).map_or(Self::Caller, Self::Real),
@@ -151,6 +164,10 @@ impl Members {
 
 impl Helpers {
     fn choose(wanted: usize, cost: Cost) -> Option<Self> {
+        let part = |crew: &Crew| crew.part(0..wanted.min(crew.chosen.len()));
+        if let Ok(Some(crew)) = LENT.try_with(|lent| lent.borrow().as_ref().map(part)) {
+            return Some(Self { crew, are_lent: true, thread: PhantomData });
+        }
         let (pool, now, is_eager) = (Pool::current()?, Instant::now(), limit::has_eager_helpers());
         let (mut streak, mut late, mut chosen) = (Streak::resume(now), cost.late_helpers(), SmallVec::new());
         for (index, helper) in (0..u16::MAX).zip(&pool.helpers) {
@@ -173,28 +190,69 @@ impl Helpers {
         let worked = streak.worked_each(1 + chosen.len());
         chosen.iter().for_each(|&index| pool.helpers[usize::from(index)].set_worked(worked));
         streak.keep();
-        Some(Self { pool, chosen, thread: PhantomData })
+        Some(Self { crew: Crew { pool, chosen }, are_lent: false, thread: PhantomData })
+    }
+}
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        if !self.are_lent {
+            Streak::end_call(Instant::now(), 1 + self.crew.chosen.len());
+        }
+    }
+}
+
+impl Crew {
+    fn part(&self, helpers: Range<usize>) -> Self {
+        Self { pool: self.pool.clone(), chosen: self.chosen[helpers].into() }
     }
 
+    /// Of the caller and the helpers, in that order, every `each`th is a worker and has those up to the next for its crew.
     fn run(&self, shares: usize, work: &(dyn Fn(usize) + Sync)) {
-        let chosen = self.chosen.iter().take(shares - 1).map(|&index| usize::from(index));
-        let job = Job::new(shares, 1 + chosen.len(), work);
+        let threads = 1 + self.chosen.len();
+        let (workers, each) = (threads.min(shares), (threads / shares).max(1));
+        let others = (1..workers).map(|worker| usize::from(self.chosen[worker * each - 1]));
+        let job = Job::new(shares, workers, work);
         let work = |worker| {
             let _mode = DefaultFloatMode::enter();
-            limit::with_limit(1, || job.work(worker));
+            let lend = |crew| LENT.try_with(|lent| lent.replace(crew)).ok();
+            let outer =
+                (each > 1).then(|| lend(Some(self.part(worker * each..(worker + 1) * each - 1)))).flatten();
+            limit::with_limit(each, || job.work(worker));
+            outer.map(lend);
         };
-        mailbox::offer(chosen.clone().map(|index| &self.pool.helpers[index].mailbox), &work, || {
-            chosen.for_each(|index| self.pool.wake(index));
+        mailbox::offer(others.clone().map(|index| &self.pool.helpers[index].mailbox), &work, || {
+            others.for_each(|index| self.pool.wake(index));
             work(0);
         });
         job.finish();
     }
 }
 
-impl Drop for Helpers {
-    fn drop(&mut self) {
-        Streak::end_call(Instant::now(), 1 + self.chosen.len());
+/// [`Team::try_split`] for items whose times differ, and which may take far longer than `guess`.
+///
+/// Every helper that is awake takes part. While others sleep it goes an eighth at a time, so that work which proves long
+/// wakes them.
+///
+/// # Errors
+/// That of the lowest range that failed.
+pub fn try_split_uneven<E: Send>(
+    guess: Cost,
+    len: usize,
+    work: impl Fn(Range<usize>) -> Result<(), E> + Sync,
+) -> Result<(), E> {
+    let mut done = 0;
+    while done < len {
+        let (left, cost) = (len - done, if done == 0 { guess } else { Cost::cycles(0) });
+        let team = Team { cost, members: Members::choose(left, cost) };
+        let threads = team.size();
+        let count = if threads < limit::available().min(left) { (len / 8).max(threads) } else { left };
+        let (count, first) = (count.min(left), done);
+        let shares = if threads == 1 { 1 } else { count.min(threads * guess.uneven_shares_each(threads)) };
+        team.try_split_in(shares, count, |part| work(first + part.start..first + part.end))?;
+        done += count;
     }
+    Ok(())
 }
 
 /// [`Team::run`] for shares that are each worth waking a thread.

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use abaca_loops::Tape;
 use abaca_scalar::DefaultFloatMode;
 use abaca_storage::Buffer;
-use abaca_threads::{Cost, Team};
+use abaca_threads::{Cost, try_split_uneven};
 use smallvec::SmallVec;
 
 use super::{Routine, Row, Slot, Step, Storage, Trips, cancel};
@@ -27,6 +27,11 @@ pub trait Host {
     /// Any; the routine stops with it.
     fn call(&mut self, number: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]])
     -> Result<(), Self::Error>;
+
+    /// The least workspace to ask the pool for. Routines that run in turn then share one block.
+    fn room(&self) -> usize {
+        0
+    }
 
     /// Hears that one more of the routine's outermost steps is done.
     fn stepped(&mut self) {}
@@ -55,7 +60,7 @@ impl Routine {
             check_buffer(bytes.as_ptr(), bytes.len(), size, align)?;
         }
         let _mode = DefaultFloatMode::enter();
-        let mut workspace = Buffer::scratch(self.workspace).map_err(Error::from)?;
+        let mut workspace = Buffer::scratch(self.workspace.max(host.room())).map_err(Error::from)?;
         let workspace = workspace.bytes_mut().as_mut_ptr();
         // The lists are filled in place, since collecting one would copy all its room.
         let (mut targets, mut starts) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 64]>::new());
@@ -94,9 +99,7 @@ impl Routine {
             _ => unreachable!("the slot was checked to be private"),
         };
         let bytes = private.iter().map(|slot| range(slot).end).max().unwrap_or(0);
-        // Trips may differ in length, so each thread gets several shares.
-        let team = Team::of_at_most(trips, cost);
-        team.try_split_in(trips.min(16 * team.size()), trips, |mut trips| {
+        try_split_uneven(cost, trips, |mut trips| {
             let (mut starts, mut memory) =
                 (SmallVec::<[_; 64]>::from_slice({ starts }.0), Buffer::scratch(bytes)?);
             let memory = memory.bytes_mut().as_mut_ptr();

@@ -58,6 +58,37 @@ fn shares_nest_and_use_rayon() {
 }
 
 #[test]
+fn threads_that_get_no_share_help_those_that_do() {
+    let (pool, meeting, seen) = (pool(7), Barrier::new(6), Mutex::new(Vec::new()));
+    pool.install(|| {
+        Team::for_work(Cost::UNBOUNDED).run(2, |_| {
+            assert_eq!(threads::available(), 3);
+            threads::run(3, |_| {
+                seen.lock().unwrap().push(pool.current_thread_index());
+                meeting.wait();
+            });
+        });
+        assert_eq!(threads::available(), 7);
+    });
+    assert_eq!(std::collections::HashSet::<_>::from_iter(seen.into_inner().unwrap()).len(), 6);
+}
+
+#[test]
+fn work_that_proves_longer_than_its_guess_wakes_helpers() {
+    let (pool, seen) = (pool(3), Mutex::new(Vec::new()));
+    let work = |items: std::ops::Range<usize>| {
+        thread::sleep(Duration::from_millis(2 * items.len() as u64));
+        seen.lock().unwrap().extend(items.map(|item| (item, pool.current_thread_index())));
+        Ok::<(), ()>(())
+    };
+    pool.install(|| threads::try_split_uneven(Cost::cycles(100), 101, work)).unwrap();
+    let mut seen = seen.into_inner().unwrap();
+    seen.sort();
+    assert!(seen.iter().map(|(item, _)| *item).eq(0..101));
+    assert!(seen.iter().any(|(_, thread)| *thread != seen[0].1));
+}
+
+#[test]
 fn a_call_waits_for_every_share_though_payloads_panic_when_dropped() {
     struct Bomb(usize);
     impl Drop for Bomb {
@@ -97,7 +128,7 @@ fn the_error_is_that_of_the_lowest_share() {
 fn ranges_cover_the_whole_evenly() {
     pool(6).install(|| {
         for (len, cycles, shares) in
-            [(0, 1 << 30, 0), (4, 1 << 30, 4), (1000, 100, 1), (1000, 50_000, 4), (1000, 1 << 30, 48)]
+            [(0, 1 << 30, 0), (4, 1 << 30, 4), (1000, 100, 1), (1000, 100_000, 4), (1000, 1 << 30, 48)]
         {
             let (team, ranges) =
                 (threads::with_eager_helpers(|| Team::for_work(Cost::cycles(cycles))), Mutex::new(vec![]));

@@ -15,6 +15,7 @@ use crate::compiler::graph::{Control, Flow, Kind, NodeId, ScopeId};
 const STEP_CYCLES: usize = 20;
 /// A guess at the trips of a `while` loop.
 const LIKELY_TRIPS: usize = 100;
+const FEW_TRIPS: usize = 64;
 
 impl Emitter<'_> {
     pub(super) fn control(&mut self, task: &Task, finished: &[NodeId], steps: &mut Vec<Step>) -> Result<()> {
@@ -141,9 +142,10 @@ impl Emitter<'_> {
             && let Some(cost) = self.cycles(*scope).map(|cycles| Cost::cycles(cycles.saturating_mul(trips)))
             && cost.is_worth_sharing()
         {
-            // A `while` may run far longer than the guess, and one long call must not go without threads.
+            // A `while` may run far longer than the guess, and a few long trips would be over before that showed.
             let is_while = |control: &Control| matches!(control.flow, Flow::Loop { trips: None, .. });
-            let cost = if graph.controls.iter().any(is_while) { Cost::UNBOUNDED } else { cost };
+            let cost =
+                if trips < FEW_TRIPS && graph.controls.iter().any(is_while) { Cost::UNBOUNDED } else { cost };
             self.memory.fork();
             let body = self.scope(*scope, &hints)?;
             return Ok(Step::Parallel {
