@@ -8,8 +8,8 @@ use super::Fault;
 use super::merge::{Kept, Merge, Side, both};
 use super::reflections::{reflect_back_beside, reflection};
 use super::rotations::{Basis, SWEPT, is_negligible, rotation};
-use super::vectors::{axpy, dot, first_largest, normalise, tiny, vectorised};
-use super::views::{Block, Owned, Rows, share};
+use super::vectors::{axpy, dot, first_largest, noise, normalise, vectorised};
+use super::views::{Block, Owned, Rows, piece_len, share};
 use crate::Result;
 
 /// A value takes about two sweeps. This many for each means that something is wrong, and nothing may hang.
@@ -25,7 +25,8 @@ pub(super) fn eigh<T: Real>(a: Block<'_, T>, vectors: bool, packed: &mut Rows<'_
     (0..n).for_each(|i| (i + 1..n).for_each(|j| list.elements()[i * n + j] = a[[i, j]]));
     let (scale, mut lines) = (normalise(list.elements())?, Owned::new(4, n)?);
     let [diagonal, beside, taus, _] = four(lines.elements());
-    tridiagonalise(&mut list.rows(), diagonal, beside, taus)?;
+    let noise = noise(list.elements());
+    tridiagonalise(&mut list.rows(), diagonal, beside, taus, noise)?;
     let basis = solve(diagonal, beside, Kept::at_top(vectors, n))?;
     for (i, number) in rising(diagonal).into_iter().enumerate() {
         packed[[i, 0]] = diagonal[number] * scale;
@@ -79,6 +80,7 @@ fn tridiagonalise<T: Real>(
     diagonal: &mut [T],
     beside: &mut [T],
     taus: &mut [T],
+    noise: T,
 ) -> Result<()> {
     let (n, count) = (diagonal.len(), diagonal.len().div_ceil(STRIP));
     // A strip is its columns of each row, and then its part of `Av`.
@@ -110,7 +112,7 @@ fn tridiagonalise<T: Real>(
                 axpy(&mut next[j..n], -w[j], &v[j..n]);
                 diagonal[j] = next[j];
                 (beside[j], taus[j]) = if j + 1 < n {
-                    reflection(&mut next[j + 1..n], |_| tiny())
+                    reflection(&mut next[j + 1..n], |_| noise)
                 } else {
                     (T::zero(), T::zero())
                 };
@@ -124,7 +126,7 @@ fn tridiagonalise<T: Real>(
         let (lines, cost) = ([&*v, &*w, &*next], Cost::cycles((n - j) * (n - j) / 2));
         let (live, left) = (&mut strips.part(first..count, 0..(n + 1) * STRIP), count - first);
         if cost.is_worth_sharing() {
-            let step = left.div_ceil(cost.threads().min(2 + n / 512));
+            let step = piece_len(left, cost, 1, [1, left]);
             share(live.runs(step, step), cost, &|run, strips| {
                 pass(strips, first + run.start, j + 1..n, lines);
                 Ok(())

@@ -10,7 +10,7 @@ use abaca_threads::{Cost, available};
 
 use super::small::SIDE;
 use super::triangular::solve_in_place;
-use super::update::subtract_serially;
+use super::update::{subtract_product, subtract_serially};
 use super::vectors::{axpy, divide, first_largest, vectorised};
 use super::views::{Block, Rows, share};
 use crate::Result;
@@ -33,8 +33,15 @@ pub fn lu<T: Real>(a: Block<'_, T>, packed: &mut Rows<'_, T>) -> Result<()> {
         let (l, cost) = (left.block(), Cost::cycles((m - last.start) * (n - last.end) * last.len() / 8));
         // Two strips for each thread even out their loads. More would have more edges, across which the prefetchers take lines.
         let width = (n - last.end).div_ceil(2 * available()).next_multiple_of(SHARED_COLUMNS);
+        // If the next panel is more than a thread's part of the columns, all would wait for its update. So they share that.
+        let ahead = if n - last.end < available() * next.len() { next.len() } else { 0 };
+        if ahead > 0 {
+            update(&mut right.part(0..m, 0..ahead), l, last.clone(), &swaps)?;
+        }
         share(right.strips(next.len(), width), cost, &|columns, strip| {
-            update(strip, l, last.clone(), &swaps)?;
+            if columns.start >= ahead {
+                update(strip, l, last.clone(), &swaps)?;
+            }
             if columns.start < next.len() {
                 let own = panel(&mut strip.part(next.start..m, 0..next.len()), block)?;
                 *found.lock().expect("one share factors the panel") = own;
@@ -82,7 +89,7 @@ fn update<T: Real>(
     let (mut above, mut below) = strip.split(panel.end);
     let u = &mut above.part(panel.clone(), 0..columns);
     solve_in_place(l.part(panel.clone(), panel.clone()), Triangle::UnitLower, u)?;
-    subtract_serially(&mut below, l.part(panel.end..m, panel), u.block())
+    subtract_product(&mut below, l.part(panel.end..m, panel), u.block())
 }
 
 /// Factors a tall panel, and gives its swaps. It works on a transposed copy, in which a column is contiguous.

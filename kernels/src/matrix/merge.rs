@@ -13,12 +13,12 @@ use super::Fault;
 use super::rotations::{SWEPT, rotation, turn};
 use super::secular::{Root, Secular};
 use super::vectors::vectorised;
-use super::views::{Owned, Rows, share};
+use super::views::{Owned, Rows, piece_len, share};
 use crate::Result;
 
 /// Halves of up to this many rows in all are solved side by side. Larger ones each have work for every thread.
 const SIDE_BY_SIDE: usize = 1024;
-/// The new vectors that a thread makes at a time.
+/// The most new vectors that a thread makes at a time.
 const SHARED_VECTORS: usize = 48;
 
 /// The elements of the vectors that are kept. A merge reads only their ends, so the values do not depend on this.
@@ -62,7 +62,7 @@ pub(super) fn both<H: Send, R: Send>(
         *solution = problem.take().map(&solve);
     };
     if n <= SIDE_BY_SIDE {
-        Team::of_at_most(2, Cost::cycles(50 * n * n)).run(2, work)
+        Team::for_work(Cost::cycles(50 * n * n)).run(2, work)
     } else {
         (0..2).for_each(work)
     }
@@ -134,23 +134,20 @@ impl<T: Real> Side<T> {
             new.rows().row(i).copy_from_slice(old.row(row));
         }
         let (sorted, cost) = (sorted.block(), Cost::cycles(count * count * (width / 16 + 3)));
-        share(
-            new.rows().part(0..count, 0..width).runs(SHARED_VECTORS, SHARED_VECTORS),
-            cost,
-            &|run, new| {
-                let mut weights = Owned::new(count, run.len())?;
-                mixes.write(&mut weights.rows(), run.start, &order, is_left);
-                for (used, columns) in halves.clone() {
-                    let product = weights
-                        .block()
-                        .part(used.clone(), 0..run.len())
-                        .t()
-                        .times(sorted.part(used, columns.clone()))?;
-                    new.part(0..run.len(), columns).assign(product.block());
-                }
-                Ok(())
-            },
-        )?;
+        let step = piece_len(count, cost, 1, [SHARED_VECTORS / 3, SHARED_VECTORS]);
+        share(new.rows().part(0..count, 0..width).runs(step, step), cost, &|run, new| {
+            let mut weights = Owned::new(count, run.len())?;
+            mixes.write(&mut weights.rows(), run.start, &order, is_left);
+            for (used, columns) in halves.clone() {
+                let product = weights
+                    .block()
+                    .part(used.clone(), 0..run.len())
+                    .t()
+                    .times(sorted.part(used, columns.clone()))?;
+                new.part(0..run.len(), columns).assign(product.block());
+            }
+            Ok(())
+        })?;
         Ok(new)
     }
 }

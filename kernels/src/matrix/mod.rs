@@ -181,8 +181,8 @@ unsafe impl Kernel for Matrices {
         // One matrix leaves the threads to its products.
         let (step, each) =
             if self.lanes.is_some() { (MAX_LANES, MATRIX_CYCLES / 4) } else { (1, MATRIX_CYCLES) };
-        let team =
-            Team::of_at_most(count.div_ceil(step), Cost::cycles(count.saturating_mul(each + work / 2)));
+        let most = if count == 1 { 1 } else { usize::MAX };
+        let team = Team::of_at_most(most, Cost::cycles(count.saturating_mul(each + work / 2)));
         // SAFETY: `run` is for the operands' type, and the ranges do not overlap.
         team.try_split(count.div_ceil(step), |part| unsafe {
             run(self, bases, part.start * step..count.min(part.end * step))

@@ -8,7 +8,7 @@ use abaca_threads::Cost;
 use super::Fault;
 use super::reflections::{PANEL, Panel, SHARED_ROWS, reflect, reflect_back, reflection};
 use super::vectors::{largest, vectorised};
-use super::views::{Block, Rows, share};
+use super::views::{Block, Rows, piece_len, share};
 use crate::Result;
 
 pub(super) fn qr<T: Real>(a: Block<'_, T>, packed: &mut Rows<'_, T>) -> Result<(), Fault> {
@@ -44,7 +44,8 @@ pub fn triangularise<T: Real>(
     for first in (0..n).step_by(PANEL) {
         let (list, mut rest) = columns.split(first);
         let (list, next) = (list.block(), Mutex::new((r.part(0..n, 0..n), None)));
-        share(rest.runs(PANEL, SHARED_ROWS), Cost::cycles((n - first) * m * PANEL / 4), &|run, rows| {
+        let cost = Cost::cycles((n - first) * m * PANEL / 4);
+        share(rest.runs(PANEL, piece_len(n - first, cost, 1, SHARED_ROWS)), cost, &|run, rows| {
             panels.last().map_or(Ok(()), |panel| panel.apply(rows, list, &taus, false))?;
             if run.start == 0 {
                 let (r, made) = &mut *next.lock().expect("one share makes the panel");

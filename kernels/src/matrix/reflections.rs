@@ -8,15 +8,15 @@ use abaca_threads::{Cost, Team};
 
 use super::update::{negated_product, subtract_serially};
 use super::vectors::{STRIPES, axpy, divide, dot, folded, norm, tiny, vectorised};
-use super::views::{Block, Owned, Rows, share};
+use super::views::{Block, Owned, Rows, piece_len, share};
 use crate::Result;
 
 /// This many reflections are applied as one.
 pub const PANEL: usize = 16;
 /// Reflections of fewer elements are applied one by one, since products would take longer to start than they save.
 const SHORTEST_BLOCKED: usize = 48;
-/// The rows that a thread takes at a time.
-pub const SHARED_ROWS: usize = 24;
+/// The fewest rows that a thread takes at a time, and the most.
+pub const SHARED_ROWS: [usize; 2] = [6, 24];
 
 /// Turns `x` into the `v` of the reflection that takes it to a multiple of the first axis. Returns that multiple and `τ`.
 /// If no later element is over the bound that `noise` gives for its position, they count as zeros: the columns of a
@@ -140,9 +140,11 @@ pub fn reflect_back<T: Real>(
     are_axes: bool,
 ) -> Result<()> {
     let [count, len] = rows.extents();
-    let mut runs = rows.runs(SHARED_ROWS, SHARED_ROWS);
+    let cost = Cost::cycles(count * len * taus.len() / 4);
+    let step = piece_len(count, cost, 2, SHARED_ROWS);
+    let mut runs = rows.runs(step, step);
     runs.reverse();
-    share(runs, Cost::cycles(count * len * taus.len() / 4), &|run, rows| {
+    share(runs, cost, &|run, rows| {
         for panel in panels.iter().rev().filter(|panel| !are_axes || panel.span.start < run.end) {
             let first = if are_axes { panel.span.start.saturating_sub(run.start) } else { 0 };
             panel.apply(&mut rows.part(first..run.len(), 0..len), list, taus, true)?;

@@ -9,7 +9,7 @@ use super::merge::{Kept, Merge, Side, both};
 use super::qr::triangularise;
 use super::reflections::{panels, reflect, reflect_back, reflect_back_beside, reflection};
 use super::rotations::{Basis, SWEPT, is_negligible, rotation};
-use super::vectors::{STRIPES, axpy, largest, normalise, tiny, vectorised};
+use super::vectors::{STRIPES, axpy, largest, noise, normalise, vectorised};
 use super::views::{Block, Owned, Rows};
 
 /// A shift is only this exact, so sweeps over a tighter cluster of values would add errors and gain nothing.
@@ -19,14 +19,22 @@ pub(super) fn svd<T: Real>(a: Block<'_, T>, vectors: bool, packed: &mut Rows<'_,
     let ([m, n], mut columns) = (a.extents(), a.t().copied()?);
     let (scale, mut lefts, mut lines) =
         (normalise(columns.elements())?, Owned::new(n, n)?, Owned::new(4, n)?);
+    let noise = noise(columns.elements());
     let tall =
-        (m > n).then(|| triangularise(&mut columns.rows(), &mut lefts.rows(), &|_| tiny())).transpose()?;
+        (m > n).then(|| triangularise(&mut columns.rows(), &mut lefts.rows(), &|_| noise)).transpose()?;
     let mut square = Owned::zeros(n + 1, n.next_multiple_of(STRIPES))?;
     square.rows().part(0..n, 0..n).assign(if m > n { &lefts } else { &columns }.block().t());
     let [diagonal, beside, left_taus, right_taus] = four(lines.elements());
     vectorised(
         #[inline(always)]
-        || bidiagonalise(&mut square.rows(), &mut lefts.rows(), [diagonal, beside, left_taus, right_taus]),
+        || {
+            bidiagonalise(
+                &mut square.rows(),
+                &mut lefts.rows(),
+                [diagonal, beside, left_taus, right_taus],
+                noise,
+            )
+        },
     );
     let [left, right] = solve(diagonal, beside, false, Kept::at_top(vectors, n + 1))?;
 
@@ -126,6 +134,7 @@ fn bidiagonalise<T: Real>(
     a: &mut Rows<'_, T>,
     lefts: &mut Rows<'_, T>,
     [diagonal, beside, left_taus, right_taus]: [&mut [T]; 4],
+    noise: T,
 ) {
     let n = diagonal.len();
     for j in 0..n {
@@ -134,7 +143,7 @@ fn bidiagonalise<T: Real>(
         for (i, element) in u.iter_mut().enumerate() {
             *element = a[[j + i, j]];
         }
-        (diagonal[j], left_taus[j]) = reflection(u, |_| tiny());
+        (diagonal[j], left_taus[j]) = reflection(u, |_| noise);
         if j + 1 == n {
             break;
         }
@@ -149,7 +158,7 @@ fn bidiagonalise<T: Real>(
         above.row(j)[..=j].fill(T::zero());
         let v = &mut above.row(j)[first..];
         axpy(v, -left_taus[j], w);
-        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first], |_| tiny());
+        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first], |_| noise);
         for (i, &weight) in u[1..].iter().enumerate() {
             let row = &mut below.row(i)[first..];
             axpy(row, -left_taus[j] * weight, w);

@@ -8,11 +8,11 @@ use super::Fault;
 use super::small::SIDE;
 use super::update::subtract_product;
 use super::vectors::{divide, vectorised};
-use super::views::{Block, Rows, half, share};
+use super::views::{Block, Rows, half, piece_len, share};
 use crate::Result;
 
-/// The right sides that a thread takes at a time.
-const SHARED_COLUMNS: usize = 64;
+/// The fewest right sides that a thread takes at a time, and the most.
+const SHARED_COLUMNS: [usize; 2] = [16, 64];
 
 pub(super) fn solve<T: Real>(
     a: Block<'_, T>,
@@ -32,10 +32,11 @@ pub fn solve_in_place<T: Real>(a: Block<'_, T>, triangle: Triangle, x: &mut Rows
     let [n, columns] = x.extents();
     let cost = Cost::cycles(n * n * columns / 8);
     // A strip that is this tall leaves the cache anyway, and the products' own shares are then large enough.
-    if columns <= SHARED_COLUMNS || n > 1024 || !cost.is_worth_sharing() {
+    let width = piece_len(columns, cost, 1, SHARED_COLUMNS);
+    if columns <= width || n > 1024 || !cost.is_worth_sharing() {
         return by_halves(a, triangle, x);
     }
-    share(x.strips(SHARED_COLUMNS, SHARED_COLUMNS), cost, &|_, x| by_halves(a, triangle, x))
+    share(x.strips(width, width), cost, &|_, x| by_halves(a, triangle, x))
 }
 
 fn by_halves<T: Real>(a: Block<'_, T>, triangle: Triangle, x: &mut Rows<'_, T>) -> Result<()> {

@@ -4,9 +4,9 @@
 //! Each block of [`DEPTH`] inner positions is a chain of fused multiply-adds from zero, and is then subtracted.
 
 use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Real, Simd, dispatch, prefetch};
-use abaca_threads::Cost;
+use abaca_threads::{Cost, available};
 
-use super::views::{Block, Owned, Rows, share};
+use super::views::{Block, Owned, Rows, piece_len, share};
 use crate::Result;
 
 const DEPTH: usize = 256;
@@ -15,31 +15,45 @@ const NEAR_BYTES: usize = 128;
 const PACKED_BYTES: usize = 192 << 10;
 /// A tile is two vectors wide, and this many rows tall at most.
 const TALLEST: usize = 8;
-/// The rows or columns of a share, which is a whole number of tiles on every back end.
+/// The most columns of a share, and the units of its columns and rows: whole register tiles on every back end.
 const SHARE: usize = 96;
+const NARROWEST: usize = 32;
+const LOWEST: usize = 48;
 
 /// `c -= a b`, on threads. The rows of `b` are contiguous.
 pub fn subtract_product<T: Real>(c: &mut Rows<'_, T>, a: Block<'_, T>, b: Block<'_, T>) -> Result<()> {
     let ([m, n], depth) = (c.extents(), b.extents()[0]);
     let cost = Cost::cycles(m * n * depth / 8);
-    if m.max(n) <= SHARE || !cost.is_worth_sharing() {
-        subtract_serially(c, a, b)
-    } else if n >= m {
-        share(c.strips(SHARE, SHARE), cost, &|columns, c| subtract_serially(c, a, b.part(0..depth, columns)))
-    } else {
-        share(c.runs(SHARE, SHARE), cost, &|rows, c| subtract_serially(c, a.part(rows, 0..depth), b))
+    if !cost.is_worth_sharing() || available() == 1 {
+        return subtract_serially(c, a, b);
     }
+    // Each tile packs its columns of `b`, so the rows are cut last.
+    let width = piece_len(n, cost, 1, [NARROWEST, SHARE]);
+    let height = piece_len(m * n.div_ceil(width), cost, 2, [LOWEST, m.max(LOWEST)]);
+    share(c.tiles([height, width]), cost, &|[rows, columns], c| {
+        subtract_serially(c, a.part(rows, 0..depth), b.part(0..depth, columns))
+    })
 }
 
 /// `c -= uᵀu`, on the upper triangle at least.
 pub fn subtract_gram<T: Real>(c: &mut Rows<'_, T>, u: Block<'_, T>) -> Result<()> {
     let [depth, n] = u.extents();
+    let cost = Cost::cycles(n * n * depth / 16);
+    let width = piece_len(n, cost, 2, [NARROWEST, SHARE]);
+    let mut tiles = c.tiles([piece_len(n * n.div_ceil(width) / 2, cost, 2, [LOWEST, n.max(LOWEST)]), width]);
+    tiles.retain(|([rows, columns], _)| rows.start < columns.end);
     // The tallest strips go first, so that the short ones even out the threads' loads.
-    let mut strips = c.strips(SHARE.min(n.div_ceil(2)), SHARE);
-    strips.reverse();
-    share(strips, Cost::cycles(n * n * depth / 16), &|columns, c| {
-        let (c, a) = (&mut c.part(0..columns.end, 0..columns.len()), u.part(0..depth, 0..columns.end).t());
-        subtract(c, a, u.part(0..depth, columns.clone()), Some(columns.start), DEPTH)
+    tiles.reverse();
+    share(tiles, cost, &|[rows, columns], c| {
+        let rows = rows.start..rows.end.min(columns.end);
+        let (c, a) = (&mut c.part(0..rows.len(), 0..columns.len()), u.part(0..depth, rows.clone()).t());
+        subtract(
+            c,
+            a,
+            u.part(0..depth, columns.clone()),
+            Some(columns.start as isize - rows.start as isize),
+            DEPTH,
+        )
     })
 }
 
@@ -61,7 +75,7 @@ fn subtract<T: Real>(
     c: &mut Rows<'_, T>,
     a: Block<'_, T>,
     b: Block<'_, T>,
-    diagonal: Option<usize>,
+    diagonal: Option<isize>,
     chain: usize,
 ) -> Result<()> {
     let ([m, n], depth) = (c.extents(), b.extents()[0]);
@@ -77,7 +91,8 @@ fn subtract<T: Real>(
         let columns = left..n.min(left + width);
         for inner in (0..depth).step_by(deepest).map(|first| first..depth.min(first + deepest)) {
             let (a, b) = (a.part(0..m, inner.clone()), b.part(inner, columns.clone()));
-            let (c, diagonal) = (c.part(0..m, columns.clone()), diagonal.map_or(m, |row| row + left));
+            let (c, diagonal) =
+                (c.part(0..m, columns.clone()), diagonal.map_or(m as isize, |row| row + left as isize));
             dispatch(Update { c, a, b, diagonal, chain, packed, sliver });
         }
     }
@@ -88,7 +103,7 @@ struct Update<'a, T> {
     c: Rows<'a, T>,
     a: Block<'a, T>,
     b: Block<'a, T>,
-    diagonal: usize,
+    diagonal: isize,
     chain: usize,
     /// Room for `b` in whole tiles, and for a tile's rows of `a`.
     packed: &'a mut [T],
@@ -145,7 +160,7 @@ impl<T: Real> Update<'_, T> {
                 }
                 (rows, step) = (std::array::from_fn(|i| sliver.as_ptr().wrapping_add(i)), ROWS as isize);
             }
-            for strip in top.saturating_sub(diagonal) / width..n.div_ceil(width) {
+            for strip in top.saturating_add_signed(-diagonal) / width..n.div_ceil(width) {
                 let mut part = c.part(top..top + height, strip * width..n.min((strip + 1) * width));
                 let (start, pitch) = match is_packed {
                     true => (packed[strip * depth * width..].as_ptr(), width as isize),

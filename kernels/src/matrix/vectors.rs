@@ -96,6 +96,17 @@ pub fn tiny<T: Real>() -> T {
     T::min_positive_value() / T::epsilon()
 }
 
+/// What is left of a singular matrix's columns counts as zero below this, which is far under the rounding of any element.
+pub fn noise<T: Real>(elements: &[T]) -> T {
+    // Less one, the bits of magnitudes keep their order, and those of zero come last.
+    let least = vectorised(
+        #[inline(always)]
+        || elements.iter().fold(i64::MAX, |least, x| least.min((x.abs().to_word() as i64 - 1) & i64::MAX)),
+    );
+    let least = if least == i64::MAX { T::zero() } else { T::from_word(least as u64 + 1) };
+    (least * T::epsilon() * T::epsilon()).max(tiny())
+}
+
 /// The Euclidean length, with no overflow or underflow on the way.
 #[inline(always)]
 pub fn norm<T: Real>(x: &[T]) -> T {

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Real, Simd, dispatch};
 use abaca_shape::{Layout, Shape};
 use abaca_storage::Buffer;
-use abaca_threads::{Cost, Team};
+use abaca_threads::{Cost, Team, available};
 
 use crate::{Bases, Dot, Kernel, Operand, Result};
 
@@ -191,6 +191,17 @@ impl<'a, T: Real> Rows<'a, T> {
             .collect()
     }
 
+    /// Tiles of at most these extents, a strip of columns after another, with their rows and columns.
+    pub fn tiles(&mut self, [height, width]: [usize; 2]) -> Vec<([Range<usize>; 2], Rows<'_, T>)> {
+        let ([rows, columns], whole) = (self.extents, &*self);
+        let places = cuts(columns, width, width)
+            .flat_map(|strip| cuts(rows, height, height).map(move |run| [run, strip.clone()]));
+        // SAFETY: the whole stays borrowed, and the cuts do not overlap.
+        places
+            .map(|[run, strip]| ([run.clone(), strip.clone()], unsafe { whole.alias(run, strip) }))
+            .collect()
+    }
+
     #[inline(always)]
     pub fn block(&self) -> Block<'_, T> {
         // SAFETY: the elements are initialised, and stay borrowed.
@@ -241,17 +252,27 @@ fn cuts(len: usize, first: usize, step: usize) -> impl Iterator<Item = Range<usi
     std::iter::once(0..first.min(len)).filter(|cut| !cut.is_empty()).chain(later)
 }
 
-/// What is done with a [`Piece`].
-pub type Work<'a, T> = &'a (dyn Fn(Range<usize>, &mut Rows<'_, T>) -> Result<()> + Sync);
+/// What is done with a part of a matrix, given its place.
+pub type Work<'a, P, T> = &'a (dyn Fn(P, &mut Rows<'_, T>) -> Result<()> + Sync);
 
 /// Does some work on each piece, on threads if the whole costs enough. Each thread starts on a run of neighbours, so that from
 /// one panel to the next few elements change caches, and few cache lines have two owners.
-pub fn share<T: Real>(pieces: Vec<Piece<'_, T>>, cost: Cost, work: Work<'_, T>) -> Result<()> {
+pub fn share<P: Clone + Send, T: Real>(
+    pieces: Vec<(P, Rows<'_, T>)>,
+    cost: Cost,
+    work: Work<'_, P, T>,
+) -> Result<()> {
     let pieces: Vec<_> = pieces.into_iter().map(Mutex::new).collect();
-    Team::of_at_most(pieces.len(), cost).try_run(pieces.len(), |share| {
+    Team::for_work(cost).try_run(pieces.len(), |share| {
         let (range, piece) = &mut *pieces[share].lock().expect("each piece is taken once");
         work(range.clone(), piece)
     })
+}
+
+/// How many of `len` rows or columns make a piece, so that each thread gets `pieces`: a multiple of `unit`, up to `most`.
+pub fn piece_len(len: usize, cost: Cost, pieces: usize, [unit, most]: [usize; 2]) -> usize {
+    let threads = if cost.is_worth_sharing() { available().min(cost.threads()) } else { 1 };
+    if threads == 1 { most } else { len.div_ceil(threads * pieces).next_multiple_of(unit).clamp(unit, most) }
 }
 
 struct Assign<'a, T>(Rows<'a, T>, Block<'a, T>);
