@@ -159,12 +159,25 @@ impl Accumulator {
         let (end, start) = (self.stripes.position(), next.stripes.start());
         match end {
             _ if self.cells == 0 => Ok(()),
-            (end, 0) if end == start => self.stripes.append(&next.stripes),
+            (end, 0) if end == start => self.stripes.append(&next.stripes, 0),
             (end, _) => Err(Error::operands(
                 NAME,
                 format_args!("one part ends at {end}, but the next starts at {start}"),
             )),
         }
+    }
+
+    /// A new accumulator of the same kind.
+    pub(crate) fn with_cells(&self, cells: usize) -> Self {
+        let mut stripes = Stripes::new(self.leaves);
+        stripes.restart(cells, 0);
+        Self { cells, stripes, ..*self }
+    }
+
+    /// [`append`](Self::append) for as many cells of `next` as this has, from number `first`.
+    pub(crate) fn append_cells(&mut self, next: &Self, first: usize) -> Result<()> {
+        let _mode = DefaultFloatMode::enter();
+        self.stripes.append(&next.stripes, first)
     }
 
     /// Writes one element for each cell at the start of `output`, and restarts at position 0.

@@ -221,11 +221,20 @@ impl Folding {
         // Each part of a fiber hands about three subtrees of every stripe to the one thread that joins them. Where those
         // are whole rows, a part must be long for that to stay a quarter of the work.
         let fiber_parts = threads.min(self.walk.len / STRIPES / if across { 12 } else { 4 });
-        if uneven && resumable && (fiber_parts == threads || fiber_parts > parts) {
+        if uneven && self.regime == Regime::Across(Columns::Wide) {
+            // SAFETY: the tiles are the walk's, and the regime is the one that is asked for.
+            return self
+                .walk
+                .for_tiles(ends, 0..cells, self.tile, |tile| unsafe { self.share_wide_columns(tile, team) });
+        }
+        // Each share of the cells would make the whole table of splices again.
+        let is_table_long = self.regime == Regime::Spliced && self.walk.len / STRIPES >= 4 * cells;
+        if (uneven || is_table_long) && resumable && (fiber_parts == threads || fiber_parts > parts) {
             // SAFETY: `resumable` says that the regime keeps its state in `Stripes`.
             return unsafe { self.run_split_fibers(ends, team, fiber_parts) };
         }
-        let shares = threads.min(parts).max(1);
+        let table = if self.regime == Regime::Spliced { self.walk.len } else { 0 };
+        let shares = threads.min(parts).min(cost(self.bytes).threads_with(Cost::cycles(table))).max(1);
         // SAFETY: `ends` holds the planned operands; shares have different cells.
         team.try_run(shares, |share| unsafe { self.run_cells(ends, share_of(cells, unit, share, shares)) })
     }
@@ -255,7 +264,7 @@ impl Folding {
         walk.for_tiles(ends, 0..cells, self.tile, |tile| {
             let mut pieces = parts.iter_mut().flat_map(Iterator::next);
             let mut stripes = pieces.next().expect("every share did every tile");
-            pieces.try_for_each(|piece| stripes.append(&piece))?;
+            pieces.try_for_each(|piece| stripes.append(&piece, 0))?;
             // SAFETY: the stripes have taken this tile's whole fibers.
             unsafe { self.finish(tile, &mut stripes) };
             Ok(())

@@ -233,9 +233,11 @@ impl Stripes {
         [(0..self.filled, self.row + 1), (self.filled..self.width, self.row)]
     }
 
-    /// Takes all that `next` took. It has the same leaves and cells, and starts where this ends.
-    pub fn append(&mut self, next: &Self) -> Result<()> {
-        assert!(self.width == next.width && self.leaves.size == next.leaves.size);
+    /// Takes what `next` took of as many cells as this has, from number `first`. It has the same leaves, and starts where this
+    /// ends. If it has more cells, its last position was complete.
+    pub fn append(&mut self, next: &Self, first: usize) -> Result<()> {
+        let (own, all, size) = (self.width / STRIPES, next.width / STRIPES, self.leaves.size);
+        assert!(first + own <= all && size == next.leaves.size && (own == all || next.position().1 == 0));
         assert!(self.row == next.start && self.filled == 0);
         // With room for everything, nothing below can fail with the stacks half changed.
         let (before, deepest) = (self.depths[1], self.depths[1] + next.depths[0].max(next.depths[1]));
@@ -246,16 +248,26 @@ impl Stripes {
             next.halves().into_iter().enumerate().filter(|(_, (elements, _))| !elements.is_empty())
         {
             let (mut row, mut depth) = (next.start, before);
-            let mut from = next.stack.bytes().as_ptr().step(elements.start, self.leaves.size as isize);
+            let mut from = next.stack.bytes().as_ptr();
             while row < end {
-                let rows = next.subtree(row, end - row);
-                // SAFETY: `next` holds exactly these subtrees, one to a row of its stack.
-                depth = unsafe { self.put_piece(from, depth, row, rows, elements.clone())? };
-                (row, from) = (row + rows, from.step(1, self.row_bytes() as isize));
+                let (rows, below) = (next.subtree(row, end - row), depth);
+                let mut put = |start: usize, to: Range<usize>| {
+                    // SAFETY: `next` holds exactly these subtrees, one to a row of its stack, and the elements are in that row.
+                    unsafe { self.put_piece(from.step(start, size as isize), below, row, rows, to) }
+                        .map(|after| depth = after)
+                };
+                if own == all {
+                    put(elements.start, elements.clone())?;
+                } else {
+                    let mut stripes = elements.start / all..elements.end / all;
+                    stripes
+                        .try_for_each(|stripe| put(stripe * all + first, stripe * own..(stripe + 1) * own))?;
+                }
+                (row, from) = (row + rows, from.step(1, next.row_bytes() as isize));
             }
             self.depths[half] = depth;
         }
-        (self.row, self.filled) = (next.row, next.filled);
+        (self.row, self.filled) = (next.row, if own == all { next.filled } else { next.filled / all * own });
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use abaca_shape::Loop;
 use abaca_storage::{Buffer, Piece, Tree as Pages};
+use abaca_threads::Team;
 
 use super::STRIPES;
 use super::fibers::Fibers;
@@ -19,7 +20,7 @@ use super::stripes::{STREAMS, Stripes};
 use super::tree::{MAX_ROWS, Slot, Tree};
 use super::walk::{Ends, Tile};
 use crate::Result;
-use crate::leaf::{LINE, Plane, Stage, Step};
+use crate::leaf::{LINE, Plane, Shared, Stage, Step, share_of};
 
 /// The size of a stage: half of a small L1 cache.
 pub(super) const STAGE_BYTES: usize = 16 << 10;
@@ -43,7 +44,12 @@ impl Folding {
                 Regime::ShortStaged(step) => self.short_staged(tile, step),
                 Regime::Sequential => self.sequential(tile),
                 Regime::Across(Columns::Compact) => self.compact_columns(tile),
-                Regime::Across(Columns::Wide) => self.wide_columns(tile)?,
+                Regime::Across(Columns::Wide) => {
+                    let mut sums = self.wide_columns(tile, 0..STRIPES)?;
+                    self.write(tile, |to| {
+                        self.leaves.fold_rows(sums.bytes_mut().as_mut_ptr(), 1, tile.cells, to)
+                    });
+                }
                 Regime::Along | Regime::Spliced | Regime::Crossed(_) | Regime::Across(Columns::Streamed) => {
                     self.accumulate(tile, 0..len, stripes)?;
                     self.finish(tile, stripes);
@@ -185,8 +191,9 @@ impl Folding {
 
     /// Reduces wide, evenly spaced rows one stripe after another. In bit-reversed order the stripes' fold
     /// is the top of one binary counter, whose rows are one stripe wide and so stay in the L1 cache.
+    /// `turns` is a subtree of that order, whose fold starts the buffer.
     #[inline(never)]
-    unsafe fn wide_columns(&self, tile: Tile<'_>) -> Result<()> {
+    unsafe fn wide_columns(&self, tile: Tile<'_>, turns: Range<usize>) -> Result<Buffer> {
         let (Loop { extent: len, strides: [stride] }, width) = (self.walk.fiber.inner(), tile.cells);
         let (bytes, row_stride) =
             ((width * self.leaves.size).next_multiple_of(LINE), stride.wrapping_mul(STRIPES as isize));
@@ -194,8 +201,8 @@ impl Folding {
         let bottom = Slot { to: stack.bytes_mut().as_mut_ptr(), carries: 0, stride: bytes as isize };
         // SAFETY: a counter of fewer than `len` blocks has fewer bits than the stack has rows.
         unsafe {
-            for turn in 0..STRIPES {
-                let stripe = turn.reverse_bits() >> (usize::BITS - STRIPES.ilog2());
+            for turn in 0..turns.len() {
+                let stripe = (turns.start + turn).reverse_bits() >> (usize::BITS - STRIPES.ilog2());
                 let rows = (len - stripe).div_ceil(STRIPES);
                 for (block, first) in (0..rows).step_by(STREAMS).enumerate() {
                     let is_last = first + STREAMS >= rows;
@@ -220,7 +227,36 @@ impl Folding {
                     });
                 }
             }
-            self.write(tile, |to| self.leaves.fold_rows(bottom.to, 1, width, to));
+        }
+        Ok(stack)
+    }
+
+    /// Gives each thread some of the stripes of [wide columns](Self::wide_columns), and beyond 16 threads some of the cells.
+    pub unsafe fn share_wide_columns(&self, tile: Tile<'_>, team: &Team) -> Result<()> {
+        let (size, threads, width) = (self.leaves.size, team.size(), tile.cells);
+        let groups = if threads.is_power_of_two() { threads.min(STRIPES) } else { STRIPES };
+        let (columns, stride) =
+            ((threads / groups).min(width / STRIPES).max(1), (width * size).next_multiple_of(LINE));
+        let mut sums = Buffer::new((groups + 1) * stride)?;
+        let sums = Shared::new(sums.bytes_mut());
+        team.try_run(groups * columns, |share| {
+            let (group, cells) = (share / columns, share_of(width, STRIPES, share % columns, columns));
+            let tile = { tile };
+            let part = Tile { from: tile.from.step(cells.start, size as isize), cells: cells.len(), ..tile };
+            // SAFETY: the part is of the tile, whose cells are contiguous, and each share has its own cells of its own row.
+            unsafe {
+                let row = self.wide_columns(part, share_of(STRIPES, 1, group, groups))?;
+                let to = sums.start().add((1 + group) * stride + cells.start * size);
+                to.copy_from_nonoverlapping(row.bytes().as_ptr(), cells.len() * size);
+            }
+            Result::<()>::Ok(())
+        })?;
+        let (slot, stride) = (Slot { to: sums.start(), carries: 0, stride: 0 }, stride as isize);
+        // SAFETY: the shares have written the `groups` rows after the first.
+        unsafe {
+            let from = slot.to.step(1, stride);
+            (self.leaves.tree)(&Tree { from, rows: groups, stride, width, groups: 1, group_stride: 0, slot });
+            self.write(tile, |to| self.leaves.fold_rows(slot.to, 1, width, to));
         }
         Ok(())
     }

@@ -36,6 +36,9 @@ pub(super) struct Ends<'a> {
 // SAFETY: these are only addresses; `Kernel::run` says who may use them.
 unsafe impl Sync for Ends<'_> {}
 
+// SAFETY: as for `Ends`.
+unsafe impl Sync for Tile<'_> {}
+
 /// Neighbouring cells along the innermost loop.
 #[derive(Clone, Copy)]
 pub(super) struct Tile<'a> {

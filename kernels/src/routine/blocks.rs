@@ -347,10 +347,10 @@ unsafe impl Kernel for Blocks {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (blocks, has_folds) = (self.grid.blocks(), folds(&self.stages[0]).next().is_some());
-        // Each share has 16 stripes of its own for each fold, and hands about three subtrees of them to
-        // the one thread that joins them, at 16 cycles a line.
+        // Each share has 16 stripes of its own for each fold, which are then made and joined at 16 cycles a line.
         let folded = folds(&self.stages[0]).map(|(_, _, operand)| 16 * self.operands[operand].bytes()).sum();
-        let team = Team::with_overhead(Cost::per_line(folded, 48), Cost::cycles(self.cycles));
+        let (cost, join) = (Cost::cycles(self.cycles), Cost::per_line(folded, 16));
+        let team = Team::for_work(cost);
         let parts = Mutex::new(SmallVec::<[_; 4]>::new());
         let work = |blocks: Range<usize>| {
             let start = blocks.start;
@@ -361,28 +361,25 @@ unsafe impl Kernel for Blocks {
             }
             Result::<_>::Ok(())
         };
-        match team.size() {
-            // With too few blocks to go round, the stages use the threads themselves.
-            threads
-                if 2 * blocks <= threads
-                    && Cost::cycles(self.cycles / blocks / self.stages[0].len().max(1)).threads()
-                        > blocks =>
-            {
-                work(0..blocks)
-            }
-            threads if has_folds => team.try_split_in(threads.min(blocks), blocks, work),
-            _ => team.try_split(blocks, work),
-        }?;
+        if !has_folds {
+            return team.try_split(blocks, work);
+        }
+        // Shares that start at round positions have few subtrees to hand over.
+        let each = blocks.div_ceil(team.size().min(1 << cost.threads_with(join).ilog2()));
+        let each = each.next_multiple_of((each / 16).next_power_of_two());
+        team.try_run(blocks.div_ceil(each), |share| work(share * each..blocks.min((share + 1) * each)))?;
+        drop(team);
 
         let mut parts = parts.into_inner().unwrap_or_else(PoisonError::into_inner);
         parts.sort_unstable_by_key(|part| part.0);
-        let Some(((_, totals), rest)) = parts.split_first_mut() else { return Ok(()) };
-        for (fold, (total, (_, _, operand))) in totals.iter_mut().zip(folds(&self.stages[0])).enumerate() {
-            rest.iter().try_for_each(|(_, part)| total.append(&part[fold]))?;
+        for (fold, (_, _, operand)) in folds(&self.stages[0]).enumerate() {
             // SAFETY: the output is contiguous, and every share has ended.
-            total.finish(unsafe {
-                std::slice::from_raw_parts_mut(bases.get(operand), self.operands[operand].bytes())
-            })?;
+            let cells =
+                unsafe { std::slice::from_raw_parts_mut(bases.get(operand), self.operands[operand].bytes()) };
+            Partial::join(
+                &mut parts.iter_mut().map(|part| &mut part.1[fold]).collect::<SmallVec<[_; 4]>>(),
+                cells,
+            )?;
         }
         Ok(())
     }

@@ -166,8 +166,9 @@ fn a_short_slice_has_the_sum_of_the_planned_reduction() {
 #[test]
 fn threads_can_share_a_fiber_in_every_regime() {
     let random = &mut Random::new(2);
-    let cases: [(&[usize], &[usize]); 6] = [
+    let cases: [(&[usize], &[usize]); 7] = [
         (&[300_007], &[0]),
+        (&[531, 700], &[0]),
         (&[70_001, 3], &[0]),
         (&[1001, 300], &[0]),
         (&[3, 70_001], &[1]),
