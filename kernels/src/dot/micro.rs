@@ -3,12 +3,14 @@
 //! Lanes run along columns. The left operand is broadcast from wherever two tables of offsets point,
 //! so it can have any layout, overlapping windows included.
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use abaca_scalar::Monoid;
 use abaca_scalar::lanes::{Job, Lanes, Real, Simd, prefetch};
 
+use super::ahead::{Ahead, PERIOD};
 use crate::leaf::{LINE, Leaf, Number, Step};
 
 /// How far the tallest tile can reach past the last row.
@@ -41,6 +43,7 @@ pub(super) struct Block<'a> {
     pub rows: [&'a [isize]; 2],
     /// Each inner position's offset in the left and right operands. The second table may be longer.
     pub inner: [&'a [isize]; 2],
+    pub runs: Runs,
     pub columns: usize,
     pub panel: usize,
     pub panel_stride: isize,
@@ -50,6 +53,29 @@ pub(super) struct Block<'a> {
     /// Unfinished chains, in rows of whole lines that are `paused_stride` apart, spare rows too.
     pub paused: *mut u8,
     pub paused_stride: isize,
+    pub ahead: &'a Cell<Ahead>,
+}
+
+/// The stretches in which both operands' inner positions are evenly spaced.
+#[derive(Clone, Copy)]
+pub(super) struct Runs {
+    /// The positions in the first one, and in each other.
+    pub first: usize,
+    pub len: usize,
+    pub steps: [isize; 2],
+}
+
+impl Runs {
+    /// Those that follow so many positions.
+    #[inline(always)]
+    pub fn after(self, positions: usize) -> Self {
+        let first = if positions < self.first {
+            self.first - positions
+        } else {
+            self.len - (positions - self.first) % self.len
+        };
+        Self { first, ..self }
+    }
 }
 
 /// The same `width` columns in each of `panels` panels, starting with `column` at `rhs`.
@@ -138,16 +164,28 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                 });
             }};
         }
-        let [mut lefts, mut rights] = block.inner;
-        // With four multiply-adds a cycle, ARM's cores have little room for a loop's own instructions.
-        if const { cfg!(target_arch = "aarch64") } {
-            for (left, right) in lefts.as_chunks::<2>().0.iter().zip(rights.as_chunks::<2>().0) {
-                unrolled!(i < 2, { add!(left[i], right[i]) });
+        let [lefts, rights] = block.inner;
+        let (mut done, mut run_end, [left_step, right_step]) = (0, block.runs.first, block.runs.steps);
+        while done < lefts.len() {
+            let (mut ahead, mut len) = (block.ahead.get(), run_end.min(lefts.len()) - done);
+            if !ahead.is_over() {
+                ahead.fetch();
+                block.ahead.set(ahead);
+                len = len.min(PERIOD);
             }
-            (lefts, rights) = (&lefts[lefts.len() & !1..], &rights[lefts.len() & !1..]);
-        }
-        for (&left, &right) in lefts.iter().zip(rights) {
-            add!(left, right);
+            let (mut left, mut right) = (*lefts.get_unchecked(done), *rights.get_unchecked(done));
+            done += len;
+            run_end += if done == run_end { block.runs.len } else { 0 };
+            // With four multiply-adds a cycle, ARM's cores have little room for a loop's own instructions.
+            while cfg!(target_arch = "aarch64") && len >= 2 {
+                add!(left, right);
+                add!(left + left_step, right + right_step);
+                (left, right, len) = (left + 2 * left_step, right + 2 * right_step, len - 2);
+            }
+            for _ in 0..len {
+                add!(left, right);
+                (left, right) = (left + left_step, right + right_step);
+            }
         }
         let (mut rows, add) = ([std::ptr::null_mut(); ROWS], block.end == End::Add);
         if block.end == End::Pause {
@@ -237,6 +275,11 @@ unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
             4 => passes!(4: 2 1),
             3 if const { S::REGISTERS >= 32 } => passes!(3: 8 2 4),
             2 if const { S::REGISTERS >= 32 } => passes!(2: 8 2 4),
+            // Two rows wait for their chains, and take as long as four.
+            2 if count > 6 && (1..=2).contains(&(count % 6)) => {
+                passes!(@run 6 2, 0..count - count % 6 - 6);
+                passes!(@run 4 2, count - count % 6 - 6..count);
+            }
             2 => passes!(2: 6 2 4),
             _ => passes!(1: 8 2),
         }

@@ -1,5 +1,6 @@
 //! Matrix products of any layouts, and through windows, convolutions.
 
+mod ahead;
 mod batched;
 mod micro;
 mod pairs;

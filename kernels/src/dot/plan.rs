@@ -60,6 +60,8 @@ pub(super) struct Product {
     /// The columns in a panel.
     pub panel: usize,
     pub packs_left: bool,
+    /// The operand that may come from memory, and is fetched while tiles are multiplied.
+    pub prefetched: Option<usize>,
     /// Whether results are collected in scratch memory and then copied out.
     pub stages_output: bool,
     /// About how many cycles it all takes on one core.
@@ -111,6 +113,7 @@ impl Product {
             feed: Feed::Packed,
             panel: 0,
             packs_left: false,
+            prefetched: None,
             stages_output: false,
             cycles: 0,
             small: None,
@@ -150,7 +153,13 @@ impl Product {
             cost(&self.columns, &self.rows, inner_strides[0], self.readers[0].stored.size()),
         );
         self.cycles = (kept.min(swapped) / 4).saturating_add(100).saturating_mul(self.batch.count());
-        if swapped < kept && self.run.is_none() {
+        // A few rows would leave lanes empty, or tiles one vector wide.
+        let is_for_transposing = self.rows.count() <= transposing::MAX_ROWS
+            && self.columns.len() == 1
+            && self.columns.count() >= 4 * MAX_LANES
+            && self.columns.inner().strides[1] == out_size as isize
+            && self.can_transpose();
+        if swapped < kept && self.run.is_none() && !is_for_transposing {
             self.swapped = true;
             self.readers.swap(0, 1);
             self.origins.swap(0, 1);
@@ -250,16 +259,26 @@ impl Product {
         } else {
             Feed::Packed
         };
-        // Inner positions that are a large power of two apart fall in few cache sets, and no prefetcher
-        // follows those that are pages apart.
+        // A tile would use a few bytes of each line, and the lines would not all stay in the L1 cache.
         let Loop { extent, strides: [row_step, _] } = self.rows.inner();
-        let is_far = left_step != 0 && (left_step % 2048 == 0 || left_step.unsigned_abs() >= 8192);
-        let clashing = is_far && row_step == size as isize && extent >= 32 && columns >= 4 * self.panel;
+        let is_across = left_step.unsigned_abs() >= 16 * LINE
+            && row_step == size as isize
+            && extent >= 32
+            && columns * size >= 4 * LINE;
         // Rows that share their sets leave narrow panels no room in an L1 cache.
         let crowded = row_step != 0 && row_step % 4096 == 0 && vector < LINE && columns >= 8 * self.panel;
         let is_strided = self.feed == Feed::Transposed && left_step != size as isize;
         self.packs_left = !self.readers[0].is_native
             || is_strided
-            || (clashing || crowded) && self.feed == Feed::Packed && inner >= BLOCK / 2;
+            || (is_across && rows > FEW_ROWS || crowded && self.feed == Feed::Packed) && inner >= BLOCK / 2;
+        // Windows overlap, and so are few bytes.
+        let own_batch = |operand: usize| {
+            self.batch.iter().filter(move |step| step.strides[operand] != 0).map(|step| step.extent)
+        };
+        let [left, right] = [(0, rows), (1, columns)]
+            .map(|(operand, len)| own_batch(operand).fold(len, usize::saturating_mul));
+        let is_left = left > right && self.inner.len() == 1;
+        let is_large = inner.saturating_mul(if is_left { left } else { right }) >= 1 << 16;
+        self.prefetched = (is_large && self.feed != Feed::Streamed).then_some(usize::from(!is_left));
     }
 }

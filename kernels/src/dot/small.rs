@@ -1,10 +1,12 @@
 //! Products that one call of a leaf can do, where all that could be done ahead is done by the plan.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 
 use abaca_storage::Buffer;
 
 use super::BLOCK;
+use super::ahead::Ahead;
 use super::micro::{Block, End, SPARE_ROWS};
 use super::plan::{Feed, Product};
 use super::table::{Spacing, fill};
@@ -71,6 +73,7 @@ impl Small {
             height,
             rows: rows.into(),
             inner: [&positions.0[..inner], positions.1],
+            runs: plan.runs([None, self.staged.map(|stride| stride as isize)], 0),
             columns,
             panel: plan.panel,
             panel_stride: (plan.panel * size) as isize,
@@ -78,6 +81,7 @@ impl Small {
             end: End::Store,
             paused: out,
             paused_stride: 0,
+            ahead: &Cell::new(Ahead::NOTHING),
         };
         // SAFETY: the tables are of these matrices, or of the stage.
         unsafe {

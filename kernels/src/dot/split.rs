@@ -21,6 +21,10 @@ const NARROWEST_STREAM: usize = 2048;
 /// slivers that each read a whole operand.
 const ENOUGH_BLOCKS: usize = 16;
 
+/// A part with this many results, such as 48 by 64, spends under a fifth of its time reading its operands.
+const LEAST_ROWS: usize = 48;
+const LEAST_PART: usize = LEAST_ROWS * 64;
+
 impl Product {
     /// # Safety
     /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
@@ -80,6 +84,9 @@ impl Product {
     unsafe fn run_blocked(&self, bases: Bases<'_>, mut items: Range<usize>) -> Result<()> {
         let whole = self.whole();
         Worker::with(self, |worker| {
+            if items.len() < self.batch.count() {
+                worker.own_bytes = items.len().saturating_mul(self.batch.inner().strides[2].unsigned_abs());
+            }
             // SAFETY: the matrices are one item's, which no other thread has, and the part is all of it.
             items.try_for_each(|item| unsafe { worker.multiply(self.matrices(bases, item), &whole) })
         })
@@ -90,6 +97,18 @@ impl Product {
     unsafe fn run_threaded(&self, bases: Bases<'_>, team: &Team) -> Result<()> {
         let threads = team.size();
         let (items, whole, [rows, _, columns]) = (self.batch.count(), self.whole(), self.extents);
+        // Items that share their left operand are panels of one wide matrix, and a tall product is cut across those.
+        let are_panels = items > 1 && self.batch.iter().all(|step| step.strides[0] == 0);
+        if are_panels && rows >= (items * columns).max(LEAST_ROWS * threads) {
+            return team.try_run(threads, |share| {
+                let part = Part { rows: share_of(rows, 6, share, threads), ..self.whole() };
+                // SAFETY: shares have different rows of every item.
+                Worker::with(self, |worker| {
+                    (0..items)
+                        .try_for_each(|item| unsafe { worker.multiply(self.matrices(bases, item), &part) })
+                })
+            });
+        }
         if items >= 4 * threads || items.is_multiple_of(threads) {
             // SAFETY: shares have different items.
             return team.try_run(threads, |share| unsafe {
@@ -97,7 +116,8 @@ impl Product {
             });
         }
         let line = LINE / self.working.size();
-        let few_tiles = rows < 24 * threads && columns < 2 * line * threads;
+        let few_tiles =
+            rows < 24 * threads && columns < 2 * line * threads && rows * columns < LEAST_PART * threads;
         let is_shredded =
             self.feed == Feed::Streamed && columns * self.working.size() < NARROWEST_STREAM * threads;
         if few_tiles && whole.blocks.len() >= threads.min(ENOUGH_BLOCKS) && self.feed != Feed::Transposed
@@ -132,8 +152,13 @@ impl Product {
             if column_part + 1 == column_parts {
                 part.columns.end = columns;
             }
-            // SAFETY: tasks have different parts of the output.
-            Worker::with(self, |worker| unsafe { worker.multiply(self.matrices(bases, item), &part) })
+            Worker::with(self, |worker| {
+                if column_parts > 1 || are_panels {
+                    worker.own_bytes = part.columns.len() * self.working.size();
+                }
+                // SAFETY: tasks have different parts of the output.
+                unsafe { worker.multiply(self.matrices(bases, item), &part) }
+            })
         })
     }
 
@@ -173,11 +198,19 @@ impl Product {
                 })
             })
         })?;
-        // SAFETY: every sum was written, and the first is `rows` rows that are `stride` apart.
+        let (size, len) = (self.working.size(), rows * columns);
+        let adders =
+            team.size().min(Cost::per_line(bytes * (blocks - head), 8).threads()).min(len.div_ceil(unit));
+        team.run(adders, |share| {
+            let own = share_of(len, unit, share, adders);
+            let first = sums.start().step(own.start, size as isize);
+            // SAFETY: every sum was written, and each share adds its own elements.
+            unsafe { add_rows_in_order(self.working, first, blocks - head, bytes as isize, own.len()) };
+        });
+        // SAFETY: the first sum is `rows` rows that are `stride` apart.
         unsafe {
-            add_rows_in_order(self.working, sums.start(), blocks - head, bytes as isize, rows * columns);
-            self.write_out(sums.start(), stride as isize, self.matrices(bases, item).out, &self.whole());
-        }
+            self.write_out(sums.start(), stride as isize, self.matrices(bases, item).out, &self.whole())
+        };
         Ok(())
     }
 }

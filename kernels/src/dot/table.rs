@@ -19,7 +19,7 @@ pub(super) enum Spacing<'a> {
 
 /// The stride that the loops keep throughout one operand, if they do.
 #[inline]
-fn even_stride(loops: &Loops<2>, operand: usize) -> Option<isize> {
+pub(super) fn even_stride(loops: &Loops<2>, operand: usize) -> Option<isize> {
     let continues = |pair: &[abaca_shape::Loop<2>]| {
         pair[0].strides[operand] == pair[1].strides[operand].wrapping_mul(pair[1].extent as isize)
     };

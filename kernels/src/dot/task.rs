@@ -1,13 +1,15 @@
 //! One thread's part of a product: blocking for the caches, packing, and the tables that leaves read.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use abaca_shape::Loops;
+use abaca_shape::{Loop, Loops};
 use abaca_storage::Buffer;
 
 use super::BLOCK;
-use super::micro::{Block, End, SPARE_ROWS};
+use super::ahead::{Ahead, PERIOD};
+use super::micro::{Block, End, Runs, SPARE_ROWS};
 use super::plan::{Feed, Product};
 use super::reader::Factors;
 use super::table::{Spacing, Table};
@@ -16,10 +18,14 @@ use crate::leaf::{LINE, Plane, Step, for_runs};
 
 /// The rows that a leaf gets at once: a multiple of every tile's height.
 const STRIP: usize = 96;
-/// The bytes of a block of the right operand, which should leave room in a small L2 cache.
-const RIGHT_BYTES: usize = 256 << 10;
-/// The most rows of staged output, which share that cache.
-const STAGED_ROWS: usize = 2 * STRIP;
+/// How many rows ahead the left operand is prefetched.
+const DISTANCE: usize = 24;
+/// The bytes of a block of the right operand, which leaves room in a small L2 cache for the next one to arrive.
+const RIGHT_BYTES: usize = 128 << 10;
+/// The bytes of staged output, which shares that cache.
+const STAGED_BYTES: usize = 192 << 10;
+/// A thread's part of an output row is near another's if it has fewer bytes.
+const NEAR_THREADS: usize = 4096;
 /// The rows of a streamed right operand that are read side by side, and the most bytes of each.
 const STREAMS: usize = 8;
 const STREAM_BYTES: usize = 4096;
@@ -59,6 +65,8 @@ impl Scratch {
 /// The tables and scratch memory of one thread.
 pub(super) struct Worker<'a> {
     plan: &'a Product,
+    /// The bytes of an output row that this thread writes between those of others.
+    pub own_bytes: usize,
     lhs_rows: Table<'a>,
     out_rows: Table<'a>,
     lhs_inner: Table<'a>,
@@ -78,6 +86,7 @@ impl Worker<'_> {
     pub fn with<R>(plan: &Product, work: impl FnOnce(&mut Worker<'_>) -> R) -> R {
         work(&mut Worker {
             plan,
+            own_bytes: usize::MAX,
             lhs_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP + SPARE_ROWS]),
             out_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP + SPARE_ROWS]),
             lhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK + SPARE_ROWS]),
@@ -101,15 +110,21 @@ impl Worker<'_> {
         let most = match plan.feed {
             Feed::Streamed if plan.extents[0] > 2 => STREAM_BYTES / 2,
             Feed::Streamed => STREAM_BYTES,
+            // Each stretch of columns reads all the rows, and packs them if it must.
+            _ if plan.extents[1] >= BLOCK && part.rows.len() >= 4 * STRIP => 2 * RIGHT_BYTES / BLOCK,
             _ if plan.extents[1] >= BLOCK => RIGHT_BYTES / BLOCK,
-            _ => (RIGHT_BYTES >> plan.extents[1].next_power_of_two().ilog2()).min(4096),
+            _ => ((2 * RIGHT_BYTES) >> plan.extents[1].next_power_of_two().ilog2()).min(4096),
         } >> size.ilog2();
+        // Each block adds to the output, and each time the prefetchers would take lines from the next thread's columns.
+        let is_contended = self.own_bytes < NEAR_THREADS
+            && part.blocks.len() > 1
+            && matches!(plan.feed, Feed::Packed | Feed::InPlace);
         let mut left = part.columns.clone();
         while !left.is_empty() {
             // The last stretch may be longer, so that it is never narrow.
             let end = if left.len() < most + most / 2 { left.end } else { left.start + most };
             let columns = std::mem::replace(&mut left.start, end)..end;
-            if !plan.stages_output {
+            if !plan.stages_output && !is_contended {
                 let out = matrices.out.step(columns.start, size as isize);
                 // SAFETY: the output's columns are contiguous.
                 unsafe {
@@ -118,8 +133,10 @@ impl Worker<'_> {
                 continue;
             }
             let stride = (columns.len() * size).next_multiple_of(LINE);
-            let out = self.staged.get(stride * STAGED_ROWS.min(part.rows.len()))?;
-            for rows in chunks(part.rows.clone(), STAGED_ROWS) {
+            let most = (STAGED_BYTES / stride / STRIP).max(2) * STRIP;
+            let height = part.rows.len().div_ceil(part.rows.len().div_ceil(most)).next_multiple_of(24);
+            let out = self.staged.get(stride * height.min(part.rows.len()))?;
+            for rows in chunks(part.rows.clone(), height) {
                 let part = Part { rows, columns: columns.clone(), blocks: part.blocks.clone() };
                 // SAFETY: the stage has room for these rows.
                 unsafe {
@@ -190,7 +207,11 @@ impl Worker<'_> {
             // SAFETY: each table is of the memory that its base points to.
             unsafe {
                 let panels = self.pack_right((rhs, factors), &inner, &packed_columns, packed_stride)?;
+                let ahead = Cell::new(plan.right_ahead(rhs, part, &inner));
                 for rows in chunks(part.rows.clone(), STRIP) {
+                    if plan.prefetched == Some(0) {
+                        ahead.set(plan.left_ahead(lhs, part, &rows, &inner));
+                    }
                     let (lhs, [left_rows, left_inner]) = if plan.packs_left {
                         self.pack_left(lhs, &rows, &inner)
                             .map(|(lhs, strides)| (lhs, strides.map(Spacing::Packed)))?
@@ -199,6 +220,7 @@ impl Worker<'_> {
                     };
                     let (left_rows, out_rows) =
                         (self.lhs_rows.get(left_rows, &rows), self.out_rows.get(out_rows, &rows));
+                    let packed_step = plan.packs_left.then_some(size as isize);
                     let left_inner = self.lhs_inner.get(left_inner, &inner);
                     let mut block = Block {
                         lhs: lhs.step(1, left_rows.0).step(1, left_inner.0),
@@ -207,6 +229,7 @@ impl Worker<'_> {
                         height: rows.len(),
                         rows: [left_rows.1, out_rows.1],
                         inner: [&left_inner.1[..inner.len()]; 2],
+                        runs: plan.runs([packed_step, None], inner.start),
                         columns: direct,
                         panel: plan.panel,
                         panel_stride: (plan.panel * size) as isize,
@@ -214,6 +237,7 @@ impl Worker<'_> {
                         end,
                         paused,
                         paused_stride: paused_stride as isize,
+                        ahead: &ahead,
                     };
                     if direct > 0 {
                         let (shift, offsets) = self.rhs_inner.get(Spacing::Operand(&plan.inner, 1), &inner);
@@ -226,6 +250,7 @@ impl Worker<'_> {
                     }
                     if direct < columns {
                         block.inner[1] = self.packed_inner.get(Spacing::Packed(packed_stride), &inner).1;
+                        block.runs = plan.runs([packed_step, Some(packed_stride)], inner.start);
                         (block.rhs, block.panel_stride) = (panels, packed_stride * inner.len() as isize);
                         (block.out, block.columns) =
                             (block.out.step(direct, size as isize), columns - direct);
@@ -291,12 +316,7 @@ impl Worker<'_> {
         inner: &Range<usize>,
     ) -> Result<(*const u8, [isize; 2])> {
         let (plan, size) = (self.plan, self.plan.working.size());
-        let keeps_rows = plan.inner.inner().strides[0].unsigned_abs()
-            <= plan.rows.inner().strides[0].unsigned_abs()
-            || rows.len() == 1
-            || plan.feed == Feed::Transposed;
-        let strides = if keeps_rows { [inner.len() * size, size] } else { [size, rows.len() * size] }
-            .map(|stride| stride as isize);
+        let strides = [inner.len() * size, size].map(|stride| stride as isize);
         let to = self.left.get(rows.len() * inner.len() * size)?;
         let sides = [(&plan.rows, 0, rows.clone()), (&plan.inner, 0, inner.clone())];
         // SAFETY: the scratch has room for the strip.
@@ -317,6 +337,7 @@ unsafe fn stream(plan: &Product, block: Block<'_>) {
         unsafe {
             (plan.multiply)(&Block {
                 inner: block.inner.map(|offsets| &offsets[part.clone()]),
+                runs: block.runs.after(part.start),
                 resume,
                 end,
                 ..block
@@ -326,6 +347,46 @@ unsafe fn stream(plan: &Product, block: Block<'_>) {
 }
 
 impl Product {
+    /// The runs of a block that starts at position `first`, given the step of each operand that is packed.
+    #[inline(always)]
+    pub fn runs(&self, packed: [Option<isize>; 2], first: usize) -> Runs {
+        let Loop { extent, strides } = self.inner.inner();
+        let steps = [0, 1].map(|operand| packed[operand].unwrap_or(strides[operand]));
+        match self.inner.len() <= 1 || packed.iter().all(Option::is_some) {
+            true => Runs { first: BLOCK, len: BLOCK, steps },
+            false => Runs { first: extent.max(1), len: extent.max(1), steps }.after(first),
+        }
+    }
+
+    /// How many times the tiles of so many rows fetch, in a part's whole panels.
+    fn turns(&self, part: &Part, rows: usize, inner: usize) -> usize {
+        rows.div_ceil(6) * (part.columns.len() / self.panel).max(1) * inner.div_ceil(PERIOD)
+    }
+
+    /// The left operand from a few tiles down a strip, or the whole next strip if it is packed first.
+    fn left_ahead(&self, lhs: *const u8, part: &Part, rows: &Range<usize>, inner: &Range<usize>) -> Ahead {
+        let size = self.readers[0].stored.size();
+        let is_along = self.inner.inner().strides[0] == size as isize && !self.packs_left;
+        let distance = if is_along { DISTANCE } else { STRIP };
+        let sides =
+            [(&self.rows, 0, rows.start + distance..rows.end + distance), (&self.inner, 0, inner.clone())];
+        Ahead::new(lhs, sides, size, self.turns(part, rows.len(), inner.len()))
+    }
+
+    /// The block of the right operand that follows `inner`, or else the first one of the next columns.
+    fn right_ahead(&self, rhs: *const u8, part: &Part, inner: &Range<usize>) -> Ahead {
+        if self.prefetched != Some(1) {
+            return Ahead::NOTHING;
+        }
+        let ([_, depth, width], Range { start, end }) = (self.extents, part.columns.clone());
+        // Where the columns are a whole panel of a larger matrix, the next one follows its last position.
+        let is_last = inner.end == depth && end - start < width;
+        let (first, columns) =
+            if is_last { (0, end..width.min(2 * end - start)) } else { (inner.end, start..end) };
+        let sides = [(&self.inner, 1, first..first + depth.min(BLOCK)), (&self.columns, 0, columns)];
+        Ahead::new(rhs, sides, self.readers[1].stored.size(), self.turns(part, part.rows.len(), inner.len()))
+    }
+
     /// Copies a part's results, in rows that are `stride` apart, to the output matrix at `out`.
     ///
     /// # Safety

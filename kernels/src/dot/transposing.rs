@@ -10,7 +10,7 @@ use std::hint::{black_box, select_unpredictable};
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, prefetch};
+use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, prefetch_far};
 use abaca_scalar::{Convert, DType, bf16, f16};
 
 use super::BLOCK;
@@ -61,7 +61,7 @@ struct Ahead {
 impl Ahead {
     #[inline(always)]
     fn fetch(&mut self, bytes: usize) {
-        (0..bytes).step_by(LINE).for_each(|line| prefetch(self.next.wrapping_add(line)));
+        (0..bytes).step_by(LINE).for_each(|line| prefetch_far(self.next.wrapping_add(line)));
         let is_over = self.done + bytes >= self.len;
         self.done = self.done + bytes - select_unpredictable(is_over, self.len, 0);
         self.next = self.next.wrapping_offset(bytes as isize + select_unpredictable(is_over, self.gap, 0));
@@ -117,12 +117,18 @@ impl Transposing<'_> {
                                 // Seen through, the stride would become a pointer for each column, and those do not fit
                                 // the registers.
                                 let this = Self { column_stride: black_box(self.column_stride), ..self };
+                                if $whole_lines {
+                                    unrolled!(n < CHAINS, { this.lines::<S, T, ROWS>(&mut sums[n], lhs, &chains[n], k) });
+                                    continue;
+                                }
+                                let mut tiles = [[zero; 4]; CHAINS];
                                 unrolled!(n < CHAINS, {
-                                    let (sums, factors) = (&mut sums[n], &mut factors[n]);
-                                    if $whole_lines {
-                                        this.lines::<S, T, ROWS>(sums, lhs, &chains[n], k);
-                                    } else {
-                                        this.tile::<S, T, ROWS, true>(sums, factors, lhs, &chains[n], k..k + step);
+                                    tiles[n] = this.tile::<S, T, true>(&mut factors[n], &chains[n], k..k + step)
+                                });
+                                unrolled!(i < T::WORDS * T::DEPTH, {
+                                    for n in 0..CHAINS {
+                                        let elements = Self::elements::<S, T>(&tiles[n], factors[n], i);
+                                        Self::add::<S, T, ROWS>(&mut sums[n], lhs, chains[n].start + k + i, elements);
                                     }
                                 });
                             }
@@ -136,14 +142,12 @@ impl Transposing<'_> {
                     }
                     tiles!(false, done..len - len % step, step);
                     for n in (0..CHAINS).filter(|_| len % step > 0) {
-                        let (mut own, mut factors) = (sums[n], factors[n]);
-                        self.tile::<S, T, ROWS, false>(
-                            &mut own,
-                            &mut factors,
-                            lhs,
-                            &chains[n],
-                            len - len % step..len,
-                        );
+                        let (mut own, mut factors, first) = (sums[n], factors[n], len - len % step);
+                        let tile = self.tile::<S, T, false>(&mut factors, &chains[n], first..len);
+                        for i in 0..len % step {
+                            let elements = Self::elements::<S, T>(&tile, factors, i);
+                            Self::add::<S, T, ROWS>(&mut own, lhs, chains[n].start + first + i, elements);
+                        }
                         sums[n] = own;
                     }
                 }
@@ -208,19 +212,28 @@ impl Transposing<'_> {
         }
     }
 
-    /// Adds some inner positions of a chain. `factors` are those of the positions before.
+    /// Each column's element at position `i` of a tile.
+    #[inline(always)]
+    fn elements<S: Simd, T: Stored>(
+        tile: &[Vector<S, T>; 4],
+        factors: Vector<S, T>,
+        i: usize,
+    ) -> Vector<S, T> {
+        let elements = T::unpack::<S>(tile[i / T::DEPTH], i % T::DEPTH);
+        if T::IS_SCALED { elements * factors } else { elements }
+    }
+
+    /// Transposes some inner positions of a chain. `factors` are those of the positions before, and become these ones'.
     ///
     /// # Safety
     /// The chain has those positions and its columns. They fill a tile if `FULL`, and are otherwise fewer.
     #[inline(always)]
-    unsafe fn tile<S: Simd, T: Stored, const ROWS: usize, const FULL: bool>(
+    unsafe fn tile<S: Simd, T: Stored, const FULL: bool>(
         self,
-        sums: &mut [Vector<S, T>; ROWS],
         factors: &mut Vector<S, T>,
-        lhs: [*const T::Working; ROWS],
         chain: &Chain,
         positions: Range<usize>,
-    ) {
+    ) -> [Vector<S, T>; 4] {
         let (lanes, position) = (Vector::<S, T>::LANES, chain.start + positions.start);
         let stored = |column: usize| {
             chain.rhs.step(column, self.column_stride).cast::<T>().wrapping_add(positions.start)
@@ -246,21 +259,8 @@ impl Transposing<'_> {
                     |lane: usize| start.offset(lane.min(lanes - 1) as isize * stride).read().convert();
                 *factors = Lanes::from_array(&from_fn(factor));
             }
-            macro_rules! add {
-                ($i:expr) => {{
-                    let elements = T::unpack::<S>(tile[$i / T::DEPTH], $i % T::DEPTH);
-                    let elements = if T::IS_SCALED { elements * *factors } else { elements };
-                    Self::add::<S, T, ROWS>(sums, lhs, position + $i, elements);
-                }};
-            }
-            if FULL {
-                unrolled!(i < T::WORDS * T::DEPTH, { add!(i) });
-            } else {
-                for i in 0..positions.len() {
-                    add!(i);
-                }
-            }
         }
+        tile
     }
 }
 

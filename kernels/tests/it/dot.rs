@@ -139,9 +139,19 @@ fn every_way_to_feed_the_lanes_matches() {
 }
 
 #[test]
+fn panels_of_a_wide_matrix_match() {
+    let random = &mut Random::new(3);
+    for rows in [7, 200] {
+        let (lhs, panels) = (matrix(random, DType::F32, [rows, 300], false), row_major(&[3, 300, 32]));
+        let rhs = finite(random, DType::F32, panels.transpose(&[1, 0, 2]).unwrap());
+        check_product(random, &lhs, &rhs, [0, 1], true);
+    }
+}
+
+#[test]
 fn windows_make_a_convolution_and_its_weight_gradient() {
     let random = &mut Random::new(3);
-    for (channels, outputs, step) in [(1, 16, 1), (5, 32, 2), (16, 3, 1)] {
+    for (channels, outputs, step) in [(1, 16, 1), (5, 32, 2), (16, 3, 1), (33, 70, 4)] {
         let mut image = finite(random, DType::F32, row_major(&[6, 20, 21, channels]));
         // [n, oh, kh, ow, kw, c]
         let windows = image.operand.layout.windows(2, 3, step, 1).unwrap().windows(1, 3, step, 2).unwrap();

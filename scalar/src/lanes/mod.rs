@@ -389,6 +389,17 @@ pub fn prefetch<T>(at: *const T) {
     let _ = at;
 }
 
+/// [`prefetch`] into the L2 cache, for a line that is not read for a while.
+#[inline(always)]
+pub fn prefetch_far<T>(at: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(at.cast());
+    }
+    let _ = at;
+}
+
 /// For each mask of eight lanes, the numbers of those that hold, in four bits each.
 static COMPRESSIONS: [u32; 256] = {
     let (mut orders, mut mask) = ([0; 256], 255usize);
