@@ -42,7 +42,6 @@ static SHARED: Mutex<Shared> = Mutex::new(Shared {
     lent: 0,
     peak: 0,
     room: LEAST_ROOM,
-    is_crowded: false,
     allocations: 0,
 });
 
@@ -103,8 +102,7 @@ pub fn set_limit(bytes: usize) {
 pub fn empty() {
     abaca_threads::tell_workers(|| _ = LOCAL.try_with(|local| local.drain(free)));
     shrink_to(0);
-    let mut pool = shared();
-    (pool.room, pool.is_crowded) = (LEAST_ROOM, false);
+    shared().room = LEAST_ROOM;
 }
 
 fn shrink_to(bytes: usize) {
@@ -134,7 +132,7 @@ pub(crate) fn give(block: Block) {
 fn take_shared(class: Class, is_brief: bool) -> Option<(Block, bool)> {
     let mut pool = shared();
     // A larger block that was kept for long would waste its rest.
-    let larger = if is_brief && pool.is_crowded { LARGER_CLASSES } else { 0 };
+    let larger = if is_brief { LARGER_CLASSES } else { 0 };
     for class in (class.0..=class.0.saturating_add(larger)).map(Class) {
         if let Some(block) = pool.warm.take(class) {
             pool.lend(class);
@@ -178,7 +176,6 @@ fn give_shared(block: Block) {
     }
     let most = limit.min(pool.room);
     let evicted = pool.evict(most);
-    pool.is_crowded |= !evicted.is_empty();
     drop(pool);
     drop(evicted);
 }
@@ -202,8 +199,6 @@ struct Shared {
     peak: usize,
     /// The most that has been lent, and at least `LEAST_ROOM`. Unlike `peak`, a measurement does not reset it.
     room: usize,
-    /// Whether it has had to free a block, and so has no room for one of every size.
-    is_crowded: bool,
     allocations: u64,
 }
 
