@@ -150,10 +150,8 @@ fn run(primitive: &Primitive, operands: List<AnyTensor>) -> Result<List<AnyTenso
     }
     let types: List<_> = operands.iter().map(Value::ty).collect();
     primitive.infer(&types)?;
-    if let Primitive::Call { body, .. } = primitive
-        && let Some(result) = crate::compiler::attention_alone(body, &operands)
-    {
-        return Ok([Value::from(result?).into()].into_iter().collect());
+    if let Some(results) = crate::compiler::attention_alone(primitive, &operands) {
+        return Ok(results?.into_iter().map(|result| Value::from(result).into()).collect());
     }
     let planned = match primitive {
         Primitive::Cond(branches) => {

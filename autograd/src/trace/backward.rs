@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use abaca_program::derivative::{Dual, Request, Tape};
-use abaca_program::{Atom, Emit, List, Program, Var};
+use abaca_program::{Atom, CallKind, Emit, List, Primitive, Program, Type, Var};
+use abaca_scalar::DType;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::node::{Input, Node, Track};
@@ -45,9 +46,15 @@ impl Derived {
             Some(old)
                 if old.runs_to_plan.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count) == Ok(1) =>
             {
-                // A plan's outputs are dense, so a sparse gradient is left to the eager executor.
+                // A plan's arguments and outputs are dense. That would spoil a sparse gradient, and a mask that is a view.
                 let program = &old.dual.program;
-                let plan = (!eager::makes_trees(program)).then(|| Plan::new(program)).transpose()?;
+                let attends = |primitive: &Primitive| {
+                    matches!(primitive, Primitive::Call { kind: CallKind::Attention(_), .. })
+                };
+                let has_long_mask = program.holds(&attends) && program.input_types().iter().any(is_long_mask);
+                let plan = (!eager::makes_trees(program) && !has_long_mask)
+                    .then(|| Plan::new(program))
+                    .transpose()?;
                 Self { dual: old.dual.clone(), plan, runs_to_plan: 0.into() }
             }
             Some(old) => return Ok(old),
@@ -58,6 +65,10 @@ impl Derived {
         DUALS.insert(hash, key, derived.clone(), bytes);
         Ok(derived)
     }
+}
+
+fn is_long_mask(ty: &Type) -> bool {
+    ty.as_array().is_some_and(|array| array.dtype == DType::Bool && array.bytes() > 1 << 20)
 }
 
 fn runs_to_plan(dual: &Program) -> usize {

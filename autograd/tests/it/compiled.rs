@@ -7,6 +7,8 @@ use abaca_autograd::compiler::Plan;
 use abaca_autograd::{Jaxpr, Result, Rng, Tensor, compile, fori_loop, value_and_grad};
 use rayon::prelude::*;
 
+use crate::oracle::{T, assert_fails, bits, noise};
+
 fn peak(plan: &str) -> usize {
     plan.rsplit("peak memory: ").next().and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap()
 }
@@ -155,5 +157,56 @@ fn division_by_a_constant_is_a_multiplication_with_the_same_results() -> Result<
         )*};
     }
     check!(i8, u8, i16, u16, i32, u32, i64, u64);
+    Ok(())
+}
+
+#[test]
+fn an_update_writes_a_few_elements_in_place_and_takes_them_back_on_an_error() -> Result<()> {
+    let step = compile(|table: &T, rows: &Tensor<i64>, read: &Tensor<i64>| {
+        let table = table.clone().set(rows, noise(2, &[3, 8]))?;
+        Ok((table.clone(), table.get(read)?))
+    });
+    let address = |table: &T| Ok::<_, abaca_autograd::Error>(table.as_any().array()?.bytes()?.as_ptr());
+    let (mut table, old) = (noise(1, &[1000, 8]), noise(1, &[1000, 8]));
+    let before = address(&table)?;
+    for (rows, read) in [([5, 7, 5], 1000), ([5, 7, 1000], 5)] {
+        assert_fails(step.update(&mut table, Tensor::from(rows), Tensor::scalar(read)), &["index 1000"]);
+        assert_eq!((bits(&table), address(&table)?), (bits(&old), before));
+    }
+    let row = step.update(&mut table, Tensor::from([5, 7, -1]), Tensor::scalar(7))?;
+    assert_eq!((row, address(&table)?), (noise(2, &[3, 8]).get(1)?, before));
+    assert_eq!(table, old.set(&Tensor::from([5, 7, -1]), noise(2, &[3, 8]))?);
+    Ok(())
+}
+
+#[test]
+fn a_captured_matrix_in_panels_gives_the_eager_bits() -> Result<()> {
+    for (rows, weights) in [2, 7, 400]
+        .into_iter()
+        .flat_map(|rows| [noise(1, &[300, 96]), noise(1, &[96, 300]).t()].map(|w| (rows, w)))
+    {
+        let loss = value_and_grad(|x: &T| Ok(x.matmul(&weights)?.sin().sum_all()));
+        let (x, compiled) = (noise(2, &[rows, 300]), compile(|x: &T| loss.call(x)));
+        assert_eq!(bits(&compiled.call(&x)?), bits(&loss.call(&x)?));
+        assert!(compiled.explain(&(x,))?.contains(&format!("[{rows}, 3, 32] = dot")));
+    }
+    Ok(())
+}
+
+#[test]
+fn wide_sums_across_blocks_and_factorisations_keep_their_bits_on_many_threads() -> Result<()> {
+    let (x, a) = (noise(1, &[1003, 333]), noise(2, &[330, 330]));
+    let sums = compile(|x: &T| Ok((x.sin().exp().sum(0)?, x.sin().max(0)?)));
+    let work = || -> Result<_> {
+        let gram = a.matmul(&a.t())?;
+        let factors = (gram.cholesky()?, a.solve(&gram)?, a.qr()?, gram.eigh()?, a.svd()?);
+        Ok(bits(&(sums.call(&x)?, factors)))
+    };
+    let expected = abaca_storage::threads::with_limit(1, work)?;
+    assert_eq!(bits(&sums.call(&x)?), bits(&(x.sin().exp().sum(0)?, x.sin().max(0)?)));
+    for threads in [5, 16, 64] {
+        assert!(abaca_storage::threads::simulate(threads, work).0? == expected, "{threads}");
+    }
+    assert!(rayon::ThreadPoolBuilder::new().num_threads(8).build().unwrap().install(work)? == expected);
     Ok(())
 }

@@ -174,3 +174,17 @@ fn a_compiled_gradient_through_updates_keeps_one_version() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn the_eager_gradient_of_attention_holds_no_square() -> Result<()> {
+    alone("the_eager_gradient_of_attention_holds_no_square", || {
+        const LEN: usize = 8192;
+        let mask = Tensor::<i64>::arange(2 * LEN - 1)?.less(LEN as i64)?.windows(0, LEN, 1)?.flip([0])?;
+        let x = Rng::new(0).normal::<f32>([LEN, 2])?;
+        let gradient = grad(|x: &F| Ok(x.attention(x, x, Some(&mask), None)?.sum_all()));
+        // A tape that comes again is planned.
+        let bytes = peak(|| (0..3).try_for_each(|_| gradient.call(&x).map(drop)))?;
+        assert!(bytes < LEN * LEN, "{bytes}");
+        Ok(())
+    })
+}

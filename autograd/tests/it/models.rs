@@ -127,3 +127,27 @@ fn einsum_multiplies_the_cheapest_pair_first() -> Result<()> {
     assert_near(&T::einsum("ij,j->i", &[&a, &T::from([2.0])])?, a.sum(1)? * 2.0);
     Ok(())
 }
+
+#[test]
+fn a_pool_of_channels_last_images_transposes_nothing() -> Result<()> {
+    let last = noise(1, &[2, 21, 20, 16]);
+    let pool = |x: &T| x.max_pool([3, 3], &Sliding::new().stride([2]).padding([1]));
+    let (x, of_last) =
+        (last.transpose([0, 3, 1, 2])?, |x: &T| pool(&x.transpose([0, 3, 1, 2])?)?.transpose([0, 2, 3, 1]));
+    assert!(!compile(of_last).explain(&(last.clone(),))?.contains("copy"));
+    let loss = value_and_grad(|x: &T| Ok(pool(x)?.sin().sum_all()));
+    let expected = bits(&loss.call(x.contiguous()?)?);
+    assert_eq!(bits(&loss.call(&x)?), expected);
+    assert_eq!(bits(&compile(|last: &T| loss.call(last.transpose([0, 3, 1, 2])?)).call(&last)?), expected);
+    Ok(())
+}
+
+#[test]
+fn a_step_on_a_large_kernel_has_the_eager_bits() -> Result<()> {
+    let x = noise(1, &[1, 64, 6, 5]);
+    let loss = value_and_grad(|kernel: &T| Ok(x.conv(kernel, &Sliding::new().padding([1]))?.sin().sum_all()));
+    let step = |kernel: &T| Ok(kernel * 0.5 - loss.call(kernel)?.1);
+    let kernel = noise(2, &[96, 64, 3, 3]);
+    assert_eq!(bits(&compile(step).call(&kernel)?), bits(&step(&kernel)?));
+    Ok(())
+}

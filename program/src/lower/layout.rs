@@ -172,3 +172,16 @@ pub fn tile<E: Emit>(e: &mut E, x: &E::Value, repeats: &[usize]) -> Emitted<E> {
         broadcast_in_dim(e, x, &extents, &(0..shape.rank()).map(|axis| 2 * axis + 1).collect::<Axes>())?;
     e.reshape(&copies, &pairs().map(|(times, extent)| times * extent).collect::<Axes>())
 }
+
+/// [`Primitive::Pad`] of `x` with `fill`, applied to the axes in this order.
+pub fn pad_in_order<E: Emit>(
+    e: &mut E,
+    [x, fill]: [&E::Value; 2],
+    paddings: &[Padding],
+    order: &[usize],
+) -> Emitted<E> {
+    let turned = e.transpose(x, order)?;
+    let padded =
+        e.one(Primitive::Pad(order.iter().map(|&axis| paddings[axis]).collect()), &[&turned, fill])?;
+    e.transpose(&padded, &inverse(order))
+}

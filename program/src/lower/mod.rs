@@ -24,8 +24,8 @@ pub use index::{along_axis, cell_positions, index_dtype, slice_indices, take_alo
 pub(crate) use index::{clamped, widened};
 pub(crate) use layout::other_axes;
 pub use layout::{
-    SignedPadding, broadcast_in_dim, expand_dims, flip, inverse, move_axis, pad, split, stack, sum_to_shape,
-    tile,
+    SignedPadding, broadcast_in_dim, expand_dims, flip, inverse, move_axis, pad, pad_in_order, split, stack,
+    sum_to_shape, tile,
 };
 pub use power::integer_pow;
 pub use slices::{SliceAxes, dynamic_slice, dynamic_update_slice, gather_slices, scatter_slices};

@@ -1,6 +1,6 @@
 //! Runs attention a block of queries at a time, over no more keys than the block sees.
 //!
-//! With a causal mask of 1024 positions, each head is four small programs, of 256 queries and of 256, 512, 768 and
+//! With a causal mask of 1024 positions, each head's gradient is four small programs, of 256 queries and of 256, 512, 768 and
 //! 1024 keys. So memory is linear in the length, and a cache costs what it holds rather than its capacity.
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,7 +18,9 @@ use crate::{Array, Error, Result, Value};
 use abaca_storage::Cache;
 
 /// The keys' and values' cotangents add over the queries in a product's blocks.
-const QUERIES: usize = Dot::BLOCK;
+const BACKWARD_QUERIES: usize = Dot::BLOCK;
+/// Fewer would pack the keys more often, and more would skip fewer of them and take more memory.
+const FORWARD_QUERIES: usize = 192;
 /// The keys of a block are rounded up to one of this many counts for each doubling, so that few plans serve all.
 const COUNTS_PER_DOUBLING: usize = 8;
 const FEWEST_KEYS: usize = 32;
@@ -32,19 +34,29 @@ pub(crate) fn free_plans() {
 /// An operand's type, layout and buffer.
 pub type Operand<'a> = (DType, &'a Layout, &'a [u8]);
 
-/// The result of a program that is one forward pass of attention, read from its operands where they lie.
-pub fn attention_alone(program: &Program, operands: &[Value]) -> Option<Result<Array>> {
-    let [equation] = program.equations() else { return None };
-    let Primitive::Call { kind: CallKind::Attention(pass), .. } = equation.primitive else { return None };
-    let is_direct = equation.operands.iter().copied().eq(program.inputs().iter().map(|&input| input.into()))
-        && program.outputs() == [equation.results[0].into()];
-    let ty = program.output_types()[0].as_array().filter(|_| is_direct)?.clone();
+/// The results of a call that is only a pass of attention, read from its operands where they lie.
+pub fn attention_alone(call: &Primitive, operands: &[Value]) -> Option<Result<List<Array>>> {
+    let Primitive::Call { body, kind } = call else { return None };
+    let &CallKind::Attention(pass) = kind else {
+        let [equation] = body.equations() else { return None };
+        let is_direct = equation.operands.iter().copied().eq(body.inputs().iter().map(|&input| input.into()))
+            && body.outputs().iter().copied().eq(equation.results.iter().map(|&result| result.into()));
+        return is_direct.then(|| attention_alone(&equation.primitive, operands))?;
+    };
     let compute = || {
         let arrays = operands.iter().map(Value::as_array).collect::<Result<List<_>>>()?;
         let operands = arrays.iter().map(|array| Ok((array.dtype(), array.layout(), array.bytes()?)));
-        let (bytes, mut result) = (ty.bytes(), Array::allocate(ty.dtype, ty.shape)?);
-        run(pass, &operands.collect::<Result<List<_>>>()?, &mut [&mut result.fresh().2[..bytes]])?;
-        Ok(result)
+        let types = body.output_types();
+        let types = types.iter().filter_map(Type::as_array);
+        let mut results =
+            types.map(|ty| Array::allocate(ty.dtype, ty.shape.clone())).collect::<Result<List<_>>>()?;
+        let targets = results.iter_mut().map(|result| (result.ty().bytes(), result.fresh().2));
+        run(
+            pass,
+            &operands.collect::<Result<List<_>>>()?,
+            &mut targets.map(|(len, bytes)| &mut bytes[..len]).collect::<List<_>>(),
+        )?;
+        Ok(results)
     };
     Some(compute())
 }
@@ -61,11 +73,12 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
         return Ok(());
     }
     let dtype = if operands[0].0 == DType::F64 { DType::F64 } else { DType::F32 };
-    let mut work = Work { pass, operands, batch, dtype, queries, keys, reaches: Vec::new() };
+    let step = if pass.is_backward { BACKWARD_QUERIES } else { FORWARD_QUERIES };
+    let mut work = Work { pass, operands, batch, dtype, queries, step, keys, reaches: Vec::new() };
     work.reaches = work.reaches();
 
     // A task is a block of one head, or all its blocks if they add to the same cotangents.
-    let blocks = queries.div_ceil(QUERIES);
+    let blocks = queries.div_ceil(step);
     let mut tasks = Vec::new();
     let mut rests: List<_> = results.iter_mut().map(|result| (result.len() / heads, &mut **result)).collect();
     for head in 0..heads {
@@ -77,7 +90,7 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
         } else {
             let row = parts[0].len() / queries;
             // Later queries see more keys, and long tasks first leave no thread waiting at the end.
-            for (block, part) in parts.remove(0).chunks_mut(QUERIES * row).enumerate().rev() {
+            for (block, part) in parts.remove(0).chunks_mut(step * row).enumerate().rev() {
                 tasks.push(Mutex::new((head, block..block + 1, [part].into_iter().collect())));
             }
         }
@@ -85,7 +98,7 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
     let seen = (0..heads).flat_map(|head| (0..blocks).map(move |block| (head, block)));
     let seen = seen.map(|(head, block)| work.reach(head, block)).fold(0, usize::saturating_add);
     // A row of keys and values costs its multiplications, and at least its reading.
-    let team = Team::for_work(Cost::cycles(seen.saturating_mul(widths * (queries.min(QUERIES) + 8)) / 16));
+    let team = Team::for_work(Cost::cycles(seen.saturating_mul(widths * (queries.min(step) + 8)) / 16));
     let run = |task: usize| {
         let (head, blocks, results) = &mut *tasks[task].lock().unwrap_or_else(PoisonError::into_inner);
         // Skipped keys and missing guards change no bit of results that are all finite.
@@ -95,12 +108,7 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
         }
         Ok(())
     };
-    // With fewer tasks than threads, each plan shares out its own rows.
-    if tasks.len() < team.size() {
-        (0..tasks.len()).try_for_each(run)
-    } else {
-        team.try_run(tasks.len(), run)
-    }
+    team.try_run(tasks.len(), run)
 }
 
 fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
@@ -116,6 +124,8 @@ struct Work<'a> {
     batch: Shape,
     dtype: DType,
     queries: usize,
+    /// The queries of a block.
+    step: usize,
     keys: usize,
     /// For each matrix of the mask and each block of its rows, the keys up to the last that is seen.
     reaches: Vec<Vec<usize>>,
@@ -154,12 +164,12 @@ impl Work<'_> {
         };
         let of_matrix = |start: usize| {
             let block = |first: usize| {
-                let starts = (first..rows.min(first + QUERIES)).rev();
+                let starts = (first..rows.min(first + self.step)).rev();
                 let seen =
                     starts.map(|row| start.wrapping_add_signed(row as isize * row_step)).fold(0, reach);
                 if columns == 1 { seen * self.keys } else { seen }
             };
-            (0..rows).step_by(QUERIES).map(block).collect()
+            (0..rows).step_by(self.step).map(block).collect()
         };
         let matrices = Shape::new(&layout.shape()[..rank])
             .and_then(|shape| Layout::new(shape, &layout.strides()[..rank], layout.offset()));
@@ -181,12 +191,12 @@ impl Work<'_> {
 
     /// The rows and columns of an operand's matrix that a block of queries reads, given the keys that it sees.
     fn part(&self, operand: usize, head: usize, block: usize, keys: usize) -> Result<Layout> {
-        let (layout, rank, first) = (self.operands[operand].1, self.batch.rank(), block * QUERIES);
+        let (layout, rank, first) = (self.operands[operand].1, self.batch.rank(), block * self.step);
         let (rows, columns) = (layout.shape()[rank], layout.shape()[rank + 1]);
         let (first, rows) = match operand {
             1 | 2 => (0, keys),
             _ if rows == 1 => (0, 1),
-            _ => (first, QUERIES.min(rows - first)),
+            _ => (first, self.step.min(rows - first)),
         };
         let columns = if operand == 3 && self.pass.is_masked { columns.min(keys) } else { columns };
         let start = self.locate(layout, head, |axis| layout.strides()[axis])
@@ -204,11 +214,14 @@ impl Work<'_> {
         is_guarded: bool,
     ) -> Result<()> {
         let (rows, sums) = results.split_first_mut().expect("a pass has a result");
-        let row = rows.len() / (self.queries.min(blocks.end * QUERIES) - blocks.start * QUERIES);
+        let row = rows.len() / (self.queries.min(blocks.end * self.step) - blocks.start * self.step);
         sums.iter_mut().for_each(|sum| sum.fill(0));
         let mut rows = &mut **rows;
         let keys_of = |block: usize| if is_guarded { self.keys } else { self.reach(head, block) };
         let (first, most_keys) = (blocks.start, blocks.clone().map(keys_of).fold(0, usize::max));
+        // Room for the most scores and a little more, so that the pool is not left with a workspace of each size.
+        let scores = self.step.min(self.queries) * self.reach(head, self.queries.div_ceil(self.step) - 1);
+        let room = scores * self.dtype.size() * if self.pass.is_backward { 3 } else { 1 } / 16 * 17;
         let mut copies: List<(Buffer, Option<Layout>)> =
             self.operands.iter().map(|_| Default::default()).collect();
         let mut spares = sums
@@ -253,13 +266,13 @@ impl Work<'_> {
                 Ok::<_, Error>((plan, bytes))
             })?;
             let own =
-                rows.split_off_mut(..rows.len().min(QUERIES * row)).expect("no more is taken than is left");
+                rows.split_off_mut(..rows.len().min(self.step * row)).expect("no more is taken than is left");
             let terms = spares
                 .iter_mut()
                 .zip(&*sums)
                 .map(|(spare, sum)| &mut spare.bytes_mut()[..sum.len() / self.keys * keys]);
             let mut results: List<_> = [own].into_iter().chain(terms).collect();
-            plan.run_into(&arguments, &mut results)?;
+            plan.run_with_room(&arguments, &mut results, room)?;
             for (sum, term) in sums.iter_mut().zip(&results[1..]) {
                 let layout = Layout::contiguous(Shape::new(&[term.len() / self.dtype.size()])?);
                 let sources = [Source::Target, Source::Array(self.dtype, &layout, term)];

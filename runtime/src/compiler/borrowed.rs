@@ -17,6 +17,16 @@ impl Plan {
     /// If a slice does not have its array's size and alignment, the program takes or gives a stack, an equation
     /// fails, or memory runs out.
     pub fn run_into(&self, arguments: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
+        self.run_with_room(arguments, results, 0)
+    }
+
+    /// [`run_into`](Self::run_into), with a workspace of at least `room` bytes.
+    pub(super) fn run_with_room(
+        &self,
+        arguments: &[&[u8]],
+        results: &mut [&mut [u8]],
+        room: usize,
+    ) -> Result<()> {
         let graph = &self.graph;
         let taken = self.parameters.iter().map(|ty| ty.as_array().map(|array| array.bytes()));
         let returned = self.results.iter().map(|result| {
@@ -54,7 +64,9 @@ impl Plan {
             Given::Literal(word) => bytemuck::bytes_of(word),
         };
         let inputs: SmallVec<[_; 16]> = given.iter().map(input).collect();
-        routine.run(&inputs, &mut targets, &mut Host::new(graph))?;
+        let mut host = Host::new(graph);
+        host.room = room;
+        routine.run(&inputs, &mut targets, &mut host)?;
 
         for (position, result) in copies {
             let source = match (outputs[position], &graph.nodes[graph.outputs[position]].kind) {

@@ -11,7 +11,8 @@ use abaca_loops::Tape;
 use abaca_program::{CallKind, List, Primitive, Type};
 use rustc_hash::FxHashMap;
 
-use super::graph::{Flow, Graph};
+use super::graph::{Flow, Graph, Kind};
+use super::journal::Entry;
 use crate::error::ensure;
 use crate::stack::{Taped, frame_offsets, frame_values, handle};
 use crate::{Array, Error, Result, Stack, Value, eager};
@@ -30,6 +31,9 @@ pub struct Host<'a> {
     layouts: Vec<Types>,
     /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
     pub committed_steps: usize,
+    /// What scatters have overwritten in such arguments.
+    pub journal: Option<Vec<Entry>>,
+    pub room: usize,
     /// In a profile, when the run began and when each step ended.
     pub times: Option<Vec<Instant>>,
 }
@@ -43,6 +47,8 @@ impl<'a> Host<'a> {
             left: None,
             layouts: Vec::new(),
             committed_steps: 0,
+            journal: None,
+            room: 0,
             times: None,
         }
     }
@@ -174,8 +180,12 @@ impl routine::Host for Host<'_> {
         &mut self.tape
     }
 
+    fn room(&self) -> usize {
+        self.room
+    }
+
     fn stepped(&mut self) {
-        self.times.iter_mut().for_each(|times| times.push(Instant::now()));
+        self.times.iter_mut().for_each(|times| times.push(abaca_kernels::threads::now()));
     }
 
     fn failing(&mut self, steps_left: usize) {
@@ -187,6 +197,12 @@ impl routine::Host for Host<'_> {
     }
 
     fn call(&mut self, node: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        if let Kind::Scatter(..) = self.graph.nodes[node].kind {
+            if let Some(journal) = &mut self.journal {
+                journal.push(Entry::new(self.graph, node, inputs)?);
+            }
+            return Ok(());
+        }
         let (graph, control) = (self.graph, self.graph.control(node));
         let Flow::Host(ref primitive, layout) = control.flow else {
             unreachable!("only these are left to the host")

@@ -19,6 +19,7 @@ mod folded;
 mod fuse;
 mod graph;
 mod host;
+mod journal;
 mod live;
 mod lower;
 mod run;
@@ -37,6 +38,7 @@ use self::emit::Emitted;
 use self::fuse::Task;
 use self::graph::{Graph, Kind};
 use self::live::Live;
+pub(crate) use self::lower::pad_order;
 use crate::{Array, Result, SharedLayout};
 
 /// A smaller argument is not worth a routine that reuses it.
@@ -61,7 +63,7 @@ pub struct Plan {
     plain: Emitted,
     /// The arguments whose memory could hold an output.
     reusable: Marks,
-    /// Those of them that are still read after the last task that can fail.
+    /// Those of them that are still read after the last task that can fail, or whose update is journalled.
     reusable_late: Marks,
     reusing: Mutex<Vec<(Marks, Arc<Emitted>)>>,
 }
@@ -127,12 +129,17 @@ impl Plan {
             .map(|argument| sizes.contains(&argument.bytes()))
             .collect();
         let mut reusable_late = Marks::from_elem(false, reusable.len());
-        let late = tasks[0].iter().rev().take_while(|task| !task.can_fail(&graph));
+        let late = tasks[0].iter().rev().take_while(|task| !task.can_fail(&graph, &live));
         for view in late.flat_map(|task| &task.inputs) {
             if let Kind::Argument(number) = graph.nodes[view.node].kind {
                 reusable_late[number] = reusable[number];
             }
         }
+        let journalled = |task: &Task| {
+            matches!(task.work, fuse::Work::Single)
+                .then(|| journal::journalled(&graph, &live, task.members[0]))?
+        };
+        tasks[0].iter().filter_map(journalled).for_each(|number| reusable_late[number] = true);
         let plain = emit::emit(&graph, &live, &tasks, &vec![false; reusable.len()])?;
         let result =
             |ty: &Type| ty.as_array().map(|ty| (ty.dtype, Layout::contiguous(ty.shape.clone()).into()));

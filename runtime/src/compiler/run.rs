@@ -26,9 +26,15 @@ impl Plan {
     }
 
     /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
-    /// last read after all that can fail.
+    /// last read after all that can fail, and those of which it changes a few elements.
     pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
-        self.run_on(arguments, true, &mut Host::new(&self.graph))
+        let mut host = Host::new(&self.graph);
+        host.journal = Some(Vec::new());
+        let results = self.run_on(arguments, true, &mut host);
+        if results.is_err() {
+            host.journal.iter().flatten().for_each(|entry| entry.undo(arguments));
+        }
+        results
     }
 
     fn check(&self, arguments: &[Value]) -> Result<()> {

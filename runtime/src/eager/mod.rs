@@ -48,10 +48,18 @@ fn compute(primitive: &Primitive, mut operands: List<Array>) -> Result<Array> {
         (&Map(op), _) => map(op, &mut operands.into_iter().map(Cow::Owned).collect::<List<_>>()),
         (&Iota { dtype, len }, _) => moves::iota(dtype, len),
         (&Concat(axis), _) => moves::concat(&operands, axis),
-        (Pad(paddings), [x, fill]) => moves::pad(x, fill, paddings),
+        (Pad(paddings), [x, fill]) => match crate::compiler::pad_order(x.layout(), paddings) {
+            Some(order) => {
+                let operands = [&x.clone().into(), &fill.clone().into()];
+                lower::pad_in_order(&mut Executor(compute), operands, paddings, &order)?.into_array()
+            }
+            None => moves::pad(x, fill, paddings),
+        },
         (Conv(axes), [x, kernel]) => {
-            lower::conv_as_dot(&mut Executor(compute), axes, &x.clone().into(), &kernel.clone().into())?
-                .into_array()
+            // A product would pick the elements of a kernel whose window is innermost one by one.
+            let is_scattered = kernel.layout().strides().iter().rev().take(2).all(|&stride| stride > 1);
+            let kernel = if is_scattered { kernel.copied()? } else { kernel.clone() };
+            lower::conv_as_dot(&mut Executor(compute), axes, &x.clone().into(), &kernel.into())?.into_array()
         }
         (Scatter { .. }, _) => {
             planned::scatter(primitive, operands.remove(0), &operands.iter().collect::<List<_>>())

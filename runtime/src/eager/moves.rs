@@ -49,7 +49,7 @@ pub(super) fn concat(parts: &[Array], axis: usize) -> Result<Array> {
     Ok(result)
 }
 
-/// The result is row-major even if nothing is added, which a convolution counts on.
+/// The result is row-major even if nothing is added.
 pub(super) fn pad(x: &Array, fill: &Array, paddings: &[Padding]) -> Result<Array> {
     if paddings.iter().all(|padding| *padding == Padding::default()) {
         return x.clone().into_contiguous();

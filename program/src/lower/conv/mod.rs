@@ -81,7 +81,9 @@ pub fn conv_as_dot<E: Emit>(e: &mut E, axes: &[ConvAxis], x: &E::Value, kernel: 
         return e.zeros(&types[0]);
     }
     if let Some(axis) = axes.iter().position(|axis| axis.padding.interior > 0) {
-        return phases::by_phases(e, axes, axis, [x, kernel], &result.shape);
+        // Each phase pads the input again, and should not have to transpose it too.
+        let x = row_major(e, x)?;
+        return phases::by_phases(e, axes, axis, [&x, kernel], &result.shape);
     }
     let lanes = GroupLanes::of(e, kernel);
     let patches = lanes.patches(e, axes, x, &e.shape(kernel)[1..=space])?;

@@ -99,6 +99,9 @@ impl Sizes {
                 (super::matrices::instructions(op, node)?, most * PRODUCT_FACTOR)
             }
             Kind::Gather(..) => (count, most),
+            Kind::Scatter(..) if crate::compiler::journal::journalled(graph, live, id).is_some() => {
+                return None;
+            }
             Kind::Scatter(..) => (read(1).count(), most),
             Kind::Control(_) => return self.count_control(graph, live, id),
             _ => return None,

@@ -18,6 +18,7 @@ pub use self::memory::{Given, Writable};
 use self::memory::{Hint, Memory, Owner};
 use super::fuse::{Task, Work};
 use super::graph::{Flow, Graph, Kind, NodeId, ScopeId, View};
+use super::journal::journalled;
 use super::live::Live;
 use crate::Result;
 
@@ -41,6 +42,7 @@ struct Emitter<'a> {
     /// Each scope's tasks.
     tasks: &'a [Vec<Task>],
     memory: Memory<'a>,
+    donated: &'a [bool],
     /// The results that functions write afresh, although they are loops' carries.
     fresh: FxHashSet<NodeId>,
     /// The steps of the top level up to the last task that can fail.
@@ -60,6 +62,7 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], donated: &[bool]) -
         tasks,
         fresh: fresh.copied().collect(),
         memory: Memory::new(graph, donated),
+        donated,
         unsure_steps: 0,
         task_ends: Vec::new(),
     };
@@ -118,7 +121,7 @@ impl Emitter<'_> {
                 (Work::Single, Kind::Control(_)) => self.control(task, &finished, &mut steps)?,
                 _ => self.launch(task, &finished, &mut steps)?,
             }
-            if scope == 0 && task.can_fail(graph) {
+            if scope == 0 && task.can_fail(graph, self.live) {
                 self.unsure_steps = steps.len();
             }
             self.task_ends.extend((scope == 0).then_some(steps.len()));
@@ -157,7 +160,22 @@ impl Emitter<'_> {
             }
             _ => {
                 let kernel = kernel::whole(self.graph, task)?;
+                let node = task.members[0];
+                let argument = matches!(task.work, Work::Single)
+                    .then(|| journalled(self.graph, self.live, node))
+                    .flatten();
+                let target = argument
+                    .filter(|&number| self.donated[number])
+                    .map(|_| self.memory.slot(task.inputs[0].node));
                 let slots = self.operands(task, &*kernel, finished, steps)?;
+                if let Some(target) = target {
+                    assert_eq!(slots.last(), Some(&target), "a donated argument is updated in place");
+                    steps.push(Step::Host(
+                        node,
+                        [target].iter().chain(&slots[1..slots.len() - 1]).copied().collect(),
+                        Vec::new(),
+                    ));
+                }
                 Step::Launch(kernel, slots)
             }
         };

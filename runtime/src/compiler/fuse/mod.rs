@@ -72,11 +72,12 @@ fn makers(tasks: &[Task]) -> FxHashMap<NodeId, usize> {
 
 impl Task {
     /// Whether it can meet a bad index, be cancelled, or need scratch memory that grows with its operands.
-    pub fn can_fail(&self, graph: &Graph) -> bool {
+    pub fn can_fail(&self, graph: &Graph, live: &Live) -> bool {
         use Kind::*;
         self.members.iter().any(|&member| match graph.nodes[member].kind {
             Copy | Map(_) | Assemble(_) | Reduce(..) | Cumulative(..) | Dot { .. } => false,
             Gather(bounds, _) => bounds.can_fail(),
+            Scatter(..) if super::journal::journalled(graph, live, member).is_some() => true,
             Scatter(bounds, _, combine) => bounds.can_fail() || combine == Some(abaca_scalar::Monoid::Sum),
             _ => true,
         })

@@ -25,6 +25,8 @@ const SHARED_BYTES: usize = 512 << 10;
 pub const LAID_OUT_BYTES: usize = 64 << 10;
 /// A product needs this many rows to reuse what it reads.
 pub const PRODUCT_ROWS: usize = 48;
+/// With longer rows, as many as a product needs would not stay in the cache.
+const PRODUCT_ROW_BYTES: usize = 4096;
 /// A reduction down the columns of an array reads this many neighbours from each line of it, so that the prefetchers get going.
 const COLUMN_CELLS: usize = 512;
 const MOST_NODES: usize = 2000;
@@ -54,9 +56,10 @@ impl Rows {
             }
             Kind::Dot { inner, columns } => {
                 let batch = rank(1) - inner - columns;
-
-                let lead =
-                    if shared_bytes(node, inner + columns) <= SHARED_BYTES { all - columns } else { batch };
+                let (shared, row) = (shared_bytes(node, inner + columns), shared_bytes(node, columns));
+                let has_long_rows =
+                    shared > LAID_OUT_BYTES && row.max(shared / row * node.dtype.size()) > PRODUCT_ROW_BYTES;
+                let lead = if shared <= SHARED_BYTES && !has_long_rows { all - columns } else { batch };
                 (lead, lead, batch)
             }
             // An error names a matrix by its place in the whole batch.
@@ -65,7 +68,8 @@ impl Rows {
                 0 => (rank(1), 0, rank(1)),
                 axis => (axis, axis, 0),
             },
-            Kind::Assemble(ref parts) => {
+            // One part is a transposition, which needs whole tiles.
+            Kind::Assemble(ref parts) if parts.len() > 1 => {
                 let lead = (0..all)
                     .take_while(|&axis| parts.iter().all(|part| part.shape()[axis] == node.shape[axis]))
                     .count();
@@ -191,7 +195,25 @@ fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, cycles: 
     let reads = stages.iter().flat_map(|stage| &stage.inputs).filter(|view| known.insert(view.node));
     let (inputs, outputs): (Vec<_>, _) =
         (reads.map(|view| graph.whole(view.node)).collect(), escaping(graph, live, &members));
-    prefetch(graph, &grid, &mut stages, &inputs, &outputs);
+    // An output that can overwrite an input is not fetched, since that would count as its first use.
+    let reads_of = |node| {
+        members.iter().flat_map(|&member| &graph.nodes[member].operands).filter(move |view| view.node == node)
+    };
+    let is_spent = |&node: &NodeId| {
+        graph.nodes[node].bytes() > 2 * SHARED_BYTES
+            && !graph.nodes[node].is_given()
+            && reads_of(node).count() == live.uses[node]
+    };
+    let mut spent: Vec<_> =
+        inputs.iter().map(|view| view.node).filter(is_spent).map(|node| graph.nodes[node].bytes()).collect();
+    let is_new = |&node: &NodeId| {
+        spent
+            .iter()
+            .position(|&bytes| bytes == graph.nodes[node].bytes())
+            .map(|at| spent.swap_remove(at))
+            .is_none()
+    };
+    prefetch(graph, &grid, &mut stages, &inputs, &outputs.iter().copied().filter(is_new).collect::<Vec<_>>());
     Ok(Task { work: Work::Blocks(grid, stages, cycles), members, inputs, outputs })
 }
 
@@ -231,8 +253,10 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
         _ => node.bytes(),
     });
     let widest = widest.max()?;
-    let mut fewest_rows = 1;
-    for node in nodes.clone() {
+    // Reading and writing the rows counts too.
+    let total = nodes.clone().map(|node| cycles(graph, node)).fold(widest / 8, usize::saturating_add);
+    let (mut fewest_rows, mut product_rows, mut most_wanted) = (1, 0.0, 0f64);
+    for node in nodes {
         if let Kind::Matrix(_) = node.kind {
             // Its lanes hold different rows.
             fewest_rows = fewest_rows.max(abaca_scalar::lanes::MAX_LANES);
@@ -250,12 +274,13 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
             let own_rows: usize = node.shape[..node.shape.rank() - columns].iter().product();
             // Each block packs the right operand again, unless that is small.
             let is_packed = shared_bytes(node, inner + columns) > LAID_OUT_BYTES;
-            fewest_rows =
-                fewest_rows.max((PRODUCT_ROWS * if is_packed { 4 } else { 1 }).div_ceil(own_rows / rows));
+            let wanted = (PRODUCT_ROWS * if is_packed { 4 } else { 1 }) as f64 / (own_rows / rows) as f64;
+            // A product that is a small part of the work can afford to be inefficient.
+            product_rows += wanted * (4.0 * cycles(graph, node) as f64 / total as f64).min(1.0);
+            most_wanted = wanted.max(most_wanted);
         }
     }
-    // Reading and writing the rows counts too.
-    let cycles = nodes.map(|node| cycles(graph, node)).fold(widest / 8, usize::saturating_add);
+    let (fewest_rows, cycles) = (fewest_rows.max(most_wanted.min(product_rows).ceil() as usize), total);
     let blocks = rows.div_ceil((BLOCK_BYTES / widest.div_ceil(rows)).max(fewest_rows));
     // A plan runs on any number of threads, so its blocks deal out evenly to a power of two of them. That at
     // most doubles their count, and beyond two threads it leaves a product the rows that it needs.
@@ -301,6 +326,6 @@ pub fn cycles(graph: &Graph, node: &Node) -> usize {
         Kind::Matrix(_) => {
             vectors(node.bytes()).saturating_mul(node.shape[node.shape.rank() - 2]).saturating_mul(4)
         }
-        _ => vectors(node.bytes()) * 2,
+        _ => vectors(node.bytes()) * 4,
     }
 }

@@ -54,15 +54,25 @@ impl Lowering<'_> {
         if let Some(narrow) = self.before_widening(op, &operands[0]) {
             return Ok(View { node: narrow, layout: stored_as(shape, &axes)? });
         }
+        let has_short_rows = axes.len() > 2 && shape[axes[axes.len() - 1]] * shape[axes[axes.len() - 2]] < 16;
         for view in &mut operands {
-            // What the loop would read across its rows is transposed first, if that is done less often.
-            let is_across = view.layout.strides().last().is_some_and(|&stride| stride > 1);
+            // What the loop would read across its rows is transposed first, if that is done less often, or if its tiles would be
+            // too narrow for the other operands.
+            let stride = view.layout.strides().last().copied().unwrap_or(0);
             let source = &self.graph.nodes[view.node];
-            if is_across
+            if stride > 1
                 && (matches!(source.kind, Kind::Constant(_))
                     || source.shape.count() <= view.layout.shape().count() / 2)
             {
                 *view = self.in_order(view)?;
+            } else if has_short_rows && stride >= 64 && source.bytes() > FOLDED_BYTES {
+                // Unlike a copy, an assembly does not join the loop.
+                let (layout, dtype) = (Layout::contiguous(view.layout.shape().clone()), source.dtype);
+                let kind = Kind::Assemble([layout.clone()].into());
+                *view = View {
+                    node: self.node(kind, smallvec![view.clone()], dtype, layout.shape().clone())?,
+                    layout,
+                };
             }
         }
         let (op, operands) = self.canonical(op, operands);

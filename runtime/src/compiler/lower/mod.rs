@@ -23,6 +23,7 @@ use abaca_shape::{Layout, Run, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use self::order::pad_order;
 pub(super) use self::order::select;
 use super::folded::Folded;
 use super::graph::{Graph, Kind, Node, NodeId, ScopeId, View};
@@ -172,7 +173,12 @@ impl Lowering<'_> {
                 return Ok(count);
             }
             &Primitive::Concat(axis) => return self.joined(operands, axis, result),
-            Primitive::Pad(paddings) => return self.padded(&operands[0], &operands[1], paddings, result),
+            Primitive::Pad(paddings) => {
+                return match pad_order(&operands[0].layout, paddings) {
+                    Some(order) => lower::pad_in_order(self, [&operands[0], &operands[1]], paddings, &order),
+                    None => self.padded(&operands[0], &operands[1], paddings, result),
+                };
+            }
             Primitive::Reduce { reduction, axes } => {
                 return self.reduced(*reduction, &operands[0], axes, result);
             }

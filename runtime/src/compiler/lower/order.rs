@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use abaca_program::Padding;
 use abaca_shape::{Axes, Layout, Shape, Strides};
 
 use crate::Result;
@@ -23,6 +24,15 @@ pub fn memory_order<'a>(layouts: impl DoubleEndedIterator<Item = &'a Layout>, mu
     }
     axes.sort_by_key(|&axis| Reverse(keys[axis]));
     axes
+}
+
+/// The order in which a pad stores its axes, unless that is row-major. It is the operand's, so that a pool of channels-last
+/// images stays so. But a pad that leaves the last two axes alone is row-major, which a convolution's channels count on.
+pub fn pad_order(layout: &Layout, paddings: &[Padding]) -> Option<Axes> {
+    let pads_last = paddings.iter().rev().take(2).any(|padding| *padding != Padding::default());
+    let order = pads_last.then(|| memory_order([layout].into_iter(), (0..paddings.len()).collect()))?;
+    // A short innermost axis would make the runs short.
+    (!order.is_sorted() && layout.shape()[order[order.len() - 1]] >= 8).then_some(order)
 }
 
 /// The layout that has just `axes`, in that order, at the first position of the others.

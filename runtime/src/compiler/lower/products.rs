@@ -3,8 +3,9 @@
 
 use abaca_kernels::Dot;
 use abaca_program::ArrayType;
-use abaca_scalar::Scalar;
-use abaca_shape::{Axes, Shape};
+use abaca_program::lower::inverse;
+use abaca_scalar::{DType, Scalar};
+use abaca_shape::{Axes, Layout, Shape};
 use smallvec::smallvec;
 
 use super::Lowering;
@@ -14,6 +15,9 @@ use crate::Result;
 use crate::compiler::fuse::rows::{LAID_OUT_BYTES, PRODUCT_ROWS};
 use crate::compiler::graph::{Kind, NodeId, View};
 use crate::compiler::live;
+
+/// The columns of a panel: the widest register tile of several rows on any back end.
+const PANEL_BYTES: usize = 256;
 
 /// An operand as `[batch…, inner…, own…]`, which is how the right one stands.
 #[derive(Clone)]
@@ -41,6 +45,16 @@ impl Side {
         let own: Axes = (self.shared()..self.view.layout.shape().rank()).collect();
         self.count() > 1 && select(&self.view.layout, &own).is_ok_and(|own| own.is_contiguous())
     }
+}
+
+/// A right operand with its columns cut into several panels, if they divide evenly.
+fn panels(right: &Side, inner: usize, dtype: DType) -> Option<Layout> {
+    let (layout, width) = (&right.view.layout, PANEL_BYTES / dtype.size());
+    (dtype.is_float() && inner > 0 && right.count() > width && right.count().is_multiple_of(width))
+        .then_some(())?;
+    layout.reshape(
+        &Shape::new(&[&layout.shape()[..right.shared()], &[right.count() / width, width]].concat()).ok()?,
+    )
 }
 
 /// The order that exchanges the last `after` axes with the `before` that precede them.
@@ -116,23 +130,49 @@ impl Lowering<'_> {
         // What every block or every trip would pack is laid out once.
         let is_shared = left.count() >= 2 * PRODUCT_ROWS && shape.count() * dtype.size() <= LAID_OUT_BYTES;
         let overlaps = shape.count() > self.graph.nodes[right.view.node].shape.count();
-        if right.count() > 1
-            && !right.fills_lanes()
-            && !overlaps
-            && stored.is_none()
-            && (is_shared || self.is_reused(&right.view))
-        {
-            right.view = self.dense(right.view)?;
-        }
         let result =
+            Shape::new(&[&shape[..right.shared() - inner], left.extents(), right.extents()].concat())?;
+        // Neither its columns nor its positions adjoin, so packing would pick its elements one by one.
+        let is_scattered = inner > 1
+            && left.count() >= PRODUCT_ROWS / 2
+            && right.view.layout.strides()[right.shared() - 1] > 1;
+        let is_constant = matches!(self.graph.nodes[right.view.node].kind, Kind::Constant(_));
+        let is_worth_a_copy = match right.fills_lanes() {
+            true => {
+                is_constant
+                    && left.count() > 1
+                    && shape.count() * dtype.size() > LAID_OUT_BYTES
+                    && panels(&right, inner, dtype).is_some()
+            }
+            false => is_shared || is_scattered || self.is_reused(&right.view),
+        };
+        if right.count() > 1 && !overlaps && stored.is_none() && is_worth_a_copy {
+            right = self.laid_out(right, inner)?;
+        }
+        let split =
             Shape::new(&[&shape[..right.shared() - inner], left.extents(), right.extents()].concat())?;
         if let Some(Stored { view, factors: None }) = self.stored(&left.view) {
             left.view = view;
         }
         let Stored { view, factors } = stored.unwrap_or(Stored { view: right.view, factors: None });
         let operands = [exchanged(&left.view, inner, left.own)?, view].into_iter().chain(factors).collect();
-        let node = self.node(Kind::Dot { inner, columns: right.own }, operands, dtype, result)?;
-        Ok(self.graph.whole(node))
+        let node = self.node(Kind::Dot { inner, columns: right.own }, operands, dtype, split)?;
+        Ok(View { node, layout: Layout::contiguous(result) })
+    }
+
+    /// A copy of a right operand that a product reads where it lies: one panel of columns after another, if it is large.
+    fn laid_out(&mut self, right: Side, inner: usize) -> Result<Side> {
+        let dtype = self.graph.dtype(&right.view);
+        let is_large = right.view.layout.shape().count() * dtype.size() > LAID_OUT_BYTES;
+        let Some(layout) = panels(&right, inner, dtype).filter(|_| is_large) else {
+            return Ok(Side { view: self.dense(right.view)?, ..right });
+        };
+        let order: Axes = exchange(layout.shape().rank() - 1, inner, 1)
+            .into_iter()
+            .chain([layout.shape().rank() - 1])
+            .collect();
+        let copy = self.dense(View { node: right.view.node, layout: layout.transpose(&order)? })?;
+        Ok(Side { view: View { node: copy.node, layout: copy.layout.transpose(&inverse(&order))? }, own: 2 })
     }
 
     /// A transposed view of a product as a product of its own, if that is as fast: a weight's gradient.
@@ -147,7 +187,8 @@ impl Lowering<'_> {
             return Ok(view);
         }
         let duplicate = self.sided(Side { view: node.operands[1].clone(), own: columns }, left, inner)?;
-        if duplicate.node > view.node && self.graph.nodes[duplicate.node].scope == node.scope {
+        let own = &self.graph.nodes[duplicate.node];
+        if duplicate.node > view.node && own.scope == node.scope && own.shape == *turned.layout.shape() {
             self.duplicates.push((duplicate.node, turned));
         }
         Ok(duplicate)
