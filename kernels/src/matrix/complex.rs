@@ -7,7 +7,7 @@ use abaca_scalar::lanes::Real;
 use abaca_shape::Factorisation;
 
 use super::lu::write_pivots;
-use super::vectors::{axpy, divide, dot, first_largest, norm, normalise, tiny, vectorised};
+use super::vectors::{CHAIN, axpy, divide, dot, first_largest, noise, norm, normalise, tiny, vectorised};
 use super::views::{Block, Owned, Rows};
 use super::{Fault, eigh, svd};
 use crate::Result;
@@ -71,8 +71,12 @@ struct Reflection<T> {
 }
 
 impl<T: Real> Reflection<T> {
-    /// The one whose `Hᴴ` takes `x` to a real multiple of the first axis, and that multiple.
-    fn new(first: usize, mut x: Vec<T>) -> (Self, T) {
+    /// The one whose `Hᴴ` takes `x` to a real multiple of the first axis, and that multiple. Later elements that are all under
+    /// `noise` count as zeros.
+    fn new(first: usize, mut x: Vec<T>, noise: T) -> (Self, T) {
+        if x[2..].iter().all(|part| part.abs() < noise) {
+            x[2..].fill(T::zero());
+        }
         // Subnormals have too few digits for a unitary reflection.
         let scale = if norm(&x) < tiny() { tiny() } else { T::one() };
         divide(&mut x, scale);
@@ -99,13 +103,18 @@ impl<T: Real> Reflection<T> {
     /// `A = AH`, given the columns of `A` from `first` on.
     fn apply_from_right(&self, columns: &mut Rows<'_, T>) {
         let (weights, [_, len]) = (self.v.0[0].as_chunks::<2>().0, columns.extents());
-        let mut sums = [vec![T::zero(); len], vec![T::zero(); len]];
+        let [mut sums, mut chain] = [(); 2].map(|()| [vec![T::zero(); len], vec![T::zero(); len]]);
         vectorised(
             #[inline(always)]
             || {
                 for (i, weight) in weights.iter().enumerate() {
-                    axpy(&mut sums[0], weight[0], columns.row(i));
-                    axpy(&mut sums[1], weight[1], columns.row(i));
+                    for part in 0..2 {
+                        axpy(&mut chain[part], weight[part], columns.row(i));
+                        if (i + 1) % CHAIN == 0 || i + 1 == weights.len() {
+                            axpy(&mut sums[part], T::one(), &chain[part]);
+                            chain[part].fill(T::zero());
+                        }
+                    }
                 }
             },
         );
@@ -161,14 +170,15 @@ pub(super) fn factorise<T: Real>(
         return Ok(());
     }
     let (mut columns, mut real) = (interleaved(re.t(), Some(im.t()), m)?, Owned::zeros(n, n)?);
-    let (scale, mut a, mut real) = (normalise(columns.elements())?, columns.rows(), real.rows());
+    let (scale, noise) = (normalise(columns.elements())?, noise(columns.elements()));
+    let (mut a, mut real) = (columns.rows(), real.rows());
     let (mut lefts, mut rights, is_hermitian) =
         (Vec::new(), Vec::new(), factorisation == Factorisation::Eigh);
     for j in 0..n {
         let first = j + usize::from(is_hermitian);
         real[[j, j]] = a[[j, 2 * j]];
         if first < m {
-            let (left, multiple) = Reflection::new(first, a.row(j)[2 * first..].to_vec());
+            let (left, multiple) = Reflection::new(first, a.row(j)[2 * first..].to_vec(), noise);
             left.apply(&mut a.part(j + 1..n, 0..2 * m), true);
             numbers(a.row(j))[j..].fill([T::zero(); 2]);
             (real[[j, first]], a[[j, 2 * first]]) = (multiple, multiple);
@@ -176,7 +186,7 @@ pub(super) fn factorise<T: Real>(
         }
         if j + 1 < n && factorisation == Factorisation::Svd {
             let row = (j + 1..n).flat_map(|column| [a[[column, 2 * j]], -a[[column, 2 * j + 1]]]).collect();
-            let (right, multiple) = Reflection::new(j + 1, row);
+            let (right, multiple) = Reflection::new(j + 1, row, noise);
             real[[j, j + 1]] = multiple;
             rights.push(right);
         }

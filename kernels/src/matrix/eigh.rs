@@ -8,7 +8,7 @@ use super::Fault;
 use super::merge::{Kept, Merge, Side, both};
 use super::reflections::{reflect_back_beside, reflection};
 use super::rotations::{Basis, SWEPT, is_negligible, rotation};
-use super::vectors::{axpy, dot, first_largest, noise, normalise, vectorised};
+use super::vectors::{CHAIN, axpy, dot, first_largest, noise, normalise, vectorised};
 use super::views::{Block, Owned, Rows, piece_len, share};
 use crate::Result;
 
@@ -16,8 +16,6 @@ use crate::Result;
 pub const MOST_SWEEPS_EACH: usize = 60;
 /// The columns that pass down the rows together. Three vectors of this length stay in registers.
 const STRIP: usize = 16;
-/// The rows in one chain of a sum. Like terms round alike, so a chain's error grows as its length.
-const CHAIN: usize = 24;
 
 pub(super) fn eigh<T: Real>(a: Block<'_, T>, vectors: bool, packed: &mut Rows<'_, T>) -> Result<(), Fault> {
     let ([n, _], mut list) = (a.extents(), a.t().copied()?);
@@ -178,6 +176,12 @@ fn solve<T: Real>(d: &mut [T], e: &mut [T], kept: Kept) -> Result<Option<Owned<T
     let (n, half) = (d.len(), d.len() / 2);
     if n <= SWEPT {
         let mut basis = (kept != Kept::Nothing).then(|| Basis::new(n));
+        // Sweeps finish the first rows first, and are more exact if those are the small ones.
+        if d[0].abs() > d[n - 1].abs() {
+            d.reverse();
+            e[..n - 1].reverse();
+            basis.iter_mut().for_each(Basis::reverse);
+        }
         vectorised(
             #[inline(always)]
             || diagonalise(d, e, &mut basis),

@@ -7,10 +7,11 @@
 //! | `triangular`, `cholesky`, `lu` | blocks, so that products do most of the work |
 //! | `reflections`, `rotations` | Householder's and Givens's |
 //! | `secular`, `merge` | the conquering step of divide and conquer |
-//! | `qr`, `eigh`, `svd` | what is built from those |
+//! | `qr`, `bidiagonal`, `eigh`, `svd` | what is built from those |
 //! | `complex` | complex factorisations, which end in real ones |
 //! | `lanes`, `small`, `jacobi` | small matrices, one in each lane |
 
+mod bidiagonal;
 mod cholesky;
 mod complex;
 mod eigh;

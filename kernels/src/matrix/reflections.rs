@@ -37,17 +37,16 @@ pub fn reflection<T: Real>(x: &mut [T], noise: impl Fn(usize) -> T) -> (T, T) {
     let first = std::mem::replace(&mut x[0], T::one());
     let multiple = -norm(&[first, rest]).copysign(first);
     divide(&mut x[1..], first - multiple);
-    // A long sum's error in `τ` would make the reflection stretch what it reflects.
-    let two = T::one() + T::one();
-    (
-        multiple * scale,
-        if x.len() > STRIPES { two / squared_length(x) } else { (multiple - first) / multiple },
-    )
+    // Any error in `τ = 2 / vᵀv` makes the reflection stretch what it reflects, so a step of Newton's method rounds it once.
+    let (two, (length, lost)) = (T::one() + T::one(), squared_length(x));
+    let tau = two / (length + lost);
+    let miss = (-tau).mul_add(lost, (-tau).mul_add(length, two));
+    (multiple * scale, miss.mul_add(tau / two, tau))
 }
 
-/// `vᵀv`, rounded once. It is at most 2, so chains that start at 4 round to one unit, and what they lose is known.
+/// `vᵀv` as a sum of two. It is at most 2, so chains that start at 4 round to one unit, and what they lose is known.
 #[inline(always)]
-fn squared_length<T: Real>(v: &[T]) -> T {
+fn squared_length<T: Real>(v: &[T]) -> (T, T) {
     let (start, (rounds, rest)) = (T::from_f64(4.0), v.as_chunks::<STRIPES>());
     let (mut sums, mut lost, mut last) = ([start; STRIPES], [T::zero(); STRIPES], [T::zero(); STRIPES]);
     last[..rest.len()].copy_from_slice(rest);
@@ -57,7 +56,7 @@ fn squared_length<T: Real>(v: &[T]) -> T {
             (sums[i], lost[i]) = (sum, lost[i] + round[i].mul_add(round[i], sums[i] - sum));
         }
     }
-    folded(sums.map(|sum| sum - start)) + folded(lost)
+    (folded(sums.map(|sum| sum - start)), folded(lost))
 }
 
 #[inline(always)]

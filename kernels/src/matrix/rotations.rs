@@ -41,6 +41,10 @@ impl<T: Real> Basis<T> {
         Self((0..n).map(|i| std::array::from_fn(|j| if i == j { T::one() } else { T::zero() })).collect())
     }
 
+    pub fn reverse(&mut self) {
+        self.0.reverse();
+    }
+
     /// `(x, y) = (c x + s y, c y - s x)`, for the vectors of these numbers.
     #[inline(always)]
     pub fn rotate(basis: &mut Option<Self>, pair: [usize; 2], c: T, s: T) {

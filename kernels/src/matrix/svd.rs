@@ -4,12 +4,13 @@
 use abaca_scalar::lanes::Real;
 
 use super::Fault;
+use super::bidiagonal::bidiagonalise;
 use super::eigh::{MOST_SWEEPS_EACH, four, leads_negative, negate, rising};
 use super::merge::{Kept, Merge, Side, both};
 use super::qr::triangularise;
-use super::reflections::{panels, reflect, reflect_back, reflect_back_beside, reflection};
+use super::reflections::{panels, reflect_back, reflect_back_beside};
 use super::rotations::{Basis, SWEPT, is_negligible, rotation};
-use super::vectors::{STRIPES, axpy, largest, noise, normalise, vectorised};
+use super::vectors::{STRIPES, largest, noise, normalise, vectorised};
 use super::views::{Block, Owned, Rows};
 
 /// A shift is only this exact, so sweeps over a tighter cluster of values would add errors and gain nothing.
@@ -22,20 +23,10 @@ pub(super) fn svd<T: Real>(a: Block<'_, T>, vectors: bool, packed: &mut Rows<'_,
     let noise = noise(columns.elements());
     let tall =
         (m > n).then(|| triangularise(&mut columns.rows(), &mut lefts.rows(), &|_| noise)).transpose()?;
-    let mut square = Owned::zeros(n + 1, n.next_multiple_of(STRIPES))?;
+    let mut square = Owned::zeros(n, n.next_multiple_of(STRIPES))?;
     square.rows().part(0..n, 0..n).assign(if m > n { &lefts } else { &columns }.block().t());
     let [diagonal, beside, left_taus, right_taus] = four(lines.elements());
-    vectorised(
-        #[inline(always)]
-        || {
-            bidiagonalise(
-                &mut square.rows(),
-                &mut lefts.rows(),
-                [diagonal, beside, left_taus, right_taus],
-                noise,
-            )
-        },
-    );
+    bidiagonalise(&mut square.rows(), &mut lefts.rows(), [diagonal, beside, left_taus, right_taus], noise)?;
     let [left, right] = solve(diagonal, beside, false, Kept::at_top(vectors, n + 1))?;
 
     beside.iter_mut().zip(&*diagonal).for_each(|(key, value)| *key = -*value);
@@ -125,47 +116,6 @@ fn leaf<T: Real>(d: &mut [T], e: &[T], is_wide: bool, kept: Kept) -> Result<[Opt
         }
     }
     Ok([left, right.transpose()?])
-}
-
-/// Leaves the right reflections in the matrix, and the left ones in `lefts`. The matrix has a spare row, and its rows are padded
-/// with zeros. Loops start and end at whole rounds of stripes, since odd ends would take longer than the rest.
-#[inline(always)]
-fn bidiagonalise<T: Real>(
-    a: &mut Rows<'_, T>,
-    lefts: &mut Rows<'_, T>,
-    [diagonal, beside, left_taus, right_taus]: [&mut [T]; 4],
-    noise: T,
-) {
-    let n = diagonal.len();
-    for j in 0..n {
-        let (before, u) = lefts.row(j).split_at_mut(j);
-        before.fill(T::zero());
-        for (i, element) in u.iter_mut().enumerate() {
-            *element = a[[j + i, j]];
-        }
-        (diagonal[j], left_taus[j]) = reflection(u, |_| noise);
-        if j + 1 == n {
-            break;
-        }
-        let (first, (mut a, mut spare)) = ((j + 1) / STRIPES * STRIPES, a.split(n));
-        let w = &mut spare.row(0)[first..];
-        w.fill(T::zero());
-        for (i, &weight) in u.iter().enumerate() {
-            axpy(w, weight, &a.row(j + i)[first..]);
-        }
-        w[..j + 1 - first].fill(T::zero());
-        let (mut above, mut below) = a.split(j + 1);
-        above.row(j)[..=j].fill(T::zero());
-        let v = &mut above.row(j)[first..];
-        axpy(v, -left_taus[j], w);
-        (beside[j], right_taus[j]) = reflection(&mut v[j + 1 - first..n - first], |_| noise);
-        for (i, &weight) in u[1..].iter().enumerate() {
-            let row = &mut below.row(i)[first..];
-            axpy(row, -left_taus[j] * weight, w);
-            reflect(row, v, right_taus[j]);
-        }
-    }
-    beside[n - 1] = T::zero();
 }
 
 /// `d` is the diagonal, and `e[i]` is right of `d[i]`.

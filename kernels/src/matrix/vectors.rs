@@ -7,6 +7,9 @@ use super::Fault;
 /// The chains that a dot product deals its terms into.
 pub const STRIPES: usize = 16;
 
+/// The rows in one chain of a sum. Like terms round alike, so a chain's error grows as its length.
+pub const CHAIN: usize = 24;
+
 /// Runs `work` compiled for the active back end. It must be `#[inline(always)]`, as must all that it calls.
 #[inline(always)]
 pub fn vectorised<R>(work: impl FnOnce() -> R) -> R {

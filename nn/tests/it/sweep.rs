@@ -16,10 +16,10 @@ pub const KERNELS: [Sweep; 7] = [
     (maps, 0xfa07_52b7_c50e_1022),
     (arrays, 0x431a_d174_3024_406f),
     (fused, 0xfb3d_7480_6f91_7207),
-    (matrices::<f32>, 0xe757_1173_643d_38cf),
-    (matrices::<f64>, 0x9a37_de91_83a9_0c41),
-    (algebra::<f32>, 0x0913_ce8e_c711_eded),
-    (algebra::<f64>, 0xb9dc_f040_6d8c_a847),
+    (matrices::<f32>, 0x1684_be76_c49d_cf17),
+    (matrices::<f64>, 0xb343_f1ca_c893_fbf6),
+    (algebra::<f32>, 0xe3e0_07c1_d65e_8d3c),
+    (algebra::<f64>, 0x99ae_6d8f_200b_7abd),
 ];
 
 pub const TRAINING: Sweep = (|| Ok(THREADED.train(THREADED.start()?, 3)?.tensors()), 0x166e_5e1c_9f8f_0575);
