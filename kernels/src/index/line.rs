@@ -79,11 +79,15 @@ impl<T: PrimInt + WrappingSub> Job for Within<'_, T> {
         let (Some(least), false) = (T::from(self.1.start), self.1.is_empty()) else { return false };
         let greatest = T::from(self.1.end - 1).unwrap_or(T::max_value());
         // A difference that overflows has an index that is negative itself.
-        let mut signs = T::zero();
-        for &index in self.0 {
-            signs = signs | index | index.wrapping_sub(&least) | greatest.wrapping_sub(&index);
-        }
-        signs >= T::zero()
+        let are_within = |indices: &[T]| {
+            let mut signs = T::zero();
+            for &index in indices {
+                signs = signs | index | index.wrapping_sub(&least) | greatest.wrapping_sub(&index);
+            }
+            signs >= T::zero()
+        };
+        // Indices in no order soon fail.
+        self.0.last_chunk::<16>().is_none_or(|last| are_within(last)) && are_within(self.0)
     }
 }
 

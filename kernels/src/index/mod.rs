@@ -27,7 +27,7 @@ use crate::{Error, Operand, Result};
 /// The slot of a pick that is out of bounds. It is no slot's number, nor its offset.
 const DROPPED: usize = isize::MIN as usize;
 /// How many picks are handled at a time.
-const CHUNK: usize = 512;
+const CHUNK: usize = 1024;
 /// About the cycles that moving a cache line of rows takes. A row counts as at least a quarter of a line.
 const LINE_CYCLES: usize = 12;
 

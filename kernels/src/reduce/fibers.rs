@@ -90,7 +90,7 @@ impl Fibers {
         Self { from, to, cells: self.cells % V::LANES, ..self }
     }
 
-    /// Does whole vectors of cells whose fibers have at most two rows, with no loop for a fiber. Returns
+    /// Does whole vectors of cells whose fibers have at most four rows, with no loop for a fiber. Returns
     /// the cells that are left.
     ///
     /// # Safety
@@ -100,6 +100,24 @@ impl Fibers {
         let (len, row_bytes) = (self.len, Wide::<Floats<V, O>, N>::BYTES);
         // SAFETY: each way reads `len` elements.
         unsafe {
+            macro_rules! rows {
+                ($whole:literal) => {
+                    self.each::<V, O>(
+                        #[inline(always)]
+                        |from| {
+                            let row = Wide::<Floats<V, O>, N>::load;
+                            let at = |row: usize| from.step(row, row_bytes);
+                            let last =
+                                padded_row::<V, O, N>(from.step($whole, row_bytes), len - $whole * STRIPES);
+                            fold_row(match $whole {
+                                1 => row(at(0)).combine(last),
+                                2 => row(at(0)).combine(row(at(1))).combine(last),
+                                _ => row(at(0)).combine(row(at(1))).combine(row(at(2)).combine(last)),
+                            })
+                        },
+                    )
+                };
+            }
             match len {
                 _ if len <= V::LANES => self.each::<V, O>(
                     #[inline(always)]
@@ -113,13 +131,9 @@ impl Fibers {
                     #[inline(always)]
                     |from| fold_row(padded_row::<V, O, N>(from, len)),
                 ),
-                17..=32 => self.each::<V, O>(
-                    #[inline(always)]
-                    |from| {
-                        let last = padded_row::<V, O, N>(from.step(1, row_bytes), len - STRIPES);
-                        fold_row(Wide::load(from).combine(last))
-                    },
-                ),
+                17..=32 => rows!(1),
+                33..=48 => rows!(2),
+                49..=64 => rows!(3),
                 _ => self,
             }
         }
