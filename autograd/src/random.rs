@@ -1,6 +1,8 @@
 //! Random numbers from a counter.
 
 use std::f64::consts::TAU;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use abaca_program::{Emit, Primitive};
 use abaca_scalar::{DType, Element, Op};
@@ -11,6 +13,13 @@ use crate::parameters::{Place, Visit, VisitMut};
 use crate::tensor::{Float, Integer};
 use crate::trace::Level;
 use crate::{AnyTensor, Parameters, Result, Tensor, Tensors};
+
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+
+/// Whether any generator has been made.
+pub(crate) fn is_in_use() -> bool {
+    IS_IN_USE.load(Relaxed)
+}
 
 /// A generator: Threefry-2x32 of a key and a counter. Number `i` depends on those alone, so every thread
 /// count and CPU draws the same.
@@ -60,6 +69,9 @@ impl Rng {
     }
 
     fn from_state(key: Tensor<u64>, counter: Tensor<u64>) -> Self {
+        if !is_in_use() {
+            IS_IN_USE.store(true, Relaxed);
+        }
         Self { key, counter, made: Level::open() }
     }
 

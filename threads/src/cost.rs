@@ -91,6 +91,10 @@ impl Cost {
         times(self.duration(), 4 * WAKE)
     }
 
+    pub(crate) fn of(time: Duration) -> Self {
+        Self(usize::try_from(time.as_nanos()).unwrap_or(usize::MAX).saturating_mul(CYCLES_A_NANOSECOND))
+    }
+
     fn duration(self) -> Duration {
         Duration::from_nanos((self.0 / CYCLES_A_NANOSECOND) as u64)
     }

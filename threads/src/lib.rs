@@ -8,11 +8,13 @@ mod pool;
 mod simulation;
 mod sync;
 mod team;
+mod watch;
 
 pub use cost::Cost;
 #[cfg(feature = "testing")]
 pub use limit::with_eager_helpers;
 pub use limit::{available, set_limit, with_limit};
-pub use pool::{is_worker, tell_workers};
+pub use pool::tell_workers;
 pub use simulation::{Simulation, now, simulate};
 pub use team::{Team, run, try_run, try_split_uneven};
+pub use watch::Watch;

@@ -38,7 +38,7 @@ thread_local! {
 }
 
 /// Whether this thread is one of rayon's, which may run an unrelated job whenever it waits.
-pub fn is_worker() -> bool {
+pub(crate) fn is_worker() -> bool {
     rayon::current_thread_index().is_some()
 }
 

@@ -14,6 +14,9 @@ use crate::job::{Job, edge};
 use crate::pool::Pool;
 use crate::{limit, mailbox, simulation};
 
+/// Uneven work is first tried on this fraction of its items.
+const FIRST_PART: usize = 64;
+
 /// The caller, and the helpers that one piece of work can count on.
 ///
 /// Its size depends on which helpers are awake, so results must not depend on it. Keep it until the work
@@ -231,8 +234,8 @@ impl Crew {
 
 /// [`Team::try_split`] for items whose times differ, and which may take far longer than `guess`.
 ///
-/// Every helper that is awake takes part. While others sleep it goes an eighth at a time, so that work which proves long
-/// wakes them.
+/// Every helper that is awake takes part. While others sleep it goes a part at a time, and wakes them if the rest proves long.
+/// With few items no part is short, so the guess decides.
 ///
 /// # Errors
 /// That of the lowest range that failed.
@@ -241,13 +244,22 @@ pub fn try_split_uneven<E: Send>(
     len: usize,
     work: impl Fn(Range<usize>) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
-    let mut done = 0;
+    if limit::available() == 1 {
+        return work(0..len);
+    }
+    let (start, mut done, mut part) = (Instant::now(), 0, len / FIRST_PART);
     while done < len {
-        let (left, cost) = (len - done, if done == 0 { guess } else { Cost::cycles(0) });
+        let left = len - done;
+        let cost = match (part, done) {
+            (0, _) => guess,
+            (_, 0) => Cost::cycles(0),
+            _ => Cost::of(start.elapsed().mul_f64(left as f64 / done as f64)),
+        };
         let team = Team { cost, members: Members::choose(left, cost) };
-        let threads = team.size();
-        let count = if threads < limit::available().min(left) { (len / 8).max(threads) } else { left };
-        let (count, first) = (count.min(left), done);
+        let (threads, first) = (team.size(), done);
+        let is_whole = part == 0 || threads == limit::available().min(left);
+        let count = if is_whole { left } else { part.max(threads).min(left) };
+        part = (2 * part).min(len / 4);
         let shares = if threads == 1 { 1 } else { count.min(threads * guess.uneven_shares_each(threads)) };
         team.try_split_in(shares, count, |part| work(first + part.start..first + part.end))?;
         done += count;

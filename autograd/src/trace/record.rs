@@ -7,9 +7,9 @@
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, ThreadId};
 
 use abaca_program::{Atom, Builder, MAX_DEPTH, MAX_EQUATIONS, Program, Type};
+use abaca_storage::threads::Watch;
 
 use super::absorb::{Captures, absorb};
 use super::expression::{Expression, Source};
@@ -22,8 +22,8 @@ pub(super) struct Recording {
     pub level: Level,
     /// The name of its construct, if that runs the program many times.
     pub repeats: Option<&'static str>,
-    /// Its thread, unless that is a worker of rayon's, on which other jobs run too.
-    thread: Option<ThreadId>,
+    /// When it opened, if it could borrow a generator.
+    opened: Option<Watch>,
     is_open: AtomicBool,
     expressions: AtomicUsize,
 }
@@ -35,7 +35,7 @@ impl Recording {
 
     /// Whether the code that is running must be its function.
     pub fn is_running_here(&self) -> bool {
-        self.is_open() && self.thread == Some(thread::current().id())
+        self.is_open() && self.opened.is_some_and(Watch::is_undisturbed)
     }
 
     /// Counts one more expression.
@@ -119,9 +119,9 @@ impl Entered {
         }
         OPEN.fetch_add(1, Ordering::Relaxed);
         let level = Level::open_recording();
-        let thread = (!abaca_storage::threads::is_worker()).then(|| thread::current().id());
+        let opened = (repeats.is_some() && crate::random::is_in_use()).then(Watch::start).flatten();
         let recording =
-            Arc::new(Recording { level, repeats, thread, is_open: true.into(), expressions: 0.into() });
+            Arc::new(Recording { level, repeats, opened, is_open: true.into(), expressions: 0.into() });
         if repeats.is_some() {
             repeating().push(recording.clone());
         }

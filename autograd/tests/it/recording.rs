@@ -204,15 +204,38 @@ fn a_borrowed_generator_is_refused_on_whatever_thread_it_is_used() -> Result<()>
 }
 
 #[test]
-fn a_loop_cannot_read_a_borrowed_draw_but_a_stolen_job_can_read_its_own() -> Result<()> {
-    let (mut rng, zero) = (Rng::new(0), T::scalar(0.0));
-    let walk = fori_loop(3, zero, |_, x| Ok(x + rng.normal::<f64>([])?.item()?));
-    assert!(matches!(walk, Err(Error::BorrowedGenerator { .. })), "{walk:?}");
+fn a_loop_cannot_read_a_borrowed_draw_on_any_thread() {
+    let is_refused = |rng: &mut Rng| {
+        let walk = fori_loop(3, T::scalar(0.0), |_, x| Ok(x + rng.normal::<f64>([])?.item()?));
+        matches!(walk, Err(Error::BorrowedGenerator { .. }))
+    };
+    let mut generators: Vec<_> = (0..200).map(Rng::new).collect();
+    assert!(is_refused(&mut generators[0]));
+    for threads in [1, 4] {
+        assert!(on_threads(threads, || generators.par_iter_mut().all(is_refused)));
+    }
+}
 
-    let mut again = rng.clone();
-    let read = on_threads(1, || stolen(|| rng.normal::<f64>([])?.item()))?;
-    assert_eq!(read, again.normal::<f64>([])?.item()?);
-    Ok(())
+#[test]
+fn a_job_that_runs_while_a_loop_waits_can_read_its_own_draws() {
+    let draw = |rng: &mut Rng| rng.normal::<f64>([])?.item();
+    let wait = || {
+        let step = |_, x: T| {
+            while rayon::yield_now() == Some(rayon::Yield::Executed) {}
+            Ok(x + 1.0)
+        };
+        fori_loop(3, T::scalar(0.0), step)?.item()
+    };
+    let expected: Vec<_> = (0..200).map(|seed| (Ok(3.0), draw(&mut Rng::new(seed)))).collect();
+    for threads in [1, 4] {
+        let mut generators: Vec<_> = (0..200).map(Rng::new).collect();
+        let both = |rng: &mut Rng| {
+            // An earlier loop's mark lies under the job.
+            fori_loop(1, T::scalar(0.0), |_, x| Ok(x)).map(drop).unwrap();
+            rayon::join(wait, || draw(rng))
+        };
+        assert_eq!(on_threads(threads, || generators.par_iter_mut().map(both).collect::<Vec<_>>()), expected);
+    }
 }
 
 #[test]
