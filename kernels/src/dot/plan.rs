@@ -278,7 +278,7 @@ impl Product {
         let [left, right] = [(0, rows), (1, columns)]
             .map(|(operand, len)| own_batch(operand).fold(len, usize::saturating_mul));
         let is_left = left > right && self.inner.len() == 1;
-        let is_large = inner.saturating_mul(if is_left { left } else { right }) >= 1 << 16;
+        let is_large = inner.saturating_mul(if is_left { left } else { right }) > 1 << 17;
         self.prefetched = (is_large && self.feed != Feed::Streamed).then_some(usize::from(!is_left));
     }
 }

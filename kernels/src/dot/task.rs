@@ -117,6 +117,7 @@ impl Worker<'_> {
         } >> size.ilog2();
         // Each block adds to the output, and each time the prefetchers would take lines from the next thread's columns.
         let is_contended = self.own_bytes < NEAR_THREADS
+            && part.rows.len() * part.columns.len() * size <= STAGED_BYTES
             && part.blocks.len() > 1
             && matches!(plan.feed, Feed::Packed | Feed::InPlace);
         let mut left = part.columns.clone();

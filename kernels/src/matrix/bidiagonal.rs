@@ -96,18 +96,25 @@ impl<T: Real> Step<'_, T> {
         vectorised(
             #[inline(always)]
             || {
-                for i in numbers.clone() {
-                    let row = &mut rows.row(i - numbers.start)[first..];
-                    let sum = &mut sums.row(i / CHAIN - numbers.start / CHAIN)[first..];
+                for (number, chain) in (numbers.start / CHAIN..numbers.end.div_ceil(CHAIN)).enumerate() {
+                    let (own, mut column) = (numbers.start.max(chain * CHAIN)..numbers.end.min((chain + 1) * CHAIN), [T::zero(); CHAIN]);
+                    let mut rows = rows.part(own.start - numbers.start..own.end - numbers.start, first..rows.extents()[1]);
                     if let Some((u, w, v, tau)) = reflections {
-                        axpy(row, u[i - j], w);
-                        reflect(row, v, tau);
+                        for (i, &weight) in u[own.start - j..own.end - j].iter().enumerate() {
+                            axpy(rows.row(i), weight, w);
+                            reflect(rows.row(i), v, tau);
+                        }
                     }
-                    if i == j || i % CHAIN == 0 {
-                        sum.fill(T::zero());
-                    }
-                    if i > j {
-                        axpy(sum, row[j - first], row);
+                    (usize::from(own.start == j)..own.len()).for_each(|i| column[i] = rows[[i, j - first]]);
+                    for (strip, total) in sums.row(number)[first..].as_chunks_mut::<STRIPES>().0.iter_mut().enumerate() {
+                        let mut sum = [T::zero(); STRIPES];
+                        for (i, weight) in column[..own.len()].iter().enumerate() {
+                            let part = &rows.block().row(i).as_chunks::<STRIPES>().0[strip];
+                            for lane in 0..STRIPES {
+                                sum[lane] = weight.mul_add(part[lane], sum[lane]);
+                            }
+                        }
+                        *total = sum;
                     }
                 }
             },
