@@ -164,7 +164,11 @@ fn division_by_a_constant_is_a_multiplication_with_the_same_results() -> Result<
 fn an_update_writes_a_few_elements_in_place_and_takes_them_back_on_an_error() -> Result<()> {
     let step = compile(|table: &T, rows: &Tensor<i64>, read: &Tensor<i64>| {
         let table = table.clone().set(rows, noise(2, &[3, 8]))?;
-        Ok((table.clone(), table.get(read)?))
+        let row = table.get(read)?;
+        let checked = foreign("check", &row, &row, |row: T| {
+            Ok(if row == noise(1, &[1000, 8]).get(0)? { panic!() } else { row })
+        })?;
+        Ok((table, checked))
     });
     let address = |table: &T| Ok::<_, abaca_autograd::Error>(table.as_any().array()?.bytes()?.as_ptr());
     let (mut table, old) = (noise(1, &[1000, 8]), noise(1, &[1000, 8]));
@@ -173,6 +177,9 @@ fn an_update_writes_a_few_elements_in_place_and_takes_them_back_on_an_error() ->
         assert_fails(step.update(&mut table, Tensor::from(rows), Tensor::scalar(read)), &["index 1000"]);
         assert_eq!((bits(&table), address(&table)?), (bits(&old), before));
     }
+    let fatal = || step.update(&mut table, Tensor::from([5, 6, 7]), Tensor::scalar(0));
+    assert!(catch_unwind(AssertUnwindSafe(fatal)).is_err());
+    assert_eq!(bits(&table), bits(&old));
     let row = step.update(&mut table, Tensor::from([5, 7, -1]), Tensor::scalar(7))?;
     assert_eq!((row, address(&table)?), (noise(2, &[3, 8]).get(1)?, before));
     assert_eq!(table, old.set(&Tensor::from([5, 7, -1]), noise(2, &[3, 8]))?);
@@ -181,7 +188,7 @@ fn an_update_writes_a_few_elements_in_place_and_takes_them_back_on_an_error() ->
 
 #[test]
 fn a_captured_matrix_in_panels_gives_the_eager_bits() -> Result<()> {
-    for (rows, weights) in [2, 7, 400]
+    for (rows, weights) in [9, 14, 400]
         .into_iter()
         .flat_map(|rows| [noise(1, &[300, 96]), noise(1, &[96, 300]).t()].map(|w| (rows, w)))
     {

@@ -102,10 +102,10 @@ impl Product {
         if are_panels && rows >= (items * columns).max(LEAST_ROWS * threads) {
             return team.try_run(threads, |share| {
                 let part = Part { rows: share_of(rows, 6, share, threads), ..self.whole() };
-                // SAFETY: shares have different rows of every item.
                 Worker::with(self, |worker| {
-                    (0..items)
-                        .try_for_each(|item| unsafe { worker.multiply(self.matrices(bases, item), &part) })
+                    // SAFETY: shares have different rows of every item.
+                    let multiply = |item| unsafe { worker.multiply(self.matrices(bases, item), &part) };
+                    (0..items).try_for_each(multiply)
                 })
             });
         }

@@ -8,7 +8,6 @@ use abaca_shape::{Loop, Loops};
 use abaca_storage::Buffer;
 
 use super::BLOCK;
-use super::ahead::{Ahead, PERIOD};
 use super::micro::{Block, End, Runs, SPARE_ROWS};
 use super::plan::{Feed, Product};
 use super::reader::Factors;
@@ -17,9 +16,7 @@ use crate::Result;
 use crate::leaf::{LINE, Plane, Step, for_runs};
 
 /// The rows that a leaf gets at once: a multiple of every tile's height.
-const STRIP: usize = 96;
-/// How many rows ahead the left operand is prefetched.
-const DISTANCE: usize = 24;
+pub(super) const STRIP: usize = 96;
 /// The bytes of a block of the right operand, which leaves room in a small L2 cache for the next one to arrive.
 const RIGHT_BYTES: usize = 128 << 10;
 /// The bytes of staged output, which shares that cache.
@@ -357,35 +354,6 @@ impl Product {
             true => Runs { first: BLOCK, len: BLOCK, steps },
             false => Runs { first: extent.max(1), len: extent.max(1), steps }.after(first),
         }
-    }
-
-    /// How many times the tiles of so many rows fetch, in a part's whole panels.
-    fn turns(&self, part: &Part, rows: usize, inner: usize) -> usize {
-        rows.div_ceil(6) * (part.columns.len() / self.panel).max(1) * inner.div_ceil(PERIOD)
-    }
-
-    /// The left operand from a few tiles down a strip, or the whole next strip if it is packed first.
-    fn left_ahead(&self, lhs: *const u8, part: &Part, rows: &Range<usize>, inner: &Range<usize>) -> Ahead {
-        let size = self.readers[0].stored.size();
-        let is_along = self.inner.inner().strides[0] == size as isize && !self.packs_left;
-        let distance = if is_along { DISTANCE } else { STRIP };
-        let sides =
-            [(&self.rows, 0, rows.start + distance..rows.end + distance), (&self.inner, 0, inner.clone())];
-        Ahead::new(lhs, sides, size, self.turns(part, rows.len(), inner.len()))
-    }
-
-    /// The block of the right operand that follows `inner`, or else the first one of the next columns.
-    fn right_ahead(&self, rhs: *const u8, part: &Part, inner: &Range<usize>) -> Ahead {
-        if self.prefetched != Some(1) {
-            return Ahead::NOTHING;
-        }
-        let ([_, depth, width], Range { start, end }) = (self.extents, part.columns.clone());
-        // Where the columns are a whole panel of a larger matrix, the next one follows its last position.
-        let is_last = inner.end == depth && end - start < width;
-        let (first, columns) =
-            if is_last { (0, end..width.min(2 * end - start)) } else { (inner.end, start..end) };
-        let sides = [(&self.inner, 1, first..first + depth.min(BLOCK)), (&self.columns, 0, columns)];
-        Ahead::new(rhs, sides, self.readers[1].stored.size(), self.turns(part, part.rows.len(), inner.len()))
     }
 
     /// Copies a part's results, in rows that are `stride` apart, to the output matrix at `out`.

@@ -19,7 +19,7 @@ struct Step<'a, T> {
     j: usize,
     first: usize,
     /// `u` from row `j` on, `-τw`, and the right reflection. The first step has none.
-    reflections: Option<(&'a [T], &'a [T], &'a [T], T)>,
+    reflections: Option<([&'a [T]; 3], T)>,
 }
 
 /// Leaves the right reflections in the matrix, and the left ones in `lefts`. The matrix's rows are padded with zeros. Loops start
@@ -63,7 +63,7 @@ pub fn bidiagonalise<T: Real>(
             },
         );
         if j + 1 < n {
-            Step { j: j + 1, first, reflections: Some((&u[1..], w, &row[first..], right_taus[j])) }
+            Step { j: j + 1, first, reflections: Some(([&u[1..], w, &row[first..]], right_taus[j])) }
                 .run(&mut below, &mut sums);
         }
     }
@@ -97,16 +97,22 @@ impl<T: Real> Step<'_, T> {
             #[inline(always)]
             || {
                 for (number, chain) in (numbers.start / CHAIN..numbers.end.div_ceil(CHAIN)).enumerate() {
-                    let (own, mut column) = (numbers.start.max(chain * CHAIN)..numbers.end.min((chain + 1) * CHAIN), [T::zero(); CHAIN]);
-                    let mut rows = rows.part(own.start - numbers.start..own.end - numbers.start, first..rows.extents()[1]);
-                    if let Some((u, w, v, tau)) = reflections {
+                    let (own, mut column) = (
+                        numbers.start.max(chain * CHAIN)..numbers.end.min((chain + 1) * CHAIN),
+                        [T::zero(); CHAIN],
+                    );
+                    let mut rows = rows
+                        .part(own.start - numbers.start..own.end - numbers.start, first..rows.extents()[1]);
+                    if let Some(([u, w, v], tau)) = reflections {
                         for (i, &weight) in u[own.start - j..own.end - j].iter().enumerate() {
                             axpy(rows.row(i), weight, w);
                             reflect(rows.row(i), v, tau);
                         }
                     }
                     (usize::from(own.start == j)..own.len()).for_each(|i| column[i] = rows[[i, j - first]]);
-                    for (strip, total) in sums.row(number)[first..].as_chunks_mut::<STRIPES>().0.iter_mut().enumerate() {
+                    for (strip, total) in
+                        sums.row(number)[first..].as_chunks_mut::<STRIPES>().0.iter_mut().enumerate()
+                    {
                         let mut sum = [T::zero(); STRIPES];
                         for (i, weight) in column[..own.len()].iter().enumerate() {
                             let part = &rows.block().row(i).as_chunks::<STRIPES>().0[strip];

@@ -154,7 +154,12 @@ impl Folding {
             && (len <= WHOLE_FIBER || !cost(bytes).is_worth_sharing())
         {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
-        } else if run_adjacent && run.extent >= STRIPES && walk.fiber.len() > 1 && leaves.spliced.is_some() {
+        } else if run_adjacent
+            && run.extent >= STRIPES
+            && walk.fiber.len() > 1
+            && leaves.spliced.is_some()
+            && cell.extent > 1
+        {
             (Regime::Spliced, true, row / STRIPES)
         } else if len.saturating_mul(size) <= STAGE_BYTES / if walk.fiber.len() == 1 { 1 } else { STRIPES } {
             (Regime::ShortAlong, false, (STAGE_BYTES / size / len).min(row))

@@ -1,5 +1,6 @@
 //! Runs a plan on arrays. For small ones this takes longer than the kernels do, so it builds no type or layout.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, PoisonError};
 
 use abaca_kernels::routine;
@@ -30,11 +31,11 @@ impl Plan {
     pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
         let mut host = Host::new(&self.graph);
         host.journal = Some(Vec::new());
-        let results = self.run_on(arguments, true, &mut host);
-        if results.is_err() {
+        let results = catch_unwind(AssertUnwindSafe(|| self.run_on(arguments, true, &mut host)));
+        if !matches!(results, Ok(Ok(_))) {
             host.journal.iter().flatten().for_each(|entry| entry.undo(arguments));
         }
-        results
+        results.unwrap_or_else(|payload| resume_unwind(payload))
     }
 
     fn check(&self, arguments: &[Value]) -> Result<()> {

@@ -280,7 +280,11 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
             most_wanted = wanted.max(most_wanted);
         }
     }
-    let (fewest_rows, cycles) = (fewest_rows.max(most_wanted.min(product_rows).ceil() as usize), total);
+    let (fewest_rows, cycles) = (
+        fewest_rows
+            .max((most_wanted.ceil() as usize).min((product_rows.ceil() as usize).next_power_of_two())),
+        total,
+    );
     let blocks = rows.div_ceil((BLOCK_BYTES / widest.div_ceil(rows)).max(fewest_rows));
     // A plan runs on any number of threads, so its blocks deal out evenly to a power of two of them. That at
     // most doubles their count, and beyond two threads it leaves a product the rows that it needs.

@@ -137,13 +137,11 @@ impl Lowering<'_> {
             && left.count() >= PRODUCT_ROWS / 2
             && right.view.layout.strides()[right.shared() - 1] > 1;
         let is_constant = matches!(self.graph.nodes[right.view.node].kind, Kind::Constant(_));
+        let is_large = shape.count() * dtype.size() > LAID_OUT_BYTES;
         let is_worth_a_copy = match right.fills_lanes() {
-            true => {
-                is_constant
-                    && left.count() > 1
-                    && shape.count() * dtype.size() > LAID_OUT_BYTES
-                    && panels(&right, inner, dtype).is_some()
-            }
+            true => is_constant && left.count() > 1 && is_large && panels(&right, inner, dtype).is_some(),
+            // For a few rows, a product transposes a large operand as fast as memory can send it.
+            false if is_constant && (2..=8).contains(&left.count()) && inner == 1 && is_large => false,
             false => is_shared || is_scattered || self.is_reused(&right.view),
         };
         if right.count() > 1 && !overlaps && stored.is_none() && is_worth_a_copy {
