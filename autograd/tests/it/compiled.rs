@@ -182,7 +182,7 @@ fn an_update_writes_a_few_elements_in_place_and_takes_them_back_on_an_error() ->
     assert_eq!(bits(&table), bits(&old));
     let row = step.update(&mut table, Tensor::from([5, 7, -1]), Tensor::scalar(7))?;
     assert_eq!((row, address(&table)?), (noise(2, &[3, 8]).get(1)?, before));
-    assert_eq!(table, old.set(&Tensor::from([5, 7, -1]), noise(2, &[3, 8]))?);
+    assert_eq!(table, old.set(Tensor::from([5, 7, -1]), noise(2, &[3, 8]))?);
     Ok(())
 }
 

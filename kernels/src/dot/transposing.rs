@@ -17,7 +17,7 @@ use super::BLOCK;
 use super::plan::Product;
 use super::stored::{Byte, Stored, Vector};
 use super::task::Matrices;
-use crate::leaf::{LINE, Leaf, Step, enter};
+use crate::leaf::{LINE, Leaf, Stage, Step, enter};
 
 /// The most rows that it takes.
 pub(super) const MAX_ROWS: usize = 8;
@@ -87,6 +87,8 @@ impl Transposing<'_> {
     #[inline(always)]
     unsafe fn pass<S: Simd, T: Stored, const ROWS: usize, const CHAINS: usize>(self) {
         let (lanes, zero) = (Vector::<S, T>::LANES, Vector::<S, T>::constant(0.0));
+        // This makes the compiler align the stack frame. A spilled vector that crosses a page halves the speed.
+        black_box(&mut Stage::<LINE>::new());
         let (whole, step, size) = (self.inner / BLOCK, T::WORDS * T::DEPTH, size_of::<T>());
         let lhs: [_; ROWS] =
             from_fn(|row| self.lhs.step(1, self.rows[0][row.min(self.rows[0].len() - 1)]).cast());
