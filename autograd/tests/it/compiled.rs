@@ -195,7 +195,10 @@ fn a_captured_matrix_in_panels_gives_the_eager_bits() -> Result<()> {
         let loss = value_and_grad(|x: &T| Ok(x.matmul(&weights)?.sin().sum_all()));
         let (x, compiled) = (noise(2, &[rows, 300]), compile(|x: &T| loss.call(x)));
         assert_eq!(bits(&compiled.call(&x)?), bits(&loss.call(&x)?));
-        assert!(compiled.explain(&(x,))?.contains(&format!("[{rows}, 3, 32] = dot")));
+        assert_eq!(
+            compiled.explain(&(x,))?.contains(&format!("[{rows}, 3, 32] = dot")),
+            weights.as_slice().is_some()
+        );
     }
     Ok(())
 }

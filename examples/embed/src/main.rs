@@ -64,8 +64,8 @@ impl Embedder {
             // The last one marks the end.
             tokens.drain(self.longest - 1..tokens.len() - 1);
         }
-        // At most eight plans for each doubling of the length. Padding changes no bit.
-        let (len, step) = (tokens.len(), (tokens.len().next_power_of_two() / 16).max(4));
+        // At most eight plans for each doubling of the length, and whole vectors of tokens. Padding changes no bit.
+        let (len, step) = (tokens.len(), (tokens.len().next_power_of_two() / 16).max(8));
         tokens.resize(len.next_multiple_of(step).min(self.longest), 0);
         Ok(self
             .embed

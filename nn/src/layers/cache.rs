@@ -4,6 +4,9 @@ use abaca_autograd::{Error, Float, Indices, Integer, Parameters, Result, Tensor}
 
 use crate::ensure;
 
+/// A mask of more elements is a view.
+const MOST_STORED_MASK: usize = 1 << 16;
+
 /// The keys and values of the positions so far, in memory of a fixed capacity.
 ///
 /// Its length is a tensor, so one compiled step serves every position. Pass it to that step by value, and
@@ -71,7 +74,14 @@ impl<T: Float> KeyValueCache<T> {
             let rows = Tensor::<i64>::arange(batch)?.reshape([batch, 1, 1])?;
             (&rows, &Tensor::<i64>::arange(heads)?.expand_dims(-1)?, &positions).at()
         };
-        let mask = Tensor::arange(capacity)?.less_equal(positions.expand_dims(-1)?)?;
+        let mask = if count > 1 && count.saturating_mul(capacity) > MOST_STORED_MASK {
+            // Each row is the one before it, moved by one. So all are windows of one line.
+            let last = (&self.len + (count - 1) as i64).expand_dims(-1)?;
+            let last = if self.len.rank() == 0 { last } else { last.expand_dims(1)? };
+            Tensor::arange(capacity + count - 1)?.less_equal(last)?.windows(-1, capacity, 1)?.flip([-2])?
+        } else {
+            Tensor::arange(capacity)?.less_equal(positions.expand_dims(-1)?)?
+        };
         let (keys, values) = (self.keys.set(at.clone(), keys)?, self.values.set(at, values)?);
         Ok((Self { keys, values, len: self.len + count as i64 }, mask))
     }

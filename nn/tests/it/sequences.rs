@@ -206,3 +206,15 @@ fn a_cache_refuses_lengths_and_rows_that_it_cannot_have() -> Result<()> {
     assert_fails(cache.truncate(&Tensor::from([0, 1]))?.append(&x, &x), &["range"]);
     Ok(())
 }
+
+#[test]
+fn a_large_caches_mask_shows_each_position_itself_and_those_before() -> Result<()> {
+    let (new, keys) = (KeyValueCache::<f32>::new([2, 1, 1000, 1])?, Tensor::ones([2, 1, 70, 1]));
+    let (filled, _) = new.append(&keys, &keys)?;
+    for cache in [filled.clone(), filled.truncate(&Tensor::from([3, 60]))?] {
+        let positions = cache.next_positions(70)?.reshape((-1, 1, 70, 1))?;
+        let expected = Tensor::<i64>::arange(1000)?.less_equal(positions)?;
+        assert_eq!(cache.append(&keys, &keys)?.1.to_vec()?, expected.to_vec()?);
+    }
+    Ok(())
+}

@@ -140,8 +140,8 @@ impl Lowering<'_> {
         let is_large = shape.count() * dtype.size() > LAID_OUT_BYTES;
         let is_worth_a_copy = match right.fills_lanes() {
             true => is_constant && left.count() > 1 && is_large && panels(&right, inner, dtype).is_some(),
-            // For a few rows, a product transposes a large operand as fast as memory can send it.
-            false if is_constant && (2..=8).contains(&left.count()) && inner == 1 && is_large => false,
+            // Several rows repay reading a large matrix transposed, and a copy would double a captured model.
+            false if is_constant && self.scope == 0 && left.count() > 1 && inner == 1 && is_large => false,
             false => is_shared || is_scattered || self.is_reused(&right.view),
         };
         if right.count() > 1 && !overlaps && stored.is_none() && is_worth_a_copy {
