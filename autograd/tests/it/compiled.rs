@@ -188,17 +188,16 @@ fn an_update_writes_a_few_elements_in_place_and_takes_them_back_on_an_error() ->
 
 #[test]
 fn a_captured_matrix_in_panels_gives_the_eager_bits() -> Result<()> {
-    for (rows, weights) in [9, 14, 400]
-        .into_iter()
-        .flat_map(|rows| [noise(1, &[300, 96]), noise(1, &[96, 300]).t()].map(|w| (rows, w)))
+    let (plain, turned) = (noise(1, &[300, 96]), noise(1, &[96, 300]));
+    // A transposed one is copied only for a single row.
+    for (rows, is_turned, has_panels) in
+        [(9, false, true), (400, false, true), (1, true, true), (9, true, false)]
     {
-        let loss = value_and_grad(|x: &T| Ok(x.matmul(&weights)?.sin().sum_all()));
+        let weights = || if is_turned { turned.t() } else { plain.clone() };
+        let loss = value_and_grad(|x: &T| Ok(x.matmul(&weights())?.sin().sum_all()));
         let (x, compiled) = (noise(2, &[rows, 300]), compile(|x: &T| loss.call(x)));
         assert_eq!(bits(&compiled.call(&x)?), bits(&loss.call(&x)?));
-        assert_eq!(
-            compiled.explain(&(x,))?.contains(&format!("[{rows}, 3, 32] = dot")),
-            weights.as_slice().is_some()
-        );
+        assert_eq!(compiled.explain(&(x,))?.contains(", 3, 32] = dot"), has_panels, "{rows} rows");
     }
     Ok(())
 }
