@@ -30,6 +30,7 @@ pub use index::{Gather, Scatter};
 pub use kernel::{Bases, Kernel, Operand, launch};
 pub use machine::{Source, Target, copy, map};
 pub use matrix::{Matrices, small};
+pub use reduce::total::{SMALL_REDUCTION, reduce_small};
 pub use reduce::{Accumulator, AsView, Order, Reduce, Reducer, Reduction, Rounding, View};
 pub use slices::{cumsum, dot, mean, sum};
 pub use sort::Sort;

@@ -1,13 +1,15 @@
 //! A function that is ready to run, as machine code or on the interpreter.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use abaca_scalar::DefaultFloatMode;
 use abaca_storage::Buffer;
 use smallvec::SmallVec;
 
+use crate::interpret::Steps;
 use crate::machine::function::Native;
-use crate::{Error, Function, Result, Storage, Tape, interpret};
+use crate::{Error, Function, Result, Storage, Tape};
 
 /// A function and what runs it. Any number of threads can run one at once.
 #[derive(Debug)]
@@ -16,6 +18,8 @@ pub struct Compiled {
     /// The bytes of all its scratch buffers. With none, and no frames, the caller's starts are all that it has.
     scratch: Option<usize>,
     native: Option<Native>,
+    /// For the interpreter, once it is needed.
+    steps: OnceLock<Steps>,
 }
 
 /// Scratch buffers start at multiples of this, so that no vector straddles a cache line.
@@ -45,6 +49,7 @@ impl Compiled {
             scratch: function.buffers.iter().filter_map(own).reduce(usize::saturating_add),
             function,
             native: None,
+            steps: OnceLock::new(),
         }
     }
 
@@ -125,7 +130,7 @@ impl Compiled {
             {
                 return outcome;
             }
-            interpret::run(&self.function, starts, tape, cancelled)
+            self.steps.get_or_init(|| Steps::new(&self.function)).run(&self.function, starts, tape, cancelled)
         }
     }
 }

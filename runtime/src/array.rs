@@ -7,10 +7,10 @@ use abaca_kernels::{Operand, Source, Target, copy};
 use abaca_program::ArrayType;
 use abaca_scalar::{DType, Element, Scalar};
 use abaca_shape::{Layout, Shape};
-use abaca_storage::{Buffer, Tree};
+use abaca_storage::{Buffer, SharedBuffer, Tree};
 
-use crate::Result;
 use crate::error::ensure;
+use crate::{Error, Result};
 
 /// A strided view of shared memory. A clone copies no element.
 #[derive(Clone, Debug)]
@@ -46,8 +46,23 @@ impl Deref for SharedLayout {
 enum Storage {
     /// Eight bytes or fewer need no allocation.
     Word(u64),
-    Dense(Arc<Buffer>),
+    Dense(SharedBuffer),
     Paged(Arc<Paged>),
+}
+
+impl Storage {
+    #[inline(always)]
+    fn written<E: From<abaca_storage::Error>>(
+        bytes: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let mut word = 0;
+        if bytes <= size_of_val(&word) {
+            write(bytemuck::bytes_of_mut(&mut word))?;
+            return Ok(Self::Word(word));
+        }
+        SharedBuffer::written(bytes, write).map(Self::Dense)
+    }
 }
 
 /// A tree of pages, and its dense copy once something has needed one.
@@ -76,7 +91,8 @@ impl Array {
     /// # Errors
     /// If the layout reaches past the buffer's end.
     pub fn new(dtype: DType, layout: Layout, buffer: impl Into<Arc<Buffer>>) -> Result<Self> {
-        Self { dtype, layout: SharedLayout(None), storage: Storage::Dense(buffer.into()) }.with_layout(layout)
+        Self { dtype, layout: SharedLayout(None), storage: Storage::Dense(buffer.into().into()) }
+            .with_layout(layout)
     }
 
     /// A row-major array whose elements are unspecified until [`bytes_mut`](Self::bytes_mut) writes them.
@@ -91,11 +107,7 @@ impl Array {
     /// Room for an array that will be [`retyped`](Self::retyped) once it is written.
     #[inline]
     pub(crate) fn blank(bytes: usize) -> Result<Self> {
-        let storage = if bytes <= size_of::<u64>() {
-            Storage::Word(0)
-        } else {
-            Storage::Dense(Buffer::new(bytes)?.into())
-        };
+        let storage = Storage::written(bytes, |_| Ok::<_, Error>(()))?;
         Ok(Self { dtype: DType::U8, layout: SharedLayout(None), storage })
     }
 
@@ -107,18 +119,45 @@ impl Array {
         layout: SharedLayout,
         write: impl FnOnce(Target<'_>) -> abaca_kernels::Result<()>,
     ) -> Result<Self> {
-        let (bytes, mut word) = (layout.shape().count().saturating_mul(dtype.size()), 0u64);
-        let mut buffer = if bytes <= size_of_val(&word) { None } else { Some(Buffer::new(bytes)?) };
-        write(Target(
-            dtype,
-            &layout,
-            buffer.as_mut().map_or(bytemuck::bytes_of_mut(&mut word), Buffer::bytes_mut),
-        ))?;
-        Ok(Self {
-            dtype,
-            layout,
-            storage: buffer.map_or(Storage::Word(word), |buffer| Storage::Dense(buffer.into())),
-        })
+        let bytes = layout.shape().count().saturating_mul(dtype.size());
+        let storage = Storage::written(bytes, |bytes| Ok::<_, Error>(write(Target(dtype, &layout, bytes))?))?;
+        Ok(Self { dtype, layout, storage })
+    }
+
+    /// [`written`](Self::written) for a direct call, which is given just the elements' bytes and may decline.
+    #[inline(always)]
+    pub(crate) fn filled(
+        dtype: DType,
+        layout: impl FnOnce() -> SharedLayout,
+        count: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<()>,
+    ) -> Option<Self> {
+        struct Declined;
+        impl From<abaca_storage::Error> for Declined {
+            #[inline]
+            fn from(_: abaca_storage::Error) -> Self {
+                Self
+            }
+        }
+        let len = count * dtype.size();
+        let storage = Storage::written(
+            len,
+            #[inline(always)]
+            |bytes| fill(&mut bytes[..len]).ok_or(Declined),
+        )
+        .ok()?;
+        Some(Self { dtype, layout: layout(), storage })
+    }
+
+    /// The bytes of the first `count` elements from its offset, unless it is a tree.
+    #[inline(always)]
+    pub(crate) fn dense_bytes(&self, count: usize) -> Option<&[u8]> {
+        let bytes = match &self.storage {
+            Storage::Word(word) => bytemuck::bytes_of(word),
+            Storage::Dense(buffer) => buffer.bytes(),
+            Storage::Paged(_) => return None,
+        };
+        bytes.get(self.layout.offset().wrapping_mul(self.dtype.size())..)?.get(..count * self.dtype.size())
     }
 
     /// Adopts a vector of elements in row-major order.
@@ -191,7 +230,7 @@ impl Array {
         Ok(match &self.storage {
             _ if span.len() == 1 => Some(Tree::filled(self.element_at(span.start)?, count)?),
             _ if !self.layout.is_contiguous() => None,
-            Storage::Dense(buffer) => Some(Tree::borrow(self.dtype, buffer.clone(), span)?),
+            Storage::Dense(buffer) => Some(Tree::borrow(self.dtype, Arc::clone(buffer), span)?),
             _ => self.tree().filter(|tree| tree.len() == count).cloned(),
         })
     }
@@ -271,7 +310,7 @@ impl Array {
     pub fn target(&mut self) -> Option<Target<'_>> {
         let bytes = match &mut self.storage {
             Storage::Word(word) => bytemuck::bytes_of_mut(word),
-            Storage::Dense(buffer) => Arc::get_mut(buffer)?.bytes_mut(),
+            Storage::Dense(buffer) => buffer.get_mut()?.bytes_mut(),
             Storage::Paged(_) => return None,
         };
         Some(Target(self.dtype, &self.layout, bytes))
@@ -299,7 +338,7 @@ impl Array {
     #[allow(clippy::missing_errors_doc, reason = "the error is the array itself")]
     pub fn try_into_buffer(self) -> Result<(Layout, Buffer), Self> {
         match self.storage {
-            Storage::Dense(buffer) => match Arc::try_unwrap(buffer) {
+            Storage::Dense(buffer) => match buffer.try_unwrap() {
                 Ok(buffer) => Ok(((*self.layout).clone(), buffer)),
                 Err(buffer) => Err(Self { storage: Storage::Dense(buffer), ..self }),
             },
@@ -354,7 +393,7 @@ impl Array {
         if let Storage::Paged(paged) = &self.storage
             && let Some(dense) = paged.dense.get()
         {
-            self.storage = Storage::Dense(dense.clone());
+            self.storage = Storage::Dense(dense.clone().into());
         }
     }
 
@@ -375,7 +414,9 @@ impl Array {
     pub fn into_contiguous(self) -> Result<Self> {
         match &self.storage {
             _ if !self.layout.is_contiguous() => self.copied(),
-            Storage::Paged(paged) => Ok(Self { storage: Storage::Dense(paged.dense()?.clone()), ..self }),
+            Storage::Paged(paged) => {
+                Ok(Self { storage: Storage::Dense(paged.dense()?.clone().into()), ..self })
+            }
             _ => Ok(self),
         }
     }

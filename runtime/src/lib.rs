@@ -7,6 +7,7 @@ mod control;
 pub mod eager;
 mod error;
 mod foreign;
+mod kernel;
 pub mod reference;
 mod stack;
 mod value;
@@ -22,7 +23,7 @@ pub use value::Value;
 /// Drops the plans that the executors and their kernels keep for reuse.
 pub fn free_plans() {
     compiler::attention::free_plans();
-    eager::free_kernels();
+    kernel::free_kernels();
     abaca_kernels::machine::free_plans();
     abaca_kernels::free_twiddles();
 }

@@ -14,6 +14,7 @@ pub use dtype::{DType, Element};
 pub use float_mode::DefaultFloatMode;
 pub use half::{bf16, f16};
 pub use lanes::Backend;
+pub use math::strong;
 pub use op::{Monoid, Op};
 pub use value::Scalar;
 

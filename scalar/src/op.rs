@@ -38,7 +38,7 @@ macro_rules! operations {
             /// Every operation that has no parameter.
             pub const PLAIN: &[Self] = &[$(Self::$variant),*];
 
-            #[inline]
+            #[inline(always)]
             const fn row(self) -> (&'static str, usize, Domain) {
                 match self {
                     $(Self::$variant => ($name, $arity, Domain::$domain),)*
@@ -220,7 +220,7 @@ impl Op {
     }
 
     /// The type of the result, or `None` if the operation does not take such operands.
-    #[inline]
+    #[inline(always)]
     pub fn result(self, operands: &[DType]) -> Option<DType> {
         let (_, arity, domain) = self.row();
         let dtype = match *operands {

@@ -78,14 +78,7 @@ impl Layout {
     /// Whether the elements lie side by side in row-major order, from any offset.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        let mut next = 1;
-        for (&extent, &stride) in self.shape.iter().zip(&self.strides).rev() {
-            if extent != 1 && stride != next {
-                return self.shape.contains(&0);
-            }
-            next *= extent as isize;
-        }
-        true
+        self.contiguous_count().is_some() || self.shape.contains(&0)
     }
 
     /// Whether each stride steps over all that the shorter ones reach, so that no two elements share
@@ -93,6 +86,19 @@ impl Layout {
     #[inline]
     pub fn has_no_overlap(&self) -> bool {
         self.is_contiguous() || self.strides_nest()
+    }
+
+    /// The number of elements, if there are any and they are [contiguous](Self::is_contiguous).
+    #[inline]
+    pub fn contiguous_count(&self) -> Option<usize> {
+        let mut count = 1;
+        for (&extent, &stride) in self.shape.iter().zip(&self.strides).rev() {
+            if extent != 1 && stride != count as isize {
+                return None;
+            }
+            count *= extent;
+        }
+        (count > 0).then_some(count)
     }
 
     fn strides_nest(&self) -> bool {

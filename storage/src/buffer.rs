@@ -122,6 +122,20 @@ impl Buffer {
         Ok(copy)
     }
 
+    /// The size of the pool's block that holds it, if one does.
+    #[inline]
+    pub(crate) fn block_len(&self) -> Option<usize> {
+        if let Owner::Pool(block) = &self.owner { Some(block.len()) } else { None }
+    }
+
+    /// # Safety
+    /// Its owner's memory has that many bytes.
+    #[inline]
+    pub(crate) unsafe fn set_len(&mut self, len: usize) {
+        debug_assert!(len <= self.block_len().unwrap_or(self.len));
+        self.len = len;
+    }
+
     /// The number of bytes.
     #[inline]
     pub fn len(&self) -> usize {

@@ -8,6 +8,7 @@ mod error;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod mapping;
 pub mod pool;
+mod shared;
 mod shelves;
 mod tree;
 
@@ -15,6 +16,7 @@ pub use abaca_threads as threads;
 pub use buffer::Buffer;
 pub use cache::Cache;
 pub use error::{Error, Result};
+pub use shared::SharedBuffer;
 pub use tree::{Geometry, History, Iter, PAGE_BYTES, Piece, Route, Tree, Turn, TypedTree};
 
 /// The alignment in bytes of every pooled buffer: a cache line, and the widest vector.

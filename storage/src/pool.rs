@@ -15,11 +15,11 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::block::{Block, Class};
-use crate::container;
 use crate::shelves::Shelves;
+use crate::{Buffer, container};
 
 const DEFAULT_LIMIT: usize = if usize::BITS < 64 { 128 << 20 } else { 1 << 30 };
 /// A loop that uses two sizes in turn needs more spare memory than is ever live, so this much is always allowed.
@@ -33,6 +33,9 @@ const UNSET: usize = usize::MAX;
 const LARGER_CLASSES: u8 = 12;
 const LOCAL_BYTES: usize = 2 << 20;
 const LOCAL_CLASSES: usize = Class::of(1 << 20).0 as usize + 1;
+/// Filling a larger buffer takes far longer than allocating its count does.
+const WHOLE_BYTES: usize = 4 << 10;
+const WHOLE_CLASSES: usize = Class::of(WHOLE_BYTES).0 as usize + 1;
 
 static LIMIT: AtomicUsize = AtomicUsize::new(UNSET);
 static SHARED: Mutex<Shared> = Mutex::new(Shared {
@@ -47,7 +50,11 @@ static SHARED: Mutex<Shared> = Mutex::new(Shared {
 
 thread_local! {
     static LOCAL: Local = const {
-        Local { blocks: RefCell::new([const { Vec::new() }; LOCAL_CLASSES]), bytes: Cell::new(0) }
+        Local {
+            blocks: RefCell::new([const { Vec::new() }; LOCAL_CLASSES]),
+            whole: RefCell::new([const { Vec::new() }; WHOLE_CLASSES]),
+            bytes: Cell::new(0),
+        }
     };
 }
 
@@ -127,6 +134,26 @@ pub(crate) fn give(block: Block) {
     if let Some(block) = block {
         give_shared(block);
     }
+}
+
+/// A buffer with no other owner whose block is of the class of `bytes`, if this thread keeps one.
+#[inline]
+pub(crate) fn take_whole(bytes: usize) -> Option<Arc<Buffer>> {
+    (1..=WHOLE_BYTES).contains(&bytes).then_some(())?;
+    LOCAL.try_with(|local| local.pop_whole(Class::of(bytes))).ok()?
+}
+
+/// Keeps a small buffer that has no other owner, if there is room.
+#[inline]
+pub(crate) fn give_whole(buffer: Arc<Buffer>) {
+    let Some(len @ ..=WHOLE_BYTES) = buffer.block_len() else { return };
+    _ = LOCAL.try_with(|local| {
+        let bytes = local.bytes.get() + len;
+        if bytes <= LOCAL_BYTES.min(LIMIT.load(Relaxed)) {
+            local.bytes.set(bytes);
+            local.whole.borrow_mut()[usize::from(Class::of(len).0)].push(buffer);
+        }
+    });
 }
 
 fn take_shared(class: Class, is_brief: bool) -> Option<(Block, bool)> {
@@ -229,10 +256,19 @@ impl Shared {
 /// One thread's small blocks: a stack for each class.
 struct Local {
     blocks: RefCell<[Vec<Block>; LOCAL_CLASSES]>,
+    /// The smallest ones of shared buffers, still in those.
+    whole: RefCell<[Vec<Arc<Buffer>>; WHOLE_CLASSES]>,
     bytes: Cell<usize>,
 }
 
 impl Local {
+    #[inline]
+    fn pop_whole(&self, class: Class) -> Option<Arc<Buffer>> {
+        let buffer = self.whole.borrow_mut()[usize::from(class.0)].pop()?;
+        self.bytes.set(self.bytes.get() - class.bytes());
+        Some(buffer)
+    }
+
     #[inline]
     fn pop(&self, class: Class) -> Option<Block> {
         let block = self.blocks.borrow_mut().get_mut(usize::from(class.0))?.pop()?;
@@ -265,6 +301,10 @@ impl Local {
     }
 
     fn drain(&self, take: fn(Block)) {
+        for class in 0..WHOLE_CLASSES {
+            // Dropping a buffer hands its block to the stacks below.
+            while self.pop_whole(Class(class as u8)).is_some() {}
+        }
         for class in 0..LOCAL_CLASSES {
             while let Some(block) = self.pop(Class(class as u8)) {
                 take(block);

@@ -100,6 +100,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If it does not take one operand of this type, or memory runs out.
+    #[inline]
     pub fn map(&self, op: Op) -> Result<Self> {
         unary(op, Cow::Borrowed(self))
     }

@@ -18,6 +18,7 @@ const WIDENED_AT_ONCE: usize = 1 << 14;
 /// Reduces over increasing axes, and drops them.
 type Reducer<'a> = &'a dyn Fn(&AnyTensor, &[usize]) -> Result<AnyTensor>;
 
+#[inline]
 fn over(
     operation: &str,
     x: &AnyTensor,
@@ -27,8 +28,7 @@ fn over(
 ) -> Result<AnyTensor> {
     let mut axes = x.axes(operation, axes)?;
     axes.sort_unstable();
-    let reduced = reduce(x, &axes)?;
-    if keep { lower::expand_dims(&mut Tensors, &reduced, &axes) } else { Ok(reduced) }
+    if keep { lower::expand_dims(&mut Tensors, &reduce(x, &axes)?, &axes) } else { reduce(x, &axes) }
 }
 
 fn every_axis(x: &AnyTensor) -> Axes {
@@ -52,7 +52,7 @@ fn fold(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
         if matches!(monoid, Monoid::Sum | Monoid::Product) { total_dtype(x.dtype()) } else { x.dtype() };
     let widened = |x: &AnyTensor| Tensors.reduce(Reduction::Fold(monoid), &x.convert(dtype)?, axes);
     if dtype == x.dtype() {
-        Tensors.reduce(Reduction::Fold(monoid), x, axes)
+        crate::trace::fold(monoid, x, axes)
     } else if x.shape().count() < WIDENED_AT_ONCE {
         widened(x)
     } else {
@@ -70,7 +70,7 @@ fn mean(x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
     if x.dtype().is_half() {
         return mean(&x.convert(DType::F32)?, axes)?.convert(x.dtype());
     }
-    Tensors.sum(x, axes)?.into_zip(Op::Div, fiber_len(x, axes) as f64)
+    crate::trace::fold(Monoid::Sum, x, axes)?.into_zip(Op::Div, fiber_len(x, axes) as f64)
 }
 
 fn sequential_sum<T: Float>(x: &Tensor<T>, axes: &[usize]) -> Result<Tensor<T>> {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
 use abaca_program::derivative::{Reads, Split, reads};
-use abaca_program::{Builder, Emit, List, Primitive, Program, Type};
-use abaca_scalar::{Op, Scalar};
+use abaca_program::{Builder, Emit, List, Primitive, Program, Reduction, Type};
+use abaca_scalar::{Monoid, Op, Scalar};
 use rustc_hash::FxBuildHasher;
 
 use super::any::Base;
@@ -51,9 +51,15 @@ impl Emit for Tensors {
             && direct_level(operands.iter()).is_some()
             && is_aligned(&operands, op)
         {
-            let mut owned = List::new();
-            operands.into_iter().for_each(|operand| owned.push(Cow::Owned(operand)));
-            return Ok([map(op, &mut owned)?].into());
+            let mut operands = operands;
+            let owned = |operand: &mut AnyTensor| Cow::Owned(operand.take());
+            let result = match &mut operands[..] {
+                [x] => map(op, &mut [owned(x)]),
+                [x, y] => map(op, &mut [owned(x), owned(y)]),
+                [x, y, z] => map(op, &mut [owned(x), owned(y), owned(z)]),
+                _ => unreachable!("an operation takes one to three operands"),
+            };
+            return Ok([result?].into());
         }
         let updated = updated_shape(primitive, operands.iter());
         let mut results = dispatch(primitive, operands)?;
@@ -224,7 +230,7 @@ fn tape(level: Level, primitive: &Primitive, operands: List<AnyTensor>) -> Resul
         Ok::<_, Error>((Taping { reads: split.reads(primitive, varied), split }, bytes))
     })?;
     let mut node = Node::new(level, primitive.clone(), operands.iter(), |position| taping.reads[position]);
-    node.split = Some(taping.split.clone());
+    Node::unique(&mut node).split = Some(taping.split.clone());
     let mut results = taping.split.primal().eval(&mut Tensors, outer(operands).collect())?;
     attach(node, &mut results, |position| taping.reads[position]);
     results.truncate(taping.split.results());
@@ -232,12 +238,12 @@ fn tape(level: Level, primitive: &Primitive, operands: List<AnyTensor>) -> Resul
 }
 
 /// The node of a primitive that holds no program, and what its derivative reads.
-#[inline]
+#[inline(always)]
 fn node<'a>(
     level: Level,
     primitive: Primitive,
     operands: impl Iterator<Item = &'a AnyTensor> + Clone,
-) -> (Node, Reads) {
+) -> (Arc<Node>, Reads) {
     let mut varied = operands.clone().map(|operand| operand.track_at(level).is_some());
     let reads = reads(&primitive, std::array::from_fn(|_| varied.next() == Some(true)));
     (Node::new(level, primitive, operands, |position| reads.operand(position)), reads)
@@ -245,7 +251,7 @@ fn node<'a>(
 
 /// The one level that operands have, if they are arrays with elements on at most one tape and nothing is
 /// being recorded. This is the common case, which goes straight to a kernel and clones no operand.
-#[inline]
+#[inline(always)]
 fn direct_level<'a>(operands: impl Iterator<Item = &'a AnyTensor>) -> Option<Level> {
     let mut level = Level::default();
     for operand in operands {
@@ -264,12 +270,11 @@ fn direct_level<'a>(operands: impl Iterator<Item = &'a AnyTensor>) -> Option<Lev
 
 /// Gives a node the results that its derivative reads, and gives it to those that have a derivative.
 #[inline]
-fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> bool) {
+fn attach(mut node: Arc<Node>, results: &mut [AnyTensor], is_read: impl Fn(usize) -> bool) {
     let first = node.inputs.len();
     for (position, result) in (first..).zip(&*results).filter(|&(position, _)| is_read(position)) {
-        node.keep(position, result);
+        Node::unique(&mut node).keep(position, result);
     }
-    let node = Arc::new(node);
     if let ([only], None) = (&mut *results, &node.split) {
         if only.is_differentiable() {
             only.tracks.push(Track { node, result: 0 });
@@ -285,30 +290,79 @@ fn attach(mut node: Node, results: &mut [AnyTensor], is_read: impl Fn(usize) -> 
 
 /// An elementwise operation on up to three operands that broadcast as NumPy's do. It may take those that are owned. They
 /// are lent, since moving them from call to call would take longer than a small operation does.
-pub(crate) fn map(op: Op, operands: &mut [Cow<'_, AnyTensor>]) -> Result<AnyTensor> {
-    if operands.iter().all(|operand| operand.role == Role::Trained) {
-        return map_values(op, operands);
+#[inline(never)]
+pub(crate) fn map<const N: usize>(op: Op, operands: &mut [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
+    let tensors = operands.each_ref().map(|operand| &**operand);
+    if let Some((level, arrays)) = direct_arrays(tensors)
+        && let Some(array) = eager::map_small(op, arrays)
+    {
+        return Ok(taped(level, || Primitive::Map(op), tensors, array));
     }
-    let updated = updated_shape(&Primitive::Map(op), operands.iter().map(|operand| &**operand));
-    let mut result = map_values(op, operands)?;
-    mark_updated(&mut result, updated);
-    Ok(result)
+    map_any(op, operands)
 }
 
-fn map_values(op: Op, operands: &mut [Cow<'_, AnyTensor>]) -> Result<AnyTensor> {
-    let level = direct_level(operands.iter().map(|operand| &**operand));
-    if level == Some(Level::default()) {
-        return map_data(op, operands);
+/// Reduces the fibers over increasing axes.
+pub(crate) fn fold(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
+    let reduction = Reduction::Fold(monoid);
+    if let Some((level, [array])) = direct_arrays([x]).filter(|_| !axes.is_empty())
+        && let Some(array) = eager::reduce_small(monoid, array, axes)
+    {
+        return Ok(taped(level, || Primitive::Reduce { reduction, axes: axes.into() }, [x], array));
     }
+    Tensors.reduce(reduction, x, axes)
+}
+
+/// The [level](direct_level) and the arrays of operands that can go straight to a kernel, unless one is frozen.
+#[inline(always)]
+fn direct_arrays<const N: usize>(operands: [&AnyTensor; N]) -> Option<(Level, [&Array; N])> {
+    let level = direct_level(operands.into_iter())?;
+    operands.iter().all(|operand| operand.role == Role::Trained).then_some(())?;
+    Some((
+        level,
+        operands.map(
+            #[inline(always)]
+            |operand| match &operand.base {
+                Base::Data(Value::Array(array)) => array,
+                _ => unreachable!("direct operands are arrays"),
+            },
+        ),
+    ))
+}
+
+/// A primitive's result, on the tape at `level` if there is one.
+#[inline(always)]
+fn taped<const N: usize>(
+    level: Level,
+    primitive: impl FnOnce() -> Primitive,
+    operands: [&AnyTensor; N],
+    result: Array,
+) -> AnyTensor {
+    if level == Level::default() || !result.dtype().is_float() {
+        return result.into();
+    }
+    let (mut node, reads) = node(level, primitive(), operands.into_iter());
+    if reads.result {
+        Node::unique(&mut node).keep(N, &result.clone().into());
+    }
+    AnyTensor { tracks: [Track { node, result: 0 }].into(), ..result.into() }
+}
+
+fn map_any(op: Op, operands: &mut [Cow<'_, AnyTensor>]) -> Result<AnyTensor> {
+    let updated = updated_shape(&Primitive::Map(op), operands.iter().map(|operand| &**operand));
+    let level = direct_level(operands.iter().map(|operand| &**operand));
     let ranks = operands.iter().map(|operand| operand.shape().rank());
     let rank = ranks.clone().max().unwrap_or(0);
-    let Some(level) = level.filter(|_| ranks.clone().all(|own| own == 0 || own == rank)) else {
-        let owned = |operand: &mut Cow<'_, AnyTensor>| operand.to_mut().take();
-        return map_aligned(op, operands.iter_mut().map(owned).collect(), rank);
+    let mut result = match level {
+        Some(level) if level == Level::default() => map_data(op, operands)?,
+        Some(level) if ranks.clone().all(|own| own == 0 || own == rank) => {
+            let (node, reads) = node(level, Primitive::Map(op), operands.iter().map(|operand| &**operand));
+            let mut result = map_data(op, operands)?;
+            attach(node, std::slice::from_mut(&mut result), |_| reads.result);
+            result
+        }
+        _ => map_aligned(op, operands.iter_mut().map(|operand| operand.to_mut().take()).collect(), rank)?,
     };
-    let (node, reads) = node(level, Primitive::Map(op), operands.iter().map(|operand| &**operand));
-    let mut result = map_data(op, operands)?;
-    attach(node, std::slice::from_mut(&mut result), |_| reads.result);
+    mark_updated(&mut result, updated);
     Ok(result)
 }
 

@@ -22,7 +22,7 @@ mod record;
 pub use any::AnyTensor;
 pub(crate) use any::Role;
 pub use apply::Tensors;
-pub(crate) use apply::{free_caches, map};
+pub(crate) use apply::{fold, free_caches, map};
 pub use backward::Gradients;
 pub(crate) use backward::Listing;
 pub(crate) use record::is_recording;

@@ -6,7 +6,9 @@ use abaca_program::derivative::Split;
 use abaca_program::{List, Primitive, Type};
 use smallvec::SmallVec;
 
+use super::any::Base;
 use super::{AnyTensor, Level, Role, record};
+use crate::Value;
 
 /// One result of a node.
 #[derive(Clone)]
@@ -44,40 +46,51 @@ impl Node {
         }
     }
 
-    /// The node of an equation, keeping the operands that `is_read` names.
-    #[inline]
+    /// The node of an equation, keeping the operands that `is_read` names. It is filled where it stays, since it is large.
+    #[inline(always)]
     pub fn new<'a>(
         level: Level,
         primitive: Primitive,
         operands: impl Iterator<Item = &'a AnyTensor>,
         is_read: impl Fn(usize) -> bool,
-    ) -> Self {
+    ) -> Arc<Self> {
         let keeps_all = record::is_any_open();
-        let mut node = Self {
+        let mut shared = Arc::new(Self {
             level,
             born: if keeps_all { Level::open() } else { Level::default() },
             primitive: Some(primitive),
             split: None,
             inputs: SmallVec::new(),
             kept: Vec::new(),
-        };
+        });
+        let node = Self::unique(&mut shared);
         for (position, operand) in operands.enumerate() {
-            node.inputs.push(
-                operand
-                    .track_at(level)
-                    .map_or_else(|| Input::Constant(operand.ty()), |track| Input::Tracked(track.clone())),
-            );
+            match operand.track_at(level) {
+                Some(track) => node.inputs.push(Input::Tracked(track.clone())),
+                None => node.inputs.push(Input::Constant(operand.ty())),
+            }
             if keeps_all || is_read(position) {
                 node.keep(position, operand);
             }
         }
-        node
+        shared
+    }
+
+    /// A node that no tensor has been given yet.
+    #[inline(always)]
+    pub fn unique(node: &mut Arc<Self>) -> &mut Self {
+        Arc::get_mut(node).expect("nothing else holds a new node")
     }
 
     #[inline]
     pub fn keep(&mut self, position: usize, value: &AnyTensor) {
         if self.kept.is_empty() {
-            self.kept.reserve_exact(2);
+            self.kept = Vec::with_capacity(2);
+        }
+        if let Base::Data(Value::Array(array)) = &value.base
+            && value.tracks.first().is_none_or(|track| track.node.level >= self.level)
+        {
+            return self.kept.extend(std::iter::once_with(|| (position, array.clone().into())));
         }
         let mut tracks = SmallVec::new();
         for track in value.tracks.iter().take_while(|track| track.node.level < self.level) {
@@ -106,10 +119,14 @@ impl Node {
         })
     }
 
-    fn release(&mut self, orphans: &mut SmallVec<[Arc<Self>; 4]>) {
+    /// Lets go of its sources. Those that nothing else holds are listed.
+    #[inline]
+    fn release(&mut self, orphans: &mut Vec<Self>) {
         while let Some(input) = self.inputs.pop() {
-            if let Input::Tracked(track) = input {
-                orphans.push(track.node);
+            if let Input::Tracked(track) = input
+                && let Some(orphan) = Arc::into_inner(track.node)
+            {
+                orphans.push(orphan);
             }
         }
     }
@@ -119,12 +136,10 @@ impl Drop for Node {
     // The default would recurse once for each equation of the tape.
     #[inline]
     fn drop(&mut self) {
-        let mut orphans = SmallVec::new();
+        let mut orphans = Vec::new();
         self.release(&mut orphans);
-        while let Some(node) = orphans.pop() {
-            if let Some(mut node) = Arc::into_inner(node) {
-                node.release(&mut orphans);
-            }
+        while let Some(mut node) = orphans.pop() {
+            node.release(&mut orphans);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! One dispatch covers eight vectors, and a value that only the next step reads never reaches memory.
 
 use abaca_scalar::lanes::{Job, Lanes, Simd, dispatch};
+use abaca_scalar::strong;
 use abaca_scalar::{DType, Op};
 
 /// One step, on the running value `r` and the tile or scalar `m` in a slot.
@@ -80,9 +81,18 @@ actions! {
         Mul MulUniform r * m;
         Div DivUniform r / m;
         DivInto DivIntoUniform m / r;
+        StrongMul StrongMulUniform unless_nan(r * m, #[inline(always)] || strong::mul(r, m));
+        StrongDiv StrongDivUniform strong::div(r, m);
+        StrongDivInto StrongDivIntoUniform strong::div(m, r);
         Min MinUniform r.minimum(m);
         Max MaxUniform r.maximum(m);
     }
+}
+
+/// A strong zero differs from IEEE's result only where that is NaN, which is rare and quick to see.
+#[inline(always)]
+fn unless_nan<V: Lanes>(ieee: V, strong: impl FnOnce() -> V) -> V {
+    if V::mask_bits(ieee.is_nan()) == 0 { ieee } else { strong() }
 }
 
 impl Action {
@@ -98,6 +108,8 @@ impl Action {
             Op::Sub => (Self::Sub, Self::SubFrom),
             Op::Mul => (Self::Mul, Self::Mul),
             Op::Div => (Self::Div, Self::DivInto),
+            Op::StrongMul => (Self::StrongMul, Self::StrongMul),
+            Op::StrongDiv => (Self::StrongDiv, Self::StrongDivInto),
             Op::Min => (Self::Min, Self::Min),
             Op::Max => (Self::Max, Self::Max),
             _ => return None,

@@ -3,21 +3,19 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use abaca_scalar::tile::{self, Tile};
 use abaca_scalar::{DType, DefaultFloatMode, Op};
 use abaca_shape::Layout;
 use abaca_storage::Cache;
 use smallvec::SmallVec;
 
-use super::packer::repeat;
-use super::{Formula, Map};
+use super::{Formula, Map, SmallMap};
 use crate::kernel::check_buffer;
 use crate::{Bases, Error, Kernel, Operand, Result};
 
 /// Contiguous operands up to this many elements skip planning: no thread would help them.
 const UNPLANNED: usize = 8192;
-/// Up to this many elements, so does a scalar beside them.
-const UNPLANNED_WITH_SCALAR: usize = 64;
+/// A call of a plan costs about as much as this many elements do.
+const CALL_ELEMENTS: usize = 64;
 /// A plan that has been used on this many elements is worth machine code.
 const COMPILED_AFTER: usize = 1 << 20;
 
@@ -104,7 +102,7 @@ fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Tar
             format_args!("{} operands of {types:?} do not give {dtype}", sources.len()),
         ));
     }
-    if op.and_then(|op| run_unplanned(op, operands)).is_some() {
+    if op.and_then(|op| run_unplanned(op, types, operands)).is_some() {
         return Ok(());
     }
     operands.iter().try_for_each(|operand| operand.check(operand.layout.span().end))?;
@@ -118,31 +116,18 @@ fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Tar
 
 /// Calls the tile function itself, if the operands are small and contiguous.
 #[inline]
-fn run_unplanned(op: Op, operands: &[Placed<'_>]) -> Option<()> {
+fn run_unplanned(op: Op, types: &[DType], operands: &[Placed<'_>]) -> Option<()> {
     let (target, sources) = operands.split_last()?;
-    let (shape, len) = (target.layout.shape(), target.layout.shape().count());
-    if len > UNPLANNED || !target.layout.is_contiguous() {
-        return None;
+    let (shape, len) =
+        (target.layout.shape(), target.layout.contiguous_count().filter(|&len| len <= UNPLANNED)?);
+    let mut starts = [(std::ptr::null(), false); 3];
+    for (start, source) in starts.iter_mut().zip(sources) {
+        let (layout, is_scalar) = (source.layout, source.layout.shape().is_empty());
+        (is_scalar || layout.shape().iter().eq(shape.iter()) && layout.is_contiguous()).then_some(())?;
+        *start = (source.first(if is_scalar { 1 } else { len })?.cast_const(), is_scalar);
     }
-    let function = tile::function(op, sources.last()?.dtype)?;
-    let mut repeated = [std::mem::MaybeUninit::<[u64; UNPLANNED_WITH_SCALAR]>::uninit(); 3];
-    let mut tile = Tile { result: target.first(len)?, operands: [std::ptr::null(); 3], len };
-    for ((start, source), spare) in tile.operands.iter_mut().zip(sources).zip(&mut repeated) {
-        let layout = source.layout;
-        if std::ptr::eq(layout, target.layout)
-            || layout.shape().iter().eq(shape.iter()) && layout.is_contiguous()
-        {
-            *start = source.first(len)?;
-        } else if layout.shape().rank() == 0 && (1..=UNPLANNED_WITH_SCALAR).contains(&len) {
-            *start = spare.as_mut_ptr().cast();
-            // SAFETY: `first` checked the source's one element, and `spare` has room for `len` of any type.
-            unsafe { repeat(source.dtype, source.first(1)?, start.cast_mut(), len) };
-        } else {
-            return None;
-        }
-    }
-    // SAFETY: `first` checked each operand's `len` elements. A source is apart from the target, or is it.
-    unsafe { function(&tile) };
+    // SAFETY: `first` checked each operand's elements. A source is apart from the target, or is it.
+    unsafe { SmallMap::new(op, types)?.call(&starts[..sources.len()], target.first(len)?, len) };
     Some(())
 }
 
@@ -159,8 +144,7 @@ impl Remembered {
     fn used(&self) -> &Map {
         let (plan, before) = (&self.interpreted, self.elements.load(Ordering::Relaxed));
         if before <= COMPILED_AFTER {
-            let elements =
-                before.saturating_add(plan.outputs()[0].shape().count().max(UNPLANNED_WITH_SCALAR));
+            let elements = before.saturating_add(plan.outputs()[0].shape().count().max(CALL_ELEMENTS));
             self.elements.store(elements, Ordering::Relaxed);
             // Code whose guard can fail reruns the map from its inputs, so it must not overwrite them.
             let is_in_time = |map: &Map| {

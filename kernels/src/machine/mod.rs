@@ -20,6 +20,7 @@ mod map;
 mod native;
 mod packer;
 mod schedule;
+mod small;
 #[cfg(test)]
 mod tests;
 mod tiling;
@@ -29,3 +30,4 @@ pub use assemble::Assemble;
 pub use eager::{Source, Target, copy, free_plans, map};
 pub use formula::{Formula, Term, cycles};
 pub use map::Map;
+pub use small::SmallMap;

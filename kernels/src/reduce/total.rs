@@ -1,4 +1,4 @@
-//! One sum over contiguous memory, of elements or of products, with no plan.
+//! Reductions of contiguous memory that need no plan: one sum of elements or of products, or a few short fibers.
 
 use std::marker::PhantomData;
 use std::sync::OnceLock;
@@ -74,20 +74,44 @@ fn of_many_elements<T: Real>(elements: &[T], ending: Ending) -> Result<T> {
 
 /// The sum of integers or halves.
 pub(crate) fn of_others<T: Element>(elements: &[T]) -> Result<T> {
-    if !is_short::<T>(elements.len(), 1) || T::DTYPE.is_half() || T::DTYPE == DType::Bool {
-        return Reducer::sum().value(elements);
+    let mut sum = [0u64];
+    let target = &mut bytemuck::cast_slice_mut(&mut sum)[..size_of::<T>()];
+    match reduce_small(Monoid::Sum, T::DTYPE, bytemuck::cast_slice(elements), target) {
+        Some(()) => Ok(T::from_word(sum[0])),
+        None => Reducer::sum().value(elements),
     }
-    let mut sum = T::default();
-    let fiber = Fibers {
-        from: elements.as_ptr().cast(),
-        len: elements.len(),
-        cells: 1,
-        stride: 0,
-        to: (&raw mut sum).cast(),
+}
+
+/// The most elements that [`reduce_small`] takes.
+pub const SMALL_REDUCTION: usize = 8192;
+
+/// Reduces equal fibers that lie end to end, one for each element of `target`, as [`Reduce`](super::Reduce) would. It does
+/// nothing if they are misaligned, empty or too many, or are halves or `bool`.
+#[inline]
+pub fn reduce_small(monoid: Monoid, dtype: DType, source: &[u8], target: &mut [u8]) -> Option<()> {
+    const { assert!(SMALL_REDUCTION <= STRIPES * MAX_ROWS) };
+    let (size, len) = (dtype.size(), source.len().checked_div(target.len())?);
+    let is_aligned = (source.as_ptr().addr() | target.as_ptr().addr() | target.len()) & (size - 1) == 0;
+    let is_small = (1..=SMALL_REDUCTION * size).contains(&source.len());
+    (is_aligned
+        && is_small
+        && len * target.len() == source.len()
+        && !dtype.is_half()
+        && dtype != DType::Bool)
+        .then_some(())?;
+    let (cells, stride) = (target.len() >> size.trailing_zeros(), (len * size) as isize);
+    let _mode = DefaultFloatMode::enter();
+    // SAFETY: the source is `cells` aligned fibers of `len`, which one call takes, and the target has a result for each.
+    unsafe {
+        (Leaves::of(monoid, dtype).fibers)(&Fibers {
+            from: source.as_ptr(),
+            len,
+            cells,
+            stride,
+            to: target.as_mut_ptr(),
+        })
     };
-    // SAFETY: the slice is one contiguous fiber of the leaves' type, and `sum` its result.
-    unsafe { (Leaves::of(Monoid::Sum, T::DTYPE).fibers)(&fiber) };
-    Ok(sum)
+    Some(())
 }
 
 #[inline]

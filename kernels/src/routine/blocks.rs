@@ -1,7 +1,7 @@
 //! Several kernels applied to one block of rows after another.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use abaca_scalar::Monoid;
 use abaca_shape::{Axes, Shape};
@@ -14,7 +14,7 @@ use super::partial::Partial;
 use crate::{Bases, Kernel, Operand, Result};
 
 /// The rows of a computation, and how they are dealt into blocks.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     /// The axes that number the rows.
     pub shape: Shape,
@@ -35,7 +35,7 @@ pub enum Place {
 #[derive(Debug)]
 pub enum Stage {
     /// Runs a kernel on the places, by number, of its inputs and then its outputs.
-    Launch(Box<dyn Kernel>, Vec<usize>),
+    Launch(Arc<dyn Kernel>, Vec<usize>),
     /// Reduces across the blocks, in the order of a single reduction.
     Fold {
         /// How elements combine.

@@ -12,6 +12,8 @@ mod function;
 mod partial;
 mod run;
 
+use std::sync::Arc;
+
 use abaca_shape::Layout;
 use abaca_threads::Cost;
 
@@ -63,9 +65,9 @@ pub enum Trips {
 #[derive(Debug)]
 pub enum Step {
     /// Runs a kernel on the slots of its inputs and then its outputs.
-    Launch(Box<dyn Kernel>, Vec<Slot>),
+    Launch(Arc<dyn Kernel>, Vec<Slot>),
     /// Runs a function as a kernel, on the [`Host`]'s tape.
-    Call(std::sync::Arc<Function>, Vec<Slot>),
+    Call(Arc<Function>, Vec<Slot>),
     /// Repeats steps.
     Loop {
         /// How often.

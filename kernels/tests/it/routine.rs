@@ -1,5 +1,7 @@
 //! Routines and blocks run what is safe, and refuse what is not.
 
+use std::sync::Arc;
+
 use abaca_kernels::machine::{Formula, Map};
 use abaca_kernels::routine::{Blocks, Grid, NoHost, Place, Routine, Row, Stage, Step, Storage, Trips};
 use abaca_kernels::{DType, Kernel, Operand, Shape, launch};
@@ -11,14 +13,14 @@ fn bytes(len: usize) -> Operand {
 }
 
 /// Doubles `len` bytes, reading them backward if asked.
-fn double(len: usize, backward: bool) -> Box<dyn Kernel> {
+fn double(len: usize, backward: bool) -> Arc<dyn Kernel> {
     let (mut formula, mut input) = (Formula::default(), bytes(len));
     let x = formula.input(DType::U8);
     formula.apply(Op::Add, &[x, x]).and_then(|sum| formula.output(sum)).unwrap();
     if backward {
         input.layout = input.layout.slice(&[Run { start: len - 1, len, step: -1 }]).unwrap();
     }
-    Box::new(Map::new(&formula, vec![input, bytes(len)]).unwrap())
+    Arc::new(Map::new(&formula, vec![input, bytes(len)]).unwrap())
 }
 
 fn step(len: usize, backward: bool, from: usize, to: usize) -> Step {

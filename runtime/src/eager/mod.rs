@@ -2,6 +2,7 @@
 //!
 //! A view copies nothing. An operand that nothing else holds gives its memory to the result.
 
+mod direct;
 mod map;
 mod moves;
 mod paged;
@@ -12,9 +13,9 @@ use std::borrow::Cow;
 use abaca_program::{List, Primitive, Program, lower};
 use abaca_shape::Layout;
 
+pub use self::direct::{map_small, reduce_small};
 pub use self::map::map;
 pub use self::paged::{makes_trees, touched_rows};
-pub(crate) use self::planned::free_kernels;
 use super::control::Executor;
 use super::{Array, Value};
 use crate::Result;

@@ -101,7 +101,7 @@ pub(super) fn compute(primitive: &Primitive, operands: &mut List<Array>) -> Resu
             rows.read(tree, rows.resolve(&x.shape()[axis..], &operands[1..], bounds)?.into_iter())?
         }
         (Primitive::Reduce { reduction: reduction @ Reduction::Fold(_), axes }, Some(tree)) => {
-            let reducer = Reducer::new(planned::kernel_reduction(*reduction))
+            let reducer = Reducer::new(crate::kernel::kernel_reduction(*reduction))
                 .over(&axes.iter().map(|&axis| axis as isize).collect::<Vec<_>>());
             let view = View::tree(tree, x.shape())?;
             with_element!(ty.dtype, T => Array::from_vec(reducer.to_vec::<T>(&view)?, ty.shape.clone())?)

@@ -3,11 +3,13 @@
 use super::k;
 use crate::lanes::Lanes;
 
+/// The lane code of [`Op::StrongMul`](crate::Op::StrongMul).
 #[inline(always)]
 pub fn mul<V: Lanes>(x: V, y: V) -> V {
     unless_nan(x * y, x.eq(k(0.0)) | y.eq(k(0.0)))
 }
 
+/// The lane code of [`Op::StrongDiv`](crate::Op::StrongDiv).
 #[inline(always)]
 pub fn div<V: Lanes>(x: V, y: V) -> V {
     unless_nan(x / y, x.eq(k(0.0)) | y.abs().eq(k(f64::INFINITY)))

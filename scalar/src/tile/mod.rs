@@ -51,6 +51,11 @@ pub fn function(op: Op, dtype: DType) -> Option<TileFn> {
     active(op, dtype)
 }
 
+/// [`function`] with its lane code one lane wide, which suits a tile of one element.
+pub fn scalar_function(op: Op, dtype: DType) -> Option<TileFn> {
+    find::<Single>(op, dtype)
+}
+
 fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
     op.result(&[DType::Bool, dtype, dtype][3 - op.arity()..])?;
     match (op, dtype) {
@@ -105,7 +110,7 @@ impl Op {
             operands: words.each_ref().map(|w| std::ptr::from_ref(w).cast()),
             len: 1,
         };
-        let function = find::<Single>(self, dtype).expect("every working type has a tile function");
+        let function = scalar_function(self, dtype).expect("every working type has a tile function");
         let _mode = crate::DefaultFloatMode::enter();
         // SAFETY: each word is aligned, and holds one element in its first bytes on a little-endian CPU.
         unsafe { function(&tile) };

@@ -11,6 +11,8 @@ use crate::compiler::live::Live;
 /// where code is run often enough to pay for its length, an array of half that many vectors is small.
 const VECTORS_IN_A_LOOP: usize = 32;
 const VECTORS_ELSEWHERE: usize = 8;
+/// The interpreter does about this many scalars, with their loads and stores, in the time that a kernel takes to start.
+const INTERPRETED_SCALARS: usize = 16;
 /// A product's kernel takes several times as long to start.
 const PRODUCT_FACTOR: usize = 8;
 /// The most elements of a small array.
@@ -28,19 +30,18 @@ pub struct Sizes {
     instructions: Vec<Option<usize>>,
     /// For each scope, whether it is in a loop.
     is_repeated: Vec<bool>,
+    has_machine_code: bool,
 }
 
 impl Sizes {
     pub fn new(graph: &Graph, live: &Live, has_machine_code: bool) -> Self {
-        let mut sizes = Self { instructions: vec![None; graph.nodes.len()], is_repeated: vec![false] };
+        let mut sizes =
+            Self { instructions: vec![None; graph.nodes.len()], is_repeated: vec![false], has_machine_code };
         for &owner in &graph.owners {
             let is_loop = matches!(graph.control(owner).flow, Flow::Loop { .. });
             sizes.is_repeated.push(is_loop || sizes.is_repeated[graph.nodes[owner].scope]);
         }
-        // An interpreter of scalars is slower than kernels are.
-        for (id, node) in
-            graph.nodes.iter().enumerate().filter(|&(id, _)| has_machine_code && live.needed[id])
-        {
+        for (id, node) in graph.nodes.iter().enumerate().filter(|&(id, _)| live.needed[id]) {
             sizes.instructions[id] = sizes.count(graph, live, id, node);
         }
         sizes
@@ -64,7 +65,20 @@ impl Sizes {
         let node = &graph.nodes[id];
         let is_plain =
             !matches!(node.kind, Kind::Control(_)) || matches!(graph.control(id).flow, Flow::Host(..));
-        self.instructions[id].is_some() && is_plain && self.is_small(node)
+        let most = if self.has_machine_code { usize::MAX } else { 1 };
+        self.instructions[id].is_some_and(|instructions| instructions <= most)
+            && is_plain
+            && self.is_small(node)
+    }
+
+    /// Whether a function of these nodes is quicker than their kernels. The interpreter takes as long to start as a few do.
+    pub fn is_gain(&self, graph: &Graph, nodes: &[NodeId]) -> bool {
+        let first = &graph.nodes[nodes[0]];
+        let is_alike =
+            |node: &Node| node.is_elementwise() && node.shape == first.shape && node.dtype == first.dtype;
+        let is_one_map = nodes.iter().all(|&node| is_alike(&graph.nodes[node]));
+        let has_scopes = matches!(first.kind, Kind::Control(_)) && !graph.control(nodes[0]).bodies.is_empty();
+        !is_one_map && (self.has_machine_code || has_scopes || nodes.len() >= 8)
     }
 
     fn count(&self, graph: &Graph, live: &Live, id: NodeId, node: &Node) -> Option<usize> {
@@ -75,7 +89,8 @@ impl Sizes {
             .map(|view| graph.dtype(view))
             .chain([node.dtype])
             .map(|dtype| dtype.size().max(4));
-        let most = vectors * VECTOR_BYTES / widest.max()?;
+        let most =
+            if self.has_machine_code { vectors * VECTOR_BYTES / widest.max()? } else { INTERPRETED_SCALARS };
         let (count, read) = (node.shape.count(), |operand: usize| node.operands[operand].layout.shape());
         let is_plain = |node: &Node| supports(node.dtype) && node.shape.count() > 0;
         live.reads(graph, id)

@@ -1,9 +1,10 @@
 //! The kernel of a group of rows: each task planned for one block, with scratch for what passes between.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use abaca_kernels::Operand;
 use abaca_kernels::routine::{Blocks, Grid, Place, Stage};
+use abaca_kernels::{Kernel, Operand};
 use abaca_shape::{Axes, Layout, Shape};
 use rustc_hash::FxHashMap;
 
@@ -13,8 +14,15 @@ use crate::Result;
 use crate::compiler::fuse::rows::Rows;
 use crate::compiler::fuse::{Task, Work, cuts};
 use crate::compiler::graph::{Graph, NodeId};
+use crate::kernel::{Work::Blocks as Group, shared_with};
 
-pub fn blocks(graph: &Graph, group: &Task, grid: &Grid, tasks: &[Task], cycles: usize) -> Result<Blocks> {
+pub fn blocks(
+    graph: &Graph,
+    group: &Task,
+    grid: &Grid,
+    tasks: &[Task],
+    cycles: usize,
+) -> Result<Arc<dyn Kernel>> {
     let nodes: Vec<NodeId> =
         group.inputs.iter().map(|view| view.node).chain(group.outputs.iter().copied()).collect();
     let numbers: FxHashMap<NodeId, usize> = nodes.iter().copied().zip(0..).collect();
@@ -77,7 +85,26 @@ pub fn blocks(graph: &Graph, group: &Task, grid: &Grid, tasks: &[Task], cycles: 
     let operands = nodes
         .iter()
         .map(|&node| Operand::contiguous(graph.nodes[node].dtype, graph.nodes[node].shape.clone()));
-    Ok(Blocks::new(operands.collect(), group.inputs.len(), grid.clone(), places, stages, cycles)?)
+    // Equal kernels are shared, and a group holds its own, so their addresses tell them apart.
+    let mut words = vec![group.inputs.len(), cycles];
+    for stage in stages.iter().flatten() {
+        match stage {
+            Stage::Launch(kernel, places) => words.extend([Arc::as_ptr(kernel).addr()].iter().chain(places)),
+            &Stage::Fold { monoid, place, per_row, operand } => {
+                words.extend([monoid as usize, place, per_row, operand])
+            }
+        }
+    }
+    shared_with(Group(grid.clone(), places.clone(), words), operands.collect(), |_, operands| {
+        Ok(Arc::new(Blocks::new(
+            operands.to_vec(),
+            group.inputs.len(),
+            grid.clone(),
+            places,
+            stages,
+            cycles,
+        )?))
+    })
 }
 
 /// A layout whose first axes are the grid's first.

@@ -1,17 +1,21 @@
 //! The kernel that does a task, on whole arrays or on one block of them.
 
-use abaca_kernels::machine::{Assemble, Formula, Map};
-use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Matrices, Operand, Reduce, Scatter, Sort};
-use abaca_shape::{Axes, Layout};
+use std::sync::Arc;
+
+use abaca_kernels::machine::Formula;
+use abaca_kernels::{Kernel, Operand};
+use abaca_program::{Primitive, Reduction};
+use abaca_shape::Layout;
 
 use crate::Result;
 use crate::compiler::fuse::{Task, Work};
 use crate::compiler::graph::{Graph, Kind};
+use crate::kernel::{self, shared};
 
 /// The kernel of a task over whole arrays. A scatter's target is its output, and not among its inputs.
-pub fn whole(graph: &Graph, task: &Task) -> Result<Box<dyn Kernel>> {
+pub fn whole(graph: &Graph, task: &Task) -> Result<Arc<dyn Kernel>> {
     if let Work::Blocks(grid, stages, cycles) = &task.work {
-        return Ok(Box::new(super::blocks::blocks(graph, task, grid, stages, *cycles)?));
+        return super::blocks::blocks(graph, task, grid, stages, *cycles);
     }
     let inputs =
         task.inputs.iter().map(|view| Operand { dtype: graph.dtype(view), layout: view.layout.clone() });
@@ -24,7 +28,7 @@ pub fn of_parts(
     task: &Task,
     mut inputs: Vec<Operand>,
     part: &dyn Fn(&Layout) -> Layout,
-) -> Result<Box<dyn Kernel>> {
+) -> Result<Arc<dyn Kernel>> {
     if let Work::Fused(formula, shape) = &task.work {
         let layout = part(&Layout::contiguous(shape.clone()));
         inputs.extend(
@@ -32,54 +36,52 @@ pub fn of_parts(
                 .iter()
                 .map(|&node| Operand { dtype: graph.nodes[node].dtype, layout: layout.clone() }),
         );
-        return Ok(Box::new(Map::compiled(formula, inputs)?));
+        let is_compiled = abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?;
+        return shared(kernel::Work::Map(formula.clone(), is_compiled), inputs);
     }
     let node = &graph.nodes[task.members[0]];
-    let output = Operand { dtype: node.dtype, layout: part(&Layout::contiguous(node.shape.clone())) };
-    let rank = inputs[0].shape().rank();
-    Ok(match node.kind {
-        Kind::Copy => copy(inputs.remove(0))?,
-        Kind::Assemble(ref parts) => {
-            Box::new(Assemble::new(inputs.into_iter().zip(parts.iter().map(part)).collect(), output)?)
+    let (rank, arity) = (inputs[0].shape().rank(), inputs.len());
+    let primitive = kernel::Work::Primitive;
+    let work = match node.kind {
+        Kind::Copy => return copy(inputs.remove(0)),
+        Kind::Assemble(ref parts) => kernel::Work::Assemble(parts.iter().map(part).collect()),
+        Kind::Reduce(reduction, fiber) => {
+            let reduction = match reduction {
+                abaca_kernels::Reduction::Fold(monoid) => Reduction::Fold(monoid),
+                abaca_kernels::Reduction::ArgMin => Reduction::ArgMin,
+                abaca_kernels::Reduction::ArgMax => Reduction::ArgMax,
+            };
+            primitive(Primitive::Reduce { reduction, axes: (rank - fiber..rank).collect() })
         }
-        Kind::Reduce(reduction, fiber) => Box::new(Reduce::new(
-            reduction,
-            inputs.remove(0),
-            &(rank - fiber..rank).collect::<Axes>(),
-            output,
-        )?),
         Kind::Cumulative(monoid, after) => {
-            Box::new(Cumulative::new(monoid, inputs.remove(0), rank - after - 1, output)?)
+            primitive(Primitive::Cumulative { monoid, axis: rank - after - 1 })
         }
-        Kind::Argsort(after) => Box::new(Sort::positions(&inputs, rank - after - 1, output)?),
-        Kind::Sort(after) => Box::new(Sort::values(inputs.remove(0), rank - after - 1, output)?),
-        Kind::Dot { inner, .. } if inputs.len() == 3 => {
+        Kind::Argsort(after) => primitive(Primitive::Argsort(rank - after - 1)),
+        Kind::Sort(after) => primitive(Primitive::Sort(rank - after - 1)),
+        Kind::Dot { inner, .. } if arity == 3 => {
             let count = |operand: usize| graph.nodes[node.operands[operand].node].shape.count();
-            let factors = (inputs.remove(2), count(1) / count(2));
-            Box::new(Dot::scaled([inputs.remove(0), inputs.remove(0)], factors, output, inner)?)
+            kernel::Work::ScaledDot { inner, run: count(1) / count(2) }
         }
         Kind::Dot { inner, columns } => {
-            let batch = inputs[1].shape().rank() - inner - columns;
-            Box::new(Dot::new(inputs.remove(0), inputs.remove(0), output, batch, inner)?)
+            primitive(Primitive::Dot { batch: inputs[1].shape().rank() - inner - columns, inner })
         }
-        Kind::Matrix(op) => Box::new(Matrices::new(op, &inputs)?),
+        Kind::Matrix(op) => primitive(Primitive::Matrix(op)),
         Kind::Gather(bounds, after) => {
-            let (table, axis) = (inputs.remove(0), rank - after - inputs.len());
-            Box::new(Gather::new(table, &inputs, axis, bounds, output)?)
+            primitive(Primitive::Gather { axis: rank - after - (arity - 1), bounds })
         }
         Kind::Scatter(bounds, after, combine) => {
-            let indices = inputs.split_off(2);
-            let axis = rank - after - indices.len();
-            Box::new(Scatter::new(inputs.remove(1), &indices, axis, bounds, combine, output)?)
+            primitive(Primitive::Scatter { axis: rank - after - (arity - 2), bounds, combine })
         }
         _ => unreachable!("{:?} has no kernel of its own", node.kind),
-    })
+    };
+    inputs.push(Operand { dtype: node.dtype, layout: part(&Layout::contiguous(node.shape.clone())) });
+    shared(work, inputs)
 }
 
 /// The kernel that copies an array to a contiguous one.
-pub fn copy(input: Operand) -> Result<Box<dyn Kernel>> {
+pub fn copy(input: Operand) -> Result<Arc<dyn Kernel>> {
     let (output, mut formula) = (Operand::contiguous(input.dtype, input.shape().clone()), Formula::default());
     let element = formula.input(input.dtype);
     formula.output(element)?;
-    Ok(Box::new(Map::new(&formula, vec![input, output])?))
+    shared(kernel::Work::Map(formula, false), vec![input, output])
 }

@@ -34,16 +34,9 @@ pub fn dissolve(graph: &Graph, live: &Live, sizes: &Sizes, tasks: Vec<Task>) -> 
             .iter()
             .map(|task| single(task).filter(|&node| sizes.instructions(node).is_some()))
             .collect();
-        // Maps of one size are one kernel already.
-        let is_one_map = |nodes: &[NodeId]| {
-            let first = &graph.nodes[nodes[0]];
-            nodes
-                .iter()
-                .map(|&node| &graph.nodes[node])
-                .all(|node| node.is_elementwise() && node.shape == first.shape && node.dtype == first.dtype)
-        };
-        let function =
-            nodes.filter(|nodes| !is_one_map(nodes)).map(|nodes| dissolve::task(graph, live, sizes, &nodes));
+        let function = nodes
+            .filter(|nodes| sizes.is_gain(graph, nodes))
+            .map(|nodes| dissolve::task(graph, live, sizes, &nodes));
         match function.transpose()?.flatten() {
             Some(function) => dissolved.push(function),
             None => dissolved.extend(members),
