@@ -26,7 +26,7 @@ pub use cumulative::Cumulative;
 pub use dot::Dot;
 pub use error::{Error, Result};
 pub use fft::free_twiddles;
-pub use index::{Gather, Scatter};
+pub use index::{Gather, GatherScatter, Scatter};
 pub use kernel::{Bases, Kernel, Operand, launch};
 pub use machine::{Source, Target, copy, map};
 pub use matrix::{Matrices, small};

@@ -123,23 +123,26 @@ impl Interpreter<'_> {
         Some(start.wrapping_offset(moved + place.offset))
     }
 
-    /// An operation as IEEE has it. A strong zero differs only where that is NaN.
+    /// Does an operation as IEEE has it, and says if that is a number. Only a NaN can hide a strong zero.
     #[inline(always)]
-    fn arithmetic<T: Real>(&mut self, step: &Step, ieee: impl Fn(T, T) -> T) -> Result<u64> {
-        let [x, y] = [0, 1].map(|i| T::from_word(self.words[step.operands[i].index()]));
-        let result = ieee(x, y);
-        if result.is_nan() { self.other(step.value) } else { Ok(result.to_word()) }
+    fn arithmetic<T: Real>(&mut self, step: &Step, ieee: impl Fn(T, T) -> T) -> bool {
+        // Moving a float through a general register would double the time from one step to the next.
+        let (floats, at) =
+            (bytemuck::cast_slice_mut::<_, T>(self.words), |value: Value| value.index() * 8 / size_of::<T>());
+        let result = ieee(floats[at(step.operands[0])], floats[at(step.operands[1])]);
+        floats[at(step.value)] = result;
+        !result.is_nan()
     }
 
     fn block(&mut self, block: BlockId) -> Result<()> {
         for step in &self.blocks[block] {
             self.words[step.value.index()] = match step.action {
-                Action::Add32 => self.arithmetic::<f32>(step, |x, y| x + y)?,
-                Action::Add64 => self.arithmetic::<f64>(step, |x, y| x + y)?,
-                Action::Sub32 => self.arithmetic::<f32>(step, |x, y| x - y)?,
-                Action::Sub64 => self.arithmetic::<f64>(step, |x, y| x - y)?,
-                Action::Mul32 => self.arithmetic::<f32>(step, |x, y| x * y)?,
-                Action::Mul64 => self.arithmetic::<f64>(step, |x, y| x * y)?,
+                Action::Add32 if self.arithmetic::<f32>(step, |x, y| x + y) => continue,
+                Action::Add64 if self.arithmetic::<f64>(step, |x, y| x + y) => continue,
+                Action::Sub32 if self.arithmetic::<f32>(step, |x, y| x - y) => continue,
+                Action::Sub64 if self.arithmetic::<f64>(step, |x, y| x - y) => continue,
+                Action::Mul32 if self.arithmetic::<f32>(step, |x, y| x * y) => continue,
+                Action::Mul64 if self.arithmetic::<f64>(step, |x, y| x * y) => continue,
                 Action::Call(function) => {
                     let words = self.words.as_mut_ptr();
                     let word = |value: Value| words.wrapping_add(value.index()).cast::<u8>();
@@ -171,7 +174,7 @@ impl Interpreter<'_> {
                     }
                     continue;
                 }
-                Action::Other => self.other(step.value)?,
+                _ => self.other(step.value)?,
             };
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! An array whose element type is known at run time.
 
+use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -29,6 +30,24 @@ impl From<Layout> for SharedLayout {
     #[inline]
     fn from(layout: Layout) -> Self {
         Self((layout.offset() != 0 || layout.shape().rank() != 0).then(|| Arc::new(layout)))
+    }
+}
+
+impl SharedLayout {
+    /// The row-major layout of some extents. A loop asks for the same again and again, and then shares the last.
+    #[inline]
+    pub fn recent(extents: &[usize]) -> Option<Self> {
+        thread_local!(static LAST: RefCell<SharedLayout> = const { RefCell::new(SharedLayout(None)) });
+        if extents.is_empty() {
+            return Some(Self(None));
+        }
+        let shared = |last: &RefCell<Self>| {
+            if !last.borrow().shape().iter().eq(extents) {
+                last.replace(Layout::contiguous(Shape::new(extents).ok()?).into());
+            }
+            Some(last.borrow().clone())
+        };
+        LAST.try_with(shared).ok()?
     }
 }
 
@@ -128,7 +147,7 @@ impl Array {
     #[inline(always)]
     pub(crate) fn filled(
         dtype: DType,
-        layout: impl FnOnce() -> SharedLayout,
+        layout: SharedLayout,
         count: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<()>,
     ) -> Option<Self> {
@@ -146,7 +165,7 @@ impl Array {
             |bytes| fill(&mut bytes[..len]).ok_or(Declined),
         )
         .ok()?;
-        Some(Self { dtype, layout: layout(), storage })
+        Some(Self { dtype, layout, storage })
     }
 
     /// The bytes of the first `count` elements from its offset, unless it is a tree.

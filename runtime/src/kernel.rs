@@ -3,15 +3,18 @@
 //! So the layers of a model share their kernels and machine code, and so do its plans for other lengths, whose blocks of
 //! rows are alike.
 
+use std::cell::Cell;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use abaca_kernels::machine::{Assemble, Formula, Map};
 use abaca_kernels::routine::{Grid, Place};
-use abaca_kernels::{Cumulative, Dot, Gather, Kernel, Matrices, Operand, Reduce, Scatter, Sort};
+use abaca_kernels::{
+    Cumulative, Dot, Gather, GatherScatter, Kernel, Matrices, Operand, Reduce, Scatter, Sort,
+};
 use abaca_program::{List, Primitive, Reduction, Type};
 use abaca_scalar::{DType, Monoid};
-use abaca_shape::Layout;
+use abaca_shape::{Bounds, Layout};
 use abaca_storage::Cache;
 use rustc_hash::FxBuildHasher;
 
@@ -28,8 +31,9 @@ pub enum Work {
         inner: usize,
         run: usize,
     },
+    GatherScatter([Bounds; 2], Option<Monoid>),
     /// A fused loop, and whether it is machine code where it can be.
-    Map(Formula, bool),
+    Map(Arc<Formula>, bool),
     /// The part of the output that each input fills.
     Assemble(Vec<Layout>),
     /// Stages over blocks of rows, with all else that tells one group from another as numbers.
@@ -47,7 +51,28 @@ static KERNELS: Cache<(Work, Vec<Operand>), Planned> = Cache::new(32 << 20);
 /// About what a kernel and its key take, with a page of machine code. None grows with its operands.
 const KERNEL_BYTES: usize = 8 << 10;
 
+thread_local!(static PLANNED_BYTES: Cell<usize> = const { Cell::new(0) });
+
+/// What `work` gives, and about the bytes of the kernels that it had to plan.
+pub fn counting<R>(work: impl FnOnce() -> R) -> (R, usize) {
+    let before = PLANNED_BYTES.get();
+    (work(), PLANNED_BYTES.get().wrapping_sub(before))
+}
+
+static FORMULAS: Cache<(), Formula> = Cache::new(4 << 20);
+
+/// One copy of a formula for all the tasks that have it.
+pub fn interned(formula: Formula) -> Arc<Formula> {
+    let hash = FxBuildHasher.hash_one(&formula);
+    FORMULAS.find(hash, |()| true).filter(|known| **known == formula).unwrap_or_else(|| {
+        let (bytes, formula) = (256 + 64 * formula.cost(), Arc::new(formula));
+        FORMULAS.insert(hash, (), formula.clone(), bytes);
+        formula
+    })
+}
+
 pub fn free_kernels() {
+    FORMULAS.clear();
     KERNELS.clear();
 }
 
@@ -69,7 +94,13 @@ pub fn shared_with(
             Work::Map(formula, _) => formula.cost().div_ceil(32),
             _ => 1,
         };
-        Ok::<_, Error>((planned(make(work, operands)?), parts.max(1) * KERNEL_BYTES))
+        let bytes = parts.max(1) * KERNEL_BYTES;
+        PLANNED_BYTES.set(PLANNED_BYTES.get().wrapping_add(if matches!(work, Work::Blocks(..)) {
+            KERNEL_BYTES
+        } else {
+            bytes
+        }));
+        Ok::<_, Error>((planned(make(work, operands)?), bytes))
     };
     Ok(KERNELS.get_or_make((work, operands), make)?.kernel.clone())
 }
@@ -82,6 +113,14 @@ pub fn shared(work: Work, operands: Vec<Operand>) -> Result<Arc<dyn Kernel>> {
             (Work::Primitive(primitive), _) => plan(primitive, inputs, output.clone())?,
             (&Work::ScaledDot { inner, run }, [x, y, factors]) => {
                 Arc::new(Dot::scaled([x.clone(), y.clone()], (factors.clone(), run), output.clone(), inner)?)
+            }
+            (&Work::GatherScatter(bounds, combine), [_, table, indices, sources]) => {
+                Arc::new(GatherScatter::new(
+                    [table, indices, sources].map(Operand::clone),
+                    bounds,
+                    combine,
+                    output.clone(),
+                )?)
             }
             (Work::Map(formula, true), _) => Arc::new(Map::compiled(formula, operands.to_vec())?),
             (Work::Map(formula, false), _) => Arc::new(Map::new(formula, operands.to_vec())?),

@@ -71,7 +71,8 @@ impl Emit for Tensors {
 
     fn one(&mut self, primitive: Primitive, operands: &[&AnyTensor]) -> Result<AnyTensor> {
         if let Some(level) = direct_level(operands.iter().copied()) {
-            let arrays: List<_> = operands.iter().filter_map(|operand| operand.array().ok()).collect();
+            let mut arrays = List::new();
+            operands.iter().for_each(|operand| arrays.push(direct_array(operand)));
             if let Some(result) = eager::borrowing(&primitive, &arrays) {
                 let mut result = AnyTensor::from(result?);
                 mark_updated(&mut result, updated_shape(&primitive, operands.iter().copied()));
@@ -288,27 +289,37 @@ fn attach(mut node: Arc<Node>, results: &mut [AnyTensor], is_read: impl Fn(usize
     }
 }
 
+/// Returns a primitive's result if a direct call gives it. Plain operands have a copy of the call to themselves, whose result
+/// then goes from registers to the caller.
+macro_rules! direct {
+    ($operands:expr, $primitive:expr, |$arrays:pat_param| $call:expr) => {
+        if let Some((level, $arrays)) = direct_arrays($operands) {
+            if level != Level::default() {
+                if let Some(result) = $call {
+                    return Ok(taped(level, $primitive, $operands, result));
+                }
+            } else if let Some(result) = $call {
+                return Ok(result.into());
+            }
+        }
+    };
+}
+
 /// An elementwise operation on up to three operands that broadcast as NumPy's do. It may take those that are owned. They
 /// are lent, since moving them from call to call would take longer than a small operation does.
 #[inline(never)]
 pub(crate) fn map<const N: usize>(op: Op, operands: &mut [Cow<'_, AnyTensor>; N]) -> Result<AnyTensor> {
     let tensors = operands.each_ref().map(|operand| &**operand);
-    if let Some((level, arrays)) = direct_arrays(tensors)
-        && let Some(array) = eager::map_small(op, arrays)
-    {
-        return Ok(taped(level, || Primitive::Map(op), tensors, array));
-    }
+    direct!(tensors, Primitive::Map(op), |arrays| eager::map_small(op, arrays));
     map_any(op, operands)
 }
 
 /// Reduces the fibers over increasing axes.
 pub(crate) fn fold(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyTensor> {
     let reduction = Reduction::Fold(monoid);
-    if let Some((level, [array])) = direct_arrays([x]).filter(|_| !axes.is_empty())
-        && let Some(array) = eager::reduce_small(monoid, array, axes)
-    {
-        return Ok(taped(level, || Primitive::Reduce { reduction, axes: axes.into() }, [x], array));
-    }
+    direct!([x], Primitive::Reduce { reduction, axes: axes.into() }, |[array]| eager::reduce_small(
+        monoid, array, axes
+    ));
     Tensors.reduce(reduction, x, axes)
 }
 
@@ -317,30 +328,29 @@ pub(crate) fn fold(monoid: Monoid, x: &AnyTensor, axes: &[usize]) -> Result<AnyT
 fn direct_arrays<const N: usize>(operands: [&AnyTensor; N]) -> Option<(Level, [&Array; N])> {
     let level = direct_level(operands.into_iter())?;
     operands.iter().all(|operand| operand.role == Role::Trained).then_some(())?;
-    Some((
-        level,
-        operands.map(
-            #[inline(always)]
-            |operand| match &operand.base {
-                Base::Data(Value::Array(array)) => array,
-                _ => unreachable!("direct operands are arrays"),
-            },
-        ),
-    ))
+    let mut arrays = [direct_array(operands[0]); N];
+    (1..N).for_each(|number| arrays[number] = direct_array(operands[number]));
+    Some((level, arrays))
 }
 
-/// A primitive's result, on the tape at `level` if there is one.
+#[inline(always)]
+fn direct_array(operand: &AnyTensor) -> &Array {
+    let Base::Data(Value::Array(array)) = &operand.base else { unreachable!("direct operands are arrays") };
+    array
+}
+
+/// A primitive's result, on the tape at `level` if it has a derivative.
 #[inline(always)]
 fn taped<const N: usize>(
     level: Level,
-    primitive: impl FnOnce() -> Primitive,
+    primitive: Primitive,
     operands: [&AnyTensor; N],
     result: Array,
 ) -> AnyTensor {
-    if level == Level::default() || !result.dtype().is_float() {
+    if !result.dtype().is_float() {
         return result.into();
     }
-    let (mut node, reads) = node(level, primitive(), operands.into_iter());
+    let (mut node, reads) = node(level, primitive, operands.into_iter());
     if reads.result {
         Node::unique(&mut node).keep(N, &result.clone().into());
     }

@@ -13,7 +13,7 @@ use crate::parameters::Skeleton;
 use crate::{Array, Result};
 
 /// How many kinds of arguments a compiled function keeps plans for, unless it is told otherwise.
-const CAPACITY: usize = 64;
+const CAPACITY: usize = 256;
 /// What a function's plans may take together. The last two stay whatever their size, so that calls that
 /// take turns, such as a prompt's and a token's, are not planned again.
 const MOST_BYTES: usize = 256 << 20;

@@ -43,6 +43,26 @@ impl<'a> Line<'a> {
         }
     }
 
+    /// Writes the indices at some positions from `first`. They are in range.
+    #[inline]
+    pub fn pick<'b>(
+        self,
+        first: usize,
+        positions: &[usize],
+        room: &'b mut [MaybeUninit<usize>],
+    ) -> &'b [usize] {
+        let room = &mut room[..positions.len()];
+        let pairs = room.iter_mut().zip(positions);
+        match self.indices {
+            Indices::Narrow(indices) => {
+                pairs.for_each(|(to, &at)| _ = to.write(indices[first + at] as usize))
+            }
+            Indices::Wide(indices) => pairs.for_each(|(to, &at)| _ = to.write(indices[first + at] as usize)),
+        }
+        // SAFETY: there is a position for each, so all were written.
+        unsafe { room.assume_init_ref() }
+    }
+
     /// Whether all are in range, and among these slots.
     #[inline]
     pub fn is_within(self, slots: Range<usize>) -> bool {

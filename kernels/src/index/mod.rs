@@ -5,6 +5,7 @@
 //! is a position in that shape and a *slot* is one in the indexed axes, both numbered in row-major order.
 
 mod gather;
+mod gathered;
 mod line;
 mod resolve;
 mod rows;
@@ -17,6 +18,7 @@ use abaca_shape::{Bounds, Layout, Loop, Loops, Shape, Strides};
 
 use abaca_threads::Cost;
 pub use gather::Gather;
+pub use gathered::GatherScatter;
 pub use scatter::Scatter;
 
 use self::resolve::Resolver;

@@ -13,6 +13,9 @@ use crate::leaf::{Family, LINE, Leaf, Max, Min, Number, Operator, Product, Step,
 const AHEAD: usize = 16;
 const PREFETCHED_BYTES: usize = 4 * LINE;
 
+/// How many slots show whether the others repeat.
+const SAMPLE: usize = 64;
+
 /// What a short run at a dropped slot holds.
 static ZEROS: [u8; LINE] = [0; LINE];
 
@@ -203,11 +206,40 @@ impl Rows<'_> {
         }
     }
 
-    /// Whether most slots are the same as the one before, as where the indices are sorted.
+    /// How many of the first [`SAMPLE`] slots are the same as the one before, as where the indices are sorted.
     #[inline(always)]
-    fn repeats_slots(&self) -> bool {
-        let slots = &self.numbers[0][..self.numbers[0].len().min(64)];
-        slots.windows(2).filter(|pair| pair[0] == pair[1]).count() * 4 > slots.len() * 3
+    fn repeats(&self) -> usize {
+        let Some(slots) = self.numbers[0].first_chunk::<SAMPLE>() else { return 0 };
+        slots.windows(2).filter(|pair| pair[0] == pair[1]).count()
+    }
+
+    /// Does runs of one element whose slots are sorted. Updates of one cell wait for each other, and where they end cannot be
+    /// predicted. So parts that share no cell take turns.
+    ///
+    /// # Safety
+    /// As for [`Action`], for every run, and no slot is dropped.
+    #[inline(always)]
+    unsafe fn interleaved<A: Action>(self, pick: impl Fn(usize) -> usize) {
+        const PARTS: usize = 4;
+        let slots = self.numbers[0];
+        let mut ends = [slots.len(); PARTS + 1];
+        for (part, end) in ends[..PARTS].iter_mut().enumerate() {
+            *end = slots.partition_point(|&slot| slot < slots[part * slots.len() / PARTS]);
+        }
+        let shortest = ends.windows(2).map(|pair| pair[1] - pair[0]).fold(usize::MAX, usize::min);
+        // SAFETY: each position is before the end of its part, and so is a pair's.
+        let update = |i: usize| unsafe {
+            let (cell, picked) = self.at::<A>(*slots.get_unchecked(i), pick(i));
+            A::element(cell, picked);
+        };
+        for i in 0..shortest {
+            for start in &ends[..PARTS] {
+                update(start + i);
+            }
+        }
+        for pair in ends.windows(2) {
+            (pair[0] + shortest..pair[1]).for_each(update);
+        }
     }
 
     /// Does runs of one element, whose picks `pick` gives. A cell stays in a register while its slot repeats, since a store
@@ -220,7 +252,10 @@ impl Rows<'_> {
         let (slots, mut i) = (self.numbers[0], 0);
         // SAFETY: the cells and the picked elements are those of the pairs; a dropped slot is never read.
         unsafe {
-            if A::COPIES || !self.repeats_slots() {
+            let repeats = if A::COPIES { 0 } else { self.repeats() };
+            if (SAMPLE / 4..SAMPLE - 3).contains(&repeats) && slots.is_sorted() {
+                return self.interleaved::<A>(pick);
+            } else if repeats <= SAMPLE / 4 * 3 {
                 for (i, &slot) in slots.iter().enumerate() {
                     let (cell, picked) = self.at::<A>(slot, pick(i));
                     if A::TAKES && slot == DROPPED {

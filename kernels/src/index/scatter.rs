@@ -1,6 +1,7 @@
 //! Writes at indices.
 
 use std::array::from_fn;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use abaca_scalar::Monoid;
@@ -9,6 +10,7 @@ use abaca_shape::Bounds;
 use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
 
+use super::line::Line;
 use super::rows::{RowsLeaf, Widening, combining, moving};
 use super::{CHUNK, Indexing, Pairs, apply};
 use crate::leaf::{LINE, Stage, check_output, share_of};
@@ -43,9 +45,11 @@ enum Method {
 }
 
 /// The cells that one thread owns.
-pub(super) struct Territory {
+pub(super) struct Territory<'a> {
     pub slots: Range<usize>,
     pub row: Range<usize>,
+    /// If there are any, the update that each pick stands for.
+    pub sources: Option<Line<'a>>,
 }
 
 /// Copies the slots that are owned, writes the numbers of their picks, and says how many there are. Whose a slot is
@@ -126,7 +130,7 @@ impl Scatter {
         [bases.get(self.inputs.len()), bases.get(0)]
     }
 
-    /// Calls `visit` with the picks that fall in `owned`, a chunk at a time.
+    /// Calls `visit` with the picks that fall in a territory, a chunk at a time.
     ///
     /// # Safety
     /// As for [`Kernel::run`].
@@ -134,44 +138,47 @@ impl Scatter {
     pub(super) unsafe fn for_owned(
         &self,
         bases: Bases<'_>,
-        owned: &Range<usize>,
+        Territory { slots: owned, sources, .. }: &Territory<'_>,
         mut visit: impl FnMut(Pairs<'_>) -> Result<()>,
     ) -> Result<()> {
+        let mut picked = [MaybeUninit::uninit(); CHUNK];
         let mut rooms = [(); 2].map(|()| Stage::<{ CHUNK * size_of::<usize>() }>::new());
         let (room, plan) = (rooms.each_mut().map(|room| room.start().cast::<usize>()), &self.indexing);
         // SAFETY: the picks are all of the plan's. Each room holds a chunk, and `Keep` writes as many as it says.
         unsafe {
             plan.resolver.for_chunks(bases, 0..plan.picks.count(), owned, |first, slots, is_owned| {
-                if is_owned {
-                    return visit(Pairs::in_order(slots, first));
+                let mut pairs = Pairs::in_order(slots, first);
+                if !is_owned && let kept @ ..CHUNK = dispatch(Keep { slots, room, owned }) {
+                    [pairs.slots, pairs.picks] = room.map(|room| std::slice::from_raw_parts(room, kept));
                 }
-                let kept = dispatch(Keep { slots, room, owned });
-                let [slots, picks] = room.map(|room| std::slice::from_raw_parts(room, kept));
-                visit(if kept == CHUNK {
-                    Pairs::in_order(slots, first)
-                } else {
-                    Pairs { slots, first, picks }
-                })
+                if let Some(sources) = sources {
+                    (pairs.first, pairs.picks) = (0, sources.pick(first, pairs.picks, &mut picked));
+                }
+                visit(pairs)
             })
         }
     }
 
-    /// The threads that the scatter is worth. Each must find its own picks among all. Where neighbours have nearby slots
-    /// that is quick, and otherwise it takes longer than the update of a few bytes that are in the cache.
+    /// Whether neighbouring picks have nearby slots, as where the indices are sorted.
     ///
     /// # Safety
-    /// As for [`Kernel::run`].
-    unsafe fn team(&self, bases: Bases<'_>) -> Team {
+    /// As for [`Kernel::run`], and there is a pick.
+    unsafe fn is_clustered(&self, bases: Bases<'_>) -> bool {
+        let (plan, reach) = (&self.indexing, self.indexing.slots.count() / 8);
+        // SAFETY: these are the first picks.
+        let line = unsafe { plan.resolver.line(bases, 0..plan.picks.count().min(CHUNK)) };
+        line.is_some_and(|line| {
+            line.is_within(line.first().saturating_sub(reach)..line.first().saturating_add(reach))
+        })
+    }
+
+    /// The threads that the scatter is worth. Each must find its own picks among all. If they are clustered that is quick,
+    /// and otherwise it takes longer than the update of a few bytes that are in the cache.
+    fn team(&self, is_clustered: bool) -> Team {
         let (plan, cost) = (&self.indexing, self.indexing.cost());
         let (picks, slots, row_bytes) =
             (plan.picks.count(), plan.slots.count(), plan.row.count().saturating_mul(plan.size));
-        // SAFETY: work that is worth sharing has a pick.
-        let line = cost
-            .is_worth_sharing()
-            .then(|| unsafe { plan.resolver.line(bases, 0..picks.min(CHUNK)) })
-            .flatten();
-        let near = |slot: usize| slot.saturating_sub(slots / 8)..slot.saturating_add(slots / 8);
-        match line.is_some_and(|line| line.is_within(near(line.first()))) {
+        match is_clustered {
             true => Team::with_overhead(Cost::cycles(picks / 4), cost),
             false if row_bytes <= LINE / 4 && slots.saturating_mul(row_bytes) <= CACHED_BYTES => {
                 Team::of_at_most(1, cost)
@@ -181,17 +188,49 @@ impl Scatter {
     }
 
     /// # Safety
+    /// As for [`Kernel::run`]. With `sources`, there is one for each pick, and the updates that they number are those that exist.
+    pub(super) unsafe fn run_from(&self, bases: Bases<'_>, sources: Option<Line<'_>>) -> Result<()> {
+        let plan = &self.indexing;
+        let (slots, row) = (plan.slots.count(), plan.row.count());
+        // SAFETY: work that is worth sharing has a pick.
+        let is_clustered = plan.cost().is_worth_sharing() && unsafe { self.is_clustered(bases) };
+        let team = self.team(is_clustered);
+        let threads = team.size();
+        // A thread that has some columns of every slot need not find its picks. Where its sums are its own, a vector will do.
+        let has_own_sums = || matches!(self.method, Method::Widened(_)) && self.streams(slots, row / threads);
+        let unit = match plan.picks_innermost {
+            true => 1,
+            false if !is_clustered && has_own_sums() => 8,
+            false => 16 * LINE / plan.size,
+        };
+        let across =
+            (1..=threads.min(row / unit)).rfind(|&across| threads.is_multiple_of(across)).unwrap_or(1);
+        let territory = |share| Territory {
+            slots: share_of(slots, 1, share / across, threads / across),
+            row: share_of(row, unit.min(LINE), share % across, across),
+            sources,
+        };
+        // SAFETY: territories do not overlap.
+        unsafe {
+            match threads {
+                1 => self.run_in(bases, Territory { slots: 0..slots, row: 0..row, sources }),
+                _ => team.try_run(threads, |share| self.run_in(bases, territory(share))),
+            }
+        }
+    }
+
+    /// # Safety
     /// As for [`Kernel::run`]; no other thread has cells of this territory.
-    unsafe fn run_in(&self, bases: Bases<'_>, territory: Territory) -> Result<()> {
+    unsafe fn run_in(&self, bases: Bases<'_>, territory: Territory<'_>) -> Result<()> {
         let plan = &self.indexing;
         // SAFETY: the slots that are kept are in bounds.
         unsafe {
             match self.method {
                 _ if territory.slots.is_empty() || territory.row.is_empty() => {
-                    self.for_owned(bases, &(0..0), |_| Ok(()))
+                    self.for_owned(bases, &Territory { slots: 0..0, ..territory }, |_| Ok(()))
                 }
-                Method::Widened(leaves) => self.add_widened(bases, leaves, territory),
-                Method::InPlace(leaf) => self.for_owned(bases, &territory.slots, |pairs| {
+                Method::Widened(leaves) => self.add_widened(bases, leaves, &territory),
+                Method::InPlace(leaf) => self.for_owned(bases, &territory, |pairs| {
                     plan.for_runs(self.arrays(bases), territory.row.clone(), usize::MAX, |run| {
                         apply(leaf, run, [&plan.slots, &plan.picks], pairs);
                         Ok(())
@@ -213,22 +252,7 @@ unsafe impl Kernel for Scatter {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
-        let plan = &self.indexing;
-        let (slots, row) = (plan.slots.count(), plan.row.count());
         // SAFETY: the bases are this kernel's.
-        let team = unsafe { self.team(bases) };
-        let threads = team.size();
-        let unit = if plan.picks_innermost { 1 } else { 16 * LINE / plan.size };
-        let territory = |share| match row / unit >= threads {
-            true => Territory { slots: 0..slots, row: share_of(row, unit.min(LINE), share, threads) },
-            false => Territory { slots: share_of(slots, 1, share, threads), row: 0..row },
-        };
-        // SAFETY: territories do not overlap.
-        unsafe {
-            match threads {
-                1 => self.run_in(bases, Territory { slots: 0..slots, row: 0..row }),
-                _ => team.try_run(threads, |share| self.run_in(bases, territory(share))),
-            }
-        }
+        unsafe { self.run_from(bases, None) }
     }
 }

@@ -129,34 +129,40 @@ impl<'a> Sums<'a> {
 }
 
 impl Scatter {
+    /// Whether there are enough updates to widen every slot, and this many rows of sums stay in the cache.
+    pub(super) fn streams(&self, slots: usize, len: usize) -> bool {
+        self.indexing.slots.count() / 2 <= self.indexing.picks.count()
+            && slots.saturating_mul(len) <= STREAMED_SUMS
+    }
+
     /// # Safety
     /// As for [`Kernel::run`](crate::Kernel::run); the territory is not empty, and is this thread's alone.
     pub(super) unsafe fn add_widened(
         &self,
         bases: Bases<'_>,
         leaves: Widening,
-        Territory { slots: owned, row }: Territory,
+        territory: &Territory<'_>,
     ) -> Result<()> {
+        let (owned, row) = (&territory.slots, territory.row.clone());
         let (plan, arrays) = (&self.indexing, self.arrays(bases));
         let len =
             if plan.picks_innermost { 1 } else { plan.row.inner().extent.min(row.len()).min(LONGEST_RUN) };
-        let (picks, sums) = (plan.picks.count(), owned.len().saturating_mul(len));
-        if plan.slots.count() / 2 <= picks && (sums <= STREAMED_SUMS || len < 8) {
-            let mut room = Buffer::new(sums.saturating_mul(8))?;
+        if self.streams(owned.len(), len) || len < 8 && self.streams(0, 0) {
+            let mut room = Buffer::new(owned.len().saturating_mul(8 * len))?;
             // SAFETY: there is a row for each owned slot.
             return plan.for_runs(arrays, row, len, |run| unsafe {
                 let sums = Sums::new(self, leaves, run, &mut room);
-                sums.transfer_all(&owned, false);
-                self.for_owned(bases, &owned, |pairs| {
+                sums.transfer_all(owned, false);
+                self.for_owned(bases, territory, |pairs| {
                     sums.add(owned.start, pairs);
                     Ok(())
                 })?;
-                sums.transfer_all(&owned, true);
+                sums.transfer_all(owned, true);
                 Ok(())
             });
         }
         // SAFETY: the bases are the kernel's, so its indices are readable.
-        let (sorted, count) = unsafe { self.sorted_updates(bases, &owned)? };
+        let (sorted, count) = unsafe { self.sorted_updates(bases, territory)? };
         let most = (BATCH_SUMS / len).min(BATCH).min(count.max(1));
         let mut room = Buffer::new(8 * most * len)?;
         plan.for_runs(arrays, row, len, |run| {
@@ -167,16 +173,17 @@ impl Scatter {
         })
     }
 
-    /// The `[slot, pick]` of each update in `owned`, with slots counted from its start, in increasing order, and how many there are.
+    /// The `[slot, pick]` of each update in a territory, in order of slots that are counted from its start, and how many there are.
     ///
     /// # Safety
     /// As for `add_widened`.
-    unsafe fn sorted_updates(&self, bases: Bases<'_>, owned: &Range<usize>) -> Result<(Buffer, usize)> {
+    unsafe fn sorted_updates(&self, bases: Bases<'_>, territory: &Territory<'_>) -> Result<(Buffer, usize)> {
+        let owned = &territory.slots;
         let (mut buffer, mut count) = (words(self.indexing.picks.count().saturating_mul(2))?, 0);
         let updates: &mut [[usize; 2]] = bytemuck::cast_slice_mut(buffer.bytes_mut());
         // SAFETY: the indices are readable, and the buffer has a pair for each pick.
         unsafe {
-            self.for_owned(bases, owned, |Pairs { slots, first, picks }| {
+            self.for_owned(bases, territory, |Pairs { slots, first, picks }| {
                 updates[count..]
                     .iter_mut()
                     .zip(slots.iter().zip(picks))
@@ -189,7 +196,7 @@ impl Scatter {
         if updates.is_sorted_by_key(|update| update[0]) {
             return Ok((buffer, count));
         } else if owned.len() / 16 > count {
-            updates.sort_unstable();
+            updates.sort_by_key(|update| update[0]);
             return Ok((buffer, count));
         }
         let (mut sorted, mut starts) = (words(2 * count)?, words(owned.len())?);

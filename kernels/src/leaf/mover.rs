@@ -296,10 +296,14 @@ unsafe fn spaced<V: Lanes, const STEP: usize>(from: *const V::Elem, len: usize) 
 unsafe fn transpose<V: Lanes>(plane: &Plane) {
     let ([rows, columns], size) = (plane.extents, size_of::<V::Elem>() as isize);
     let (from_stride, to_stride) = (plane.from_strides[1], plane.to_strides[0]);
-    for column in (0..columns).step_by(V::LANES) {
-        let width = V::LANES.min(columns - column);
-        for row in (0..rows).step_by(V::LANES) {
-            let height = V::LANES.min(rows - row);
+    // Prefetchers lose track of so many short streams. But where those share their cache sets, a prefetch evicts what is in use.
+    let ahead = if from_stride % 2048 == 0 { 0 } else { 2 * V::LANES };
+    // Neighbouring tiles fill a whole line of each row at `to`.
+    let line = (super::LINE / size as usize).max(V::LANES);
+    for first in (0..columns).step_by(line) {
+        let (mut row, mut column) = (0, first);
+        while row < rows {
+            let (height, width) = (V::LANES.min(rows - row), V::LANES.min(columns - column));
             let from = plane.from.step(row, size).step(column, from_stride);
             let to = plane.to.step(column, size).step(row, to_stride);
             let mut tile = [V::constant(0.0); MAX_LANES];
@@ -308,13 +312,13 @@ unsafe fn transpose<V: Lanes>(plane: &Plane) {
                 if width == V::LANES && height == V::LANES {
                     for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {
                         *vector = V::load(from.step(i, from_stride).cast());
-                        // Prefetchers lose track of so many short streams.
-                        prefetch(from.step(i + V::LANES, from_stride));
+                    }
+                    if ahead > 0 && row % line == 0 {
+                        (0..V::LANES).for_each(|i| prefetch(from.step(i + ahead, from_stride)));
                     }
                     V::transpose(&mut tile);
                     for (i, vector) in tile[..V::LANES].iter().enumerate() {
                         vector.store(to.step(i, to_stride).cast());
-                        prefetch(to.step(i + V::LANES, to_stride));
                     }
                 } else {
                     for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {
@@ -327,6 +331,10 @@ unsafe fn transpose<V: Lanes>(plane: &Plane) {
                         }
                     }
                 }
+            }
+            column += V::LANES;
+            if column >= columns.min(first + line) {
+                (row, column) = (row + V::LANES, first);
             }
         }
     }

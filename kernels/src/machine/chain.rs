@@ -82,8 +82,8 @@ actions! {
         Div DivUniform r / m;
         DivInto DivIntoUniform m / r;
         StrongMul StrongMulUniform unless_nan(r * m, #[inline(always)] || strong::mul(r, m));
-        StrongDiv StrongDivUniform strong::div(r, m);
-        StrongDivInto StrongDivIntoUniform strong::div(m, r);
+        StrongDiv StrongDivUniform unless_nan(r / m, #[inline(always)] || strong::div(r, m));
+        StrongDivInto StrongDivIntoUniform unless_nan(m / r, #[inline(always)] || strong::div(m, r));
         Min MinUniform r.minimum(m);
         Max MaxUniform r.maximum(m);
     }

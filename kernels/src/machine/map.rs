@@ -2,6 +2,7 @@
 
 use abaca_threads::{Cost, Team};
 
+use super::banded::Banded;
 use super::formula::Formula;
 use super::native::Native;
 use super::walk::Walk;
@@ -35,6 +36,8 @@ pub struct Map {
     native: Option<Native>,
     /// There is none for empty arrays, or if the machine code cannot fail.
     walk: Option<Walk>,
+    /// If there is one, its own maps do the work.
+    banded: Option<Box<Banded>>,
     cost: Cost,
 }
 
@@ -70,12 +73,35 @@ impl Map {
         for input in operands[..inputs].iter_mut().filter(|input| *input.shape() != shape) {
             input.layout = input.layout.broadcast(&shape)?;
         }
-        let native = (is_compiled && shape.count() > 0).then(|| Native::new(formula, &operands)).flatten();
-        let needs_walk = shape.count() > 0 && native.as_ref().is_none_or(|native| native.can_fail);
+        let (vectors, is_empty) = (shape.count() / 16, shape.count() == 0);
+        let native = (is_compiled && !is_empty).then(|| Native::new(formula, &operands)).flatten();
+        let is_copy = inputs == 1 && formula.outputs[..] == formula.inputs[..];
+        let band = |operands| Self::plan(formula, operands, is_compiled);
+        let banded = match native {
+            None if !is_empty => Banded::new(&operands, inputs, if is_copy { None } else { Some(&band) })?,
+            _ => None,
+        };
+        let needs_walk =
+            !is_empty && banded.is_none() && native.as_ref().is_none_or(|native| native.can_fail);
         let walk = needs_walk.then(|| Walk::new(formula, &operands));
-        let cycles =
-            (shape.count() / 16).saturating_mul(formula.cost() + 2 * walk.as_ref().map_or(0, Walk::moves));
-        Ok(Self { operands, inputs, native, walk, cost: Cost::cycles(cycles) })
+        let moves = walk.as_ref().map_or(4 * usize::from(banded.is_some()), Walk::moves);
+        let cost = Cost::cycles(vectors.saturating_mul(formula.cost() + 2 * moves));
+        Ok(Self { operands, inputs, native, walk, banded: banded.map(Box::new), cost })
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline]
+    pub(super) unsafe fn run_alone(&self, bases: Bases<'_>) -> Result<()> {
+        // SAFETY: each way does all of the planned operands.
+        unsafe {
+            match (&self.walk, &self.banded) {
+                _ if self.native.as_ref().is_some_and(|native| native.run_all(bases)) => Ok(()),
+                (Some(walk), _) => walk.run(bases, 0..walk.tiles),
+                (_, Some(banded)) => banded.run(&self.operands, bases, 0..banded.bands()),
+                _ => Ok(()),
+            }
+        }
     }
 }
 
@@ -91,6 +117,10 @@ unsafe impl Kernel for Map {
 
     fn may_overwrite(&self, input: usize, output: usize) -> bool {
         let (read, written) = (&self.inputs()[input], &self.outputs()[output]);
+        if let Some(banded) = &self.banded {
+            return read.layout == written.layout
+                && banded.maps.iter().all(|(_, map)| map.may_overwrite(input, output));
+        }
         let access_times = match (&self.native, &self.walk) {
             (Some(native), None) => &native.times_of_access,
             (None, Some(walk)) => walk.access_times(),
@@ -103,17 +133,21 @@ unsafe impl Kernel for Map {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        let team = Team::for_work(self.cost);
         // SAFETY: no two shares have an element in common.
         unsafe {
-            let team = Team::for_work(self.cost);
-            let is_done = self.native.as_ref().is_some_and(|native| match team.size() {
-                1 => native.run_all(bases),
-                _ => team
-                    .try_split(native.pieces(), |pieces| native.run(bases, pieces).then_some(()).ok_or(()))
-                    .is_ok(),
+            if team.size() == 1 {
+                return self.run_alone(bases);
+            }
+            let is_done = self.native.as_ref().is_some_and(|native| {
+                team.try_split(native.pieces(), |pieces| native.run(bases, pieces).then_some(()).ok_or(()))
+                    .is_ok()
             });
-            match &self.walk {
-                Some(walk) if !is_done => team.try_split(walk.tiles, |tiles| walk.run(bases, tiles)),
+            match (&self.walk, &self.banded) {
+                (Some(walk), _) if !is_done => team.try_split(walk.tiles, |tiles| walk.run(bases, tiles)),
+                (_, Some(banded)) => {
+                    team.try_split(banded.bands(), |bands| banded.run(&self.operands, bases, bands))
+                }
                 _ => Ok(()),
             }
         }

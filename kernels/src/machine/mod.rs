@@ -10,9 +10,11 @@
 //! | `chain` | runs cheap float arithmetic with the running value in vector registers | `load x, mul r0, add 1` |
 //! | `walk` | runs the schedule on each tile | |
 //!
-//! That is the tile machine. [`Map::compiled`] turns most formulas into machine code instead.
+//! That is the tile machine. [`Map::compiled`] turns most formulas into machine code instead. Either runs a
+//! band at a time if `banded` must transpose an input first, and one operation on a few elements is a direct call in `small`.
 
 mod assemble;
+mod banded;
 mod chain;
 mod eager;
 mod formula;

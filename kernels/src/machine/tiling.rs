@@ -8,9 +8,6 @@ use crate::Operand;
 
 /// Rows at least this long are a tile each: the cost of starting a tile is small beside theirs.
 const LONG_ROW: usize = 192;
-/// The rows of a tile with a transposed operand. Runs of several cache lines either way matter more than
-/// fitting the L1 cache.
-const TRANSPOSED_ROWS: usize = 64;
 
 /// An axis of the iteration space, with its stride in each operand, in elements.
 #[derive(Clone, Debug)]
@@ -28,7 +25,7 @@ pub struct Cut {
 
 impl Cut {
     /// Takes at most `most` positions at a time: a multiple of `unit` that makes the tiles about even.
-    fn new(axis: Axis, most: usize, unit: usize) -> Self {
+    pub fn new(axis: Axis, most: usize, unit: usize) -> Self {
         let even = axis.extent.div_ceil(axis.extent.div_ceil(most.max(1)));
         let step = if even < unit { even } else { even.next_multiple_of(unit).min(axis.extent) };
         Self { axis, step }
@@ -62,13 +59,6 @@ impl Tiling {
         let unit = || Axis { extent: 1, strides: smallvec![0; operands.len()] };
         let columns = axes.pop().unwrap_or_else(unit);
 
-        let crosses =
-            |axis: &Axis| axis.strides.iter().zip(&columns.strides).any(|(&s, c)| s == 1 && c.abs() >= 4);
-        if let Some(across) = axes.iter().position(|axis| axis.extent >= 4 && crosses(axis)) {
-            let columns = Cut::new(columns, most / 4, 16);
-            let rows = Cut::new(axes.remove(across), TRANSPOSED_ROWS * (most / 4 / columns.step).max(1), 16);
-            return Self { outer: axes, rows, middle: Vec::new(), columns };
-        }
         if columns.extent >= LONG_ROW {
             let rows = Cut { axis: axes.pop().unwrap_or_else(unit), step: 1 };
             return Self { outer: axes, rows, middle: Vec::new(), columns: Cut::new(columns, most, 128) };

@@ -92,16 +92,18 @@ impl Walk {
         if self.scratch_bytes > size_of::<Stack>() {
             scratch = heap.insert(Buffer::new(self.scratch_bytes)?).bytes_mut().as_mut_ptr();
         }
-        let mut slots = SmallVec::<[*mut u8; 48]>::new();
-        slots.extend(bases.0.iter().zip(&self.starts).map(|(base, &start)| base.wrapping_add(start)));
-        slots.extend(self.schedule.locals.iter().map(|local| match local {
-            Local::Constant(word) => std::ptr::from_ref(word).cast::<u8>().cast_mut(),
-            Local::Register => {
-                let register = scratch;
-                scratch = scratch.wrapping_add(self.register_bytes);
-                register
+        let mut slots =
+            SmallVec::<[*mut u8; 48]>::from_elem(scratch, self.starts.len() + self.schedule.locals.len());
+        let (operands, locals) = slots.split_at_mut(self.starts.len());
+        for (slot, (base, &start)) in operands.iter_mut().zip(bases.0.iter().zip(&self.starts)) {
+            *slot = base.wrapping_add(start);
+        }
+        for (slot, local) in locals.iter_mut().zip(&self.schedule.locals) {
+            match local {
+                Local::Constant(word) => *slot = std::ptr::from_ref(word).cast::<u8>().cast_mut(),
+                Local::Register => (*slot, scratch) = (scratch, scratch.wrapping_add(self.register_bytes)),
             }
-        }));
+        }
         let Tiling { rows, columns, .. } = &self.tiling;
         if self.tiles == 1 {
             // SAFETY: the slots point to the only tile, and to registers of its size.

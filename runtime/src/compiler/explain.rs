@@ -152,6 +152,7 @@ fn operation(graph: &Graph, node: NodeId) -> String {
         Kind::Matrix(op) => op.name().into(),
         Kind::Gather(..) => "gather".into(),
         Kind::Scatter(..) => "scatter".into(),
+        Kind::GatherScatter(..) => "gather and scatter".into(),
         Kind::Assemble(_) => "assemble".into(),
         _ => "copy".into(),
     }

@@ -66,6 +66,9 @@ pub enum Kind {
     /// This many axes follow the indexed ones.
     Gather(Bounds, usize),
     Scatter(Bounds, usize, Option<Monoid>),
+    /// A scatter of a table's rows, with the bounds of their gather and its own. The operands are the target, the table, the
+    /// scatter's indices and the gather's.
+    GatherScatter([Bounds; 2], Option<Monoid>),
     /// Copies each operand to its part of the node, in order.
     Assemble(Arc<[Layout]>),
 }

@@ -28,7 +28,7 @@ mod tests;
 
 use std::sync::{Arc, Mutex};
 
-use abaca_program::{Program, Type};
+use abaca_program::{Builder, Program, Type};
 use abaca_scalar::DType;
 use abaca_shape::Layout;
 use smallvec::SmallVec;
@@ -49,7 +49,8 @@ type Marks = SmallVec<[bool; 16]>;
 /// A program, fused and with its memory planned. Any number of threads can run one at once.
 #[derive(Debug)]
 pub struct Plan {
-    program: Arc<Program>,
+    /// The program's inputs alone, which word the error for wrong arguments.
+    signature: Arc<Program>,
     /// How many of the program's first inputs are fixed.
     fixed: usize,
     /// The types of the other inputs.
@@ -61,6 +62,8 @@ pub struct Plan {
     tasks: Vec<Vec<Task>>,
     /// The routine that leaves every argument intact.
     plain: Emitted,
+    /// About what the kernels take that it was the first to need.
+    kernel_bytes: usize,
     /// The arguments whose memory could hold an output.
     reusable: Marks,
     /// Those of them that are still read after the last task that can fail, or whose update is journalled.
@@ -93,17 +96,13 @@ impl Plan {
 
     /// About how much memory the plan itself holds, less what it shares.
     pub fn bytes(&self) -> usize {
-        // A kernel's machine code takes a page.
-        let (node, kernel, instruction) = (512, 6 << 10, 128);
-        let kernels: usize = self.tasks.iter().flatten().map(|task| task.members.len().min(4)).sum();
+        // A node has its part of a task and of the routines.
+        let (node, instruction) = (1024, 128);
         let functions = self.tasks.iter().flatten().map(|task| match &task.work {
             fuse::Work::Function(function) => function.compiled().function().size() * instruction,
             _ => 0,
         });
-        (self.graph.nodes.len() + self.program.size()) * node
-            + kernels * kernel
-            + functions.sum::<usize>()
-            + self.graph.folded.bytes
+        self.graph.nodes.len() * node + self.kernel_bytes + functions.sum::<usize>() + self.graph.folded.bytes
     }
 
     /// [`with_constants`](Self::with_constants), sharing what `others` have computed from the same ones.
@@ -140,18 +139,20 @@ impl Plan {
                 .then(|| journal::journalled(&graph, &live, task.members[0]))?
         };
         tasks[0].iter().filter_map(journalled).for_each(|number| reusable_late[number] = true);
-        let plain = emit::emit(&graph, &live, &tasks, &vec![false; reusable.len()])?;
+        let (plain, kernel_bytes) =
+            crate::kernel::counting(|| emit::emit(&graph, &live, &tasks, &vec![false; reusable.len()]));
         let result =
             |ty: &Type| ty.as_array().map(|ty| (ty.dtype, Layout::contiguous(ty.shape.clone()).into()));
         Ok(Self {
-            program: program.clone(),
+            signature: Builder::build(&types, |_, _| Ok(Vec::new()))?,
             fixed,
             parameters: types[fixed..].to_vec(),
             results: program.output_types().iter().map(result).collect(),
             graph,
             live,
             tasks,
-            plain,
+            plain: plain?,
+            kernel_bytes,
             reusable,
             reusable_late,
             reusing: Mutex::default(),

@@ -50,7 +50,7 @@ impl Plan {
         }
         let constants = self.graph.constants[..self.fixed].iter().map(|constant| constant.ty().into());
         let types: Vec<_> = constants.chain(arguments.iter().map(Value::ty)).collect();
-        Ok(self.program.check_arguments(types.into_iter())?)
+        Ok(self.signature.check_arguments(types.into_iter())?)
     }
 
     pub(super) fn run_on(

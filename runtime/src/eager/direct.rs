@@ -4,9 +4,9 @@
 
 use abaca_kernels::machine::SmallMap;
 use abaca_scalar::{Monoid, Op};
-use abaca_shape::{Layout, Shape};
+use abaca_shape::Layout;
 
-use crate::Array;
+use crate::{Array, SharedLayout};
 
 /// The elements of a small result. A larger one gains by overwriting an operand, or by threads.
 const MOST_MAPPED: usize = 1024;
@@ -25,7 +25,7 @@ pub fn map_small<const N: usize>(op: Op, operands: [&Array; N]) -> Option<Array>
         *source = x.dense_bytes(if x.shape().is_empty() { 1 } else { is_alike().then_some(count)? })?;
     }
     let map = SmallMap::new(op, &operands.map(Array::dtype))?;
-    let own = || {
+    let own = {
         if layout.offset() == 0 {
             widest.shared_layout()
         } else {
@@ -44,11 +44,13 @@ pub fn map_small<const N: usize>(op: Op, operands: [&Array; N]) -> Option<Array>
 /// Reduces a row-major array over `axes`, if those are its last.
 #[inline(always)]
 pub fn reduce_small(monoid: Monoid, x: &Array, axes: &[usize]) -> Option<Array> {
-    let (count, kept) = (x.layout().contiguous_count()?, x.shape().rank().checked_sub(axes.len())?);
+    let (count, kept) = (
+        x.layout().contiguous_count()?,
+        x.shape().rank().checked_sub(axes.len()).filter(|_| !axes.is_empty())?,
+    );
     (count <= abaca_kernels::SMALL_REDUCTION && axes.iter().copied().eq(kept..x.shape().rank()))
         .then_some(())?;
-    let (source, shape) = (x.dense_bytes(count)?, Shape::new(&x.shape()[..kept]).ok()?);
+    let (source, extents) = (x.dense_bytes(count)?, &x.shape()[..kept]);
     let reduce = |target: &mut [u8]| abaca_kernels::reduce_small(monoid, x.dtype(), source, target);
-    let cells = Some(shape.count()).filter(|&cells| cells <= count)?;
-    Array::filled(x.dtype(), || Layout::contiguous(shape).into(), cells, reduce)
+    Array::filled(x.dtype(), SharedLayout::recent(extents)?, extents.iter().product(), reduce)
 }

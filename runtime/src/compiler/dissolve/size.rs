@@ -12,7 +12,7 @@ use crate::compiler::live::Live;
 const VECTORS_IN_A_LOOP: usize = 32;
 const VECTORS_ELSEWHERE: usize = 8;
 /// The interpreter does about this many scalars, with their loads and stores, in the time that a kernel takes to start.
-const INTERPRETED_SCALARS: usize = 16;
+const INTERPRETED_SCALARS: usize = 8;
 /// A product's kernel takes several times as long to start.
 const PRODUCT_FACTOR: usize = 8;
 /// The most elements of a small array.
@@ -97,6 +97,7 @@ impl Sizes {
             .all(|read| is_plain(&graph.nodes[read]))
             .then_some(())
             .filter(|()| is_plain(node))?;
+        let factor = if self.has_machine_code { PRODUCT_FACTOR } else { 1 };
         let (work, most) = match node.kind {
             // The function passes a table on as it is.
             Kind::Copy if graph.is_whole(&node.operands[0]) && !self.is_small(node) => (0, 0),
@@ -107,11 +108,11 @@ impl Sizes {
                 let terms: usize = read(1).iter().rev().skip(columns).take(inner).product();
                 (
                     count.saturating_mul(terms),
-                    if terms <= BLOCK && self.is_small(node) { most * PRODUCT_FACTOR } else { 0 },
+                    if terms <= BLOCK && self.is_small(node) { most * factor } else { 0 },
                 )
             }
             Kind::Matrix(op) if self.is_small(node) => {
-                (super::matrices::instructions(op, node)?, most * PRODUCT_FACTOR)
+                (super::matrices::instructions(op, node)?, most * factor)
             }
             Kind::Gather(..) => (count, most),
             Kind::Scatter(..) if crate::compiler::journal::journalled(graph, live, id).is_some() => {

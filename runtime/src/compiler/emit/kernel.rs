@@ -72,6 +72,7 @@ pub fn of_parts(
         Kind::Scatter(bounds, after, combine) => {
             primitive(Primitive::Scatter { axis: rank - after - (arity - 2), bounds, combine })
         }
+        Kind::GatherScatter(bounds, combine) => kernel::Work::GatherScatter(bounds, combine),
         _ => unreachable!("{:?} has no kernel of its own", node.kind),
     };
     inputs.push(Operand { dtype: node.dtype, layout: part(&Layout::contiguous(node.shape.clone())) });
@@ -83,5 +84,5 @@ pub fn copy(input: Operand) -> Result<Arc<dyn Kernel>> {
     let (output, mut formula) = (Operand::contiguous(input.dtype, input.shape().clone()), Formula::default());
     let element = formula.input(input.dtype);
     formula.output(element)?;
-    shared(kernel::Work::Map(formula, false), vec![input, output])
+    shared(kernel::Work::Map(formula.into(), false), vec![input, output])
 }

@@ -136,7 +136,7 @@ impl Emitter<'_> {
     fn start(&self, node: NodeId) -> Option<&View> {
         match self.graph.nodes[node].kind {
             _ if self.fresh.contains(&node) => None,
-            Kind::Scatter(..) => Some(&self.graph.nodes[node].operands[0]),
+            Kind::Scatter(..) | Kind::GatherScatter(..) => Some(&self.graph.nodes[node].operands[0]),
             Kind::Result(control, number) => {
                 let control = self.graph.control(control);
                 matches!(control.flow, Flow::Loop { carries, .. } if number < carries)

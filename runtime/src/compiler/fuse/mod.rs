@@ -14,6 +14,8 @@ mod maps;
 pub mod rows;
 mod small;
 
+use std::sync::Arc;
+
 use abaca_kernels::machine::Formula;
 use abaca_kernels::routine::{Function, Grid};
 use abaca_shape::Shape;
@@ -41,9 +43,9 @@ pub enum Work {
     /// Whatever its one member says.
     Single,
     /// A fused loop over this shape.
-    Fused(Formula, Shape),
+    Fused(Arc<Formula>, Shape),
     /// Its members as scalars. Any first inputs that are not the function's are the first contents of its first outputs.
-    Function(std::sync::Arc<Function>),
+    Function(Arc<Function>),
     /// Tasks that run block by block, and about how many cycles they take.
     Blocks(Grid, Vec<Task>, usize),
 }

@@ -234,7 +234,8 @@ fn prefetch(graph: &Graph, grid: &Grid, stages: &mut [Task], inputs: &[View], ou
             && array.dtype.size() >= 4
             && array.bytes() > 2 * SHARED_BYTES
         {
-            formula.prefetch(array.dtype, array.bytes() / grid.shape.count() * grid.step);
+            std::sync::Arc::make_mut(formula)
+                .prefetch(array.dtype, array.bytes() / grid.shape.count() * grid.step);
             reads.push(View { node, layout: Layout::contiguous(shape.clone()) });
         }
     }

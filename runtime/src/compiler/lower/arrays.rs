@@ -1,5 +1,6 @@
 //! Concatenations, pads and indexing.
 
+use abaca_kernels::{GatherScatter, Operand};
 use abaca_program::{ArrayType, Emit, Padding, Primitive};
 use abaca_shape::{Axes, Bounds, Layout, Run, Shape};
 use smallvec::{SmallVec, smallvec};
@@ -184,6 +185,7 @@ impl Lowering<'_> {
         for index in indices {
             index.layout = index.layout.broadcast(&shape)?;
         }
+        let (kind, operands) = self.gathered_updates(&kind, &operands).unwrap_or((kind, operands));
         let whole = match *primitive {
             Primitive::Matrix(op) => op.with_vectors().map(Primitive::Matrix),
             _ => None,
@@ -193,6 +195,37 @@ impl Lowering<'_> {
         // A derivative of the values needs the vectors, and then one factorisation serves for both.
         self.duplicates.extend(values.filter(|values| values.node < node).map(|values| (node, values)));
         Ok(self.graph.whole(node))
+    }
+
+    /// The node that reads a scatter's updates from their table, if they are many rows that are gathered from one.
+    fn gathered_updates(&self, kind: &Kind, operands: &[View]) -> Option<(Kind, SmallVec<[View; 2]>)> {
+        /// Fewer stay in the L1 cache.
+        const LEAST_BYTES: usize = 32 << 10;
+        let (&Kind::Scatter(bounds, after, combine), [target, updates, indices]) = (kind, operands) else {
+            return None;
+        };
+        let rows = &self.graph.nodes[updates.node];
+        let (&Kind::Gather(own, _), [table, sources]) = (&rows.kind, &rows.operands[..]) else { return None };
+        let operand = |view: &View| Operand { dtype: self.graph.dtype(view), layout: view.layout.clone() };
+        let is_along_first = rows.kind == Kind::Gather(own, after)
+            && [target, table].iter().all(|view| view.layout.shape().rank() == after + 1)
+            && indices.layout.shape() == sources.layout.shape();
+        // The table is now read later. One that is updated in place meanwhile would have to be copied.
+        let source = &self.graph.nodes[table.node];
+        let can_wait = matches!(source.kind, Kind::Argument(_) | Kind::Constant(_))
+            && table.node != target.node
+            || source.bytes() <= rows.bytes();
+        let is_gain = rows.bytes() >= LEAST_BYTES && rows.scope == self.scope && can_wait;
+        (is_gain
+            && is_along_first
+            && *updates == self.graph.whole(updates.node)
+            && GatherScatter::takes(&operand(table), &operand(sources)))
+        .then(|| {
+            (
+                Kind::GatherScatter([own, bounds], combine),
+                [target, table, indices, sources].into_iter().cloned().collect(),
+            )
+        })
     }
 
     fn first_column(&mut self, factorisation: &Primitive, a: &View) -> Result<View> {

@@ -115,6 +115,9 @@ impl Lowering<'_> {
         {
             return Ok(results);
         }
+        if let Some(results) = self.deferred(body, (length, reverse), (constants, carries), operands)? {
+            return Ok(results);
+        }
         // A carry that the body passes on as it is has its first value throughout.
         let is_fixed = |i: usize| i < carries && body.outputs()[i] == Atom::Var(body.inputs()[constants + i]);
         let pick = |views: &[View]| -> Vec<View> {

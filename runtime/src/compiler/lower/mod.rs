@@ -8,6 +8,7 @@
 
 mod arrays;
 mod control;
+mod deferred;
 mod division;
 mod elementwise;
 mod order;
@@ -107,6 +108,7 @@ impl Lowering<'_> {
         let scope = match kind {
             Kind::Literal(_) | Kind::Constant(_) => 0,
             Kind::Gather(bounds, _) | Kind::Scatter(bounds, ..) if bounds.can_fail() => self.scope,
+            Kind::GatherScatter(bounds, _) if bounds.iter().any(|bounds| bounds.can_fail()) => self.scope,
             Kind::Matrix(op) if op.can_fail() => self.scope,
             _ => operands.iter().map(|view| self.graph.nodes[view.node].scope).fold(self.floor, usize::max),
         };
@@ -201,7 +203,8 @@ impl Lowering<'_> {
     fn sliced(&mut self, view: &View, runs: &[Run]) -> Result<View> {
         let (slice, source) =
             (View { node: view.node, layout: view.layout.slice(runs)? }, &self.graph.nodes[view.node]);
-        let is_version = matches!(source.kind, Kind::Scatter(..)) && source.scope == self.scope;
+        let is_version =
+            matches!(source.kind, Kind::Scatter(..) | Kind::GatherScatter(..)) && source.scope == self.scope;
         if is_version && slice.layout.shape().count() <= source.shape.count() / COPIED_PART {
             self.dense(slice)
         } else {
