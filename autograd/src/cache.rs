@@ -1,9 +1,7 @@
 //! What eager code and compiled functions keep for reuse.
 
+pub(crate) use abaca_runtime::compiler::EQUATION_BYTES;
 pub(crate) use abaca_storage::Cache;
-
-/// About what one equation of a program takes, with its operands and its result's type.
-pub(crate) const EQUATION_BYTES: usize = 320;
 
 /// Frees what Abaca keeps for reuse: spare buffers, and the plans of eager code and of compiled functions
 /// on every thread. Later calls make again what they need.

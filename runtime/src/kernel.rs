@@ -33,7 +33,7 @@ pub enum Work {
     },
     GatherScatter([Bounds; 2], Option<Monoid>),
     /// A fused loop, and whether it is machine code where it can be.
-    Map(Arc<Formula>, bool),
+    Map(Formula, bool),
     /// The part of the output that each input fills.
     Assemble(Vec<Layout>),
     /// Stages over blocks of rows, with all else that tells one group from another as numbers.
@@ -59,20 +59,7 @@ pub fn counting<R>(work: impl FnOnce() -> R) -> (R, usize) {
     (work(), PLANNED_BYTES.get().wrapping_sub(before))
 }
 
-static FORMULAS: Cache<(), Formula> = Cache::new(4 << 20);
-
-/// One copy of a formula for all the tasks that have it.
-pub fn interned(formula: Formula) -> Arc<Formula> {
-    let hash = FxBuildHasher.hash_one(&formula);
-    FORMULAS.find(hash, |()| true).filter(|known| **known == formula).unwrap_or_else(|| {
-        let (bytes, formula) = (256 + 64 * formula.cost(), Arc::new(formula));
-        FORMULAS.insert(hash, (), formula.clone(), bytes);
-        formula
-    })
-}
-
 pub fn free_kernels() {
-    FORMULAS.clear();
     KERNELS.clear();
 }
 

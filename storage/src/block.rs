@@ -28,6 +28,7 @@ impl Class {
 
 /// An allocation of one class that is aligned to [`ALIGN`], whose bytes are all initialised. They stay where they
 /// are when it moves.
+#[repr(usize)]
 pub(crate) enum Block {
     Heap(AVec<u8, ConstAlign<ALIGN>>),
     #[cfg(all(target_os = "linux", not(miri)))]

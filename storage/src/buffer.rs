@@ -21,10 +21,12 @@ pub struct Buffer {
     owner: Owner,
 }
 
+// With a narrow tag, a move would copy the bytes after it one by one.
+#[repr(usize)]
 enum Owner {
     Nobody,
     Pool(Block),
-    Vec { align: u8, bytes: usize },
+    Vec { align: usize, bytes: usize },
 }
 
 // SAFETY: a buffer is the only owner of its bytes, and writes them only through `&mut self`.
@@ -96,7 +98,7 @@ impl Buffer {
         let mut elements = ManuallyDrop::new(elements);
         Self {
             len: size_of_val(&elements[..]),
-            owner: Owner::Vec { align: align_of::<T>() as u8, bytes: elements.capacity() * size_of::<T>() },
+            owner: Owner::Vec { align: align_of::<T>(), bytes: elements.capacity() * size_of::<T>() },
             start: NonNull::new(elements.as_mut_ptr().cast()).expect("a vector's pointer is not null"),
         }
     }
@@ -109,7 +111,7 @@ impl Buffer {
         let elements = self.as_slice::<T>()?;
         let len = elements.len();
         if let Owner::Vec { align, bytes } = self.owner
-            && usize::from(align) == align_of::<T>()
+            && align == align_of::<T>()
             && bytes.is_multiple_of(size_of::<T>())
         {
             let start = ManuallyDrop::new(self).start.as_ptr().cast();
@@ -199,7 +201,7 @@ impl Drop for Buffer {
             Owner::Pool(block) => pool::give(block),
             // SAFETY: the adopted vector allocated this layout with the global allocator.
             Owner::Vec { align, bytes } => unsafe {
-                dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(bytes, align.into()));
+                dealloc(self.start.as_ptr(), Layout::from_size_align_unchecked(bytes, align));
             },
         }
     }

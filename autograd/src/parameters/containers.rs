@@ -9,10 +9,12 @@ use super::{Parameters, Part, Place, Slot, Visit, VisitMut};
 use crate::{AnyTensor, Tensor};
 
 impl Parameters for AnyTensor {
+    #[inline]
     fn visit(&self, place: Place<'_>, visit: Visit<'_>) {
         visit(place, Part::Tensor(self));
     }
 
+    #[inline]
     fn visit_mut(&mut self, place: Place<'_>, visit: VisitMut<'_>) {
         visit(place, Slot { tensor: self });
     }

@@ -57,6 +57,7 @@ impl<'a> Place<'a> {
     }
 
     /// An item of what is here.
+    #[inline]
     pub fn index(&'a self, index: usize) -> Self {
         Self { parent: Some(self), step: Step::Index(index), ..*self }
     }
@@ -67,6 +68,7 @@ impl<'a> Place<'a> {
     }
 
     /// Whether a tensor that is here is trainable.
+    #[inline]
     pub fn trains(self, tensor: &AnyTensor) -> bool {
         let is_frozen = tensor.role == Role::Frozen || tensor.role == Role::Updated && self.is_field;
         !self.is_frozen && !is_frozen && tensor.dtype().is_float()

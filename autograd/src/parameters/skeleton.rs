@@ -19,6 +19,7 @@ impl Skeleton {
         skeleton
     }
 
+    #[inline]
     fn add(&mut self, place: Place<'_>, part: Part<'_>, freezing: bool) {
         match part {
             Part::Tensor(tensor) => {

@@ -224,7 +224,8 @@ impl Rows<'_> {
         let slots = self.numbers[0];
         let mut ends = [slots.len(); PARTS + 1];
         for (part, end) in ends[..PARTS].iter_mut().enumerate() {
-            *end = slots.partition_point(|&slot| slot < slots[part * slots.len() / PARTS]);
+            *end =
+                slots.partition_point(|&slot| (slot as isize) < slots[part * slots.len() / PARTS] as isize);
         }
         let shortest = ends.windows(2).map(|pair| pair[1] - pair[0]).fold(usize::MAX, usize::min);
         // SAFETY: each position is before the end of its part, and so is a pair's.
@@ -253,7 +254,7 @@ impl Rows<'_> {
         // SAFETY: the cells and the picked elements are those of the pairs; a dropped slot is never read.
         unsafe {
             let repeats = if A::COPIES { 0 } else { self.repeats() };
-            if (SAMPLE / 4..SAMPLE - 3).contains(&repeats) && slots.is_sorted() {
+            if (SAMPLE / 4..SAMPLE - 3).contains(&repeats) && is_sorted(slots) {
                 return self.interleaved::<A>(pick);
             } else if repeats <= SAMPLE / 4 * 3 {
                 for (i, &slot) in slots.iter().enumerate() {
@@ -286,6 +287,18 @@ impl Rows<'_> {
     unsafe fn contiguous<A: Action, S: Simd>(self, len: usize) {
         let [slots, picks] = self.numbers;
         let count = slots.len().min(picks.len());
+        // The CPU fetches picks in order by itself, and the loop is then short enough to keep up with it.
+        if A::COMMON && picks.as_ptr() == IN_ORDER.as_ptr() && !A::TAKES {
+            for (i, &slot) in slots.iter().enumerate() {
+                let (cell, picked) = self.at::<A>(slot, i);
+                if let Some(&ahead) = slots.get(i + AHEAD) {
+                    prefetch_row(self.at::<A>(ahead, 0).0.cast(), len * size_of::<A::Cell>());
+                }
+                // SAFETY: the run is one of the pairs', with `len` contiguous elements.
+                unsafe { A::row::<S>(cell, picked, len) };
+            }
+            return;
+        }
         for i in 0..count {
             let ahead = (i + AHEAD).min(count - 1);
             let (cell, picked) = self.at::<A>(slots[ahead], picks[ahead]);
@@ -346,6 +359,16 @@ impl<A: Action> Leaf<A> for Rows<'_> {
             }
         }
     }
+}
+
+/// Whether they rise as signed numbers, which offsets may be. With no branch it becomes vector code.
+#[inline(always)]
+fn is_sorted(slots: &[usize]) -> bool {
+    let mut signs = 0;
+    for (slot, next) in slots.iter().zip(&slots[1..]) {
+        signs |= next.wrapping_sub(*slot);
+    }
+    signs as isize >= 0
 }
 
 #[inline(always)]

@@ -88,6 +88,7 @@ impl Banded {
 
     /// # Safety
     /// As for [`Kernel::run`](crate::Kernel::run), for those bands of the operands that this was planned for.
+    #[inline(never)]
     pub unsafe fn run(&self, operands: &[Operand], bases: Bases<'_>, bands: Range<usize>) -> Result<()> {
         let size = |number: usize| operands[number].dtype.size() as isize;
         let bytes =

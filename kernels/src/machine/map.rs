@@ -133,6 +133,16 @@ unsafe impl Kernel for Map {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        // SAFETY: either way does all of the planned operands.
+        unsafe { if self.cost.is_worth_sharing() { self.run_shared(bases) } else { self.run_alone(bases) } }
+    }
+}
+
+impl Map {
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline(never)]
+    unsafe fn run_shared(&self, bases: Bases<'_>) -> Result<()> {
         let team = Team::for_work(self.cost);
         // SAFETY: no two shares have an element in common.
         unsafe {

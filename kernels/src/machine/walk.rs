@@ -92,17 +92,17 @@ impl Walk {
         if self.scratch_bytes > size_of::<Stack>() {
             scratch = heap.insert(Buffer::new(self.scratch_bytes)?).bytes_mut().as_mut_ptr();
         }
-        let mut slots =
-            SmallVec::<[*mut u8; 48]>::from_elem(scratch, self.starts.len() + self.schedule.locals.len());
-        let (operands, locals) = slots.split_at_mut(self.starts.len());
-        for (slot, (base, &start)) in operands.iter_mut().zip(bases.0.iter().zip(&self.starts)) {
-            *slot = base.wrapping_add(start);
-        }
-        for (slot, local) in locals.iter_mut().zip(&self.schedule.locals) {
-            match local {
-                Local::Constant(word) => *slot = std::ptr::from_ref(word).cast::<u8>().cast_mut(),
-                Local::Register => (*slot, scratch) = (scratch, scratch.wrapping_add(self.register_bytes)),
-            }
+        // It is filled in place, since moving it would copy all its room.
+        let mut slots = SmallVec::<[*mut u8; 48]>::new();
+        bases.0.iter().zip(&self.starts).for_each(|(base, &start)| slots.push(base.wrapping_add(start)));
+        for local in &self.schedule.locals {
+            slots.push(match local {
+                Local::Constant(word) => std::ptr::from_ref(word).cast::<u8>().cast_mut(),
+                Local::Register => {
+                    let next = scratch.wrapping_add(self.register_bytes);
+                    std::mem::replace(&mut scratch, next)
+                }
+            });
         }
         let Tiling { rows, columns, .. } = &self.tiling;
         if self.tiles == 1 {

@@ -76,7 +76,7 @@ pub(super) struct Folding {
     pub writer: Option<Mover>,
     /// The most cells in a tile.
     tile: usize,
-    /// Bytes of working elements in all.
+    /// Bytes of working elements in all. Those that are staged count three times: a load, a store and a load.
     bytes: usize,
 }
 
@@ -179,7 +179,7 @@ impl Folding {
             direct,
             writer,
             tile,
-            bytes,
+            bytes: if direct { bytes } else { bytes.saturating_mul(3) },
         }
     }
 

@@ -138,7 +138,8 @@ impl Walk {
         };
         let [ref outer @ .., _] = self.fiber[..] else { return run_by_run(positions.clone()) };
         let fewest = tile.cells.min(run.extent);
-        let is_small = tile.cells * run.extent < SMALL_PLANE && positions.len() >= 8 * run.extent;
+        let is_small =
+            (tile.cells == 1 || tile.cells * run.extent < SMALL_PLANE) && positions.len() >= 4 * run.extent;
         if !is_small || outer.last().is_none_or(|next| next.extent <= fewest) {
             return run_by_run(positions.clone());
         }

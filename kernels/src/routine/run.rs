@@ -60,7 +60,10 @@ impl Routine {
             check_buffer(bytes.as_ptr(), bytes.len(), size, align)?;
         }
         let _mode = DefaultFloatMode::enter();
-        let mut workspace = Buffer::scratch(self.workspace.max(host.room())).map_err(Error::from)?;
+        let mut workspace = Buffer::default();
+        if let bytes @ 1.. = self.workspace.max(host.room()) {
+            workspace = Buffer::scratch(bytes).map_err(Error::from)?;
+        }
         let workspace = workspace.bytes_mut().as_mut_ptr();
         // The lists are filled in place, since collecting one would copy all its room.
         let (mut targets, mut starts) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 64]>::new());

@@ -4,8 +4,7 @@ use abaca_storage::Buffer;
 use smallvec::SmallVec;
 
 use super::Plan;
-use super::emit::{Emitted, Given, Writable};
-use super::graph::Kind;
+use super::emit::{Emitted, Given, Output, Writable};
 use super::host::Host;
 use crate::Result;
 use crate::error::ensure;
@@ -27,7 +26,8 @@ impl Plan {
         results: &mut [&mut [u8]],
         room: usize,
     ) -> Result<()> {
-        let graph = &self.graph;
+        // Nothing is donated here, so it would never be used.
+        drop(self.take_design());
         let taken = self.parameters.iter().map(|ty| ty.as_array().map(|array| array.bytes()));
         let returned = self.results.iter().map(|result| {
             result.as_ref().map(|(dtype, layout)| layout.shape().count().saturating_mul(dtype.size()))
@@ -38,7 +38,7 @@ impl Plan {
 
         let Emitted { routine, given, writable, outputs, .. } = &self.plain;
         let bytes = |buffer: usize| match writable[buffer] {
-            Writable::New(node) => graph.nodes[node].bytes(),
+            Writable::New(bytes) => bytes,
             Writable::Argument(_) => unreachable!("the plain routine leaves its arguments intact"),
         };
         // Each buffer is a result that it fills, or else a spare. Every other result is copied afterward.
@@ -46,7 +46,7 @@ impl Plan {
         let (mut copies, mut spares) = (Vec::new(), Vec::new());
         for (position, result) in results.iter_mut().enumerate() {
             match outputs[position] {
-                Some(buffer) if targets[buffer].is_none() && bytes(buffer) == result.len() => {
+                Output::Writable(buffer) if targets[buffer].is_none() && bytes(buffer) == result.len() => {
                     targets[buffer] = Some(result);
                 }
                 _ => copies.push((position, result)),
@@ -60,21 +60,20 @@ impl Plan {
             targets.into_iter().filter_map(|target| target.or_else(|| spares.next())).collect();
         let input = |given| match given {
             &Given::Argument(number) => arguments[number],
-            &Given::Constant(index) => graph.constant_bytes(index),
+            &Given::Constant(index) => self.constant_bytes(index),
             Given::Literal(word) => bytemuck::bytes_of(word),
         };
         let inputs: SmallVec<[_; 16]> = given.iter().map(input).collect();
-        let mut host = Host::new(graph);
+        let mut host = Host::new(&self.duties);
         host.room = room;
         routine.run(&inputs, &mut targets, &mut host)?;
 
         for (position, result) in copies {
-            let source = match (outputs[position], &graph.nodes[graph.outputs[position]].kind) {
-                (Some(buffer), _) => &*targets[buffer],
-                (_, &Kind::Argument(number)) => arguments[number],
-                (_, &Kind::Constant(index)) => graph.constant_bytes(index),
-                (_, Kind::Literal(value)) => &value.word().to_le_bytes(),
-                _ => unreachable!("a computed output has a buffer"),
+            let source = match outputs[position] {
+                Output::Writable(buffer) => &*targets[buffer],
+                Output::Argument(number) => arguments[number],
+                Output::Constant(index) => self.constant_bytes(index),
+                Output::Literal(value) => &value.word().to_le_bytes(),
             };
             result.copy_from_slice(&source[..result.len()]);
         }

@@ -3,16 +3,19 @@
 use std::fmt::{self, Formatter};
 use std::time::Duration;
 
-use super::Plan;
 use super::emit::Writable;
 use super::fuse::{Task, Work};
 use super::graph::{Flow, Graph, Kind, NodeId};
 use super::host::Host;
+use super::{Design, Plan};
 use crate::Value;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.list(f, &self.tasks[0], 0)?;
+        match self.redesign() {
+            Ok(design) => design.list(f, &design.tasks[0], 0),
+            Err(error) => writeln!(f, "the steps cannot be listed: {error}"),
+        }?;
         let (workspace, outputs) = self.memory();
         write!(
             f,
@@ -26,7 +29,7 @@ impl Plan {
     /// The bytes that a run takes for its own use, and for its outputs.
     fn memory(&self) -> (usize, usize) {
         let bytes = |writable: &Writable| {
-            if let Writable::New(node) = *writable { self.graph.nodes[node].bytes() } else { 0 }
+            if let Writable::New(bytes) = *writable { bytes } else { 0 }
         };
         (self.plain.routine.workspace(), self.plain.writable.iter().map(bytes).fold(0, usize::saturating_add))
     }
@@ -44,7 +47,8 @@ impl Plan {
     /// As for [`run`](Self::run).
     pub fn profile(&self, arguments: &[Value]) -> crate::Result<String> {
         const RUNS: usize = 5;
-        let (ends, mut least) = (&self.plain.task_ends, vec![Duration::MAX; self.tasks[0].len()]);
+        let (ends, mut least) = (&self.plain.task_ends, vec![Duration::MAX; self.plain.task_ends.len()]);
+        let design = self.redesign()?;
         // Arguments that are shared are not donated, so the plain routine runs.
         let dense = |value: &Value| {
             value
@@ -53,7 +57,7 @@ impl Plan {
         };
         let arguments = arguments.iter().map(dense).collect::<crate::Result<Vec<_>>>()?;
         for _ in 0..RUNS {
-            let mut host = Host::new(&self.graph);
+            let mut host = Host::new(&self.duties);
             host.times = Some(Vec::new());
             self.run_on(&mut arguments.clone(), false, &mut host)?;
             let (times, starts) = (host.times.unwrap_or_default(), [0].iter().chain(ends));
@@ -64,7 +68,7 @@ impl Plan {
         }
         let total: Duration = least.iter().sum();
         let line = |(task, time): (&Task, &Duration)| {
-            let text = fmt::from_fn(|f| self.list(f, std::slice::from_ref(task), 0)).to_string();
+            let text = fmt::from_fn(|f| design.list(f, std::slice::from_ref(task), 0)).to_string();
             let (micros, share) =
                 (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total.max(Duration::from_nanos(1))));
             format!(
@@ -72,10 +76,12 @@ impl Plan {
                 text.trim_end().replace('\n', &format!("\n{:20}", ""))
             )
         };
-        Ok(self.tasks[0].iter().zip(&least).map(line).collect::<String>()
+        Ok(design.tasks[0].iter().zip(&least).map(line).collect::<String>()
             + &format!("{:10.1} µs in all", total.as_secs_f64() * 1e6))
     }
+}
 
+impl Design {
     fn list(&self, f: &mut Formatter<'_>, tasks: &[Task], depth: usize) -> fmt::Result {
         let graph = &self.graph;
         for task in tasks {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abaca_kernels::Reduction;
+use abaca_kernels::{Operand, Reduction};
 use abaca_program::Primitive;
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Bounds, Layout, MatrixOp, Shape};
@@ -144,6 +144,10 @@ impl Graph {
 
     pub fn dtype(&self, view: &View) -> DType {
         self.nodes[view.node].dtype
+    }
+
+    pub fn operand(&self, view: &View) -> Operand {
+        Operand { dtype: self.dtype(view), layout: view.layout.clone() }
     }
 
     pub fn literal(&self, view: &View) -> Option<Scalar> {

@@ -6,13 +6,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use abaca_kernels::routine;
+use abaca_kernels::{Operand, routine};
 use abaca_loops::Tape;
 use abaca_program::{CallKind, List, Primitive, Type};
 use rustc_hash::FxHashMap;
 
-use super::graph::{Flow, Graph, Kind};
-use super::journal::Entry;
+use super::graph::{Control, Flow, Graph, Kind, NodeId};
+use super::journal::{Entry, Journalled};
+use super::live::Live;
 use crate::error::ensure;
 use crate::stack::{Taped, frame_offsets, frame_values, handle};
 use crate::{Array, Error, Result, Stack, Value, eager};
@@ -20,8 +21,43 @@ use crate::{Array, Error, Result, Stack, Value, eager};
 /// What a frame holds.
 type Types = Arc<[Type]>;
 
+/// All that a plan's host steps need of its graph.
+#[derive(Debug)]
+pub struct Duties {
+    /// By each step's number, which is its node's.
+    steps: FxHashMap<NodeId, Duty>,
+    /// The types of each kind of frame.
+    layouts: Vec<Types>,
+}
+
+#[derive(Debug)]
+enum Duty {
+    Save(Box<Journalled>),
+    /// A primitive, the number of its frame's layout, and each operand with whether it stands for a stack.
+    Apply(Primitive, u32, Vec<(Operand, bool)>),
+}
+
+impl Duties {
+    pub fn new(graph: &Graph, live: &Live) -> Self {
+        let duty = |node: NodeId| match graph.nodes[node].kind {
+            Kind::Control(index) => {
+                let Control { flow: Flow::Host(primitive, layout), operands, .. } = &graph.controls[index]
+                else {
+                    return None;
+                };
+                let operands =
+                    operands.iter().map(|view| (graph.operand(view), graph.stacks.contains(&view.node)));
+                Some(Duty::Apply(primitive.clone(), *layout, operands.collect()))
+            }
+            _ => Journalled::new(graph, live, node).map(|scatter| Duty::Save(scatter.into())),
+        };
+        let steps = live.scopes.iter().flatten().filter_map(|&node| Some((node, duty(node)?))).collect();
+        Self { steps, layouts: graph.layouts.clone() }
+    }
+}
+
 pub struct Host<'a> {
-    graph: &'a Graph,
+    duties: &'a Duties,
     tape: Tape,
     /// The tape that this one began as a copy of, whose frames keep its numbers of layouts.
     adopted: Option<Arc<Taped>>,
@@ -32,16 +68,16 @@ pub struct Host<'a> {
     /// How many last steps may overwrite arguments that the caller was promised to keep on an error.
     pub committed_steps: usize,
     /// What scatters have overwritten in such arguments.
-    pub journal: Option<Vec<Entry>>,
+    pub journal: Option<Vec<Entry<'a>>>,
     pub room: usize,
     /// In a profile, when the run began and when each step ended.
     pub times: Option<Vec<Instant>>,
 }
 
 impl<'a> Host<'a> {
-    pub fn new(graph: &'a Graph) -> Self {
+    pub fn new(duties: &'a Duties) -> Self {
         Self {
-            graph,
+            duties,
             tape: Tape::default(),
             adopted: None,
             left: None,
@@ -54,7 +90,7 @@ impl<'a> Host<'a> {
     }
 
     fn layout(&self, number: u32) -> &Types {
-        let own = &self.graph.layouts;
+        let own = &self.duties.layouts;
         own.get(number as usize).unwrap_or_else(|| &self.layouts[number as usize - own.len()])
     }
 
@@ -94,7 +130,7 @@ impl<'a> Host<'a> {
                 arrays.iter().map(|array| Ok(array.contiguous_bytes()?.expect("it was made contiguous")));
             let (types, count) = (
                 values.iter().map(Value::ty).collect::<List<_>>(),
-                self.graph.layouts.len() + self.layouts.len(),
+                self.duties.layouts.len() + self.layouts.len(),
             );
             let layout =
                 (0..count as u32).find(|&number| self.layout(number)[..] == types[..]).unwrap_or_else(|| {
@@ -137,7 +173,7 @@ impl<'a> Host<'a> {
         let taped = self.left.get_or_insert_with(|| {
             Arc::new(Taped {
                 tape: std::mem::take(&mut self.tape),
-                layouts: [&self.graph.layouts[..], &self.layouts].concat(),
+                layouts: [&self.duties.layouts[..], &self.layouts].concat(),
             })
         });
         Ok(Stack::taped(taped, stack))
@@ -197,22 +233,23 @@ impl routine::Host for Host<'_> {
     }
 
     fn call(&mut self, node: usize, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        if let Kind::Scatter(..) = self.graph.nodes[node].kind {
-            if let Some(journal) = &mut self.journal {
-                journal.push(Entry::new(self.graph, node, inputs)?);
+        let (primitive, layout, given) = match &self.duties.steps[&node] {
+            Duty::Apply(primitive, layout, operands) => (primitive, *layout, operands),
+            Duty::Save(scatter) => {
+                return self
+                    .journal
+                    .iter_mut()
+                    .try_for_each(|journal| scatter.save(inputs).map(|entry| journal.push(entry)));
             }
-            return Ok(());
-        }
-        let (graph, control) = (self.graph, self.graph.control(node));
-        let Flow::Host(ref primitive, layout) = control.flow else {
-            unreachable!("only these are left to the host")
         };
         match primitive {
             Primitive::Pop(_) => return self.pop(handle(inputs[0]), layout, outputs),
             &Primitive::Call { kind: CallKind::Attention(pass), .. } => {
-                let operands = control.operands.iter().zip(inputs);
-                let operands: List<_> =
-                    operands.map(|(view, &bytes)| (graph.dtype(view), &view.layout, bytes)).collect();
+                let operands: List<_> = given
+                    .iter()
+                    .zip(inputs)
+                    .map(|((operand, _), &bytes)| (operand.dtype, &operand.layout, bytes))
+                    .collect();
                 return super::attention::run(pass, &operands, outputs);
             }
             Primitive::Push => {
@@ -223,11 +260,11 @@ impl routine::Host for Host<'_> {
             _ => {}
         }
         let mut operands = List::<Value>::new();
-        for (view, bytes) in control.operands.iter().zip(inputs) {
-            operands.push(if graph.stacks.contains(&view.node) {
+        for ((operand, is_stack), bytes) in given.iter().zip(inputs) {
+            operands.push(if *is_stack {
                 self.export(handle(bytes), &mut FxHashMap::default())?.into()
             } else {
-                Array::from_bytes(graph.dtype(view), bytes, view.layout.shape().clone())?.into()
+                Array::from_bytes(operand.dtype, bytes, operand.shape().clone())?.into()
             });
         }
         for (result, bytes) in eager::apply(primitive, operands)?.into_iter().zip(outputs) {

@@ -12,6 +12,7 @@
 
 pub(crate) mod attention;
 mod borrowed;
+mod design;
 mod dissolve;
 mod emit;
 mod explain;
@@ -26,49 +27,52 @@ mod run;
 #[cfg(test)]
 mod tests;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use abaca_program::{Builder, Program, Type};
+use abaca_program::{Program, Type};
 use abaca_scalar::DType;
 use abaca_shape::Layout;
 use smallvec::SmallVec;
 
 pub use self::attention::attention_alone;
+use self::design::Design;
 use self::emit::Emitted;
-use self::fuse::Task;
-use self::graph::{Graph, Kind};
-use self::live::Live;
+use self::folded::Folded;
+use self::host::Duties;
 pub(crate) use self::lower::pad_order;
 use crate::{Array, Result, SharedLayout};
 
-/// A smaller argument is not worth a routine that reuses it.
-const REUSED_BYTES: usize = 1024;
+/// About what one equation of a program takes, with its operands and its result's type.
+pub const EQUATION_BYTES: usize = 320;
 
 type Marks = SmallVec<[bool; 16]>;
 
 /// A program, fused and with its memory planned. Any number of threads can run one at once.
 #[derive(Debug)]
 pub struct Plan {
-    /// The program's inputs alone, which word the error for wrong arguments.
-    signature: Arc<Program>,
+    program: Arc<Program>,
     /// How many of the program's first inputs are fixed.
     fixed: usize,
     /// The types of the other inputs.
     parameters: Vec<Type>,
     /// The type and layout of each output that is an array.
     results: Vec<Option<(DType, SharedLayout)>>,
-    graph: Graph,
-    live: Live,
-    tasks: Vec<Vec<Task>>,
+    /// Which of those inputs are read.
+    needed: Marks,
+    /// The fixed inputs, and then what was computed from them. Each is contiguous.
+    constants: Vec<Array>,
+    folded: Folded,
+    duties: Duties,
     /// The routine that leaves every argument intact.
     plain: Emitted,
-    /// About what the kernels take that it was the first to need.
-    kernel_bytes: usize,
-    /// The arguments whose memory could hold an output.
-    reusable: Marks,
-    /// Those of them that are still read after the last task that can fail, or whose update is journalled.
-    reusable_late: Marks,
+    bytes: usize,
+    /// The arguments that a run may overwrite, and those that one may which must keep them on an error.
+    reusable: [Marks; 2],
     reusing: Mutex<Vec<(Marks, Arc<Emitted>)>>,
+    /// It is kept for the first run, which may need a routine of its own.
+    design: Mutex<Option<Design>>,
+    has_design: AtomicBool,
 }
 
 impl Plan {
@@ -91,18 +95,12 @@ impl Plan {
 
     /// Whether it has computed constants that another plan could share.
     pub fn has_folded(&self) -> bool {
-        !self.graph.folded.is_empty()
+        !self.folded.is_empty()
     }
 
     /// About how much memory the plan itself holds, less what it shares.
     pub fn bytes(&self) -> usize {
-        // A node has its part of a task and of the routines.
-        let (node, instruction) = (1024, 128);
-        let functions = self.tasks.iter().flatten().map(|task| match &task.work {
-            fuse::Work::Function(function) => function.compiled().function().size() * instruction,
-            _ => 0,
-        });
-        self.graph.nodes.len() * node + self.kernel_bytes + functions.sum::<usize>() + self.graph.folded.bytes
+        self.bytes
     }
 
     /// [`with_constants`](Self::with_constants), sharing what `others` have computed from the same ones.
@@ -114,48 +112,39 @@ impl Plan {
             .chain(types.iter().skip(fixed).cloned())
             .collect();
         program.check_arguments(given.into_iter())?;
-        let others: Vec<_> = others.iter().map(|other| &other.graph.folded).collect();
-        let graph = lower::graph(&*program.pruned()?, constants, &others)?;
-        let live = Live::new(&graph);
-        let tasks = fuse::tasks(&graph, &live)?;
-
-        let computed =
-            graph.outputs.iter().map(|&output| &graph.nodes[output]).filter(|node| !node.is_given());
-        let sizes: rustc_hash::FxHashSet<_> =
-            computed.map(|node| node.bytes()).filter(|&bytes| bytes >= REUSED_BYTES).collect();
-        let reusable: Marks = graph.nodes[fixed..types.len()]
-            .iter()
-            .map(|argument| sizes.contains(&argument.bytes()))
-            .collect();
-        let mut reusable_late = Marks::from_elem(false, reusable.len());
-        let late = tasks[0].iter().rev().take_while(|task| !task.can_fail(&graph, &live));
-        for view in late.flat_map(|task| &task.inputs) {
-            if let Kind::Argument(number) = graph.nodes[view.node].kind {
-                reusable_late[number] = reusable[number];
-            }
-        }
-        let journalled = |task: &Task| {
-            matches!(task.work, fuse::Work::Single)
-                .then(|| journal::journalled(&graph, &live, task.members[0]))?
-        };
-        tasks[0].iter().filter_map(journalled).for_each(|number| reusable_late[number] = true);
+        let (program, others) = (program.pruned()?, Vec::from_iter(others.iter().map(|other| &other.folded)));
+        let mut design = Design::new(&program, constants, &others)?;
         let (plain, kernel_bytes) =
-            crate::kernel::counting(|| emit::emit(&graph, &live, &tasks, &vec![false; reusable.len()]));
+            crate::kernel::counting(|| design.emit(&vec![false; types.len() - fixed]));
+        let (folded, reusable) =
+            (std::mem::take(&mut design.graph.folded), design.reusable(fixed..types.len()));
         let result =
             |ty: &Type| ty.as_array().map(|ty| (ty.dtype, Layout::contiguous(ty.shape.clone()).into()));
+        let may_reuse = reusable.iter().any(|marks| marks.contains(&true));
         Ok(Self {
-            signature: Builder::build(&types, |_, _| Ok(Vec::new()))?,
             fixed,
             parameters: types[fixed..].to_vec(),
             results: program.output_types().iter().map(result).collect(),
-            graph,
-            live,
-            tasks,
+            needed: design.live.needed[fixed..types.len()].into(),
+            constants: design.graph.constants.clone(),
+            duties: Duties::new(&design.graph, &design.live),
             plain: plain?,
-            kernel_bytes,
+            bytes: program.size() * EQUATION_BYTES + design.emitted_bytes() + kernel_bytes + folded.bytes,
+            folded,
             reusable,
-            reusable_late,
             reusing: Mutex::default(),
+            design: Mutex::new(may_reuse.then_some(design)),
+            has_design: may_reuse.into(),
+            program,
         })
+    }
+
+    /// Its design once more.
+    fn redesign(&self) -> Result<Design> {
+        Design::new(&self.program, self.constants[..self.fixed].to_vec(), &[&self.folded])
+    }
+
+    fn constant_bytes(&self, index: usize) -> &[u8] {
+        self.constants[index].contiguous_bytes().ok().flatten().expect("a constant is dense and contiguous")
     }
 }

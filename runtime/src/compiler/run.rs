@@ -1,6 +1,7 @@
 //! Runs a plan on arrays. For small ones this takes longer than the kernels do, so it builds no type or layout.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
 use abaca_kernels::routine;
@@ -8,10 +9,9 @@ use abaca_program::Type;
 use abaca_shape::Layout;
 use smallvec::SmallVec;
 
-use super::emit::{self, Emitted, Given, Writable};
-use super::graph::Kind;
+use super::emit::{Emitted, Given, Output, Writable};
 use super::host::Host;
-use super::{Marks, Plan};
+use super::{Design, Marks, Plan};
 use crate::{Array, Result, Value};
 
 /// A plan keeps a routine for at most this many sets of arguments that callers donate.
@@ -23,13 +23,13 @@ impl Plan {
     /// # Errors
     /// If the arguments do not have the inputs' types, an equation fails, or memory runs out.
     pub fn run(&self, mut arguments: Vec<Value>) -> Result<Vec<Value>> {
-        self.run_on(&mut arguments, false, &mut Host::new(&self.graph))
+        self.run_on(&mut arguments, false, &mut Host::new(&self.duties))
     }
 
     /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
     /// last read after all that can fail, and those of which it changes a few elements.
     pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
-        let mut host = Host::new(&self.graph);
+        let mut host = Host::new(&self.duties);
         host.journal = Some(Vec::new());
         let results = catch_unwind(AssertUnwindSafe(|| self.run_on(arguments, true, &mut host)));
         if !matches!(results, Ok(Ok(_))) {
@@ -48,9 +48,9 @@ impl Plan {
         if arguments.len() == self.parameters.len() && arguments.iter().zip(&self.parameters).all(fits) {
             return Ok(());
         }
-        let constants = self.graph.constants[..self.fixed].iter().map(|constant| constant.ty().into());
+        let constants = self.constants[..self.fixed].iter().map(|constant| constant.ty().into());
         let types: Vec<_> = constants.chain(arguments.iter().map(Value::ty)).collect();
-        Ok(self.signature.check_arguments(types.into_iter())?)
+        Ok(self.program.check_arguments(types.into_iter())?)
     }
 
     pub(super) fn run_on(
@@ -60,7 +60,7 @@ impl Plan {
         host: &mut Host<'_>,
     ) -> Result<Vec<Value>> {
         self.check(arguments)?;
-        let (needed, mut handles) = (&self.live.needed[self.fixed..], Vec::new());
+        let (needed, mut handles) = (&self.needed[..], Vec::new());
         for (argument, _) in arguments.iter_mut().zip(needed).filter(|pair| *pair.1) {
             match argument {
                 Value::Array(array) if array.tree().is_none() && array.layout().is_contiguous() => {}
@@ -77,14 +77,14 @@ impl Plan {
                 Value::Stack(_) => handles.next(),
             });
         }
-        let reusing = self.routine_for(&arrays, if keeps { &self.reusable_late } else { &self.reusable })?;
+        let reusing = self.routine_for(&arrays, &self.reusable[usize::from(keeps)])?;
         host.committed_steps = reusing.as_ref().filter(|_| keeps).map_or(0, |emitted| emitted.sure_steps);
         let Emitted { routine, given, writable, outputs, .. } = reusing.as_deref().unwrap_or(&self.plain);
 
         let mut allocated = SmallVec::<[Array; 4]>::new();
         for writable in writable {
-            if let Writable::New(node) = *writable {
-                allocated.push(Array::blank(self.graph.nodes[node].bytes())?);
+            if let Writable::New(bytes) = *writable {
+                allocated.push(Array::blank(bytes)?);
             }
         }
         let (mut allocated, mut buffers) = (allocated.iter_mut(), SmallVec::<[&mut Array; 16]>::new());
@@ -100,7 +100,7 @@ impl Plan {
         for given in given {
             inputs.push(match given {
                 Given::Argument(number) => argument(*number).bytes_from_first()?,
-                Given::Constant(index) => self.graph.constant_bytes(*index),
+                Given::Constant(index) => self.constant_bytes(*index),
                 Given::Literal(word) => bytemuck::bytes_of(word),
             });
         }
@@ -112,16 +112,17 @@ impl Plan {
         }
 
         let mut results = Vec::with_capacity(outputs.len());
-        for ((&id, &buffer), result) in self.graph.outputs.iter().zip(outputs).zip(&self.results) {
-            let array = match (buffer, &self.graph.nodes[id].kind) {
-                (Some(buffer), _) => &*buffers[buffer],
-                (_, &Kind::Argument(number)) => argument(number),
-                (_, &Kind::Constant(index)) => &self.graph.constants[index],
-                (_, &Kind::Literal(value)) => &Array::scalar(value),
-                _ => unreachable!("a computed output has a buffer"),
+        for (&output, result) in outputs.iter().zip(&self.results) {
+            let array = match output {
+                Output::Writable(buffer) => &*buffers[buffer],
+                Output::Argument(number) => argument(number),
+                Output::Constant(index) => &self.constants[index],
+                Output::Literal(value) => &Array::scalar(value),
             };
             results.push(match result {
-                Some((dtype, layout)) if buffer.is_some() => array.retyped(*dtype, layout.clone()).into(),
+                Some((dtype, layout)) if matches!(output, Output::Writable(_)) => {
+                    array.retyped(*dtype, layout.clone()).into()
+                }
                 Some((dtype, layout)) => {
                     let own = array.layout().reshape(layout.shape()).filter(|_| array.dtype() == *dtype);
                     array.retyped(*dtype, own.map_or_else(|| layout.clone(), Layout::into)).into()
@@ -142,15 +143,36 @@ impl Plan {
             reusable && argument.as_deref().is_some_and(Array::is_reusable)
         };
         let marks = arguments.iter().zip(reusable).map(is_donated);
-        if !marks.clone().any(|is_donated| is_donated) {
+        if !self.has_design.load(Relaxed) && !marks.clone().any(|is_donated| is_donated) {
             return Ok(None);
         }
-        let marks: Marks = marks.collect();
-        let mut routines = self.reusing.lock().unwrap_or_else(PoisonError::into_inner);
-        if routines.len() < MOST_ROUTINES && routines.iter().all(|(known, _)| *known != marks) {
-            routines
-                .push((marks.clone(), Arc::new(emit::emit(&self.graph, &self.live, &self.tasks, &marks)?)));
+        self.reusing(marks.collect())
+    }
+
+    fn reusing(&self, marks: Marks) -> Result<Option<Arc<Emitted>>> {
+        let (design, routines) =
+            (self.take_design(), || self.reusing.lock().unwrap_or_else(PoisonError::into_inner));
+        let find = |routines: &[(Marks, Arc<Emitted>)]| {
+            routines.iter().find(|(known, _)| *known == marks).map(|(_, routine)| routine.clone())
+        };
+        let (known, is_full) = {
+            let routines = routines();
+            (find(&routines), routines.len() >= MOST_ROUTINES)
+        };
+        if known.is_some() || is_full || !marks.contains(&true) {
+            return Ok(known);
         }
-        Ok(routines.iter().find(|(known, _)| *known == marks).map(|(_, routine)| routine.clone()))
+        // Lowering can run kernels on threads, which can be handed a call of this plan. So the lock is free meanwhile.
+        let emitted = Arc::new(design.map_or_else(|| self.redesign(), Ok)?.emit(&marks)?);
+        let mut routines = routines();
+        if routines.len() < MOST_ROUTINES && find(&routines).is_none() {
+            routines.push((marks, emitted.clone()));
+        }
+        Ok(Some(emitted))
+    }
+
+    pub(super) fn take_design(&self) -> Option<Design> {
+        (self.has_design.load(Relaxed) && self.has_design.swap(false, Relaxed))
+            .then(|| self.design.lock().unwrap_or_else(PoisonError::into_inner).take())?
     }
 }

@@ -2,15 +2,19 @@
 
 mod phases;
 
+use std::iter::repeat_n;
+
 use abaca_scalar::{DType, Scalar};
 use abaca_shape::Axes;
 
-use super::{SignedPadding, Window, expand_dims, move_axis, pad};
+use super::{SignedPadding, Window, expand_dims, inverse, move_axis, pad};
 use crate::error::ensure;
 use crate::{ConvAxis, Emit, Emitted, Padding, Primitive};
 
 /// A group with this many features fills a vector by itself.
 const FULL_COLUMNS: usize = 8;
+/// A row of results this wide fills a tile of vectors.
+const FULL_ROW: usize = 16;
 
 /// [`Primitive::Conv`], with padding that may be negative. The kernel gives the windows' sizes.
 pub fn conv<E: Emit>(e: &mut E, x: &E::Value, kernel: &E::Value, windows: &[Window]) -> Emitted<E> {
@@ -80,12 +84,17 @@ pub fn conv_as_dot<E: Emit>(e: &mut E, axes: &[ConvAxis], x: &E::Value, kernel: 
     if result.shape.count() == 0 || e.shape(x).count() == 0 {
         return e.zeros(&types[0]);
     }
+    let lanes = Lanes::of(e, kernel);
+    let is_planar = lanes == Lanes::Columns
+        && result.dtype.is_float()
+        && result.shape[space + 2] <= FULL_COLUMNS / 2
+        && axes.last().is_some_and(|last| last.step == 1 && e.shape(x)[space] >= FULL_ROW);
+    let lanes = if is_planar { Lanes::Positions } else { lanes };
     if let Some(axis) = axes.iter().position(|axis| axis.padding.interior > 0) {
         // Each phase pads the input again, and should not have to transpose it too.
-        let x = row_major(e, x)?;
+        let x = if is_planar { planar(e, x, |_, planes| Ok(planes.clone())) } else { row_major(e, x) }?;
         return phases::by_phases(e, axes, axis, [&x, kernel], &result.shape);
     }
-    let lanes = GroupLanes::of(e, kernel);
     let patches = lanes.patches(e, axes, x, &e.shape(kernel)[1..=space])?;
     let product = lanes.product(e, &patches, kernel, space + 1)?;
     move_axis(e, &product, 0, space + 1)
@@ -96,45 +105,56 @@ pub fn conv_as_dot<E: Emit>(e: &mut E, axes: &[ConvAxis], x: &E::Value, kernel: 
 pub(crate) fn window_sums<E: Emit>(e: &mut E, [x, y]: [&E::Value; 2], windows: &[Window]) -> Emitted<E> {
     let ((x, axes), space) = (cut_first(e, x, windows)?, windows.len());
     let y = move_axis(e, y, space + 1, 0)?;
-    let lanes = GroupLanes::of(e, &y);
+    let lanes = Lanes::of(e, &y);
     let patches = lanes.patches(e, &axes, &x, &windows.iter().map(|window| window.size).collect::<Axes>())?;
     let order: Axes = [0].into_iter().chain(space + 2..2 * space + 3).chain(1..space + 2).collect();
     let patches = e.transpose(&patches, &order)?;
     lanes.product(e, &patches, &y, space + 1)
 }
 
-/// Whether a product's lanes run across the groups, because each has too few columns to fill a vector.
-#[derive(Clone, Copy)]
-struct GroupLanes(bool);
+/// What a product's lanes run across.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Lanes {
+    Columns,
+    /// Each group has too few columns to fill a vector.
+    Groups,
+    /// The last axis of space, since there are too few columns and too few groups, as where the result is a picture.
+    Positions,
+}
 
-impl GroupLanes {
+impl Lanes {
     /// For a right operand `[group, …, column]`.
     fn of<E: Emit>(e: &E, right: &E::Value) -> Self {
         let shape = e.shape(right);
         let (groups, columns) = (shape[0], shape[shape.rank() - 1]);
-        Self(e.dtype(right).is_float() && columns < FULL_COLUMNS && groups > columns.max(2))
+        let is_across = e.dtype(right).is_float() && columns < FULL_COLUMNS && groups > columns.max(2);
+        if is_across { Self::Groups } else { Self::Columns }
     }
 
     /// The windows of `[n, space…, group, in]`, as `[group, n, space…, window…, in]`.
     fn patches<E: Emit>(self, e: &mut E, axes: &[ConvAxis], x: &E::Value, sizes: &[usize]) -> Emitted<E> {
         let (none, space) = (Padding::default(), axes.len());
-        let x = if self.0 {
+        let x = if self == Self::Groups {
             widened(e, x).and_then(|x| move_axis(e, &x, space + 1, space + 2))?
         } else {
             x.clone()
         };
-        let paddings =
-            [none].into_iter().chain(axes.iter().map(|axis| axis.padding)).chain([none; 2]).collect();
         let zero = e.literal(Scalar::zero(e.dtype(&x)))?;
+        let padded = |e: &mut E, x: &E::Value, before: usize| {
+            let own = axes.iter().map(|axis| axis.padding);
+            let paddings = repeat_n(none, before).chain(own).chain(repeat_n(none, 3 - before));
+            e.one(Primitive::Pad(paddings.collect()), &[x, &zero])
+        };
         // Even a pad that adds nothing is emitted: its result is row-major, so a window's channels adjoin.
-        let mut view = e.one(Primitive::Pad(paddings), &[&x, &zero])?;
-        if self.0 {
-            view = row_major(e, &view)?;
-        }
+        let mut view = match self {
+            Self::Columns => padded(e, &x, 1),
+            Self::Groups => padded(e, &x, 1).and_then(|view| row_major(e, &view)),
+            Self::Positions => planar(e, &x, |e, planes| padded(e, planes, 3)),
+        }?;
         for (i, (&ConvAxis { step, dilation, .. }, &size)) in axes.iter().zip(sizes).enumerate() {
             view = e.one(Primitive::Windows { axis: 2 * i + 1, size, step, dilation }, &[&view])?;
         }
-        let (end, is_last) = (2 * space + 1, usize::from(self.0));
+        let (end, is_last) = (2 * space + 1, usize::from(self == Self::Groups));
         let order: Axes = [end + is_last, 0]
             .into_iter()
             .chain((1..end).step_by(2))
@@ -146,7 +166,7 @@ impl GroupLanes {
 
     /// `[group, rows…, inner…] × [group, inner…, column] → [group, rows…, column]`.
     fn product<E: Emit>(self, e: &mut E, left: &E::Value, right: &E::Value, inner: usize) -> Emitted<E> {
-        if !self.0 {
+        if self != Self::Groups {
             return e.one(Primitive::Dot { batch: 1, inner }, &[left, right]);
         }
         // Rows, columns and groups all become batch axes, and the last of those gets the lanes.
@@ -170,6 +190,20 @@ impl GroupLanes {
 /// Halves as `f32`, which is what a product computes them in.
 fn widened<E: Emit>(e: &mut E, x: &E::Value) -> Emitted<E> {
     if e.dtype(x).is_half() { e.convert(x, DType::F32) } else { Ok(x.clone()) }
+}
+
+/// `[n, space…, group, in]`, stored as a plane for each channel once `change` has been applied to those.
+fn planar<E: Emit>(
+    e: &mut E,
+    x: &E::Value,
+    change: impl FnOnce(&mut E, &E::Value) -> Emitted<E>,
+) -> Emitted<E> {
+    let rank = e.shape(x).rank();
+    let order: Axes = [0, rank - 2, rank - 1].into_iter().chain(1..rank - 2).collect();
+    let planes = e.transpose(x, &order)?;
+    let planes = change(e, &planes)?;
+    let planes = row_major(e, &planes)?;
+    e.transpose(&planes, &inverse(&order))
 }
 
 /// `x`, stored in the order of its axes. Flattening copies a view that is not.

@@ -17,8 +17,7 @@ pub fn whole(graph: &Graph, task: &Task) -> Result<Arc<dyn Kernel>> {
     if let Work::Blocks(grid, stages, cycles) = &task.work {
         return super::blocks::blocks(graph, task, grid, stages, *cycles);
     }
-    let inputs =
-        task.inputs.iter().map(|view| Operand { dtype: graph.dtype(view), layout: view.layout.clone() });
+    let inputs = task.inputs.iter().map(|view| graph.operand(view));
     of_parts(graph, task, inputs.collect(), &Layout::clone)
 }
 
@@ -84,5 +83,5 @@ pub fn copy(input: Operand) -> Result<Arc<dyn Kernel>> {
     let (output, mut formula) = (Operand::contiguous(input.dtype, input.shape().clone()), Formula::default());
     let element = formula.input(input.dtype);
     formula.output(element)?;
-    shared(kernel::Work::Map(formula.into(), false), vec![input, output])
+    shared(kernel::Work::Map(formula, false), vec![input, output])
 }

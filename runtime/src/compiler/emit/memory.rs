@@ -20,8 +20,8 @@ pub enum Given {
 pub enum Writable {
     /// The argument of this number, which the caller has donated.
     Argument(usize),
-    /// A new one, of the size of this node.
-    New(NodeId),
+    /// A new buffer of this many bytes.
+    New(usize),
 }
 
 #[derive(Clone, Debug)]
@@ -166,7 +166,7 @@ impl<'a> Memory<'a> {
             (_, Hint::Writable) => {
                 match self.vacant.iter().rposition(|allocation| self.slots[allocation.slot].1 == bytes) {
                     Some(vacant) => self.vacant.swap_remove(vacant),
-                    None => self.new_writable(Writable::New(node), bytes),
+                    None => self.new_writable(Writable::New(bytes), bytes),
                 }
             }
             _ => self.temporary(bytes),

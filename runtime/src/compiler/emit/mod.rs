@@ -9,8 +9,9 @@ mod control;
 mod kernel;
 mod memory;
 
+use abaca_kernels::Kernel;
 use abaca_kernels::routine::{Routine, Slot, Step};
-use abaca_kernels::{Kernel, Operand};
+use abaca_scalar::Scalar;
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
@@ -28,12 +29,20 @@ pub struct Emitted {
     pub routine: Routine,
     pub given: Vec<Given>,
     pub writable: Vec<Writable>,
-    /// For each output of the graph, the writable buffer that holds it, unless it is given.
-    pub outputs: Vec<Option<usize>>,
+    pub outputs: Vec<Output>,
     /// How many steps come after the last task that can fail.
     pub sure_steps: usize,
     /// For each task of the top level, how many steps are done after it.
     pub task_ends: Vec<usize>,
+}
+
+/// Where an output of the graph is after a run.
+#[derive(Clone, Copy, Debug)]
+pub enum Output {
+    Writable(usize),
+    Argument(usize),
+    Constant(usize),
+    Literal(Scalar),
 }
 
 struct Emitter<'a> {
@@ -70,10 +79,17 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], donated: &[bool]) -
     let steps = emitter.scope(0, &hints)?;
     let sure_steps = steps.len() - emitter.unsure_steps;
     let Memory { slots, given, writable, allocations, .. } = emitter.memory;
-    let buffer = |&output: &NodeId| {
-        if let Owner::Writable(number) = allocations[output].as_ref()?.owner { Some(number) } else { None }
+    let output = |&node: &NodeId| match (
+        allocations[node].as_ref().map(|held| &held.owner),
+        &graph.nodes[node].kind,
+    ) {
+        (Some(&Owner::Writable(number)), _) => Output::Writable(number),
+        (_, &Kind::Argument(number)) => Output::Argument(number),
+        (_, &Kind::Constant(index)) => Output::Constant(index),
+        (_, &Kind::Literal(value)) => Output::Literal(value),
+        _ => unreachable!("a computed output has a buffer"),
     };
-    let outputs = graph.outputs.iter().map(buffer).collect();
+    let outputs = graph.outputs.iter().map(output).collect();
     Ok(Emitted {
         routine: Routine::new(slots, steps)?,
         given,
@@ -231,7 +247,6 @@ impl Emitter<'_> {
     }
 
     fn copy(&self, view: &View, from: Slot, to: Slot) -> Result<Step> {
-        let input = Operand { dtype: self.graph.dtype(view), layout: view.layout.clone() };
-        Ok(Step::Launch(kernel::copy(input)?, vec![from, to]))
+        Ok(Step::Launch(kernel::copy(self.graph.operand(view))?, vec![from, to]))
     }
 }

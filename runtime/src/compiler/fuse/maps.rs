@@ -48,10 +48,7 @@ pub fn fuse(graph: &Graph, live: &Live, tasks: Vec<Task>) -> Result<Vec<Task>> {
             None => Ok(members.next().expect("a group has a member")),
         }
     };
-    // A plan keeps its tasks, so they have no spare room.
-    let mut fused = Vec::with_capacity(groups.len());
-    groups.into_iter().map(task).try_for_each(|task| task.map(|task| fused.push(task)))?;
-    Ok(fused)
+    groups.into_iter().map(task).collect()
 }
 
 fn fused(graph: &Graph, live: &Live, members: Vec<NodeId>, shape: Shape) -> Result<Task> {
@@ -83,8 +80,7 @@ fn fused(graph: &Graph, live: &Live, members: Vec<NodeId>, shape: Shape) -> Resu
         };
         terms.insert(member, result);
     }
-    inputs.shrink_to_fit();
     let outputs = escaping(graph, live, &members);
     outputs.iter().try_for_each(|output| formula.output(terms[output]))?;
-    Ok(Task { work: Work::Fused(crate::kernel::interned(formula), shape), members, inputs, outputs })
+    Ok(Task { work: Work::Fused(formula, shape), members, inputs, outputs })
 }

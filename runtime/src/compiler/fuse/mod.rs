@@ -43,7 +43,7 @@ pub enum Work {
     /// Whatever its one member says.
     Single,
     /// A fused loop over this shape.
-    Fused(Arc<Formula>, Shape),
+    Fused(Formula, Shape),
     /// Its members as scalars. Any first inputs that are not the function's are the first contents of its first outputs.
     Function(Arc<Function>),
     /// Tasks that run block by block, and about how many cycles they take.

@@ -234,8 +234,7 @@ fn prefetch(graph: &Graph, grid: &Grid, stages: &mut [Task], inputs: &[View], ou
             && array.dtype.size() >= 4
             && array.bytes() > 2 * SHARED_BYTES
         {
-            std::sync::Arc::make_mut(formula)
-                .prefetch(array.dtype, array.bytes() / grid.shape.count() * grid.step);
+            formula.prefetch(array.dtype, array.bytes() / grid.shape.count() * grid.step);
             reads.push(View { node, layout: Layout::contiguous(shape.clone()) });
         }
     }

@@ -1,6 +1,6 @@
 //! Concatenations, pads and indexing.
 
-use abaca_kernels::{GatherScatter, Operand};
+use abaca_kernels::GatherScatter;
 use abaca_program::{ArrayType, Emit, Padding, Primitive};
 use abaca_shape::{Axes, Bounds, Layout, Run, Shape};
 use smallvec::{SmallVec, smallvec};
@@ -206,7 +206,6 @@ impl Lowering<'_> {
         };
         let rows = &self.graph.nodes[updates.node];
         let (&Kind::Gather(own, _), [table, sources]) = (&rows.kind, &rows.operands[..]) else { return None };
-        let operand = |view: &View| Operand { dtype: self.graph.dtype(view), layout: view.layout.clone() };
         let is_along_first = rows.kind == Kind::Gather(own, after)
             && [target, table].iter().all(|view| view.layout.shape().rank() == after + 1)
             && indices.layout.shape() == sources.layout.shape();
@@ -219,7 +218,7 @@ impl Lowering<'_> {
         (is_gain
             && is_along_first
             && *updates == self.graph.whole(updates.node)
-            && GatherScatter::takes(&operand(table), &operand(sources)))
+            && GatherScatter::takes(&self.graph.operand(table), &self.graph.operand(sources)))
         .then(|| {
             (
                 Kind::GatherScatter([own, bounds], combine),

@@ -76,7 +76,6 @@ pub fn graph(program: &Program, constants: Vec<Array>, shared: &[&Folded]) -> Re
         lowering.graph.outputs.push(dense.node);
     }
     lowering.merge_duplicates();
-    lowering.graph.nodes.shrink_to_fit();
     Ok(lowering.graph)
 }
 
