@@ -13,7 +13,7 @@ use abaca_kernels::{
     Cumulative, Dot, Gather, GatherScatter, Kernel, Matrices, Operand, Reduce, Scatter, Sort,
 };
 use abaca_program::{List, Primitive, Reduction, Type};
-use abaca_scalar::{DType, Monoid};
+use abaca_scalar::{Backend, DType, Monoid};
 use abaca_shape::{Bounds, Layout};
 use abaca_storage::Cache;
 use rustc_hash::FxBuildHasher;
@@ -46,7 +46,10 @@ pub struct Planned {
     pub result: (DType, SharedLayout),
 }
 
-static KERNELS: Cache<(Work, Vec<Operand>), Planned> = Cache::new(32 << 20);
+/// A kernel is planned for the back end that is active.
+type Key = (Work, Vec<Operand>, Backend);
+
+static KERNELS: Cache<Key, Planned> = Cache::new(32 << 20);
 
 /// About what a kernel and its key take, with a page of machine code. None grows with its operands.
 const KERNEL_BYTES: usize = 8 << 10;
@@ -74,7 +77,7 @@ pub fn shared_with(
     operands: Vec<Operand>,
     make: impl FnOnce(&Work, &[Operand]) -> Result<Arc<dyn Kernel>>,
 ) -> Result<Arc<dyn Kernel>> {
-    let make = |(work, operands): &(Work, Vec<Operand>)| {
+    let make = |(work, operands, _): &Key| {
         // A group keeps its stages' kernels, and a long formula has long code.
         let parts = match work {
             Work::Blocks(_, places, _) => places.len(),
@@ -89,7 +92,7 @@ pub fn shared_with(
         }));
         Ok::<_, Error>((planned(make(work, operands)?), bytes))
     };
-    Ok(KERNELS.get_or_make((work, operands), make)?.kernel.clone())
+    Ok(KERNELS.get_or_make((work, operands, Backend::active()), make)?.kernel.clone())
 }
 
 /// [`shared_with`] for work that is no group.
@@ -131,10 +134,11 @@ pub fn eager(primitive: &Primitive, arrays: &[&Array]) -> Result<Arc<Planned>> {
         layout.offset().hash(&mut hasher);
     }
     let hash = hasher.finish();
-    let fits = |(work, operands): &(Work, Vec<Operand>)| {
+    let fits = |(work, operands, backend): &Key| {
         let is_alike =
             |(old, new): (&Operand, &&Array)| old.dtype == new.dtype() && old.layout == *new.layout();
         matches!(work, Work::Eager(old) if old == primitive)
+            && *backend == Backend::active()
             && operands.len() == arrays.len()
             && operands.iter().zip(arrays).all(is_alike)
     };
@@ -151,7 +155,12 @@ fn plan_eager(primitive: &Primitive, arrays: &[&Array], hash: u64) -> Result<Arc
         _ => Operand::contiguous(ty.dtype, ty.shape),
     };
     let planned = Arc::new(planned(plan(primitive, &operands, output)?));
-    KERNELS.insert(hash, (Work::Eager(primitive.clone()), operands), planned.clone(), KERNEL_BYTES);
+    KERNELS.insert(
+        hash,
+        (Work::Eager(primitive.clone()), operands, Backend::active()),
+        planned.clone(),
+        KERNEL_BYTES,
+    );
     Ok(planned)
 }
 

@@ -11,7 +11,10 @@ use crate::{Buffer, Error, pool};
 ///
 /// ```
 /// # use abaca_storage::{Error, SharedBuffer};
-/// let sevens = SharedBuffer::written(3, |bytes| Ok::<_, Error>(bytes.fill(7)))?;
+/// let sevens = SharedBuffer::written(3, |bytes| {
+///     bytes.fill(7);
+///     Ok::<_, Error>(())
+/// })?;
 /// assert_eq!(sevens.clone().bytes(), [7; 3]);
 /// # Ok::<(), Error>(())
 /// ```

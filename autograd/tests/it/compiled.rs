@@ -219,3 +219,14 @@ fn wide_sums_across_blocks_and_factorisations_keep_their_bits_on_many_threads() 
     assert!(rayon::ThreadPoolBuilder::new().num_threads(8).build().unwrap().install(work)? == expected);
     Ok(())
 }
+
+#[test]
+fn a_plan_can_still_overwrite_an_argument_after_runs_that_kept_it() -> Result<()> {
+    let table = noise(0, &[40, 30]).transpose([1, 0])?;
+    let step = compile(|x: &T| Ok(x + table.exp()));
+    let x = noise(1, &[30, 40]);
+    let (want, address) = (step.call(&x)?, x.as_slice().unwrap().as_ptr());
+    let found = step.call(x)?;
+    assert_eq!((found.as_slice().unwrap().as_ptr(), bits(&found), step.misses()), (address, bits(&want), 1));
+    Ok(())
+}

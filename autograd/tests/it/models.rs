@@ -41,7 +41,7 @@ fn convolutions_and_their_transposes_are_exact_at_every_stride() -> Result<()> {
     for seed in 0..150 {
         let [step, dilation, size, channels, features] = [5, 3, 6, 2, 3].map(|most| random.usize(1..=most));
         let (low, groups) = (random.usize(0..7), [1, 2, 5, 19][random.usize(..4)]);
-        let len = (size - 1) * dilation + 1 + random.usize(0..9);
+        let len = (size - 1) * dilation + 1 + random.usize(0..9) + if seed % 3 == 0 { 150 } else { 0 };
         let sliding = Sliding::new().stride([step]).dilation([dilation]).padding([low]).groups(groups);
         let (x, kernel) = (
             whole(seed, &[2, groups * channels, len]),
@@ -149,5 +149,21 @@ fn a_step_on_a_large_kernel_has_the_eager_bits() -> Result<()> {
     let step = |kernel: &T| Ok(kernel * 0.5 - loss.call(kernel)?.1);
     let kernel = noise(2, &[96, 64, 3, 3]);
     assert_eq!(bits(&compile(step).call(&kernel)?), bits(&step(&kernel)?));
+    Ok(())
+}
+
+#[test]
+fn a_bag_of_embeddings_and_its_gradient_copy_no_rows() -> Result<()> {
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut indices = |bound: i32| Tensor::from(Vec::from_iter((0..900).map(|_| random.i32(0..bound))));
+    let (table, words, bags) = (noise(0, &[300, 12]), indices(300), indices(40));
+    let loss = |table: &T, words: &Tensor<i32>, bags: &Tensor<i32>| {
+        Ok(table.take(words, 0)?.segment_sum(bags, 40)?.square().sum_all())
+    };
+    let compiled = compile(value_and_grad(loss));
+    assert_eq!(compiled.call(&table, &words, &bags)?, value_and_grad(loss).call(&table, &words, &bags)?);
+    let error = compiled.call(&table, words.clone().set(7, 300)?, &bags).unwrap_err();
+    assert!(matches!(error, abaca_autograd::Error::Index { index: 300, extent: 300, .. }), "{error}");
+    assert_eq!(compiled.explain(&(table, words, bags))?.matches("gather and scatter").count(), 2);
     Ok(())
 }

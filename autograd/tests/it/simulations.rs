@@ -1,7 +1,7 @@
 //! Seeded random simulations: loops over a few numbers, an index and a table, which compile to one function.
 
 use abaca_autograd::{
-    Indices, Result, Tensor, compile, cond, fori_loop, scan, switch, value_and_grad, while_loop,
+    Indices, Result, Tensor, compile, cond, fori_loop, s, scan, switch, value_and_grad, while_loop,
 };
 use fastrand::Rng;
 
@@ -80,9 +80,69 @@ fn every_executor_gives_the_same_bits() -> Result<()> {
         let plan = compile(|xs: &Vec<T>| simulation(seed, xs)).explain(&(xs,))?;
         whole += u64::from(plan.contains("carrying"));
     }
+    // The interpreter takes only loops of a few scalars.
     let expected =
-        if abaca_loops::allows_machine_code().unwrap() { seeds.end * 3 / 4..=seeds.end } else { 0..=0 };
+        if abaca_loops::allows_machine_code().unwrap() { seeds.end * 3 / 4 } else { 1 }..=seeds.end;
     assert!(expected.contains(&whole), "{whole} simulations became functions");
+    Ok(())
+}
+
+#[test]
+fn every_executor_gives_the_same_bits_with_no_machine_code() {
+    let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
+    tests.args([
+        "--exact",
+        "simulations::every_executor_gives_the_same_bits",
+        "simulations::a_bad_index_in_a_loop_is_named",
+    ]);
+    let report = String::from_utf8(tests.env("ABACA_MACHINE_CODE", "off").output().unwrap().stdout).unwrap();
+    assert!(report.contains("ok. 2 passed"), "{report}");
+}
+
+#[test]
+fn a_recurrent_gradient_that_adds_several_steps_at_once_has_the_same_bits() -> Result<()> {
+    let loss = |xs: &Vec<T>| {
+        let cell = |h: T, x: T| {
+            let h = (xs[0].matmul(&h)? * 0.1 + x.matmul(&xs[1])? + h.matmul(&xs[0])? * 0.1).tanh();
+            Ok((h.clone(), h.sum_all()))
+        };
+        Ok(scan(T::zeros([32]), &xs[2], cell)?.1.square().sum_all())
+    };
+    for steps in [16, 19, 21] {
+        let xs = vec![noise(0, &[32, 32]), noise(1, &[20, 32]), noise(2, &[steps, 20])];
+        same_bits(&loss, &xs)?;
+        let plan = compile(value_and_grad(loss)).explain(&(xs,))?;
+        assert!(plan.contains(&"mul add ".repeat(5)), "{plan}");
+    }
+    // A forward scan, whose rows and whose last carry are both results.
+    let moments = |xs: &Vec<T>| {
+        let step =
+            |(total, mean): (T, T), x: T| Ok(((total * 0.9 + x.outer(&mean)?, (&mean + x) * 0.5), mean));
+        let ((total, _), means) = scan((T::zeros([24, 24]), T::ones([24])), &xs[0], step)?;
+        Ok((means.matmul(&total)? * &xs[0]).sum_all())
+    };
+    same_bits(&moments, &vec![noise(3, &[23, 24])])
+}
+
+#[test]
+fn a_stencil_in_a_loop_indexes_nothing_and_pads_once() -> Result<()> {
+    let loss = |xs: &Vec<T>| {
+        let step = |_, u: T| {
+            let around = u.slice(s![2.., 1..-1])?
+                + u.slice(s![..-2, 1..-1])?
+                + u.slice(s![1..-1, 2..])?
+                + u.slice(s![1..-1, ..-2])?;
+            u.set_slice(s![1..-1, 1..-1], around * 0.25)
+        };
+        Ok(fori_loop(3, xs[0].clone(), step)?.square().sum_all())
+    };
+    let xs = vec![noise(0, &[30, 41])];
+    same_bits(&loss, &xs)?;
+    let plan = compile(value_and_grad(loss)).explain(&(xs,))?;
+    assert!(
+        !plan.contains("scatter") && !plan.contains("gather") && plan.matches("f64[32, 43] = assemble").count() == 1,
+        "{plan}"
+    );
     Ok(())
 }
 

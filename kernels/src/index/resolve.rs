@@ -95,12 +95,21 @@ impl Refine {
                     seen |= *slot.write(position(index));
                 }
             } else {
-                for (slot, &index) in slice::from_raw_parts_mut(self.slots, self.len).iter_mut().zip(indices)
-                {
-                    let at = position(index);
-                    let moved = slot.wrapping_add(at.wrapping_mul(self.weight as usize));
-                    *slot = if (*slot | at) & DROPPED == 0 { moved } else { DROPPED };
-                    seen |= *slot;
+                // Vectors multiply 32 bits in one step, and 64 in seven.
+                let narrow = u32::try_from(self.weight).ok().filter(|_| u32::try_from(self.extent).is_ok());
+                let pairs = slice::from_raw_parts_mut(self.slots, self.len).iter_mut().zip(indices);
+                macro_rules! refine {
+                    (|$at:ident| $step:expr) => {
+                        for (slot, &index) in pairs {
+                            let $at = position(index);
+                            *slot = if (*slot | $at) & DROPPED == 0 { slot.wrapping_add($step) } else { DROPPED };
+                            seen |= *slot;
+                        }
+                    };
+                }
+                match narrow {
+                    Some(weight) => refine!(|at| (at as u32 as usize).wrapping_mul(weight as usize)),
+                    None => refine!(|at| at.wrapping_mul(self.weight as usize)),
                 }
             }
             *self.dropped |= seen & DROPPED != 0;

@@ -37,6 +37,8 @@ trait Action {
     const TAKES: bool = false;
     /// Whether it only copies.
     const COPIES: bool = false;
+    /// Whether it adds to `f64` sums, as the gradient of every gather of floats does.
+    const ADDS: bool = false;
     /// Whether it is used enough to have loops for the usual lengths of a short row.
     const COMMON: bool;
 
@@ -92,6 +94,9 @@ impl<T: Copy, const TAKES: bool> Action for Move<T, TAKES> {
 
 /// How a cell of type `A` changes with an update of type `B`.
 trait Update<A, B> {
+    /// As for [`Action::ADDS`].
+    const ADDS: bool = false;
+
     fn update(cell: A, update: B) -> A;
 
     /// A quick test that an update leaves the cell as it is.
@@ -107,6 +112,7 @@ struct Updating<A, B, U>(PhantomData<(A, B, U)>);
 impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
     type Cell = A;
     type Picked = B;
+    const ADDS: bool = U::ADDS;
     const COMMON: bool = size_of::<A>() + size_of::<B>() == size_of::<f32>() + size_of::<f64>();
 
     #[inline(always)]
@@ -143,6 +149,8 @@ impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
 }
 
 impl<T: Number, O: Operator> Update<T, T> for O {
+    const ADDS: bool = matches!((O::MONOID, T::DTYPE), (Monoid::Sum, DType::F64));
+
     #[inline(always)]
     fn update(cell: T, update: T) -> T {
         cell.combine(update, O::MONOID)
@@ -163,6 +171,8 @@ impl<T: Number, O: Operator> Update<T, T> for O {
 struct Widened;
 
 impl<B: Convert> Update<f64, B> for Widened {
+    const ADDS: bool = matches!(B::DTYPE, DType::F32);
+
     #[inline(always)]
     fn update(sum: f64, update: B) -> f64 {
         sum + update.convert::<f64>()
@@ -279,6 +289,26 @@ impl Rows<'_> {
         }
     }
 
+    /// Does contiguous runs of a few elements, such as points in space. Fetching ahead would take longer than they do.
+    ///
+    /// # Safety
+    /// As for [`Action`], for every run, and no slot is dropped.
+    #[inline(always)]
+    unsafe fn points<A: Action, const LEN: usize>(self) {
+        for (&slot, &pick) in self.numbers[0].iter().zip(self.numbers[1]) {
+            let (cells, picked) = self.at::<A>(slot, pick);
+            // SAFETY: the run has `LEN` elements on each side. With them all read first, the compiler can use one vector.
+            unsafe {
+                let (mut values, mut updates) =
+                    (cells.cast::<[A::Cell; LEN]>().read(), picked.cast::<[A::Picked; LEN]>().read());
+                for (value, update) in values.iter_mut().zip(&mut updates) {
+                    A::element(value, update);
+                }
+                cells.cast::<[A::Cell; LEN]>().write(values);
+            }
+        }
+    }
+
     /// Does runs that are contiguous on both sides. A constant for `len` leaves the loop no inner loops.
     ///
     /// # Safety
@@ -333,11 +363,17 @@ impl<A: Action> Leaf<A> for Rows<'_> {
                 }
                 1 => rows.elements::<A>(|i| picks[i]),
                 _ if A::COPIES && contiguous && (4..LINE).contains(&bytes) => match bytes {
+                    // Points of two to four coordinates.
+                    8 => rows.copy_ends::<A, 8>(8),
+                    16 => rows.copy_ends::<A, 16>(16),
                     ..8 => rows.copy_ends::<A, 4>(bytes),
                     8..16 => rows.copy_ends::<A, 8>(bytes),
                     16..32 => rows.copy_ends::<A, 16>(bytes),
                     _ => rows.copy_ends::<A, 32>(bytes),
                 },
+                2 if A::ADDS && contiguous => rows.points::<A, 2>(),
+                3 if A::ADDS && contiguous => rows.points::<A, 3>(),
+                4 if A::ADDS && contiguous => rows.points::<A, 4>(),
                 8 if A::COMMON && contiguous => rows.contiguous::<A, S>(8),
                 16 if A::COMMON && contiguous => rows.contiguous::<A, S>(16),
                 32 if A::COMMON && contiguous => rows.contiguous::<A, S>(32),

@@ -11,8 +11,8 @@ use abaca_storage::Buffer;
 use super::rows::Widening;
 use super::scatter::{Scatter, Territory};
 use super::{IN_ORDER, Pairs, Run, apply};
-use crate::leaf::Step;
-use crate::{Bases, Result};
+use crate::leaf::{Mover, Plane, Step};
+use crate::{Bases, DType, Kernel, Result};
 
 /// The longest run that is widened at once.
 const LONGEST_RUN: usize = 1024;
@@ -73,6 +73,15 @@ impl<'a> Sums<'a> {
     /// # Safety
     /// There is a row for each.
     unsafe fn transfer_all(&self, owned: &Range<usize>, back: bool) {
+        let (Run { cells, len, strides: [stride, _], .. }, dtype) = (self.run, self.scatter.outputs()[0].dtype);
+        if let [Loop { strides: [step], .. }] = self.scatter.indexing.slots[..] {
+            let mut sides = [(cells.step(owned.start, step), [step, stride]), (self.start, [8 * len as isize, 8])];
+            sides.rotate_left(back.into());
+            let [(from, from_strides), (to, to_strides)] = sides;
+            let mover = if back { Mover::new(DType::F64, dtype) } else { Mover::new(dtype, DType::F64) };
+            // SAFETY: the slots are evenly spaced and owned, and each has a row.
+            return unsafe { mover.run(Plane { extents: [owned.len(), len], from, from_strides, to, to_strides }) };
+        }
         for first in owned.clone().step_by(BATCH) {
             let slots = std::array::from_fn::<_, BATCH, _>(|i| first + i);
             // SAFETY: the batch is among the owned slots, each of which has a row.

@@ -6,7 +6,7 @@ use abaca_storage::Buffer;
 use fastrand::Rng;
 
 use super::formula::Node;
-use super::{Formula, Map, Source, Target, Term, map};
+use super::{Formula, Map, SmallMap, Source, Target, Term, map};
 use crate::{Bases, Kernel, Operand};
 
 const TYPES: [DType; 8] =
@@ -91,6 +91,8 @@ fn formula(rng: &mut Rng) -> Formula {
                 Mul,
                 Mul,
                 Div,
+                StrongMul,
+                StrongDiv,
                 Max,
                 Min,
                 Neg,
@@ -176,6 +178,75 @@ fn fused_maps_equal_the_oracle_and_overwrite_only_when_they_say_so() {
         }
     });
     assert!(overwritten > 50, "{overwritten}");
+}
+
+#[test]
+fn transposed_inputs_of_many_bands_equal_the_oracle() {
+    Backend::for_each(|backend| {
+        for (seed, extents) in (0..).zip([[1, 150, 600], [3, 70, 259], [1, 5, 9000], [2, 4500, 7]].repeat(3))
+        {
+            let (rng, shape) = (&mut Rng::with_seed(seed), Shape::new(&extents).unwrap());
+            let (mut formula, dtype) =
+                (Formula::default(), [DType::F32, DType::F64, DType::I16][seed as usize % 3]);
+            let across = Shape::new(&[extents[0], extents[2], extents[1]]).unwrap();
+            let mut layouts = vec![Layout::contiguous(across).transpose(&[0, 2, 1]).unwrap()];
+            let mut result = formula.input(dtype);
+            for _ in 0..seed % 5 % 3 {
+                let other = formula.input(dtype);
+                result = formula.apply(Op::Sub, &[result, other]).unwrap();
+                layouts.push(if rng.bool() { layout(rng, &shape, true) } else { layouts[0].clone() });
+            }
+            formula.output(result).unwrap();
+            let operands: Vec<_> = layouts
+                .into_iter()
+                .chain([Layout::contiguous(shape)])
+                .map(|layout| Operand { dtype, layout })
+                .collect();
+            let mut buffers: Vec<_> = operands.iter().map(|operand| filled(rng, operand)).collect();
+            let mut output = buffers.pop().unwrap();
+            let plan = [Map::new, Map::compiled][seed as usize / 4 % 2](&formula, operands.clone()).unwrap();
+            crate::launch(
+                &plan,
+                &Vec::from_iter(buffers.iter().map(Buffer::bytes)),
+                &mut [output.bytes_mut()],
+            )
+            .unwrap();
+            let arguments: Vec<_> =
+                operands.iter().zip(&buffers).map(|(operand, buffer)| read(operand, buffer)).collect();
+            let found = read(&operands[buffers.len()], &output);
+            assert!(
+                (0..found.len()).all(|at| found[at] == oracle(&formula, &arguments, at)[0]),
+                "{backend}, seed {seed}"
+            );
+        }
+    });
+}
+
+#[test]
+fn direct_calls_equal_the_oracle_and_decline_what_does_not_fit() {
+    for (seed, len) in (0..300).zip([1, 2, 7, 33, 128, 129, 700].into_iter().cycle()) {
+        let rng = &mut Rng::with_seed(seed);
+        let dtype = rng.choice([DType::F32, DType::F64, DType::I8, DType::U16]).unwrap();
+        let (types, shape) = ([DType::Bool, dtype, dtype], Shape::new(&[len]).unwrap());
+        let operands = types.map(|dtype| {
+            Operand::contiguous(dtype, Shape::new(&[if rng.bool() { 1 } else { len }]).unwrap())
+        });
+        let (buffers, result) =
+            (operands.each_ref().map(|operand| filled(rng, operand)), Operand::contiguous(dtype, shape));
+        let (map, sources, mut output) = (
+            SmallMap::new(Op::Select, &types).unwrap(),
+            buffers.each_ref().map(Buffer::bytes),
+            filled(rng, &result),
+        );
+        map.run(&sources, output.bytes_mut()).unwrap();
+        let arguments = [0, 1, 2].map(|i| read(&operands[i], &buffers[i]));
+        let want = (0..len)
+            .map(|at| Op::Select.apply(&arguments.each_ref().map(|values| values[at % values.len()])));
+        assert!(want.eq(read(&result, &output)), "seed {seed}");
+        let long = Buffer::zeroed((len + 1) * dtype.size()).unwrap();
+        assert!(map.run(&[sources[0], sources[1], long.bytes()], output.bytes_mut()).is_none());
+        assert!(map.run(&[sources[0], sources[1]], output.bytes_mut()).is_none());
+    }
 }
 
 /// Each operation beside so many live values that machine code has to spill some.

@@ -1,6 +1,6 @@
 //! Gathers and scatters against their plain meaning.
 
-use abaca_kernels::{Bounds, DType, Error, Gather, Monoid, Operand, Scatter, Shape};
+use abaca_kernels::{Bounds, DType, Error, Gather, GatherScatter, Monoid, Operand, Scatter, Shape};
 use abaca_scalar::Scalar;
 
 use crate::arrays::{Array, Random, check, combine, computed, monoid_for, row_major};
@@ -150,6 +150,72 @@ fn sums_match_whether_they_are_streamed_or_sorted() {
                 Some(Monoid::Sum),
             );
         }
+    }
+}
+
+/// A scatter along the first axis at these positions, which are in range.
+fn case_of(positions: &[i32], slots: usize, row: usize) -> Case {
+    Case {
+        extents: vec![slots, row],
+        axis: 0,
+        bounds: Bounds::Check,
+        indices: vec![Array::new(positions, &[positions.len()])],
+        picked: vec![positions.len(), row],
+        cells: positions
+            .iter()
+            .flat_map(|&slot| (0..row).map(move |at| Some(slot as usize * row + at)))
+            .collect(),
+    }
+}
+
+#[test]
+fn sorted_indices_and_short_rows_keep_their_order() {
+    let random = &mut Random::new(2);
+    for (slots, row) in [(9000, 1), (2000, 1), (300, 1), (20, 1), (500, 2), (500, 3), (500, 4), (40, 24)] {
+        for (dtype, is_sorted) in
+            [(DType::F32, true), (DType::F64, true), (DType::F32, false), (DType::F64, false)]
+        {
+            let mut positions: Vec<_> = (0..9000).map(|_| random.below(slots) as i32).collect();
+            positions[..if is_sorted { 9000 } else { 3500 }].sort_unstable();
+            case_of(&positions, slots, row).check_scatter(random, dtype, Some(Monoid::Sum));
+        }
+    }
+}
+
+#[test]
+fn a_tables_rows_are_scattered_as_their_gather_would_be() {
+    for seed in 0..40 {
+        let random = &mut Random::new(seed);
+        let [rows, slots, row, picks] =
+            [&[3, 700][..], &[5, 900, 40_000], &[1, 3, 16], &[2, 3000]].map(|some| random.pick(some));
+        let (dtype, bounds) = (
+            random.pick(&[DType::F32, DType::F32, DType::F64, DType::I16]),
+            random.pick(&[Bounds::Check, Bounds::Drop]),
+        );
+        let monoid = (!random.one_in(4)).then_some(Monoid::Sum);
+        let mut sources: Vec<_> = (0..picks).map(|_| random.below(rows) as i64).collect();
+        sources[1] -= if random.one_in(3) { rows as i64 } else { 0 };
+        let positions: Vec<_> = (0..picks).map(|_| random.below(slots.min(1000)) as i32).collect();
+        let (sources, positions) = (Array::new(&sources, &[picks]), Array::new(&positions, &[picks]));
+        let (table, target) =
+            (random.array(dtype, row_major(&[rows, row])), random.output(dtype, &[slots, row]));
+        let copies = random.array(dtype, row_major(&[picks, row]));
+        let gather = Gather::new(table.operand(), &[sources.operand()], 0, bounds, copies.operand()).unwrap();
+        let copies = copies.written(&gather, &[&table, &sources]).unwrap();
+        let scatter = Scatter::new(
+            copies.operand(),
+            &[positions.operand()],
+            0,
+            Bounds::Check,
+            monoid,
+            target.operand(),
+        );
+        let expected = target.written(&scatter.unwrap(), &[&copies, &positions]).unwrap().values();
+        let inputs = [&table, &positions, &sources];
+        let plan = || {
+            GatherScatter::new(inputs.map(Array::operand), [bounds, Bounds::Check], monoid, target.operand())
+        };
+        check(plan, &inputs, &target, &expected);
     }
 }
 

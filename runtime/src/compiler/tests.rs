@@ -47,7 +47,7 @@ impl Walk<'_> {
         let y = rng.choice(self.seen.iter().copied().filter(fits).collect::<Vec<_>>()).unwrap_or(x);
         let (axis, mut extents) = (rng.usize(..rank), Axes::from(&shape[..]));
         let len = shape[axis];
-        match rng.u8(..if self.depth < 2 { 29 } else { 24 }) {
+        match rng.u8(..if self.depth < 2 { 33 } else { 28 }) {
             0..=4 => b.map(rng.choice([Op::Add, Op::Sub, Op::Mul, Op::Max]).unwrap(), &[&x, &y]),
             5 | 6 => b.map(rng.choice([Op::Tanh, Op::Sin, Op::Neg, Op::Sigmoid]).unwrap(), &[&x]),
             7 => b.map(Op::Lt, &[&x, &y]).and_then(|mask| b.masked(&mask, &x)),
@@ -151,7 +151,60 @@ impl Walk<'_> {
                 let mixed = b.map_with(op, &whole, 3).and_then(|mixed| b.convert(&mixed, b.dtype(&x)))?;
                 b.map(Op::Sin, &[&mixed]).and_then(|mixed| b.map(Op::Add, &[&x, &mixed]))
             }
-            kind => self.control(kind - 4, x, y),
+            24 => {
+                // A stencil's gradient: one part padded in several ways.
+                let inner: Vec<_> = shape
+                    .iter()
+                    .map(|&len| Run { start: 0, len: len.saturating_sub(2).max(1), step: 1 })
+                    .collect();
+                let (part, fill) = (
+                    b.slice(&x, &inner)?,
+                    Atom::Literal(Scalar::from_f64(b.dtype(&x), rng.usize(..2) as f64)),
+                );
+                (0..3).try_fold(x, |sum, _| {
+                    let padding = |(&extent, run): (&usize, &Run)| {
+                        let low = rng.usize(..=extent - run.len);
+                        Padding { low, high: extent - run.len - low, interior: 0 }
+                    };
+                    let padded = b.one(
+                        Primitive::Pad(shape.iter().zip(&inner).map(padding).collect()),
+                        &[&part, &fill],
+                    )?;
+                    b.map(Op::Add, &[&sum, &padded])
+                })
+            }
+            25 => {
+                // Indices that step evenly, and may leave the array.
+                let (count, bounds) =
+                    (len - rng.usize(..len.min(3)), rng.choice([Bounds::Clamp, Bounds::Drop]).unwrap());
+                let mut index = || {
+                    let (step, first) =
+                        [(1, rng.i32(0..3)), (-1, len as i32 - 1), (0, 0)][rng.usize(..7).saturating_sub(4)];
+                    let index = b
+                        .iota(DType::I32, count, 0, 1)
+                        .and_then(|index| b.map_with(Op::Mul, &index, step))?;
+                    b.map_with(Op::Add, &index, first)
+                };
+                let (from, to) = (index()?, index()?);
+                let updates = b.gather(&x, axis, &[from], bounds)?;
+                b.scatter(x, &updates, axis, &[to], bounds, rng.bool().then_some(Monoid::Sum))
+            }
+            26 => {
+                let other = b.map(Op::Cos, &[&x])?;
+                let joined = b.concat(&[x, other], axis)?;
+                b.narrow(&joined, axis, [0, len, len / 2][rng.usize(..3)], len)
+            }
+            27 => {
+                // A product of two edges, which is made with its axes in reverse order.
+                let order: Axes = (0..rank).rev().collect();
+                let turned = b.transpose(&x, &order)?;
+                let edges = [b.narrow(&turned, 0, 0, 1)?, b.narrow(&turned, rank - 1, 0, 1)?];
+                let edges = [b.map(Op::Sin, &[&edges[0]])?, b.map(Op::Sin, &[&edges[1]])?];
+                let outer =
+                    b.map(Op::Mul, &[&edges[0], &edges[1]]).and_then(|outer| b.transpose(&outer, &order))?;
+                b.map(Op::Add, &[&x, &outer])
+            }
+            kind => self.control(kind - 8, x, y),
         }
     }
 
@@ -306,7 +359,7 @@ fn agree(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn random_programs_give_the_eager_bits() {
-    agree(0..300);
+    agree(0..400);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Buffers from the pool and from vectors.
 
-use abaca_storage::{ALIGN, Buffer, Error};
+use abaca_storage::{ALIGN, Buffer, Error, SharedBuffer};
 
 #[test]
 fn buffers_are_aligned_and_zeroed_on_request() {
@@ -38,4 +38,23 @@ fn a_request_beyond_memory_is_an_error() {
     for bytes in [usize::MAX, isize::MAX as usize, isize::MAX as usize / 8 * 7] {
         assert_eq!(Buffer::new(bytes).unwrap_err(), Error::OutOfMemory { bytes });
     }
+}
+
+#[test]
+fn a_shared_buffer_is_reused_only_once_all_its_owners_are_gone() {
+    let filled = |len, byte| {
+        SharedBuffer::written(len, |bytes| {
+            bytes.fill(byte);
+            Ok::<_, Error>(())
+        })
+        .unwrap()
+    };
+    let (first, watched) = (filled(100, 1), filled(100, 2));
+    let (other, weak) = (first.clone(), std::sync::Arc::downgrade(&watched));
+    drop((first, watched));
+    let next = [filled(120, 3), filled(90, 4)];
+    assert_eq!([other.bytes(), next[0].bytes(), next[1].bytes()], [&[1; 100][..], &[3; 120], &[4; 90]]);
+    assert!(weak.upgrade().is_none());
+    drop(other);
+    assert_eq!(filled(70, 5).bytes(), [5; 70]);
 }

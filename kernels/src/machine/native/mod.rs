@@ -77,7 +77,7 @@ pub(super) fn with_map<R>(
     let strides = |(number, operand): (usize, &Operand)| {
         (operand.dtype, [rows.strides[number], nest.along.strides[number].wrapping_mul(unit as isize)])
     };
-    let checks = nan_checks(formula, may_be_in_place);
+    let checks = nan_checks(formula, &order, may_be_in_place);
     let map = Map {
         nodes: &formula.nodes,
         types: &formula.types,
@@ -96,11 +96,12 @@ pub(super) fn with_map<R>(
 /// The nodes to check for NaN, if the code is to use IEEE arithmetic in place of strong zeros. The two differ
 /// only where IEEE gives NaN, which arithmetic passes on, so only the ends of its chains are checked. A
 /// failed check reruns the map from its inputs, so a map that may work in place spells out a few strong zeros instead.
-fn nan_checks(formula: &Formula, may_be_in_place: bool) -> Option<Vec<bool>> {
+fn nan_checks(formula: &Formula, order: &[usize], may_be_in_place: bool) -> Option<Vec<bool>> {
     const MOST_SPELLED_OUT: usize = 2;
     let (mut carries, mut strong) = (vec![false; formula.nodes.len()], 0);
     let mut checks = carries.clone();
-    for (node, kind) in formula.nodes.iter().enumerate() {
+    // Only what is computed counts: a chain's end that no output needs would never be checked.
+    for (node, kind) in order.iter().map(|&node| (node, &formula.nodes[node])) {
         use Op::*;
         let Node::Apply(op @ (Add | Sub | Neg | Mul | Div | StrongMul | StrongDiv), operands) = kind else {
             continue;

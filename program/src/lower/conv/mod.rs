@@ -13,8 +13,8 @@ use crate::{ConvAxis, Emit, Emitted, Padding, Primitive};
 
 /// A group with this many features fills a vector by itself.
 const FULL_COLUMNS: usize = 8;
-/// A row of results this wide fills a tile of vectors.
-const FULL_ROW: usize = 16;
+/// A row of results this wide leaves few lanes idle at its end.
+const FULL_ROW: usize = 48;
 
 /// [`Primitive::Conv`], with padding that may be negative. The kernel gives the windows' sizes.
 pub fn conv<E: Emit>(e: &mut E, x: &E::Value, kernel: &E::Value, windows: &[Window]) -> Emitted<E> {
@@ -87,6 +87,8 @@ pub fn conv_as_dot<E: Emit>(e: &mut E, axes: &[ConvAxis], x: &E::Value, kernel: 
     let lanes = Lanes::of(e, kernel);
     let is_planar = lanes == Lanes::Columns
         && result.dtype.is_float()
+        && e.shape(kernel)[space] > 1
+        && e.shape(kernel)[space + 1] > 1
         && result.shape[space + 2] <= FULL_COLUMNS / 2
         && axes.last().is_some_and(|last| last.step == 1 && e.shape(x)[space] >= FULL_ROW);
     let lanes = if is_planar { Lanes::Positions } else { lanes };

@@ -19,6 +19,25 @@ fn everything(shape: &Shape) -> Runs {
     shape.iter().map(|&extent| Run::all(extent)).collect()
 }
 
+/// The borders of a padded array of this shape, and the place of what they surround.
+pub(super) fn frame(shape: &Shape, inner: &[usize], paddings: &[Padding]) -> (Vec<Runs>, Runs) {
+    // Each axis adds its borders, within the part that the axes before it left.
+    let (mut rest, mut borders) = (everything(shape), Vec::new());
+    for (axis, padding) in paddings.iter().enumerate() {
+        let ends =
+            [Run::all(padding.low), Run { start: shape[axis] - padding.high, len: padding.high, step: 1 }];
+        let spread = padding.interior > 0 && inner[axis] > 1;
+        for run in if spread { smallvec![Run::all(shape[axis])] } else { SmallVec::from_buf(ends) } {
+            let mut border = rest.clone();
+            border[axis] = run;
+            borders.push(border);
+        }
+        let step = if spread { padding.interior as isize + 1 } else { 1 };
+        rest[axis] = Run { start: padding.low, len: inner[axis], step };
+    }
+    (borders, rest)
+}
+
 impl Lowering<'_> {
     pub(super) fn joined(&mut self, operands: &[View], axis: usize, result: &ArrayType) -> Result<View> {
         let mut start = 0;
@@ -43,22 +62,7 @@ impl Lowering<'_> {
         if inner.count() == 0 {
             return Ok(View { node: fill.node, layout: fill.layout.broadcast(shape)? });
         }
-        // Each axis adds its borders, within the part that the axes before it left.
-        let (mut rest, mut borders) = (everything(shape), Vec::new());
-        for (axis, padding) in paddings.iter().enumerate() {
-            let ends = [
-                Run::all(padding.low),
-                Run { start: shape[axis] - padding.high, len: padding.high, step: 1 },
-            ];
-            let spread = padding.interior > 0 && inner[axis] > 1;
-            for run in if spread { smallvec![Run::all(shape[axis])] } else { SmallVec::from_buf(ends) } {
-                let mut border = rest.clone();
-                border[axis] = run;
-                borders.push(border);
-            }
-            let step = if spread { padding.interior as isize + 1 } else { 1 };
-            rest[axis] = Run { start: padding.low, len: inner[axis], step };
-        }
+        let (borders, rest) = frame(shape, inner, paddings);
         let border = |runs: Runs| {
             let shape = Shape::new(&runs.iter().map(|run| run.len).collect::<Axes>())?;
             Ok((View { node: fill.node, layout: fill.layout.broadcast(&shape)? }, runs))
@@ -67,7 +71,7 @@ impl Lowering<'_> {
         self.assembled(pieces, result)
     }
 
-    fn assembled(
+    pub(super) fn assembled(
         &mut self,
         mut pieces: Vec<(View, Runs)>,
         ArrayType { dtype, shape }: &ArrayType,
@@ -139,22 +143,6 @@ impl Lowering<'_> {
             result,
         )
         .map(Some)
-    }
-
-    /// A gather as a layout of its table, if each index counts along some axes and stays in range.
-    pub(super) fn strided(&self, operands: &[View], axis: usize, shape: &Shape) -> Option<Layout> {
-        let (View { layout: table, .. }, indices) = operands.split_first()?;
-        let (before, after) = (&table.strides()[..axis], &table.strides()[axis + indices.len()..]);
-        let picks = Shape::new(&shape[axis..shape.rank() - after.len()]).ok()?;
-        let (mut offset, mut strides) = (table.offset(), vec![0; picks.rank()]);
-        for (index, axis) in indices.iter().zip(axis..) {
-            (self.counters.contains(&index.node) && index.layout.span().end <= table.shape()[axis])
-                .then_some(())?;
-            let (index, step) = (index.layout.broadcast(&picks).ok()?, table.strides()[axis]);
-            offset = offset.wrapping_add_signed(index.offset() as isize * step);
-            strides.iter_mut().zip(index.strides()).for_each(|(stride, own)| *stride += own * step);
-        }
-        Layout::new(shape.clone(), &[before, &strides, after].concat(), offset).ok()
     }
 
     /// The primitives that work along an axis, or through indices.

@@ -56,6 +56,9 @@ impl Lowering<'_> {
         }
         let has_short_rows = axes.len() > 2 && shape[axes[axes.len() - 1]] * shape[axes[axes.len() - 2]] < 16;
         for view in &mut operands {
+            if let Some(reordered) = self.reordered(view)? {
+                *view = reordered;
+            }
             // What the loop would read across its rows is transposed first, if that is done less often, or if its tiles would be
             // too narrow for the other operands.
             let stride = view.layout.strides().last().copied().unwrap_or(0);

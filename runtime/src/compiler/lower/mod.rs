@@ -6,12 +6,14 @@
 //! For `scan(|y, x| y * exp(a) + transpose(x) * 1.0)`, `exp(a)` goes before the loop, the product by 1 is dropped, and the
 //! transpose becomes the strides with which the sum reads its row. The body is then `t1 = mul y t0; t2 = add t1 x`.
 
+mod affine;
 mod arrays;
 mod control;
 mod deferred;
 mod division;
 mod elementwise;
 mod order;
+mod parts;
 mod products;
 mod recompute;
 mod reductions;
@@ -47,6 +49,7 @@ struct Lowering<'a> {
     read: FxHashSet<NodeId>,
     /// Each product that is another's transpose, with that view of the other.
     duplicates: Vec<(NodeId, View)>,
+    halos: Vec<parts::Halo>,
     /// The number of each kind of frame.
     layouts: FxHashMap<List<Type>, u32>,
     /// Whether the rows of a scan are being turned into lanes, which is done once.
@@ -76,6 +79,7 @@ pub fn graph(program: &Program, constants: Vec<Array>, shared: &[&Folded]) -> Re
         lowering.graph.outputs.push(dense.node);
     }
     lowering.merge_duplicates();
+    lowering.merge_halos()?;
     Ok(lowering.graph)
 }
 
@@ -178,7 +182,11 @@ impl Lowering<'_> {
             Primitive::Pad(paddings) => {
                 return match pad_order(&operands[0].layout, paddings) {
                     Some(order) => lower::pad_in_order(self, [&operands[0], &operands[1]], paddings, &order),
-                    None => self.padded(&operands[0], &operands[1], paddings, result),
+                    None => {
+                        let padded = self.padded(&operands[0], &operands[1], paddings, result)?;
+                        self.note_halo(&padded, [&operands[0], &operands[1]], paddings);
+                        Ok(padded)
+                    }
                 };
             }
             Primitive::Reduce { reduction, axes } => {
@@ -188,10 +196,16 @@ impl Lowering<'_> {
                 return self.product(&operands[0], &operands[1], batch, inner, result);
             }
             Primitive::Conv(axes) => return lower::conv_as_dot(self, axes, &operands[0], &operands[1]),
-            &Primitive::Gather { axis, .. } => match self.strided(operands, axis, shape) {
-                Some(layout) => layout,
-                None => return self.indexed(primitive, operands, result),
-            },
+            &Primitive::Gather { axis, .. } => {
+                match self.strided(&operands[0].layout, &operands[1..], axis, shape) {
+                    Some(layout) => layout,
+                    None => return self.indexed(primitive, operands, result),
+                }
+            }
+            &Primitive::Scatter { axis, combine, .. } => {
+                let assembly = self.boxed(operands, axis, combine, result)?;
+                return assembly.map_or_else(|| self.indexed(primitive, operands, result), Ok);
+            }
             _ => return self.indexed(primitive, operands, result),
         };
         Ok(View { node: operands[0].node, layout })
@@ -202,6 +216,9 @@ impl Lowering<'_> {
     fn sliced(&mut self, view: &View, runs: &[Run]) -> Result<View> {
         let (slice, source) =
             (View { node: view.node, layout: view.layout.slice(runs)? }, &self.graph.nodes[view.node]);
+        if let Some(piece) = self.in_piece(&slice) {
+            return Ok(piece);
+        }
         let is_version =
             matches!(source.kind, Kind::Scatter(..) | Kind::GatherScatter(..)) && source.scope == self.scope;
         if is_version && slice.layout.shape().count() <= source.shape.count() / COPIED_PART {
