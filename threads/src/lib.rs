@@ -8,6 +8,7 @@ mod pool;
 mod simulation;
 mod sync;
 mod team;
+mod trial;
 mod watch;
 
 pub use cost::Cost;
@@ -17,4 +18,5 @@ pub use limit::{available, set_limit, with_limit};
 pub use pool::tell_workers;
 pub use simulation::{Simulation, now, simulate};
 pub use team::{Team, run, try_run, try_split_uneven};
+pub use trial::Trial;
 pub use watch::Watch;

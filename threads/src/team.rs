@@ -212,6 +212,7 @@ impl Crew {
 
     /// Of the caller and the helpers, in that order, every `each`th is a worker and has those up to the next for its crew.
     fn run(&self, shares: usize, work: &(dyn Fn(usize) + Sync)) {
+        crate::trial::count_shared_call();
         let threads = 1 + self.chosen.len();
         let (workers, each) = (threads.min(shares), (threads / shares).max(1));
         let others = (1..workers).map(|worker| usize::from(self.chosen[worker * each - 1]));

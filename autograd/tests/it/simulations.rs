@@ -140,7 +140,9 @@ fn a_stencil_in_a_loop_indexes_nothing_and_pads_once() -> Result<()> {
     same_bits(&loss, &xs)?;
     let plan = compile(value_and_grad(loss)).explain(&(xs,))?;
     assert!(
-        !plan.contains("scatter") && !plan.contains("gather") && plan.matches("f64[32, 43] = assemble").count() == 1,
+        !plan.contains("scatter")
+            && !plan.contains("gather")
+            && plan.matches("f64[32, 43] = assemble").count() == 1,
         "{plan}"
     );
     Ok(())

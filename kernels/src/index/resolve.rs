@@ -102,7 +102,8 @@ impl Refine {
                     (|$at:ident| $step:expr) => {
                         for (slot, &index) in pairs {
                             let $at = position(index);
-                            *slot = if (*slot | $at) & DROPPED == 0 { slot.wrapping_add($step) } else { DROPPED };
+                            *slot =
+                                if (*slot | $at) & DROPPED == 0 { slot.wrapping_add($step) } else { DROPPED };
                             seen |= *slot;
                         }
                     };

@@ -73,14 +73,18 @@ impl<'a> Sums<'a> {
     /// # Safety
     /// There is a row for each.
     unsafe fn transfer_all(&self, owned: &Range<usize>, back: bool) {
-        let (Run { cells, len, strides: [stride, _], .. }, dtype) = (self.run, self.scatter.outputs()[0].dtype);
+        let (Run { cells, len, strides: [stride, _], .. }, dtype) =
+            (self.run, self.scatter.outputs()[0].dtype);
         if let [Loop { strides: [step], .. }] = self.scatter.indexing.slots[..] {
-            let mut sides = [(cells.step(owned.start, step), [step, stride]), (self.start, [8 * len as isize, 8])];
+            let mut sides =
+                [(cells.step(owned.start, step), [step, stride]), (self.start, [8 * len as isize, 8])];
             sides.rotate_left(back.into());
             let [(from, from_strides), (to, to_strides)] = sides;
             let mover = if back { Mover::new(DType::F64, dtype) } else { Mover::new(dtype, DType::F64) };
             // SAFETY: the slots are evenly spaced and owned, and each has a row.
-            return unsafe { mover.run(Plane { extents: [owned.len(), len], from, from_strides, to, to_strides }) };
+            return unsafe {
+                mover.run(Plane { extents: [owned.len(), len], from, from_strides, to, to_strides })
+            };
         }
         for first in owned.clone().step_by(BATCH) {
             let slots = std::array::from_fn::<_, BATCH, _>(|i| first + i);

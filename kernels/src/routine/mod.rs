@@ -15,7 +15,7 @@ mod run;
 use std::sync::Arc;
 
 use abaca_shape::Layout;
-use abaca_threads::Cost;
+use abaca_threads::{Cost, Trial};
 
 pub use blocks::{Blocks, Grid, Place, Stage};
 pub use function::Function;
@@ -77,6 +77,8 @@ pub enum Step {
         swaps: Vec<[Slot; 2]>,
         /// Whether each trip gives back the frames that it has put on the tape.
         frees: bool,
+        /// Whether its trips have proved quicker on threads. It starts as the default.
+        trial: Trial,
         /// The steps of one trip.
         body: Vec<Step>,
     },

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use abaca_loops::Tape;
 use abaca_scalar::DefaultFloatMode;
 use abaca_storage::Buffer;
-use abaca_threads::{Cost, try_split_uneven};
+use abaca_threads::{Cost, Trial, try_split_uneven};
 use smallvec::SmallVec;
 
 use super::{Routine, Row, Slot, Step, Storage, Trips, cancel};
@@ -186,7 +186,9 @@ impl<H: Host> Replay<'_, H> {
                     self.cancelled,
                 )
             }?,
-            Step::Loop { trips, swaps, frees, body } => self.repeat(trips, swaps, *frees, body)?,
+            Step::Loop { trips, swaps, frees, trial, body } => {
+                self.repeat(trips, swaps, *frees, trial, body)?
+            }
             Step::Parallel { trips, cost, rows, private, body } => {
                 self.routine.fork(
                     Bases(self.starts),
@@ -212,15 +214,16 @@ impl<H: Host> Replay<'_, H> {
         trips: &Trips,
         swaps: &[[Slot; 2]],
         frees: bool,
+        trial: &Trial,
         body: &[Step],
     ) -> Result<(), H::Error> {
         let (mut trip, top) = (0usize, self.host.tape().top());
-        loop {
+        trial.repeat(|| {
             match trips {
-                Trips::Count(count, _) if trip == *count => break,
+                Trips::Count(count, _) if trip == *count => return Ok(false),
                 Trips::Count(_, rows) => move_rows(self.starts, rows, trip),
                 // SAFETY: rule 1.
-                Trips::While(flag) if unsafe { self.starts[*flag].read() } == 0 => break,
+                Trips::While(flag) if unsafe { self.starts[*flag].read() } == 0 => return Ok(false),
                 Trips::While(_) => {}
             }
             cancel::poll(self.cancelled)?;
@@ -230,7 +233,8 @@ impl<H: Host> Replay<'_, H> {
                 self.host.tape().truncate(top);
             }
             trip = trip.wrapping_add(1);
-        }
+            Ok::<_, H::Error>(true)
+        })?;
         // After an odd number of swaps each result is in its partner's memory.
         for &[a, b] in swaps.iter().filter(|_| trip % 2 == 1) {
             self.starts.swap(a, b);

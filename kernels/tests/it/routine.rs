@@ -68,6 +68,7 @@ fn parallel(stride: isize, body: Vec<Step>) -> Step {
 fn loops_swap_and_parallel_trips_share_nothing() {
     let swapping = |trips| Step::Loop {
         frees: false,
+        trial: Default::default(),
         trips: Trips::Count(trips, vec![]),
         swaps: vec![[1, 2]],
         body: vec![step(4, true, 1, 2)],
@@ -79,7 +80,13 @@ fn loops_swap_and_parallel_trips_share_nothing() {
 
 #[test]
 fn a_routine_that_breaks_a_rule_is_refused() {
-    let count = |rows, swaps, body| Step::Loop { trips: Trips::Count(2, rows), swaps, frees: false, body };
+    let count = |rows, swaps, body| Step::Loop {
+        trips: Trips::Count(2, rows),
+        swaps,
+        frees: false,
+        trial: Default::default(),
+        body,
+    };
     for (step, why) in [
         (step(5, false, 3, 1), "too small"),
         (step(4, false, 9, 1), "missing"),

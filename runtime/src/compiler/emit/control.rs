@@ -174,6 +174,6 @@ impl Emitter<'_> {
         };
         let frees =
             !control.results.iter().any(|result| live.needed[*result] && graph.stacks.contains(result));
-        Ok(Step::Loop { trips, swaps, frees, body })
+        Ok(Step::Loop { trips, swaps, frees, trial: Default::default(), body })
     }
 }
