@@ -51,12 +51,12 @@ impl Mailbox {
 }
 
 /// Offers `work(i + 1)` to mailbox `i` if that is empty, and calls `meanwhile`. It returns, or unwinds,
-/// only when every offer is done or withdrawn. `work` must not unwind.
+/// only when every offer is done or withdrawn, and says whether any was taken. `work` must not unwind.
 pub(crate) fn offer<'a>(
     mailboxes: impl Iterator<Item = &'a Mailbox>,
     work: &(dyn Fn(usize) + Sync),
     meanwhile: impl FnOnce(),
-) {
+) -> bool {
     let offer = |(mailbox, worker)| (mailbox, Offer { work, worker, is_done: AtomicBool::new(false) });
     let offers: SmallVec<[_; 7]> = mailboxes.zip(1..).map(offer).collect();
     let mut posted = SmallVec::<[Posted<'_>; 7]>::with_capacity(offers.len());
@@ -66,6 +66,8 @@ pub(crate) fn offer<'a>(
         }
     }
     meanwhile();
+    drop(posted);
+    offers.iter().any(|(_, offer)| offer.is_done.load(Relaxed))
 }
 
 impl Offer<'_> {

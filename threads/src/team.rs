@@ -212,7 +212,6 @@ impl Crew {
 
     /// Of the caller and the helpers, in that order, every `each`th is a worker and has those up to the next for its crew.
     fn run(&self, shares: usize, work: &(dyn Fn(usize) + Sync)) {
-        crate::trial::count_shared_call();
         let threads = 1 + self.chosen.len();
         let (workers, each) = (threads.min(shares), (threads / shares).max(1));
         let others = (1..workers).map(|worker| usize::from(self.chosen[worker * each - 1]));
@@ -225,10 +224,14 @@ impl Crew {
             limit::with_limit(each, || job.work(worker));
             outer.map(lend);
         };
-        mailbox::offer(others.clone().map(|index| &self.pool.helpers[index].mailbox), &work, || {
+        let mailboxes = others.clone().map(|index| &self.pool.helpers[index].mailbox);
+        let was_helped = mailbox::offer(mailboxes, &work, || {
             others.for_each(|index| self.pool.wake(index));
             work(0);
         });
+        if was_helped {
+            crate::trial::count_shared_call();
+        }
         job.finish();
     }
 }

@@ -17,7 +17,7 @@ const TIMED_TRIPS: usize = 3;
 const SHORT_CALL: Duration = Duration::from_micros(50);
 
 thread_local! {
-    /// How many calls from this thread have had helpers.
+    /// How many calls from this thread a helper has come to. One that is still waking has not.
     static SHARED_CALLS: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -57,7 +57,7 @@ impl Trial {
                         return Ok(());
                     }
                 }
-                if !self.try_both(SHARED_CALLS.get().wrapping_sub(before), &clock, &mut trip)? {
+                if !self.try_both(&clock, &mut trip)? {
                     return Ok(());
                 }
             }
@@ -69,11 +69,10 @@ impl Trial {
         })
     }
 
-    /// Gives a verdict on trips that make this many calls with helpers, and says whether any are left.
+    /// Gives a verdict, and says whether any trips are left.
     #[cold]
     fn try_both<E>(
         &self,
-        calls: u32,
         clock: &dyn Fn() -> Instant,
         trip: &mut dyn FnMut() -> Result<bool, E>,
     ) -> Result<bool, E> {
@@ -93,8 +92,9 @@ impl Trial {
             }
             Ok(Some(least))
         };
+        let before = SHARED_CALLS.get();
         let Some(shared) = least(Duration::MAX)? else { return Ok(false) };
-        if shared <= SHORT_CALL * calls {
+        if shared * TIMED_TRIPS as u32 <= SHORT_CALL * SHARED_CALLS.get().wrapping_sub(before) {
             let Some(alone) = with_limit(1, || least(2 * shared))? else { return Ok(false) };
             self.verdict.store(if alone < shared * 9 / 10 { -RUNS } else { RUNS }, Relaxed);
         }

@@ -2,6 +2,7 @@
 
 use std::array::from_fn;
 use std::mem::MaybeUninit;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd, prefetch};
 use abaca_scalar::tile::{self, Tile};
@@ -207,13 +208,33 @@ impl Plane {
                     #[inline(always)]
                     |row: *const V::Elem, _, _| V::splat(row.read()),
                 );
-            } else {
+            } else if self.extents[1] >= V::LANES {
                 self.fill_rows(
                     #[inline(always)]
-                    |row: *const V::Elem, at, len| {
-                        if len == V::LANES { V::load(row.add(at)) } else { V::load_first(row, len) }
-                    },
+                    |row: *const V::Elem, at, _| V::load(row.add(at)),
                 );
+            } else {
+                match self.extents[1] * size_of::<V::Elem>() {
+                    0 => {}
+                    bytes @ ..16 => self.copy_ends::<8>(bytes),
+                    bytes @ 16..32 => self.copy_ends::<16>(bytes),
+                    bytes => self.copy_ends::<32>(bytes),
+                }
+            }
+        }
+    }
+
+    /// Copies rows of from `N` to `2 * N` bytes as their first `N` and their last, which is quicker than a masked vector.
+    ///
+    /// # Safety
+    /// As [`Plane`] says, and the rows are contiguous and that long.
+    #[inline(always)]
+    unsafe fn copy_ends<const N: usize>(&self, bytes: usize) {
+        for (from, to) in (0..self.extents[0]).map(|row| self.row_at(row)) {
+            // SAFETY: both ends are within the row.
+            unsafe {
+                to.copy_from_nonoverlapping(from, N);
+                to.add(bytes - N).copy_from_nonoverlapping(from.add(bytes - N), N);
             }
         }
     }
@@ -254,14 +275,18 @@ impl Plane {
                     continue;
                 }
                 let (mut at, last) = (0, len - V::LANES);
-                // Steps of four vectors keep the compiler from calling `memcpy` for each short row.
+                // No instruction, but the fences keep the compiler from calling `memcpy` for each short row.
+                while at + 3 * V::LANES < last {
+                    unrolled!(i < 4, {
+                        read(from, at + i * V::LANES, V::LANES).store(to.add(at + i * V::LANES))
+                    });
+                    at += 4 * V::LANES;
+                    compiler_fence(SeqCst);
+                }
                 while at < last {
-                    for _ in 0..4 {
-                        if at < last {
-                            read(from, at, V::LANES).store(to.add(at));
-                            at += V::LANES;
-                        }
-                    }
+                    read(from, at, V::LANES).store(to.add(at));
+                    at += V::LANES;
+                    compiler_fence(SeqCst);
                 }
                 read(from, last, V::LANES).store(to.add(last));
             }
