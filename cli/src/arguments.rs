@@ -51,6 +51,9 @@ pub enum Command {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
+        /// Print the compiled plan, with the time of each step
+        #[arg(long, conflicts_with_all = ["json", "executor", "seconds"])]
+        steps: bool,
     },
     /// Prints a program, the values that it tapes, and its plan
     Explain {

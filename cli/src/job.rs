@@ -33,6 +33,10 @@ pub fn program(function: &Jaxpr, wrt: Option<&[usize]>) -> Result<Arc<Program>> 
     Ok(value_and_grad(function.program(), &program_inputs(function, wrt)?)?)
 }
 
+pub fn plan(function: &Jaxpr, wrt: Option<&[usize]>) -> Result<Plan> {
+    Ok(Plan::with_constants(&program(function, wrt)?, function.stored().to_vec())?)
+}
+
 /// Where some of the function's inputs are among its program's, which begin with the stored constants.
 pub fn program_inputs(function: &Jaxpr, wrt: &[usize]) -> Result<Vec<usize>> {
     let types = function.input_types();
@@ -46,14 +50,13 @@ pub fn program_inputs(function: &Jaxpr, wrt: &[usize]) -> Result<Vec<usize>> {
 
 impl<'a> Job<'a> {
     pub fn new(function: &'a Jaxpr, wrt: Option<&'a [usize]>, executor: Executor) -> Result<Self> {
-        // Every executor refuses the same programs, with the same words.
-        let program = program(function, wrt)?;
         Ok(match executor {
-            Executor::Compiled => {
-                Self::Compiled(Plan::with_constants(&program, function.stored().to_vec())?.into())
+            Executor::Compiled => Self::Compiled(plan(function, wrt)?.into()),
+            // Every executor refuses the same programs, with the same words.
+            Executor::Eager => program(function, wrt).map(|_| Self::Eager { function, wrt })?,
+            Executor::Reference => {
+                Self::Reference { program: program(function, wrt)?, stored: function.stored() }
             }
-            Executor::Eager => Self::Eager { function, wrt },
-            Executor::Reference => Self::Reference { program, stored: function.stored() },
         })
     }
 

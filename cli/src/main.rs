@@ -10,6 +10,7 @@ mod load;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use abaca_autograd::AnyTensor;
 use abaca_scalar::Backend;
 use anyhow::Result;
 use clap::Parser;
@@ -52,7 +53,12 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
                 Job::new(&function, Some(&wrt), task.executor)?.call(&inputs)?,
             )
         }
-        Command::Bench { task, wrt, seconds, json } => {
+        Command::Bench { task, wrt, steps: true, .. } => {
+            let (function, inputs) = load::task(&task)?;
+            let values = inputs.into_iter().map(AnyTensor::into_value).collect::<Result<Vec<_>, _>>()?;
+            Ok(writeln!(out, "{}", job::plan(&function, wrt.as_deref())?.profile(&values)?)?)
+        }
+        Command::Bench { task, wrt, seconds, json, .. } => {
             let (function, inputs) = load::task(&task)?;
             let timing =
                 bench::measure(|| Job::new(&function, wrt.as_deref(), task.executor), &inputs, seconds)?;

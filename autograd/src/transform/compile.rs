@@ -95,7 +95,7 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
         Ok(self.planned(arguments)?.ok_or(Error::Recording)?.0.to_string())
     }
 
-    /// [`explain`](Self::explain), with the time that each outermost step takes on these arguments.
+    /// [`explain`](Self::explain), with the time that each step takes on these arguments, in loops and branches too.
     ///
     /// ```
     /// # use abaca_autograd::{Tensor, compile};

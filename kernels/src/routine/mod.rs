@@ -123,6 +123,11 @@ impl Routine {
         Ok(Self { slots, steps, needs, workspace })
     }
 
+    /// Its outermost steps.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
     /// The bytes of its own memory, which it takes from the pool for each run.
     pub fn workspace(&self) -> usize {
         self.workspace

@@ -33,8 +33,8 @@ pub trait Host {
         0
     }
 
-    /// Hears that one more of the routine's outermost steps is done.
-    fn stepped(&mut self) {}
+    /// Hears that a step is done, unless it is in a [`Step::Parallel`].
+    fn stepped(&mut self, _step: &Step) {}
 
     /// Hears that the routine is about to fail, with this many of its outermost steps not done.
     fn failing(&mut self, _steps_left: usize) {}
@@ -80,7 +80,6 @@ impl Routine {
                 Replay { routine: self, starts: &mut starts, bases: SmallVec::new(), host, cancelled };
             for (done, step) in self.steps.iter().enumerate() {
                 replay.step(step).inspect_err(|_| replay.host.failing(self.steps.len() - done))?;
-                replay.host.stepped();
             }
             Ok(())
         })
@@ -206,6 +205,7 @@ impl<H: Host> Replay<'_, H> {
             }
             Step::Host(number, inputs, outputs) => self.call_host(*number, inputs, outputs)?,
         }
+        self.host.stepped(step);
         Ok(())
     }
 

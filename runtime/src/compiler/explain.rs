@@ -1,19 +1,19 @@
-//! A plan as text: its kernels, what each reads and stores, its memory, and the time of each step.
+//! A plan as text: its kernels, what each reads and stores, and its memory.
 
 use std::fmt::{self, Formatter};
-use std::time::Duration;
 
 use super::emit::Writable;
 use super::fuse::{Task, Work};
-use super::graph::{Flow, Graph, Kind, NodeId};
-use super::host::Host;
+use super::graph::{Flow, Graph, Kind, NodeId, ScopeId};
 use super::{Design, Plan};
-use crate::Value;
+
+/// The width of the space before each line, and what it holds for a scope's task of some number.
+type Margin<'a> = (usize, &'a dyn Fn(ScopeId, usize) -> String);
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.redesign() {
-            Ok(design) => design.list(f, &design.tasks[0], 0),
+            Ok(design) => design.list(f, 0, 0, (0, &|_, _| String::new())),
             Err(error) => writeln!(f, "the steps cannot be listed: {error}"),
         }?;
         let (workspace, outputs) = self.memory();
@@ -40,92 +40,65 @@ impl Plan {
         let (workspace, outputs) = self.memory();
         workspace.saturating_add(outputs)
     }
-
-    /// Runs the program a few times, and lists each outermost step with the least time that it took.
-    ///
-    /// # Errors
-    /// As for [`run`](Self::run).
-    pub fn profile(&self, arguments: &[Value]) -> crate::Result<String> {
-        const RUNS: usize = 5;
-        let (ends, mut least) = (&self.plain.task_ends, vec![Duration::MAX; self.plain.task_ends.len()]);
-        let design = self.redesign()?;
-        // Arguments that are shared are not donated, so the plain routine runs.
-        let dense = |value: &Value| {
-            value
-                .as_array()
-                .map_or(Ok(value.clone()), |array| array.clone().into_contiguous().map(Value::from))
-        };
-        let arguments = arguments.iter().map(dense).collect::<crate::Result<Vec<_>>>()?;
-        for _ in 0..RUNS {
-            let mut host = Host::new(&self.duties);
-            host.times = Some(Vec::new());
-            self.run_on(&mut arguments.clone(), false, &mut host)?;
-            let (times, starts) = (host.times.unwrap_or_default(), [0].iter().chain(ends));
-            least
-                .iter_mut()
-                .zip(starts.zip(ends))
-                .for_each(|(least, (&start, &end))| *least = (times[end] - times[start]).min(*least));
-        }
-        let total: Duration = least.iter().sum();
-        let line = |(task, time): (&Task, &Duration)| {
-            let text = fmt::from_fn(|f| design.list(f, std::slice::from_ref(task), 0)).to_string();
-            let (micros, share) =
-                (time.as_secs_f64() * 1e6, 100.0 * time.div_duration_f64(total.max(Duration::from_nanos(1))));
-            format!(
-                "{micros:10.1} µs {share:3.0}%  {}\n",
-                text.trim_end().replace('\n', &format!("\n{:20}", ""))
-            )
-        };
-        Ok(design.tasks[0].iter().zip(&least).map(line).collect::<String>()
-            + &format!("{:10.1} µs in all", total.as_secs_f64() * 1e6))
-    }
 }
 
 impl Design {
-    fn list(&self, f: &mut Formatter<'_>, tasks: &[Task], depth: usize) -> fmt::Result {
-        let graph = &self.graph;
-        for task in tasks {
-            let stored = task.outputs.iter().filter(|&&node| self.live.needed[node]);
-            let typed = |&node: &NodeId| {
-                format!("{}:{}{}", name(graph, node), graph.nodes[node].dtype, graph.nodes[node].shape)
-            };
-            write!(
-                f,
-                "{:indent$}{} = ",
-                "",
-                stored.map(typed).collect::<Vec<_>>().join(" "),
-                indent = 2 * depth
-            )?;
-            let mut inputs: Vec<_> = task.inputs.iter().map(|view| name(graph, view.node)).collect();
-            inputs.dedup();
-            let inputs = inputs.join(" ");
-            let names = task.members.iter().map(|&member| operation(graph, member));
-            match &task.work {
-                Work::Fused(..) => writeln!(f, "map({}) {inputs}", names.collect::<Vec<_>>().join(" "))?,
-                Work::Single => writeln!(f, "{} {inputs}", names.collect::<String>())?,
-                Work::Function(function) => {
-                    let compiled = function.compiled();
-                    let engine = compiled.machine_code().map_or("the interpreter".into(), |code| {
-                        format!("{} bytes of machine code", code.len())
-                    });
-                    writeln!(f, "function of {inputs}, on {engine}:")?;
-                    let text = compiled.function().to_string();
-                    text.lines()
-                        .try_for_each(|line| writeln!(f, "{:indent$}{line}", "", indent = 2 * depth + 2))?;
-                }
-                Work::Blocks(grid, stages, _) => {
-                    writeln!(f, "blocks of {} rows in {}:", grid.step, grid.shape)?;
-                    self.list(f, stages, depth + 1)?;
-                }
-            }
+    pub(super) fn list(
+        &self,
+        f: &mut Formatter<'_>,
+        scope: ScopeId,
+        depth: usize,
+        margin: Margin<'_>,
+    ) -> fmt::Result {
+        let (graph, indent) = (&self.graph, margin.0 + 2 * depth);
+        for (number, task) in self.tasks[scope].iter().enumerate() {
+            write!(f, "{:indent$}", margin.1(scope, number))?;
+            self.describe(f, task, indent + 2)?;
             if let (Work::Single, Kind::Control(_)) = (&task.work, &graph.nodes[task.members[0]].kind) {
-                for (scope, _) in &graph.control(task.members[0]).bodies {
-                    writeln!(f, "{:indent$}body:", "", indent = 2 * depth + 2)?;
-                    self.list(f, &self.tasks[*scope], depth + 2)?;
+                for (inner, _) in &graph.control(task.members[0]).bodies {
+                    writeln!(f, "{:indent$}  body:", "")?;
+                    self.list(f, *inner, depth + 2, margin)?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// A task's line, and those of its parts.
+    fn describe(&self, f: &mut Formatter<'_>, task: &Task, indent: usize) -> fmt::Result {
+        let graph = &self.graph;
+        let stored = task.outputs.iter().filter(|&&node| self.live.needed[node]);
+        let typed = |&node: &NodeId| {
+            format!("{}:{}{}", name(graph, node), graph.nodes[node].dtype, graph.nodes[node].shape)
+        };
+        write!(f, "{} = ", stored.map(typed).collect::<Vec<_>>().join(" "))?;
+        let mut inputs: Vec<_> = task.inputs.iter().map(|view| name(graph, view.node)).collect();
+        inputs.dedup();
+        let inputs = inputs.join(" ");
+        let names = task.members.iter().map(|&member| operation(graph, member));
+        match &task.work {
+            Work::Fused(..) => writeln!(f, "map({}) {inputs}", names.collect::<Vec<_>>().join(" ")),
+            Work::Single => writeln!(f, "{} {inputs}", names.collect::<String>()),
+            Work::Function(function) => {
+                let compiled = function.compiled();
+                let engine = compiled
+                    .machine_code()
+                    .map_or("the interpreter".into(), |code| format!("{} bytes of machine code", code.len()));
+                writeln!(f, "function of {inputs}, on {engine}:")?;
+                compiled
+                    .function()
+                    .to_string()
+                    .lines()
+                    .try_for_each(|line| writeln!(f, "{:indent$}{line}", ""))
+            }
+            Work::Blocks(grid, stages, _) => {
+                writeln!(f, "blocks of {} rows in {}:", grid.step, grid.shape)?;
+                stages.iter().try_for_each(|stage| {
+                    write!(f, "{:indent$}", "")?;
+                    self.describe(f, stage, indent + 2)
+                })
+            }
+        }
     }
 }
 

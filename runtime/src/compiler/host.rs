@@ -4,7 +4,6 @@
 //! plan holds that tape, and the next plan starts its own as a copy.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use abaca_kernels::{Operand, routine};
 use abaca_loops::Tape;
@@ -14,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::graph::{Control, Flow, Graph, Kind, NodeId};
 use super::journal::{Entry, Journalled};
 use super::live::Live;
+use super::profile::Stopwatch;
 use crate::error::ensure;
 use crate::stack::{Taped, frame_offsets, frame_values, handle};
 use crate::{Array, Error, Result, Stack, Value, eager};
@@ -70,8 +70,8 @@ pub struct Host<'a> {
     /// What scatters have overwritten in such arguments.
     pub journal: Option<Vec<Entry<'a>>>,
     pub room: usize,
-    /// In a profile, when the run began and when each step ended.
-    pub times: Option<Vec<Instant>>,
+    /// There is one in a profile.
+    pub stopwatch: Option<Box<Stopwatch>>,
 }
 
 impl<'a> Host<'a> {
@@ -85,7 +85,7 @@ impl<'a> Host<'a> {
             committed_steps: 0,
             journal: None,
             room: 0,
-            times: None,
+            stopwatch: None,
         }
     }
 
@@ -220,8 +220,9 @@ impl routine::Host for Host<'_> {
         self.room
     }
 
-    fn stepped(&mut self) {
-        self.times.iter_mut().for_each(|times| times.push(abaca_kernels::threads::now()));
+    #[inline]
+    fn stepped(&mut self, step: &routine::Step) {
+        self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.lap(step));
     }
 
     fn failing(&mut self, steps_left: usize) {

@@ -23,6 +23,7 @@ mod host;
 mod journal;
 mod live;
 mod lower;
+mod profile;
 mod run;
 #[cfg(test)]
 mod tests;

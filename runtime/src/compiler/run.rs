@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
-use abaca_kernels::routine;
 use abaca_program::Type;
 use abaca_shape::Layout;
 use smallvec::SmallVec;
@@ -104,7 +103,7 @@ impl Plan {
                 Given::Literal(word) => bytemuck::bytes_of(word),
             });
         }
-        routine::Host::stepped(host);
+        host.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.restart());
         {
             let mut targets = SmallVec::<[&mut [u8]; 16]>::new();
             buffers.iter_mut().for_each(|buffer| targets.push(buffer.fresh().2));

@@ -32,8 +32,8 @@ pub struct Emitted {
     pub outputs: Vec<Output>,
     /// How many steps come after the last task that can fail.
     pub sure_steps: usize,
-    /// For each task of the top level, how many steps are done after it.
-    pub task_ends: Vec<usize>,
+    /// For each task of each scope, how many of the scope's steps are done after it.
+    pub task_ends: Vec<Vec<usize>>,
 }
 
 /// Where an output of the graph is after a run.
@@ -56,7 +56,7 @@ struct Emitter<'a> {
     fresh: FxHashSet<NodeId>,
     /// The steps of the top level up to the last task that can fail.
     unsure_steps: usize,
-    task_ends: Vec<usize>,
+    task_ends: Vec<Vec<usize>>,
 }
 
 /// The routine that may overwrite the arguments that `donated` marks.
@@ -73,7 +73,7 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], donated: &[bool]) -
         memory: Memory::new(graph, donated),
         donated,
         unsure_steps: 0,
-        task_ends: Vec::new(),
+        task_ends: vec![Vec::new(); tasks.len()],
     };
     let hints: Vec<_> = graph.outputs.iter().map(|&output| (output, Hint::Writable)).collect();
     let steps = emitter.scope(0, &hints)?;
@@ -140,7 +140,7 @@ impl Emitter<'_> {
             if scope == 0 && task.can_fail(graph, self.live) {
                 self.unsure_steps = steps.len();
             }
-            self.task_ends.extend((scope == 0).then_some(steps.len()));
+            self.task_ends[scope].push(steps.len());
             let unread: SmallVec<[_; 4]> =
                 task.outputs.iter().copied().filter(|&node| self.memory.reads_left[node] == 0).collect();
             finished.into_iter().chain(unread).for_each(|node| self.memory.finish(node));
