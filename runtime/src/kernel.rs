@@ -32,10 +32,8 @@ pub enum Work {
         run: usize,
     },
     GatherScatter([Bounds; 2], Option<Monoid>),
-    /// A fused loop, and whether it is machine code where it can be.
-    Map(Formula, bool),
-    /// The part of the output that each input fills.
-    Assemble(Vec<Layout>),
+    /// A fused loop, whether it is machine code where it can be, and any parts as [`Assemble::computing`] takes them.
+    Map(Formula, bool, Vec<(usize, Layout)>),
     /// Stages over blocks of rows, with all else that tells one group from another as numbers.
     Blocks(Grid, Vec<Place>, Vec<usize>),
 }
@@ -81,7 +79,7 @@ pub fn shared_with(
         // A group keeps its stages' kernels, and a long formula has long code.
         let parts = match work {
             Work::Blocks(_, places, _) => places.len(),
-            Work::Map(formula, _) => formula.cost().div_ceil(32),
+            Work::Map(formula, ..) => formula.cost().div_ceil(32),
             _ => 1,
         };
         let bytes = parts.max(1) * KERNEL_BYTES;
@@ -112,12 +110,11 @@ pub fn shared(work: Work, operands: Vec<Operand>) -> Result<Arc<dyn Kernel>> {
                     output.clone(),
                 )?)
             }
-            (Work::Map(formula, true), _) => Arc::new(Map::compiled(formula, operands.to_vec())?),
-            (Work::Map(formula, false), _) => Arc::new(Map::new(formula, operands.to_vec())?),
-            (Work::Assemble(parts), _) => Arc::new(Assemble::new(
-                inputs.iter().cloned().zip(parts.iter().cloned()).collect(),
-                output.clone(),
-            )?),
+            (Work::Map(formula, _, parts), _) if !parts.is_empty() => {
+                Arc::new(Assemble::computing(formula, operands.to_vec(), parts.clone())?)
+            }
+            (Work::Map(formula, true, _), _) => Arc::new(Map::compiled(formula, operands.to_vec())?),
+            (Work::Map(formula, false, _), _) => Arc::new(Map::new(formula, operands.to_vec())?),
             _ => unreachable!("{work:?} is planned by its caller"),
         })
     })

@@ -13,8 +13,8 @@ use crate::with_limit;
 const RUNS: i32 = 64;
 /// The least time of this many trips counts, of which the first may find its data in another cache.
 const TIMED_TRIPS: usize = 3;
-/// Calls that take longer than this on threads repay any move of their data.
-const SHORT_CALL: Duration = Duration::from_micros(50);
+/// Calls that take longer than this on threads repay any move of their data, which is at most an L2 cache's.
+const SHORT_CALL: Duration = Duration::from_micros(250);
 
 thread_local! {
     /// How many calls from this thread a helper has come to. One that is still waking has not.
@@ -95,7 +95,7 @@ impl Trial {
         let before = SHARED_CALLS.get();
         let Some(shared) = least(Duration::MAX)? else { return Ok(false) };
         if shared * TIMED_TRIPS as u32 <= SHORT_CALL * SHARED_CALLS.get().wrapping_sub(before) {
-            let Some(alone) = with_limit(1, || least(2 * shared))? else { return Ok(false) };
+            let Some(alone) = with_limit(1, || least(shared * 3 / 2))? else { return Ok(false) };
             self.verdict.store(if alone < shared * 9 / 10 { -RUNS } else { RUNS }, Relaxed);
         }
         Ok(true)
@@ -132,7 +132,7 @@ mod tests {
     fn a_loop_keeps_to_the_quicker_way_and_tries_again_later() {
         let losing = trips_alone(66, 20, [40, 16]);
         assert_eq!((&losing[..2], losing[65]), (&[16, 20][..], 16));
-        assert_eq!(trips_alone(2, 20, [20, 30]), [3, 0]);
+        assert_eq!(trips_alone(2, 20, [20, 25]), [3, 0]);
         assert_eq!(trips_alone(2, 20, [20, 70]), [1, 0], "a hopeless trial stops at once");
         assert_eq!(trips_alone(2, 20, [900, 800]), [0, 0], "long calls are not tried");
         assert_eq!(trips_alone(2, 5, [40, 16]), [1, 0], "nor is a loop that ends in its trial, at every run");

@@ -230,3 +230,28 @@ fn a_plan_can_still_overwrite_an_argument_after_runs_that_kept_it() -> Result<()
     assert_eq!((found.as_slice().unwrap().as_ptr(), bits(&found), step.misses()), (address, bits(&want), 1));
     Ok(())
 }
+
+#[test]
+fn a_stencil_copies_its_array_once_and_writes_its_result_in_place() -> Result<()> {
+    let x = noise(1, &[70, 90]);
+    let periodic = |x: &T| Ok(x.roll(1, 0)? + x.roll(-1, 0)? + x.roll(2, 1)?.roll(1, 0)?);
+    let padded = |x: &T| (x.narrow(0, 1, 69)? - x.narrow(0, 0, 69)?).pad([(1, 0), (2, 2)], 1.0);
+    let [rolls, pads] = [compile(periodic).explain(&(x.clone(),))?, compile(padded).explain(&(x.clone(),))?];
+    assert!(rolls.lines().count() == 3 && rolls.contains("[72, 92] = assemble"), "{rolls}");
+    assert!(pads.lines().count() == 2 && pads.contains("map(sub assemble)"), "{pads}");
+    assert_eq!(bits(&compile(periodic).call(&x)?), bits(&periodic(&x)?));
+    assert_eq!(bits(&compile(padded).call(&x)?), bits(&padded(&x)?));
+    Ok(())
+}
+
+#[test]
+fn a_profile_times_the_steps_of_a_loop() -> Result<()> {
+    let sorted = |x: &T| fori_loop(3, x.clone(), |_, x: T| x.matmul(&x)?.sort(0));
+    let table = compile(sorted).profile(&(noise(1, &[60, 60]),))?;
+    let micros = |step: &str| -> f64 {
+        let line = table.lines().find(|line| line.contains(step)).expect(step);
+        line.split("µs").next().unwrap().trim().parse().expect(line)
+    };
+    assert!(micros("= scan") + 0.2 >= micros("= dot") + micros("= sort"), "{table}");
+    Ok(())
+}

@@ -142,7 +142,7 @@ fn a_stencil_in_a_loop_indexes_nothing_and_pads_once() -> Result<()> {
     assert!(
         !plan.contains("scatter")
             && !plan.contains("gather")
-            && plan.matches("f64[32, 43] = assemble").count() == 1,
+            && plan.matches("f64[32, 43] = ").count() == 1,
         "{plan}"
     );
     Ok(())

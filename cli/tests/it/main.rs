@@ -128,6 +128,7 @@ fn it_times_and_explains() {
         0,
         &["{\"median_seconds\": ", "\"compile_seconds\": "],
     );
+    folder.expect("bench f.jaxpr --inputs in.npz --wrt 1 --steps", 0, &["%  t", "µs in all"]);
     folder.expect(
         "explain f.jaxpr --wrt 1",
         0,

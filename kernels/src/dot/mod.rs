@@ -11,6 +11,7 @@ mod split;
 mod stored;
 mod table;
 mod task;
+mod thin;
 mod tiny;
 mod transposing;
 
@@ -20,6 +21,7 @@ use smallvec::SmallVec;
 use self::batched::Batched;
 use self::pairs::Pairs;
 use self::plan::Product;
+use self::thin::Thin;
 use self::tiny::Tiny;
 use crate::leaf::check_output;
 use crate::{Bases, Error, Kernel, Operand, Result};
@@ -60,6 +62,8 @@ enum Loops {
     Tiny(Box<Tiny>),
     /// Lanes run across the blocks of a few results.
     Pairs(Pairs),
+    /// Several blocks of a few vectors of results go at once.
+    Thin(Thin),
 }
 
 impl Dot {
@@ -135,6 +139,7 @@ impl Dot {
             batched
                 .or_else(|| Tiny::new(three, batch, inner).map(Loops::Tiny))
                 .or_else(|| Pairs::new(three, batch, inner).map(Loops::Pairs))
+                .or_else(|| Thin::new(three, batch, inner).filter(|_| run.is_none()).map(Loops::Thin))
                 .unwrap_or_else(|| Loops::Product(Product::new(three, batch, inner, run)))
         });
         Ok(Self { operands: [lhs, rhs].into_iter().chain(factors).chain([out]).collect(), loops })
@@ -170,6 +175,7 @@ unsafe impl Kernel for Dot {
                 Some(Loops::Batched(batched)) => batched.run(bases),
                 Some(Loops::Tiny(tiny)) => tiny.run(bases),
                 Some(Loops::Pairs(pairs)) => pairs.run(bases),
+                Some(Loops::Thin(thin)) => thin.run(bases),
                 None => Ok(()),
             }
         }

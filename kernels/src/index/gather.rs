@@ -6,6 +6,7 @@ use abaca_shape::Bounds;
 use abaca_threads::Team;
 use smallvec::SmallVec;
 
+use super::resolve::ALL;
 use super::rows::moving;
 use super::{Indexing, Pairs, apply};
 use crate::leaf::{check_output, share_of};
@@ -49,7 +50,7 @@ impl Gather {
         let leaf = moving::<true>(plan.size);
         // SAFETY: the picks are the plan's, and their slots are in bounds or dropped.
         unsafe {
-            plan.resolver.for_chunks(bases, picks, &(0..usize::MAX), |first, slots, _| {
+            plan.resolver.for_chunks(bases, picks, &ALL, |first, slots, _| {
                 plan.for_runs(arrays, row.clone(), usize::MAX, |run| {
                     apply(leaf, run, [&plan.slots, &plan.picks], Pairs::in_order(slots, first));
                     Ok(())

@@ -73,6 +73,20 @@ impl<'a> Line<'a> {
         }
     }
 
+    /// Adds each index times `weight` to its slot, or to `start` if there is one. They are in range, and below 2³².
+    ///
+    /// # Safety
+    /// There is a slot for each, which is initialised unless there is a `start`.
+    #[inline]
+    pub unsafe fn add_to(self, slots: *mut usize, start: Option<usize>, weight: u32) {
+        // SAFETY: each arm asks for as many slots as it has indices.
+        let room = |len: usize| unsafe { std::slice::from_raw_parts_mut(slots.cast(), len) };
+        match self.indices {
+            Indices::Narrow(indices) => dispatch(Weigh(indices, room(indices.len()), start, weight)),
+            Indices::Wide(indices) => dispatch(Weigh(indices, room(indices.len()), start, weight)),
+        }
+    }
+
     /// The indices, which are in range, as slots.
     ///
     /// # Safety
@@ -123,5 +137,24 @@ impl<'a, T: AsPrimitive<usize>> Job for Widen<'a, T> {
         }
         // SAFETY: there is an index for each slot, so all were written.
         unsafe { self.1.assume_init_ref() }
+    }
+}
+
+/// Made only by `Line::add_to`, whose contract it leans on.
+struct Weigh<'a, T>(&'a [T], &'a mut [MaybeUninit<usize>], Option<usize>, u32);
+
+impl<T: AsPrimitive<u32>> Job for Weigh<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self) {
+        let Self(indices, slots, start, weight) = self;
+        // Vectors multiply 32 bits in one step, and 64 in seven.
+        let pairs = slots.iter_mut().zip(indices.iter().map(|index| index.as_() as usize * weight as usize));
+        match start {
+            Some(start) => pairs.for_each(|(slot, step)| _ = slot.write(start + step)),
+            // SAFETY: with no start, the slots are initialised.
+            None => pairs.for_each(|(slot, step)| unsafe { *slot.assume_init_mut() += step }),
+        }
     }
 }

@@ -25,6 +25,26 @@ struct Index {
     weight: isize,
 }
 
+impl Index {
+    /// The indices of some picks if they lie side by side, or the one that they all repeat.
+    ///
+    /// # Safety
+    /// They are readable in the buffer at `base` while the result is used, and there is a pick.
+    #[inline]
+    unsafe fn line<'a>(&self, base: *mut u8, picks: Range<usize>) -> Option<Line<'a>> {
+        let (size @ 4.., &[Loop { strides: [stride], .. }]) = (self.dtype.size(), &self.loops[..]) else {
+            return None;
+        };
+        let len = if stride == 0 { 1 } else { (stride == size as isize).then_some(picks.len())? };
+        let start = base.step(1, self.origin).step(picks.start, stride);
+        // SAFETY: the one loop has these indices.
+        Some(Line::new(unsafe { slice::from_raw_parts(start, len * size) }, size, self.extent))
+    }
+}
+
+/// Every slot, however many there are.
+pub(super) const ALL: Range<usize> = 0..usize::MAX;
+
 #[derive(Debug)]
 pub(super) struct Resolver {
     indices: SmallVec<[Index; 1]>,
@@ -169,10 +189,12 @@ impl Resolver {
                         continue;
                     }
                 }
-                if self.resolve(bases, chunk.clone(), slots) && self.bounds != Bounds::Drop {
+                let has_dropped = self.resolve_in_range(bases, chunk.clone(), slots).is_none()
+                    && self.resolve(bases, chunk.clone(), slots);
+                if has_dropped && self.bounds != Bounds::Drop {
                     return Err(self.first_error(bases, chunk));
                 }
-                visit(first, slice::from_raw_parts(slots, chunk.len()), false)?;
+                visit(first, slice::from_raw_parts(slots, chunk.len()), !has_dropped && *owned == ALL)?;
             }
         }
         Ok(())
@@ -184,16 +206,38 @@ impl Resolver {
     /// As for `for_chunks`, and there is a pick. The indices outlive the result.
     #[inline]
     pub unsafe fn line<'a>(&self, bases: Bases<'a>, picks: Range<usize>) -> Option<Line<'a>> {
-        let [Index { dtype, origin, ref loops, extent, weight: 1 }] = self.indices[..] else { return None };
-        let size = dtype.size() as isize;
-        (size >= 4 && matches!(loops[..], [only] if only.strides == [size])).then_some(())?;
-        let start = bases.get::<u8>(1).step(1, origin).step(picks.start, size);
-        // SAFETY: one contiguous loop has the picks' indices.
-        Some(Line::new(
-            unsafe { slice::from_raw_parts(start, picks.len() * dtype.size()) },
-            dtype.size(),
-            extent,
-        ))
+        let [index @ Index { weight: 1, .. }] = &self.indices[..] else { return None };
+        // SAFETY: the one index is operand 1.
+        unsafe { index.line(bases.get(1), picks).filter(|_| index.loops.inner().strides != [0]) }
+    }
+
+    /// Writes the slots of at most a chunk of picks, if there are several indices, all in range, that each lie side by side or repeat.
+    ///
+    /// # Safety
+    /// As for `resolve`.
+    #[inline]
+    unsafe fn resolve_in_range(
+        &self,
+        bases: Bases<'_>,
+        picks: Range<usize>,
+        slots: *mut usize,
+    ) -> Option<()> {
+        (self.indices.len() > 1).then_some(())?;
+        let (mut start, mut moving) = (self.zero, SmallVec::<[_; 4]>::new());
+        for (axis, index) in self.indices.iter().enumerate() {
+            // SAFETY: that operand has this index.
+            let line = unsafe { index.line(bases.get(1 + axis), picks.clone()) }?;
+            let weight = u32::try_from(index.weight).ok().filter(|_| line.is_within(0..u32::MAX as usize))?;
+            match index.loops.inner().strides {
+                [0] => start += line.first() * weight as usize,
+                _ => moving.push((line, weight)),
+            }
+        }
+        for (number, &(line, weight)) in moving.iter().enumerate() {
+            // SAFETY: there is room for the slots, and the first line writes them all.
+            unsafe { line.add_to(slots, (number == 0).then_some(start), weight) };
+        }
+        (!moving.is_empty()).then_some(())
     }
 
     /// Writes the slots of at most a chunk of picks, and says whether any is dropped.

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::slice;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use abaca_scalar::lanes::{Lanes, Simd, prefetch};
 use abaca_scalar::{Convert, DType, Monoid, bf16, f16};
@@ -140,7 +141,7 @@ impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
             }
             *group = values;
             // A barrier, so that the compiler does not vectorise across groups with shuffles.
-            std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+            compiler_fence(SeqCst);
         }
         for (cell, &update) in cells.iter_mut().zip(updates).take(7) {
             *cell = U::update(*cell, update);
@@ -195,25 +196,44 @@ impl Rows<'_> {
         (self.run.cells.step(slot, self.steps[0]).cast(), self.run.picked.step(pick, self.steps[1]).cast())
     }
 
+    /// Calls `visit` with each pair's slot, cell and picked element. Picks that are in order are only counted.
+    #[inline(always)]
+    fn for_pairs<A: Action>(self, visit: impl Fn(usize, *mut A::Cell, *mut A::Picked)) {
+        let ([slots, picks], mut picked) = (self.numbers, self.at::<A>(0, 0).1);
+        if picks.as_ptr() == IN_ORDER.as_ptr() {
+            for &slot in slots {
+                visit(slot, self.at::<A>(slot, 0).0, picked);
+                picked = picked.step(1, self.steps[1]);
+            }
+        } else {
+            for (&slot, &pick) in slots.iter().zip(picks) {
+                let (cell, picked) = self.at::<A>(slot, pick);
+                visit(slot, cell, picked);
+            }
+        }
+    }
+
     /// Copies contiguous runs of from `N` to `2 * N` bytes, as their first `N` and their last.
     ///
     /// # Safety
     /// As for [`Action`], for every run.
     #[inline(always)]
     unsafe fn copy_ends<A: Action, const N: usize>(self, bytes: usize) {
-        for (&slot, &pick) in self.numbers[0].iter().zip(self.numbers[1]) {
-            let (cell, picked) = self.at::<A>(slot, pick);
-            let (from, to): (*const u8, *mut u8) = match A::TAKES {
-                true if slot == DROPPED => (ZEROS.as_ptr(), picked.cast()),
-                true => (cell.cast(), picked.cast()),
-                false => (picked.cast(), cell.cast()),
-            };
-            // SAFETY: a run is no longer than the zeros.
-            unsafe {
-                to.copy_from_nonoverlapping(from, N);
-                to.add(bytes - N).copy_from_nonoverlapping(from.add(bytes - N), N);
-            }
-        }
+        self.for_pairs::<A>(
+            #[inline(always)]
+            |slot, cell, picked| {
+                let (from, to): (*const u8, *mut u8) = match A::TAKES {
+                    true if slot == DROPPED => (ZEROS.as_ptr(), picked.cast()),
+                    true => (cell.cast(), picked.cast()),
+                    false => (picked.cast(), cell.cast()),
+                };
+                // SAFETY: a run is no longer than the zeros.
+                unsafe {
+                    to.copy_from_nonoverlapping(from, N);
+                    to.add(bytes - N).copy_from_nonoverlapping(from.add(bytes - N), N);
+                }
+            },
+        );
     }
 
     /// How many of the first [`SAMPLE`] slots are the same as the one before, as where the indices are sorted.
@@ -266,6 +286,19 @@ impl Rows<'_> {
             let repeats = if A::COPIES { 0 } else { self.repeats() };
             if (SAMPLE / 4..SAMPLE - 3).contains(&repeats) && is_sorted(slots) {
                 return self.interleaved::<A>(pick);
+            } else if A::TAKES && slots.iter().fold(0, |all, slot| all | slot) & DROPPED == 0 {
+                let take = |(i, &slot): (usize, &usize)| {
+                    let (cell, picked) = self.at::<A>(slot, pick(i));
+                    A::element(cell, picked);
+                    // No instruction, but AVX-512's gathers would take longer.
+                    compiler_fence(SeqCst);
+                };
+                let (groups, rest) = slots.as_chunks::<8>();
+                groups
+                    .iter()
+                    .enumerate()
+                    .for_each(|(number, group)| (8 * number..).zip(group).for_each(take));
+                return (8 * groups.len()..).zip(rest).for_each(take);
             } else if repeats <= SAMPLE / 4 * 3 {
                 for (i, &slot) in slots.iter().enumerate() {
                     let (cell, picked) = self.at::<A>(slot, pick(i));
@@ -295,18 +328,20 @@ impl Rows<'_> {
     /// As for [`Action`], for every run, and no slot is dropped.
     #[inline(always)]
     unsafe fn points<A: Action, const LEN: usize>(self) {
-        for (&slot, &pick) in self.numbers[0].iter().zip(self.numbers[1]) {
-            let (cells, picked) = self.at::<A>(slot, pick);
-            // SAFETY: the run has `LEN` elements on each side. With them all read first, the compiler can use one vector.
-            unsafe {
-                let (mut values, mut updates) =
-                    (cells.cast::<[A::Cell; LEN]>().read(), picked.cast::<[A::Picked; LEN]>().read());
-                for (value, update) in values.iter_mut().zip(&mut updates) {
-                    A::element(value, update);
+        self.for_pairs::<A>(
+            #[inline(always)]
+            |_, cells, picked| {
+                // SAFETY: the run has `LEN` elements on each side. With them all read first, the compiler can use one vector.
+                unsafe {
+                    let (mut values, mut updates) =
+                        (cells.cast::<[A::Cell; LEN]>().read(), picked.cast::<[A::Picked; LEN]>().read());
+                    for (value, update) in values.iter_mut().zip(&mut updates) {
+                        A::element(value, update);
+                    }
+                    cells.cast::<[A::Cell; LEN]>().write(values);
                 }
-                cells.cast::<[A::Cell; LEN]>().write(values);
-            }
-        }
+            },
+        );
     }
 
     /// Does runs that are contiguous on both sides. A constant for `len` leaves the loop no inner loops.

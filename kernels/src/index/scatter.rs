@@ -11,6 +11,7 @@ use abaca_threads::{Cost, Team};
 use smallvec::SmallVec;
 
 use super::line::Line;
+use super::resolve::ALL;
 use super::rows::{RowsLeaf, Widening, combining, moving};
 use super::{CHUNK, Indexing, Pairs, apply};
 use crate::leaf::{LINE, Stage, check_output, share_of};
@@ -144,9 +145,10 @@ impl Scatter {
         let mut picked = [MaybeUninit::uninit(); CHUNK];
         let mut rooms = [(); 2].map(|()| Stage::<{ CHUNK * size_of::<usize>() }>::new());
         let (room, plan) = (rooms.each_mut().map(|room| room.start().cast::<usize>()), &self.indexing);
+        let sought = if owned.len() == plan.slots.count() { &ALL } else { owned };
         // SAFETY: the picks are all of the plan's. Each room holds a chunk, and `Keep` writes as many as it says.
         unsafe {
-            plan.resolver.for_chunks(bases, 0..plan.picks.count(), owned, |first, slots, is_owned| {
+            plan.resolver.for_chunks(bases, 0..plan.picks.count(), sought, |first, slots, is_owned| {
                 let mut pairs = Pairs::in_order(slots, first);
                 if !is_owned && let kept @ ..CHUNK = dispatch(Keep { slots, room, owned }) {
                     [pairs.slots, pairs.picks] = room.map(|room| std::slice::from_raw_parts(room, kept));

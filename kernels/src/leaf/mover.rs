@@ -202,6 +202,8 @@ impl Plane {
             if self.extents[1] == 1 {
                 for (from, to) in (0..self.extents[0]).map(|row| self.row_at(row)) {
                     to.cast::<V::Elem>().write(from.cast::<V::Elem>().read());
+                    // No instruction, but AVX-512's gathers and scatters would take longer.
+                    compiler_fence(SeqCst);
                 }
             } else if self.from_strides[1] == 0 {
                 self.fill_rows(

@@ -111,14 +111,14 @@ pub fn cycles(op: Op, dtype: DType) -> usize {
     use Op::*;
     match op {
         Div | Rem if dtype.is_integer() => 100,
-        Div | StrongDiv | Sqrt | Exp | Exp2 | Rsqrt | Expm1 => 6,
+        Div | StrongDiv | Rem | Sqrt | Exp | Exp2 | Rsqrt | Expm1 => 6,
         Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | Ndtr | Gaussian | CountOnes | LeadingZeros
         | TrailingZeros => 12,
         Pow | Threefry => 40,
         Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
         | Erfc | Lgamma | Digamma | BesselI0e | BesselI1e => 80,
         ErfInv if dtype != DType::F64 => 80,
-        ErfInv | Rem => 1000,
+        ErfInv => 1000,
         _ => 1,
     }
 }

@@ -1,5 +1,7 @@
 //! The kernel that applies a formula to each element of some arrays.
 
+use std::ops::Range;
+
 use abaca_threads::{Cost, Team};
 
 use super::banded::Banded;
@@ -38,7 +40,27 @@ pub struct Map {
     walk: Option<Walk>,
     /// If there is one, its own maps do the work.
     banded: Option<Box<Banded>>,
-    cost: Cost,
+    cycles: usize,
+}
+
+/// One thread's part of some work that is cut into `all` equal units.
+pub(super) struct Share {
+    pub own: Range<usize>,
+    pub all: usize,
+}
+
+impl Share {
+    const WHOLE: Self = Self { own: 0..1, all: 1 };
+
+    /// The same part of other work.
+    #[inline]
+    pub fn of(&self, len: usize) -> Range<usize> {
+        if self.own.len() == self.all {
+            return 0..len;
+        }
+        let edge = |unit: usize| (len as u128 * unit as u128 / self.all as u128) as usize;
+        edge(self.own.start)..edge(self.own.end)
+    }
 }
 
 impl Map {
@@ -85,20 +107,39 @@ impl Map {
             !is_empty && banded.is_none() && native.as_ref().is_none_or(|native| native.can_fail);
         let walk = needs_walk.then(|| Walk::new(formula, &operands));
         let moves = walk.as_ref().map_or(4 * usize::from(banded.is_some()), Walk::moves);
-        let cost = Cost::cycles(vectors.saturating_mul(formula.cost() + 2 * moves));
-        Ok(Self { operands, inputs, native, walk, banded: banded.map(Box::new), cost })
+        let cycles = vectors.saturating_mul(formula.cost() + 2 * moves);
+        Ok(Self { operands, inputs, native, walk, banded: banded.map(Box::new), cycles })
+    }
+
+    /// About how long it takes.
+    pub(super) fn cycles(&self) -> usize {
+        self.cycles
     }
 
     /// # Safety
     /// As for [`Kernel::run`].
     #[inline]
     pub(super) unsafe fn run_alone(&self, bases: Bases<'_>) -> Result<()> {
-        // SAFETY: each way does all of the planned operands.
+        // SAFETY: either way does all of the planned operands.
+        unsafe {
+            match &self.native {
+                Some(native) if native.run_all(bases) => Ok(()),
+                _ => self.interpret(bases, &Share::WHOLE),
+            }
+        }
+    }
+
+    /// Does a share with no machine code of its own.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`], and no other thread has this share.
+    #[inline]
+    pub(super) unsafe fn interpret(&self, bases: Bases<'_>, share: &Share) -> Result<()> {
+        // SAFETY: no two shares have an element in common.
         unsafe {
             match (&self.walk, &self.banded) {
-                _ if self.native.as_ref().is_some_and(|native| native.run_all(bases)) => Ok(()),
-                (Some(walk), _) => walk.run(bases, 0..walk.tiles),
-                (_, Some(banded)) => banded.run(&self.operands, bases, 0..banded.bands()),
+                (Some(walk), _) => walk.run(bases, share.of(walk.tiles)),
+                (_, Some(banded)) => banded.run(&self.operands, bases, share.of(banded.bands())),
                 _ => Ok(()),
             }
         }
@@ -133,33 +174,54 @@ unsafe impl Kernel for Map {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        let cost = Cost::cycles(self.cycles);
         // SAFETY: either way does all of the planned operands.
-        unsafe { if self.cost.is_worth_sharing() { self.run_shared(bases) } else { self.run_alone(bases) } }
+        unsafe {
+            match cost.is_worth_sharing() {
+                true => self.run_beside(bases, &Team::for_work(cost), |_| Ok(())),
+                false => self.run_alone(bases),
+            }
+        }
     }
 }
 
 impl Map {
+    /// Runs on a team. After each share its thread does the same share of `other`, which may be called for a share again.
+    ///
     /// # Safety
     /// As for [`Kernel::run`].
     #[inline(never)]
-    unsafe fn run_shared(&self, bases: Bases<'_>) -> Result<()> {
-        let team = Team::for_work(self.cost);
+    pub(super) unsafe fn run_beside(
+        &self,
+        bases: Bases<'_>,
+        team: &Team,
+        other: impl Fn(Share) -> Result<()> + Sync,
+    ) -> Result<()> {
         // SAFETY: no two shares have an element in common.
         unsafe {
             if team.size() == 1 {
-                return self.run_alone(bases);
+                return self.run_alone(bases).and_then(|()| other(Share::WHOLE));
             }
-            let is_done = self.native.as_ref().is_some_and(|native| {
-                team.try_split(native.pieces(), |pieces| native.run(bases, pieces).then_some(()).ok_or(()))
-                    .is_ok()
-            });
-            match (&self.walk, &self.banded) {
-                (Some(walk), _) if !is_done => team.try_split(walk.tiles, |tiles| walk.run(bases, tiles)),
-                (_, Some(banded)) => {
-                    team.try_split(banded.bands(), |bands| banded.run(&self.operands, bases, bands))
+            if let Some(native) = &self.native {
+                let all = native.pieces();
+                let work = |own: Range<usize>| match native.run(bases, own.clone()) {
+                    true => other(Share { own, all }).map_err(Some),
+                    false => Err(None),
+                };
+                match team.try_split(all, work) {
+                    Ok(()) => return Ok(()),
+                    Err(Some(error)) => return Err(error),
+                    Err(None) => {}
                 }
-                _ => Ok(()),
             }
+            let all = match (&self.walk, &self.banded) {
+                (Some(walk), _) => walk.tiles,
+                (_, banded) => banded.as_ref().map_or(1, |banded| banded.bands()),
+            };
+            team.try_split(all, |own| {
+                let share = Share { own, all };
+                self.interpret(bases, &share).and_then(|()| other(share))
+            })
         }
     }
 }

@@ -105,7 +105,7 @@ impl Walk {
             });
         }
         let Tiling { rows, columns, .. } = &self.tiling;
-        if self.tiles == 1 {
+        if self.tiles == 1 && !tiles.is_empty() {
             // SAFETY: the slots point to the only tile, and to registers of its size.
             unsafe {
                 self.execute(&self.schedule.prologue, &slots, rows.step, columns.step);

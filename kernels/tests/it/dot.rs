@@ -117,6 +117,24 @@ fn every_tile_size_matches() {
 }
 
 #[test]
+fn long_products_of_few_results_match_however_their_blocks_end() {
+    let random = &mut Random::new(5);
+    for (inner, columns) in [512, 513, 1024, 1025, 1800, 30_001].into_iter().zip([2, 5, 8, 16, 17, 30]) {
+        for (rows, dtype) in [(1, DType::F32), (2, DType::F32), (1, DType::F64)] {
+            let (few, tall) =
+                (matrix(random, dtype, [rows, inner], false), matrix(random, dtype, [inner, columns], false));
+            check_product(random, &few, &tall, [0, 1], true);
+            let (wide, few) =
+                (matrix(random, dtype, [columns, inner], true), matrix(random, dtype, [inner, rows], true));
+            check_product(random, &wide, &few, [0, 1], true);
+        }
+        let [lhs, rhs] =
+            [[3, 2, 700], [3, 700, columns]].map(|extents| finite(random, DType::F32, row_major(&extents)));
+        check_product(random, &lhs, &rhs, [1, 1], true);
+    }
+}
+
+#[test]
 fn every_way_to_feed_the_lanes_matches() {
     let random = &mut Random::new(2);
     for ([m, k, n], dtype, [left, right]) in [

@@ -31,14 +31,19 @@ impl Case {
         let bounds = random.pick(&[Bounds::Check, Bounds::Clamp, Bounds::Drop]);
         let shape = Shape::new(picks).unwrap();
         let (mut indices, mut slots) = (Vec::new(), vec![Some(0); shape.count()]);
+        // As most programs have them: wide, side by side or all alike, and in range.
+        let are_usual = random.one_in(3);
         for (number, &extent) in indexed.iter().enumerate() {
-            let dtype = random.pick(&DType::ALL[1..9]);
+            let usual = [DType::I32, DType::U32, DType::I64];
+            let dtype = random.pick(if are_usual { &usual } else { &DType::ALL[1..9] });
             let extents: Vec<usize> =
                 picks.iter().map(|&n| if number > 0 && random.one_in(3) { 1 } else { n }).collect();
-            let (layout, skewed) = (random.layout(&extents, true), random.one_in(4));
+            let layout = if are_usual { row_major(&extents) } else { random.layout(&extents, true) };
+            let skewed = random.one_in(4);
             let most = extent.min(Scalar::highest(dtype).word().min(1 << 30) as usize) as i64;
             let index = Array::from_fn(dtype, layout, || {
                 match random.below(if skewed { 3.min(most) } else { most } as usize) as i64 {
+                    at if are_usual => Scalar::from_i64(dtype, at),
                     _ if bounds != Bounds::Check && random.one_in(10) => {
                         Scalar::from_word(dtype, random.word())
                     }

@@ -1,6 +1,7 @@
 //! The kernels, tested through their public interface.
 
 mod arrays;
+mod assemble;
 mod dot;
 mod index;
 mod laws;

@@ -63,6 +63,9 @@ pub struct MapCode {
 }
 
 impl Map<'_> {
+    /// An input's lanes may be this many elements apart, as those of one entry of 3 by 3 matrices are.
+    pub const SPREAD: usize = 9;
+
     /// How many lanes a vector of a map of these types has.
     pub fn lanes(target: Target, types: &[DType]) -> usize {
         let sizes = types.iter().filter(|&&dtype| dtype != DType::Bool).map(|&dtype| held(dtype).size());
@@ -279,14 +282,28 @@ impl Writer<'_> {
     fn load(&mut self, operand: usize, offsets: &[isize], width: u8) -> Option<Reg> {
         let (low, high) = (*offsets.iter().min()?, *offsets.iter().max()?);
         let (dtype, span) = (self.map.operands[operand].0, high.abs_diff(low) + 1);
+        let most = self.machine.isa.vector_bytes() / usize::from(width);
         // Only an input that is read in step with the output can be overwritten.
-        let address = Address { is_constant: span < offsets.len(), ..self.address(operand, low) };
+        let address = Address { is_constant: span != offsets.len(), ..self.address(operand, low) };
         if span == 1 {
             return Some(self.machine.lanes(offsets.len(), width).load_repeated(address, dtype));
         }
-        (span * usize::from(width) <= self.machine.isa.vector_bytes()).then_some(())?;
-        let all = self.machine.lanes(span, width).load(address, dtype);
-        Some(self.machine.picked(offsets.iter().map(|offset| (all, offset.abs_diff(low))), width))
+        (span <= Map::SPREAD * 16).then_some(())?;
+        // Lanes that are far apart come from several loads, of which the last steps back to end with them.
+        let (mut loads, len) = (SmallVec::<[(usize, Reg); 4]>::new(), span.min(most));
+        let pick = |offset: &isize| {
+            let first = (offset.abs_diff(low) / most * most).min(span - len);
+            let known = loads.iter().position(|load| load.0 == first).unwrap_or(loads.len());
+            if known == loads.len() {
+                loads.push((
+                    first,
+                    self.machine.lanes(len, width).load(address.plus(first * dtype.size()), dtype),
+                ));
+            }
+            (loads[known].1, offset.abs_diff(low) - first)
+        };
+        let picks: SmallVec<[_; 16]> = offsets.iter().map(pick).collect();
+        Some(self.machine.picked(picks.into_iter(), width))
     }
 
     fn apply(&mut self, node: usize, op: Op, operands: &[(DType, Value)], lanes: usize) -> Option<Value> {

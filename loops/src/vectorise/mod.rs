@@ -59,13 +59,13 @@ pub fn weight(op: Op, dtype: DType) -> u32 {
     match op {
         Div | Rem | CountOnes | LeadingZeros | TrailingZeros if !dtype.is_float() => 60,
         Div | StrongDiv | Sqrt => 8,
-        Rsqrt => 16,
+        Rsqrt | Rem => 16,
         Min | Max | Floor | Ceil | Trunc | RoundAway | Sign => 3,
         Exp | Exp2 | Expm1 => 22,
         Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | Gaussian | Ndtr => 36,
         Pow => 90,
         Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
-        | Erfc | ErfInv | Lgamma | Digamma | BesselI0e | BesselI1e | Rem | Threefry => 100,
+        | Erfc | ErfInv | Lgamma | Digamma | BesselI0e | BesselI1e | Threefry => 100,
         _ => 1,
     }
 }

@@ -136,13 +136,26 @@ fn permute(machine: &mut Machine, reg: Reg, picks: Picks) -> Reg {
     vex.add(machine, &[reg])
 }
 
-/// AVX-512's one shuffle, of a single register.
+/// With AVX-512, one instruction takes any words of one register or of two, and each further one those of one more.
 pub fn permute_widest(machine: &mut Machine, words: isa::Words) -> Reg {
-    let (source, _) = words.into_iter().flatten().next().expect("a shuffle has a word");
-    debug_assert!(words.iter().flatten().all(|word| word.0 == source));
-    if words.iter().zip(0..).all(|(word, to)| word.is_none_or(|(_, from)| from == to)) {
-        return source;
+    let mut sources = SmallVec::<[Reg; 4]>::new();
+    for (reg, _) in words.into_iter().flatten() {
+        sources.extend((!sources.contains(&reg)).then_some(reg));
     }
-    let indices = machine.constant(|word| words[word].map_or(0, |(_, from)| from.into()));
-    Vex { is_evex: true, ..Vex::new(2, 1, 0x16, 64) }.taking(4).add(machine, &[indices, source]) // vpermps
+    let (mut result, mut places) =
+        (sources[0], words.map(|word| word.map_or(0, |(_, from)| u32::from(from))));
+    let evex = |opcode| Vex { is_evex: true, ..Vex::new(2, 1, opcode, 64) }.taking(4);
+    if sources.len() == 1 && words.iter().zip(0..).any(|(word, to)| word.is_some_and(|(_, from)| from != to))
+    {
+        let indices = machine.constant(|word| places[word]);
+        return evex(0x16).add(machine, &[indices, result]); // vpermps
+    }
+    for &source in &sources[1..] {
+        let own =
+            |word: usize| words[word].filter(|pick| pick.0 == source).map(|pick| 16 + u32::from(pick.1));
+        let indices = machine.constant(|word| own(word).unwrap_or(places[word]));
+        result = evex(0x7f).on(Operands::Updating).add(machine, &[result, indices, source]); // vpermt2ps
+        places = std::array::from_fn(|word| word as u32);
+    }
+    result
 }

@@ -47,6 +47,8 @@ pub enum Operands {
     MulAdd,
     /// `[mask, yes, no]`.
     Blend,
+    /// There are three, and the result overwrites the first.
+    Updating,
 }
 
 impl Vex {
@@ -252,6 +254,12 @@ pub fn write(a: &mut Allocator<'_>, reg: Reg) -> Register {
     let (mut first, mut last) = (operands[0], operands[operands.len() - 1]);
     let (second, last) = match vex.operands {
         Operands::MulAdd => return mul_add(a, vex, [first, operands[1], last]),
+        Operands::Updating => {
+            let (second, last) = (a.fetch(operands[1]), a.operand(last, vex.length));
+            let result = a.overwritten(first, vex.length);
+            a.code.vector(vex, result, second, last);
+            return result;
+        }
         Operands::UpperHalf if a.register(first).is_none() => {
             let (slot, half, result) = (a.memory(first), vex.length / 2, a.result(reg));
             let upper = Memory { displacement: slot.displacement + i32::from(half), ..slot };

@@ -35,10 +35,14 @@ fn every_operation_of_a_map_is_decoded_and_has_its_bits() {
         let (inputs, last) = (operands.len() + 2, nodes.len() - 1);
         for target in [Target::Avx2, Target::Avx512, Target::Neon] {
             let lanes = Map::lanes(target, &types);
-            let (tail, pattern) = (rng.usize(1..=lanes), rng.usize(..4));
-            // The first input is also read as one element, as pairs, and backward.
+            let (tail, pattern) = (rng.usize(1..=lanes), rng.usize(..6));
+            // The first input is also read as one element, as pairs, backward, and as a column.
             let place = |operand: usize, lane: usize| {
-                if operand == 0 { [lane, 0, lane / 2, lanes - 1 - lane][pattern] } else { lane }
+                if operand == 0 {
+                    [lane, 0, lane / 2, lanes - 1 - lane, 3 * lane, 9 * lane][pattern]
+                } else {
+                    lane
+                }
             };
             let vector = |count: usize| -> Vector {
                 (0..=inputs)
@@ -70,11 +74,11 @@ fn every_operation_of_a_map_is_decoded_and_has_its_bits() {
             }
             let numbers: Vec<Vec<_>> = strides
                 .iter()
-                .map(|&(dtype, _)| (0..4 * lanes).map(|_| number(rng, dtype)).collect())
+                .map(|&(dtype, _)| (0..12 * lanes).map(|_| number(rng, dtype)).collect())
                 .collect();
             let mut buffers: Vec<_> = numbers.iter().map(|numbers| bytes(numbers.iter().copied())).collect();
             let starts: Vec<_> = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr()).collect();
-            // SAFETY: each buffer has four vectors, of which the code reads or writes at most three.
+            // SAFETY: each buffer has twelve vectors, of which the code reaches at most eleven.
             assert!(unsafe { map.compile().unwrap().run(|operand| starts[operand], 1, 2, true) });
             for (position, found) in buffers[inputs].chunks(fill.dtype().size()).enumerate() {
                 let read = |operand: usize| {
@@ -101,6 +105,7 @@ fn every_operation_of_a_map_is_decoded_and_has_its_bits() {
     for wanted in [
         "vpmovzxbq",
         "vpshufb",
+        "vpermt2ps",
         "vscalefpd",
         "kunpckbw",
         "vmovdqu8",

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use abaca_kernels::machine::Assemble;
 use abaca_kernels::{Operand, Reduction};
 use abaca_program::Primitive;
+use abaca_scalar::lanes::MAX_LANES;
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Bounds, Layout, MatrixOp, Shape};
 use smallvec::SmallVec;
@@ -125,6 +127,12 @@ impl Node {
         matches!(self.kind, Kind::Copy | Kind::Map(_))
     }
 
+    /// Whether an operand is read about as quickly from a box of a larger array.
+    pub fn takes_any_layout(&self, operand: usize) -> bool {
+        matches!(self.kind, Kind::Copy | Kind::Map(_) | Kind::Reduce(..) | Kind::Assemble(_))
+            || matches!(self.kind, Kind::Dot { .. }) && operand == 0
+    }
+
     /// Whether its elements are there before its scope starts.
     pub fn is_given(&self) -> bool {
         matches!(self.kind, Kind::Argument(_) | Kind::Literal(_) | Kind::Constant(_) | Kind::Parameter(..))
@@ -140,6 +148,25 @@ impl Graph {
     /// Whether a view is all of its node's elements, in order.
     pub fn is_whole(&self, view: &View) -> bool {
         view.layout.shape().count() == self.nodes[view.node].shape.count() && view.layout.is_contiguous()
+    }
+
+    /// The pieces of an assembly that the map that computes them could write there: the largest, and any of its shape.
+    pub fn computed_pieces<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a View, &'a Layout)> {
+        let parts = match &node.kind {
+            Kind::Assemble(parts) if parts.len() > 1 => &parts[..],
+            _ => &[],
+        };
+        let pieces = node.operands.iter().zip(parts).filter(move |(view, part)| {
+            let (source, row) = (&self.nodes[view.node], part.loops().inner());
+            source.is_elementwise()
+                && source.scope == node.scope
+                && self.is_whole(view)
+                && row.strides == [1]
+                && row.extent >= MAX_LANES
+        });
+        let largest = pieces.clone().map(|(_, part)| part.shape()).max_by_key(|shape| shape.count());
+        let largest = largest.filter(|_| Assemble::are_apart(parts.iter()));
+        pieces.filter(move |(_, part)| Some(part.shape()) == largest)
     }
 
     pub fn dtype(&self, view: &View) -> DType {

@@ -47,7 +47,7 @@ impl Walk<'_> {
         let y = rng.choice(self.seen.iter().copied().filter(fits).collect::<Vec<_>>()).unwrap_or(x);
         let (axis, mut extents) = (rng.usize(..rank), Axes::from(&shape[..]));
         let len = shape[axis];
-        match rng.u8(..if self.depth < 2 { 33 } else { 28 }) {
+        match rng.u8(..if self.depth < 2 { 36 } else { 31 }) {
             0..=4 => b.map(rng.choice([Op::Add, Op::Sub, Op::Mul, Op::Max]).unwrap(), &[&x, &y]),
             5 | 6 => b.map(rng.choice([Op::Tanh, Op::Sin, Op::Neg, Op::Sigmoid]).unwrap(), &[&x]),
             7 => b.map(Op::Lt, &[&x, &y]).and_then(|mask| b.masked(&mask, &x)),
@@ -204,7 +204,40 @@ impl Walk<'_> {
                     b.map(Op::Mul, &[&edges[0], &edges[1]]).and_then(|outer| b.transpose(&outer, &order))?;
                 b.map(Op::Add, &[&x, &outer])
             }
-            kind => self.control(kind - 8, x, y),
+            28 => (0..3).try_fold(x, |sum, _| {
+                // A periodic stencil.
+                let rolled = (0..rng.usize(1..3)).try_fold(x, |x, _| {
+                    let axis = rng.usize(..rank);
+                    let (len, shift) = (shape[axis], rng.usize(..5) + 9 * usize::from(rng.u8(..9) == 0));
+                    let cut = (shift + 2 * len - 2) % len;
+                    let parts = [b.narrow(&x, axis, cut, len - cut)?, b.narrow(&x, axis, 0, cut)?];
+                    b.concat(&parts, axis)
+                })?;
+                b.map(Op::Sub, &[&rolled, &sum])
+            }),
+            29 => {
+                // Parts that are computed from their own places or from others, and joined.
+                let cuts = [0, rng.usize(..=(len / 2).min(2)), len - rng.usize(..=(len / 2).min(2)), len];
+                let part = |ends: &[usize]| {
+                    let (first, size) = (ends[0], ends[1] - ends[0]);
+                    let part = b.narrow(&x, axis, [first, first, len - size][rng.usize(..3)], size)?;
+                    if rng.bool() { b.map(Op::Cos, &[&part]) } else { Ok(part) }
+                };
+                let parts = cuts.windows(2).map(part).collect::<Result<Vec<_>>>()?;
+                b.concat(&parts, axis)
+            }
+            30 => {
+                // Columns that are stacked, and then taken apart or summed.
+                extents.push(1);
+                let columns = [x, b.map(Op::Sin, &[&x])?, b.map(Op::Neg, &[&x])?];
+                let columns = columns.iter().map(|x| b.reshape(x, &extents)).collect::<Result<Vec<_>>>()?;
+                let stack = b.concat(&columns, rank)?;
+                let stack = if rng.bool() { b.map(Op::Mul, &[&stack, &columns[1]])? } else { stack };
+                let first = rng.usize(..3);
+                let part = b.narrow(&stack, rank, first, rng.usize(1..=3 - first))?;
+                b.sum(&part, &[rank])
+            }
+            kind => self.control(kind - 11, x, y),
         }
     }
 

@@ -108,10 +108,16 @@ fn exact_product<V: Lanes>(a: V, b: V) -> (V, V) {
 /// `usual`, but with `rare(x)` in the lanes of `mask`.
 #[inline(always)]
 fn patch<V: Lanes>(mask: V::Mask, usual: V, x: V, rare: fn(f64) -> f64) -> V {
+    patch_pairs(mask, usual, [x, x], &move |x, _| rare(x))
+}
+
+/// [`patch`] for a function of two operands.
+#[inline(always)]
+fn patch_pairs<V: Lanes>(mask: V::Mask, usual: V, [x, y]: [V; 2], rare: &dyn Fn(f64, f64) -> f64) -> V {
     #[cold]
-    fn apply<T: Real>(results: &mut [T], inputs: &[T], lanes: u32, rare: fn(f64) -> f64) {
-        for lane in (0..inputs.len()).filter(|lane| lanes >> lane & 1 == 1) {
-            results[lane] = T::from_f64(rare(inputs[lane].convert()));
+    fn apply<T: Real>(results: &mut [T], [x, y]: [&[T]; 2], lanes: u32, rare: &dyn Fn(f64, f64) -> f64) {
+        for lane in (0..x.len()).filter(|lane| lanes >> lane & 1 == 1) {
+            results[lane] = T::from_f64(rare(x[lane].convert(), y[lane].convert()));
         }
     }
     let lanes = V::mask_bits(mask);
@@ -119,7 +125,7 @@ fn patch<V: Lanes>(mask: V::Mask, usual: V, x: V, rare: fn(f64) -> f64) -> V {
         return usual;
     }
     let mut results = usual.to_array();
-    apply(&mut results, &x.to_array(), lanes, rare);
+    apply(&mut results, [&x.to_array(), &y.to_array()], lanes, rare);
     V::from_array(&results)
 }
 

@@ -1,6 +1,6 @@
-//! Rounding to integers, and signs.
+//! Rounding to integers, remainders and signs.
 
-use super::k;
+use super::{by_width, k, patch_pairs};
 use crate::lanes::Lanes;
 
 #[inline(always)]
@@ -23,6 +23,18 @@ pub fn trunc<V: Lanes>(x: V) -> V {
 pub fn round_away<V: Lanes>(x: V) -> V {
     let whole = floor(x.abs());
     V::select(k::<V>(0.5).le(x.abs() - whole), whole + k(1.0), whole) | x.sign_bit()
+}
+
+/// C's `fmod`, which is exact. While the quotient has a fraction it can only round up to the next integer, and the fused
+/// step then gives the remainder less the divisor, exactly.
+#[inline(always)]
+pub fn remainder<V: Lanes>(x: V, y: V) -> V {
+    let (size, divisor) = (x.abs(), y.abs());
+    let quotient = floor(size / divisor);
+    let near = (-quotient).mul_add(divisor, size);
+    let usual = V::select(near.lt(k(0.0)), near + divisor, near) | x.sign_bit();
+    let has_fraction = quotient.lt(by_width((1u64 << 23) as f64, (1u64 << 52) as f64));
+    patch_pairs(!(has_fraction & divisor.lt(k(f64::INFINITY))), usual, [x, y], &libm::fmod)
 }
 
 #[inline(always)]

@@ -82,6 +82,7 @@ lane_code! {
     Sub |x, y| x - y;
     Mul |x, y| x * y;
     Div |x, y| x / y;
+    Rem |x, y| round::remainder(x, y);
     Min |x, y| x.minimum(y);
     Max |x, y| x.maximum(y);
     Pow |x, y| log::pow(x, y);
@@ -141,7 +142,6 @@ pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
         Op::Atan => wide!(|x| widened::atan(x)),
         Op::Atan2 => wide!(|y, x| widened::atan2(y, x)),
         Op::ErfInv => wide!(|x| widened::erfinv(x)),
-        Op::Rem => elements!(serial, |x: f32, y: f32| -> f32 { libm::fmodf(x, y) }),
         _ => return None,
     })
 }
@@ -164,7 +164,6 @@ pub fn rare_f64(op: Op) -> Option<TileFn> {
         Op::Atan => unary!(libm::atan),
         Op::ErfInv => unary!(pxfm::f_erfinv),
         Op::Atan2 => elements!(serial, |y: f64, x: f64| -> f64 { libm::atan2(y, x) }),
-        Op::Rem => elements!(serial, |x: f64, y: f64| -> f64 { libm::fmod(x, y) }),
         _ => return None,
     })
 }

@@ -82,6 +82,23 @@ fn integers_never_panic() {
 }
 
 #[test]
+fn a_float_remainder_is_exact_next_to_each_multiple_of_the_divisor() {
+    let mut words = words(7);
+    for (dtype, bits) in [(DType::F32, 26), (DType::F64, 55)].repeat(30_000) {
+        let [first, second, third] = [(); 3].map(|()| words.next().unwrap());
+        let (y, quotient) = (draw(dtype, first), (second >> (63 - second % bits)) as f64);
+        let multiple = Scalar::from_f64(dtype, quotient * y.to::<f64>());
+        for x in [
+            Scalar::from_word(dtype, multiple.word().wrapping_add(third % 3).wrapping_sub(1)),
+            draw(dtype, third),
+        ] {
+            let want = Scalar::from_f64(dtype, x.to::<f64>() % y.to::<f64>());
+            assert!(same(Op::Rem.apply(&[x, y]), want), "{x:?} % {y:?}");
+        }
+    }
+}
+
+#[test]
 fn nan_wins_and_zeros_are_ordered() {
     for (x, y) in [(0.0f32, -0.0), (-0.0, 0.0)] {
         assert_eq!(binary(Op::Max, x, y), 0.0f32.into());

@@ -60,7 +60,10 @@ pub(super) fn with_map<R>(
     let parts = |dtype: DType| (lanes * dtype.size()).div_ceil(target.vector_bytes());
     let steps = order.iter().map(|&node| match formula.nodes[node] {
         Node::Apply(op, _) => weight(op, formula.types[node]) as usize * parts(formula.types[node]),
-        _ => 1,
+        Node::Input(input) => {
+            nest.along.strides[input].unsigned_abs().div_ceil(nest.inner_count()).clamp(1, Map::SPREAD)
+        }
+        Node::Constant(_) => 1,
     });
     let (steps, widest) = (steps.sum::<usize>(), formula.types.iter().map(|&dtype| parts(dtype)).max()?);
     // Wide types that only cheap steps have, such as a label that is compared, leave the others their copies.

@@ -1,9 +1,9 @@
 //! The loops of a map's machine code, and where each of its vectors is in each operand.
 //!
 //! Short last axes are unrolled and flattened, so lanes run across rows of 3 or 10. A broadcast operand
-//! is then read by a load and a permutation.
+//! is then read by a load and a permutation, and one column of such rows by a few of each.
 
-use abaca_loops::map::Vector;
+use abaca_loops::map::{Map, Vector};
 use smallvec::smallvec;
 
 use crate::Operand;
@@ -80,9 +80,14 @@ impl<'a> Nest<'a> {
         if operand >= self.inputs {
             return offsets.iter().zip(offsets[0]..).take_while(|(offset, next)| *offset == next).count();
         }
+        // An operand that lies across the outputs would be read once for each of its columns, so it is better transposed.
+        let step = self.along.strides[operand].unsigned_abs();
+        let is_across =
+            self.outer.iter().any(|axis| (1..step).contains(&axis.strides[operand].unsigned_abs()));
+        let most = self.lanes * if is_across { 1 } else { Map::SPREAD };
         let widen = |(low, high): &mut (isize, isize), &offset: &isize| {
             (*low, *high) = (offset.min(*low), offset.max(*high));
-            (high.abs_diff(*low) < self.lanes).then_some(())
+            (high.abs_diff(*low) < most).then_some(())
         };
         offsets.iter().scan((offsets[0], offsets[0]), widen).count()
     }

@@ -37,8 +37,9 @@ pub fn blocks(
 
     for (i, task) in tasks.iter().enumerate() {
         let rows = match &task.work {
-            Work::Fused(_, shape) => {
-                let operands = task.inputs.iter().map(|view| (view.clone(), shape.rank())).collect();
+            Work::Fused(_, shape, _) => {
+                let operands =
+                    task.inputs.iter().map(|view| (view.clone(), view.layout.shape().rank())).collect();
                 Rows { extents: shape[..].into(), operands, fold: None }
             }
             _ => Rows::of(graph, &graph.nodes[task.members[0]]),
@@ -74,7 +75,11 @@ pub fn blocks(
                     .iter()
                     .zip(&cut)
                     .map(|(view, cut)| Operand { dtype: graph.dtype(view), layout: cut.block(size) });
-                let part = |layout: &Layout| Cut::new(layout, rows.extents.len(), grid).block(size);
+                let seen = |layout: &Layout| match task.work {
+                    Work::Fused(..) => layout.shape().rank(),
+                    _ => rows.extents.len(),
+                };
+                let part = |layout: &Layout| Cut::new(layout, seen(layout), grid).block(size);
                 Stage::Launch(kernel::of_parts(graph, task, inputs.collect(), &part)?, used.clone())
             });
         }

@@ -9,7 +9,7 @@ use abaca_shape::Layout;
 
 use crate::Result;
 use crate::compiler::fuse::{Task, Work};
-use crate::compiler::graph::{Graph, Kind};
+use crate::compiler::graph::{Graph, Kind, NodeId};
 use crate::kernel::{self, shared};
 
 /// The kernel of a task over whole arrays. A scatter's target is its output, and not among its inputs.
@@ -28,22 +28,27 @@ pub fn of_parts(
     mut inputs: Vec<Operand>,
     part: &dyn Fn(&Layout) -> Layout,
 ) -> Result<Arc<dyn Kernel>> {
-    if let Work::Fused(formula, shape) = &task.work {
-        let layout = part(&Layout::contiguous(shape.clone()));
-        inputs.extend(
-            task.outputs
-                .iter()
-                .map(|&node| Operand { dtype: graph.nodes[node].dtype, layout: layout.clone() }),
-        );
+    if let Work::Fused(formula, shape, parts) = &task.work {
+        let output = |&id: &NodeId| {
+            let node = &graph.nodes[id];
+            let shape = if node.is_elementwise() { shape } else { &node.shape };
+            Operand { dtype: node.dtype, layout: part(&Layout::contiguous(shape.clone())) }
+        };
+        inputs.extend(task.outputs.iter().map(output));
         let is_compiled = abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?;
-        return shared(kernel::Work::Map(formula.clone(), is_compiled), inputs);
+        let parts = parts.iter().map(|(output, layout)| (*output, part(layout))).collect();
+        return shared(kernel::Work::Map(formula.clone(), is_compiled, parts), inputs);
     }
     let node = &graph.nodes[task.members[0]];
     let (rank, arity) = (inputs[0].shape().rank(), inputs.len());
     let primitive = kernel::Work::Primitive;
     let work = match node.kind {
         Kind::Copy => return copy(inputs.remove(0)),
-        Kind::Assemble(ref parts) => kernel::Work::Assemble(parts.iter().map(part).collect()),
+        Kind::Assemble(ref parts) => kernel::Work::Map(
+            Formula::default(),
+            false,
+            parts.iter().map(|layout| (0, part(layout))).collect(),
+        ),
         Kind::Reduce(reduction, fiber) => {
             let reduction = match reduction {
                 abaca_kernels::Reduction::Fold(monoid) => Reduction::Fold(monoid),
@@ -83,5 +88,5 @@ pub fn copy(input: Operand) -> Result<Arc<dyn Kernel>> {
     let (output, mut formula) = (Operand::contiguous(input.dtype, input.shape().clone()), Formula::default());
     let element = formula.input(input.dtype);
     formula.output(element)?;
-    shared(kernel::Work::Map(formula, false), vec![input, output])
+    shared(kernel::Work::Map(formula, false, Vec::new()), vec![input, output])
 }

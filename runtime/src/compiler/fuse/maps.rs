@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use abaca_kernels::machine::{Formula, Term};
-use abaca_shape::Shape;
+use abaca_shape::{Layout, Shape};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -24,6 +24,16 @@ pub fn fuse(graph: &Graph, live: &Live, tasks: Vec<Task>) -> Result<Vec<Task>> {
     let makers = super::makers(&tasks);
     let item = |task: &Task| {
         let node = &graph.nodes[task.members[0]];
+        if let (Work::Single, Some((_, part))) = (&task.work, graph.computed_pieces(node).next()) {
+            let cuts = Cuts::new(part.shape(), [part.shape().count()].into_iter());
+            let computed: SmallVec<[_; 4]> = graph.computed_pieces(node).map(|piece| piece.0).collect();
+            let read = |view: &View| {
+                let joins = computed.iter().any(|&piece| std::ptr::eq(piece, view));
+                Some((*makers.get(&view.node)?, cuts.clone().filter(|_| joins)))
+            };
+            let reads = node.operands.iter().filter_map(read).collect();
+            return Item { reads, bytes: node.bytes(), cuts, ..Item::default() };
+        }
         let count = node.shape.count();
         let is_map = matches!(task.work, Work::Single) && node.is_elementwise() && count > 0;
         let cuts = if is_map { Cuts::new(&node.shape, [count].into_iter()) } else { None };
@@ -35,10 +45,12 @@ pub fn fuse(graph: &Graph, live: &Live, tasks: Vec<Task>) -> Result<Vec<Task>> {
         Item { reads, affinities: shared.chain(short).collect(), bytes: node.bytes(), can_wait: is_map, cuts }
     };
     let groups = cluster(tasks.iter().map(item).collect(), MOST_NODES);
+    let firsts: Vec<_> = tasks.iter().map(|task| task.members[0]).collect();
     let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
     let task = |group: super::cluster::Group| {
         let mut members = group.members.iter().filter_map(|&member| tasks[member].take());
-        match group.cuts {
+        let is_assembly = |member: usize| !graph.nodes[firsts[member]].is_elementwise();
+        match group.cuts.filter(|_| !group.members.iter().all(|&member| is_assembly(member))) {
             Some(cuts) => fused(
                 graph,
                 live,
@@ -55,7 +67,7 @@ fn fused(graph: &Graph, live: &Live, members: Vec<NodeId>, shape: Shape) -> Resu
     let (mut formula, mut inputs) = (Formula::default(), Vec::new());
     let (mut terms, mut input_terms) = (FxHashMap::<NodeId, Term>::default(), FxHashMap::default());
     let mut applied = FxHashMap::default();
-    for &member in &members {
+    for &member in members.iter().filter(|&&member| graph.nodes[member].is_elementwise()) {
         let term = |view: &View| match (terms.get(&view.node), graph.literal(view)) {
             (Some(&term), _) => term,
             (_, Some(value)) => *terms.entry(view.node).or_insert(formula.constant(value)),
@@ -81,6 +93,24 @@ fn fused(graph: &Graph, live: &Live, members: Vec<NodeId>, shape: Shape) -> Resu
         terms.insert(member, result);
     }
     let outputs = escaping(graph, live, &members);
-    outputs.iter().try_for_each(|output| formula.output(terms[output]))?;
-    Ok(Task { work: Work::Fused(formula, shape), members, inputs, outputs })
+    let (mut copied, mut copies, mut results) = (Vec::new(), Vec::new(), Vec::new());
+    for (number, output) in outputs.iter().enumerate() {
+        let Kind::Assemble(parts) = &graph.nodes[*output].kind else {
+            formula.output(terms[output])?;
+            results.push((number, Layout::contiguous(shape.clone())));
+            continue;
+        };
+        for (view, part) in graph.nodes[*output].operands.iter().zip(parts.iter()) {
+            if members.contains(&view.node) {
+                formula.output(terms[&view.node])?;
+                results.push((number, cuts::split(part, &shape)));
+            } else {
+                copied.push(view.clone());
+                copies.push((number, part.clone()));
+            }
+        }
+    }
+    let has_assembly = outputs.iter().any(|&output| !graph.nodes[output].is_elementwise());
+    let parts = if has_assembly { [copies, results].concat() } else { Vec::new() };
+    Ok(Task { work: Work::Fused(formula, shape, parts), members, inputs: [copied, inputs].concat(), outputs })
 }

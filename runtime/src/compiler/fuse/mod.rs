@@ -3,7 +3,8 @@
 //! - `rows` groups nodes that can be computed a block of rows at a time. What only passes between them
 //!   is never stored whole.
 //! - `small` groups what is left of the nodes of a few elements, and their loops, into functions.
-//! - `maps` groups elementwise nodes into fused loops, inside those groups and outside.
+//! - `maps` groups elementwise nodes into fused loops, inside those groups and outside. A loop whose result is padded or
+//!   concatenated writes it there.
 //!
 //! For `sum(relu(x @ w + b)) / n + penalty` on 4,096 rows, `rows` makes `blocks { dot; add; max; sum }`, and `maps` makes
 //! one loop of its `add` and `max`. The last two steps are on scalars, and become one more loop.
@@ -18,7 +19,7 @@ use std::sync::Arc;
 
 use abaca_kernels::machine::Formula;
 use abaca_kernels::routine::{Function, Grid};
-use abaca_shape::Shape;
+use abaca_shape::{Layout, Shape};
 use rustc_hash::FxHashMap;
 
 use super::dissolve::Sizes;
@@ -42,8 +43,8 @@ pub struct Task {
 pub enum Work {
     /// Whatever its one member says.
     Single,
-    /// A fused loop over this shape.
-    Fused(Formula, Shape),
+    /// A fused loop over this shape. If it writes parts of assemblies, they are as `Assemble::computing` takes them.
+    Fused(Formula, Shape, Vec<(usize, Layout)>),
     /// Its members as scalars. Any first inputs that are not the function's are the first contents of its first outputs.
     Function(Arc<Function>),
     /// Tasks that run block by block, and about how many cycles they take.

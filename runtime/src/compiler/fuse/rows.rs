@@ -220,9 +220,9 @@ fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, cycles: 
 /// Has the busiest loop fetch the next block of the large arrays, while it computes this one.
 fn prefetch(graph: &Graph, grid: &Grid, stages: &mut [Task], inputs: &[View], outputs: &[NodeId]) {
     let work = |task: &&mut Task| {
-        if let Work::Fused(formula, shape) = &task.work { formula.cost() * shape.count() } else { 0 }
+        if let Work::Fused(formula, shape, _) = &task.work { formula.cost() * shape.count() } else { 0 }
     };
-    let Some(Task { work: Work::Fused(formula, shape), inputs: reads, outputs: writes, .. }) =
+    let Some(Task { work: Work::Fused(formula, shape, _), inputs: reads, outputs: writes, .. }) =
         stages.iter_mut().max_by_key(work)
     else {
         return;

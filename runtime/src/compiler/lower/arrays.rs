@@ -2,20 +2,28 @@
 
 use abaca_kernels::GatherScatter;
 use abaca_program::{ArrayType, Emit, Padding, Primitive};
+use abaca_scalar::lanes::MAX_LANES;
+use abaca_scalar::{DType, Op};
 use abaca_shape::{Axes, Bounds, Layout, Run, Shape};
 use smallvec::{SmallVec, smallvec};
 
 use super::Lowering;
 use super::order::{extents, select, stored_as};
-use crate::compiler::graph::{Kind, View};
+use crate::compiler::graph::{Kind, Node, NodeId, View};
 use crate::{Array, Result};
 
 /// An array of this size is worth blocks, and rows of this size are worth an index each.
 const SHIFTED_BYTES: (usize, usize) = (64 << 10, 256);
 
-type Runs = SmallVec<[Run; 4]>;
+/// To weave more columns than this takes longer than to copy them one by one, and fewer elements are not worth a loop.
+const WOVEN_COLUMNS: usize = 6;
+const WOVEN_ELEMENTS: usize = 1024;
 
-fn everything(shape: &Shape) -> Runs {
+type Runs = SmallVec<[Run; 4]>;
+/// Some elements, and their place in an assembly.
+pub(super) type Piece = (View, Runs);
+
+pub(super) fn everything(shape: &Shape) -> Runs {
     shape.iter().map(|&extent| Run::all(extent)).collect()
 }
 
@@ -38,6 +46,19 @@ pub(super) fn frame(shape: &Shape, inner: &[usize], paddings: &[Padding]) -> (Ve
     (borders, rest)
 }
 
+/// The pieces of a padded array of this shape.
+pub(super) fn padded(x: &View, fill: &View, paddings: &[Padding], shape: &Shape) -> Result<Vec<Piece>> {
+    let filled = |runs: Runs| {
+        let shape = Shape::new(&runs.iter().map(|run| run.len).collect::<Axes>())?;
+        Ok((View { node: fill.node, layout: fill.layout.broadcast(&shape)? }, runs))
+    };
+    if x.layout.shape().count() == 0 {
+        return Ok(vec![filled(everything(shape))?]);
+    }
+    let (borders, rest) = frame(shape, x.layout.shape(), paddings);
+    borders.into_iter().map(filled).chain([Ok((x.clone(), rest))]).collect()
+}
+
 impl Lowering<'_> {
     pub(super) fn joined(&mut self, operands: &[View], axis: usize, result: &ArrayType) -> Result<View> {
         let mut start = 0;
@@ -48,41 +69,30 @@ impl Lowering<'_> {
             (view.clone(), runs)
         };
         let pieces = operands.iter().map(piece).collect();
-        self.assembled(pieces, result)
+        let joined = self.assembled(pieces, result)?;
+        self.note_roll(&joined, operands, axis);
+        Ok(joined)
     }
 
-    pub(super) fn padded(
-        &mut self,
-        x: &View,
-        fill: &View,
-        paddings: &[Padding],
-        result: &ArrayType,
-    ) -> Result<View> {
-        let (shape, inner) = (&result.shape, x.layout.shape());
-        if inner.count() == 0 {
-            return Ok(View { node: fill.node, layout: fill.layout.broadcast(shape)? });
-        }
-        let (borders, rest) = frame(shape, inner, paddings);
-        let border = |runs: Runs| {
-            let shape = Shape::new(&runs.iter().map(|run| run.len).collect::<Axes>())?;
-            Ok((View { node: fill.node, layout: fill.layout.broadcast(&shape)? }, runs))
-        };
-        let pieces = borders.into_iter().map(border).chain([Ok((x.clone(), rest))]).collect::<Result<_>>()?;
-        self.assembled(pieces, result)
-    }
-
-    pub(super) fn assembled(
-        &mut self,
-        mut pieces: Vec<(View, Runs)>,
-        ArrayType { dtype, shape }: &ArrayType,
-    ) -> Result<View> {
+    pub(super) fn assembled(&mut self, mut pieces: Vec<Piece>, ty: &ArrayType) -> Result<View> {
         pieces.retain(|(view, _)| view.layout.shape().count() > 0);
         if pieces.len() == 1 {
             return Ok(pieces.swap_remove(0).0);
         }
-        if let Some(shifted) = self.shifted(&pieces, &ArrayType { dtype: *dtype, shape: shape.clone() })? {
+        if let Some(shifted) = self.shifted(&pieces, ty)? {
             return Ok(shifted);
         }
+        let assembly = self.copied_pieces(pieces, ty)?;
+        Ok(View { node: self.woven(assembly.node)?.unwrap_or(assembly.node), ..assembly })
+    }
+
+    /// An assembly, and never what stands for one.
+    pub(super) fn copied_pieces(
+        &mut self,
+        mut pieces: Vec<Piece>,
+        ArrayType { dtype, shape }: &ArrayType,
+    ) -> Result<View> {
+        pieces.retain(|(view, _)| view.layout.shape().count() > 0);
         // An axis along which every piece only repeats itself is not stored.
         let varies = |&axis: &usize| {
             let moves = |(view, runs): &(View, Runs)| {
@@ -105,12 +115,66 @@ impl Lowering<'_> {
         Ok(View { node, layout: whole })
     }
 
+    /// An assembly of a few narrow columns, as a map that selects among them. Machine code does that with permutations, and
+    /// joins it to the maps that read it.
+    fn woven(&mut self, id: NodeId) -> Result<Option<NodeId>> {
+        let Node { kind: Kind::Assemble(parts), operands, dtype, shape, .. } = self.graph.nodes[id].clone()
+        else {
+            return Ok(None);
+        };
+        let is_cut = |&axis: &usize| parts.iter().any(|part| part.shape()[axis] < shape[axis]);
+        let [axis] = (0..shape.rank()).filter(is_cut).collect::<Axes>()[..] else { return Ok(None) };
+        let (columns, width) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+        if columns > WOVEN_COLUMNS
+            || columns * width > MAX_LANES
+            || shape.count() < WOVEN_ELEMENTS
+            || !abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?
+        {
+            return Ok(None);
+        }
+        // Each column, repeated along the axis. Later pieces overwrite earlier ones.
+        let mut sources = vec![None; columns];
+        for (part, view) in parts.iter().zip(&operands) {
+            for position in 0..part.shape()[axis] {
+                let mut runs = everything(part.shape());
+                runs[axis] = Run { start: position, len: 1, step: 1 };
+                let layout = view.layout.slice(&runs)?.broadcast(&shape)?;
+                sources[part.slice(&runs)?.offset() / width] = Some(View { node: view.node, layout });
+            }
+        }
+        let sources: Vec<_> =
+            sources.into_iter().map(|source| source.expect("the pieces cover the assembly")).collect();
+        let mut result = sources[0].clone();
+        for column in (1..columns).filter(|&column| sources[column] != sources[column - 1]) {
+            let mask = View { node: self.mask_from(column, columns)?, layout: stored_as(&shape, &[axis])? };
+            let operands = smallvec![mask, sources[column].clone(), result];
+            let node = self.node(Kind::Map(Op::Select), operands, dtype, shape.clone())?;
+            result = self.graph.whole(node);
+        }
+        let is_map = result.node > id;
+        self.woven.extend(is_map.then_some((result.node, id)));
+        Ok(is_map.then_some(result.node))
+    }
+
+    /// `len` booleans, which are true from `first` on.
+    fn mask_from(&mut self, first: usize, len: usize) -> Result<NodeId> {
+        let positions = self.counting(DType::I32, len)?;
+        let first = self.literal((first as i32).into())?;
+        Ok(self.map(Op::Le, &[&first, &positions])?.node)
+    }
+
     /// A roll or a pad with zeros along the first axis, as a gather of rows, which blocks can share out.
     fn shifted(&mut self, pieces: &[(View, Runs)], result: &ArrayType) -> Result<Option<View>> {
         let (shape, zero) = (&result.shape, Some(abaca_scalar::Scalar::zero(result.dtype)));
         let (source, row) = (pieces[pieces.len() - 1].0.node, shape.count() / shape[0]);
-        let count = self.graph.nodes[source].shape.count();
-        if result.bytes() < SHIFTED_BYTES.0
+        let (last, node) = (&pieces[pieces.len() - 1].0, &self.graph.nodes[source]);
+        // A map that is padded writes its result in place.
+        let (count, is_computed) = (
+            node.shape.count(),
+            node.is_elementwise() && node.scope == self.scope && self.graph.is_whole(last),
+        );
+        if is_computed
+            || result.bytes() < SHIFTED_BYTES.0
             || row * result.dtype.size() < SHIFTED_BYTES.1
             || !count.is_multiple_of(row)
         {

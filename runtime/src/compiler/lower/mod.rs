@@ -12,6 +12,7 @@ mod control;
 mod deferred;
 mod division;
 mod elementwise;
+mod halos;
 mod order;
 mod parts;
 mod products;
@@ -49,7 +50,9 @@ struct Lowering<'a> {
     read: FxHashSet<NodeId>,
     /// Each product that is another's transpose, with that view of the other.
     duplicates: Vec<(NodeId, View)>,
-    halos: Vec<parts::Halo>,
+    shifts: FxHashMap<NodeId, halos::Shifted>,
+    /// For each map that picks its columns from several arrays, the assembly that it stands for.
+    woven: FxHashMap<NodeId, NodeId>,
     /// The number of each kind of frame.
     layouts: FxHashMap<List<Type>, u32>,
     /// Whether the rows of a scan are being turned into lanes, which is done once.
@@ -80,6 +83,7 @@ pub fn graph(program: &Program, constants: Vec<Array>, shared: &[&Folded]) -> Re
     }
     lowering.merge_duplicates();
     lowering.merge_halos()?;
+    lowering.read_in_assemblies();
     Ok(lowering.graph)
 }
 
@@ -183,8 +187,9 @@ impl Lowering<'_> {
                 return match pad_order(&operands[0].layout, paddings) {
                     Some(order) => lower::pad_in_order(self, [&operands[0], &operands[1]], paddings, &order),
                     None => {
-                        let padded = self.padded(&operands[0], &operands[1], paddings, result)?;
-                        self.note_halo(&padded, [&operands[0], &operands[1]], paddings);
+                        let pieces = arrays::padded(&operands[0], &operands[1], paddings, shape)?;
+                        let padded = self.assembled(pieces, result)?;
+                        self.note_pad(&padded, [&operands[0], &operands[1]], paddings);
                         Ok(padded)
                     }
                 };

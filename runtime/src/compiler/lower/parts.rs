@@ -3,20 +3,16 @@
 //! | Program | What is read |
 //! | --- | --- |
 //! | `stack([i, j], -1)[..., 0]` | `i`, and the stack is never made |
-//! | `pad(x, (0, 2)) + pad(x, (2, 0))` | two views of `pad(x, (2, 2))` |
+//! | `f(x)[1:]`, after `y = pad(f(x), 1)` | `y[2:-1]`, so that `f` writes only `y` |
 //! | `a + outer(u, v).T` | `outer(v, u)`, which joins the sum's loop |
 
-use abaca_program::{ArrayType, Padding};
 use abaca_shape::{Axes, Layout, List, Shape, Strides};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::Lowering;
 use crate::Result;
-use crate::compiler::graph::{Kind, NodeId, View};
+use crate::compiler::graph::{Kind, View};
 use crate::compiler::live;
-
-/// The widest border of pads that share one array, as a stencil's are.
-const WIDEST_HALO: usize = 8;
 
 /// Where a view is in a row-major array.
 pub(super) struct Part {
@@ -49,7 +45,7 @@ impl Part {
     }
 
     /// The view of `shape` in another array of the same rank, where the part starts at `start(axis)`.
-    fn within(&self, shape: &Shape, other: &Layout, start: impl Fn(usize) -> usize) -> Result<Layout> {
+    pub fn within(&self, shape: &Shape, other: &Layout, start: impl Fn(usize) -> usize) -> Result<Layout> {
         let strides: Strides =
             self.axes.iter().map(|axis| axis.map_or(0, |axis| other.strides()[axis])).collect();
         let shift = other.strides().iter().enumerate().map(|(axis, &stride)| start(axis) as isize * stride);
@@ -66,18 +62,10 @@ impl Part {
     }
 }
 
-/// A pad with a thin border.
-pub(super) struct Halo {
-    node: NodeId,
-    /// What is padded, and with what.
-    operands: [View; 2],
-    paddings: List<Padding, 4>,
-}
-
 impl Lowering<'_> {
     /// The same elements from one piece of an assembly, if they are all in one.
     pub(super) fn in_piece(&self, view: &View) -> Option<View> {
-        let node = &self.graph.nodes[view.node];
+        let node = &self.graph.nodes[*self.woven.get(&view.node).unwrap_or(&view.node)];
         let Kind::Assemble(pieces) = &node.kind else { return None };
         let part = Part::of(&view.layout, &node.shape).filter(|_| pieces.len() > 1)?;
         // Later pieces overwrite earlier ones.
@@ -116,115 +104,30 @@ impl Lowering<'_> {
         Ok(Some(self.graph.whole(node)))
     }
 
-    /// Notes a pad, if it could share its array.
-    pub(super) fn note_halo(&mut self, padded: &View, operands: [&View; 2], paddings: &[Padding]) {
-        let is_thin =
-            |padding: &Padding| padding.interior == 0 && padding.low.max(padding.high) <= WIDEST_HALO;
-        if paddings.iter().all(is_thin) && padded.node != operands[0].node && self.is_assembly(padded) {
-            self.halos.push(Halo {
-                node: padded.node,
-                operands: operands.map(View::clone),
-                paddings: paddings.into(),
-            });
+    /// Has what reads a box of a map's result read it in the assembly that the map will write it to.
+    pub(super) fn read_in_assemblies(&mut self) {
+        let graph = &mut self.graph;
+        if !graph.nodes.iter().any(|node| graph.computed_pieces(node).next().is_some()) {
+            return;
         }
-    }
-
-    /// Whether a view is all of an assembly, axis for axis, but for axes of one element.
-    fn is_assembly(&self, view: &View) -> bool {
-        let node = &self.graph.nodes[view.node];
-        matches!(node.kind, Kind::Assemble(_))
-            && self.graph.is_whole(view)
-            && view.layout.shape().iter().filter(|&&extent| extent > 1).eq(node.shape.iter())
-    }
-
-    /// Makes the pads of one array views of one that has the widest border of each side.
-    pub(super) fn merge_halos(&mut self) -> Result<()> {
-        let mut halos = std::mem::take(&mut self.halos);
-        let needed = if halos.len() < 2 { return Ok(()) } else { live::needed(&self.graph) };
-        let graph = &self.graph;
-        // What a control or the caller reads must stay whole, and so must what is read as no box.
-        let mut fixed: FxHashSet<NodeId> = graph.outputs.iter().copied().collect();
-        for control in &graph.controls {
-            fixed.extend(
-                control
-                    .operands
-                    .iter()
-                    .map(|view| view.node)
-                    .chain(control.bodies.iter().flat_map(|body| body.1.clone())),
-            );
-        }
-        let mut readers: FxHashMap<NodeId, Vec<(NodeId, usize, Part)>> =
-            halos.iter().map(|halo| (halo.node, Vec::new())).collect();
-        for (reader, node) in graph.nodes.iter().enumerate().filter(|(reader, _)| needed[*reader]) {
-            for (position, view) in node.operands.iter().enumerate() {
-                let Some(readers) = readers.get_mut(&view.node) else { continue };
-                let takes_views = matches!(node.kind, Kind::Copy | Kind::Map(_) | Kind::Reduce(..))
-                    || matches!(node.kind, Kind::Dot { .. }) && position == 0;
-                match Part::of(&view.layout, &graph.nodes[view.node].shape).filter(|_| takes_views) {
-                    Some(part) => readers.push((reader, position, part)),
-                    None => _ = fixed.insert(view.node),
+        let (needed, mut places) = (live::needed(graph), FxHashMap::<_, View>::default());
+        for id in (0..needed.len()).filter(|&id| needed[id]) {
+            for position in 0..graph.nodes[id].operands.len() {
+                let view = &graph.nodes[id].operands[position];
+                // A reader of all of it may join the map's own loop.
+                let is_free = graph.nodes[id].takes_any_layout(position) && !graph.is_whole(view);
+                let moved = places.get(&view.node).filter(|_| is_free).and_then(|place| {
+                    let part = Part::of(&view.layout, place.layout.shape())?;
+                    let layout = part.within(view.layout.shape(), &place.layout, |axis| part.starts[axis]);
+                    Some(View { node: place.node, layout: layout.ok()? })
+                });
+                moved.into_iter().for_each(|moved| graph.nodes[id].operands[position] = moved);
+            }
+            for (view, part) in graph.computed_pieces(&graph.nodes[id]) {
+                if let Some(layout) = part.reshape(&graph.nodes[view.node].shape) {
+                    places.entry(view.node).or_insert(View { node: id, layout });
                 }
             }
         }
-        halos.sort_by_key(|halo| halo.node);
-        halos.dedup_by_key(|halo| halo.node);
-        halos.retain(|halo| needed[halo.node] && !fixed.contains(&halo.node));
-        let mut groups = FxHashMap::<_, Vec<&Halo>>::default();
-        halos.iter().for_each(|halo| {
-            groups.entry((&halo.operands, graph.nodes[halo.node].scope)).or_default().push(halo)
-        });
-        let mut groups: Vec<_> = groups.into_values().filter(|group| group.len() > 1).collect();
-        groups.sort_unstable_by_key(|group| group[0].node);
-        groups.into_iter().try_for_each(|group| self.merge(&group, &readers))
-    }
-
-    fn merge(
-        &mut self,
-        group: &[&Halo],
-        readers: &FxHashMap<NodeId, Vec<(NodeId, usize, Part)>>,
-    ) -> Result<()> {
-        let (first, [x, fill]) = (group[0].node, &group[0].operands);
-        let widest = |axis: usize| {
-            let most = |side: fn(&Padding) -> usize| {
-                group.iter().map(|halo| side(&halo.paddings[axis])).fold(0, usize::max)
-            };
-            Padding { low: most(|padding| padding.low), high: most(|padding| padding.high), interior: 0 }
-        };
-        let paddings: Vec<_> = (0..x.layout.shape().rank()).map(widest).collect();
-        let padded = |paddings: &[Padding]| -> Axes {
-            x.layout
-                .shape()
-                .iter()
-                .zip(paddings)
-                .map(|(extent, padding)| padding.low + extent + padding.high)
-                .collect()
-        };
-        let ty = ArrayType { dtype: self.graph.dtype(x), shape: Shape::new(&padded(&paddings))? };
-        let all = self.padded(x, fill, &paddings, &ty)?;
-        if !self.is_assembly(&all) {
-            return Ok(());
-        }
-        // It takes the place of the first, which comes before every reader.
-        let (mut node, scope) = (self.graph.nodes[all.node].clone(), self.graph.nodes[first].scope);
-        node.scope = scope;
-        for halo in group {
-            let own = padded(&halo.paddings);
-            let axes: Axes = (0..own.len()).filter(|&axis| own[axis] > 1).collect();
-            let shift = |axis: usize| {
-                (paddings[axis].low - halo.paddings[axis].low) * all.layout.strides()[axis] as usize
-            };
-            let strides: Strides = axes.iter().map(|&axis| all.layout.strides()[axis]).collect();
-            let shape = self.graph.nodes[halo.node].shape.clone();
-            let place = Layout::new(shape, &strides, (0..own.len()).map(shift).sum())?;
-            for (reader, position, part) in &readers[&halo.node] {
-                let view = &mut self.graph.nodes[*reader].operands[*position];
-                *view = View {
-                    node: first,
-                    layout: part.within(view.layout.shape(), &place, |axis| part.starts[axis])?,
-                };
-            }
-        }
-        self.graph.nodes[first] = node;
-        Ok(())
     }
 }
