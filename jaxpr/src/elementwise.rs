@@ -3,7 +3,7 @@
 use abaca_program::derivative::trigamma;
 use abaca_program::formula::Term;
 use abaca_program::lower::special::{polygamma, zeta};
-use abaca_program::lower::{expand_dims, integer_pow, stack};
+use abaca_program::lower::{expand_dims, integer_pow};
 use abaca_program::{ArrayType, Atom, Builder, Emit, Primitive, Result};
 use abaca_scalar::{DType, Op, Scalar};
 
@@ -14,10 +14,11 @@ use crate::precision::{Format, reduce_precision};
 fn operation(name: &str) -> Option<Op> {
     Some(match name {
         "add_any" => Op::Add,
+        "fma" => Op::MulAdd,
         "logistic" => Op::Sigmoid,
         "population_count" => Op::CountOnes,
         "clz" => Op::LeadingZeros,
-        "pow" | "select" | "threefry" => return None,
+        "mul_add" | "pow" | "select" | "threefry" => return None,
         _ => return Op::PLAIN.iter().copied().find(|op| op.name() == name),
     })
 }
@@ -54,7 +55,6 @@ impl Bind<'_> {
             }
             ("polygamma", &[order, x]) => b.formula(|f| polygamma(f.term(order), f.term(x)).atom)?,
             ("zeta", &[s, q]) => b.formula(|f| zeta(f.term(s), f.term(q)).atom)?,
-            ("fma", &[x, y, z]) => fused(b, [x, y, z], self.result()?)?,
             ("select_n", [which, first, rest @ ..]) => self.select(b, which, first, rest)?,
             ("convert_element_type", [x]) => b.convert(x, self.result()?.dtype)?,
             ("bitcast_convert_type", &[x]) => bitcast(b, x, self.result()?)?,
@@ -96,16 +96,6 @@ impl Bind<'_> {
             b.map(Op::Select, &[&is_earlier, &earlier, case])
         })
     }
-}
-
-/// `x y + z`, rounded once. A product is a chain of such steps from zero, so this is that of `[z, x]` and `[1, y]`.
-fn fused(b: &mut Builder, [x, y, z]: [Atom; 3], ArrayType { dtype, shape }: &ArrayType) -> Result<Atom> {
-    let mut side = |pair: [Atom; 2]| {
-        let pair = [b.broadcast(&pair[0], shape)?, b.broadcast(&pair[1], shape)?];
-        stack(b, &pair, shape.rank())
-    };
-    let (left, right) = (side([z, x])?, side([Atom::Literal(Scalar::one(*dtype)), y])?);
-    b.one(Primitive::Dot { batch: shape.rank(), inner: 1 }, &[&left, &right])
 }
 
 /// At a bound, JAX gives the operand no derivative, as these selects do.

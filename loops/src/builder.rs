@@ -110,7 +110,7 @@ impl Builder {
             let product = self.apply(Op::Mul, &[a, b]);
             return self.apply(Op::Add, &[product, c]);
         }
-        self.pure(Kind::MulAdd, &[a, b, c], dtype)
+        self.apply(Op::MulAdd, &[a, b, c])
     }
 
     /// An integer or a `bool` as a position in `0..extent`.

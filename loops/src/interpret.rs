@@ -4,7 +4,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use abaca_scalar::lanes::{Lanes, OneLane, Real};
+use abaca_scalar::lanes::Real;
 use abaca_scalar::tile::{self, Tile, TileFn};
 use abaca_scalar::{DType, Op, Scalar};
 use smallvec::SmallVec;
@@ -58,7 +58,7 @@ impl Steps {
                     (Op::Mul, DType::F32) => Action::Mul32,
                     (Op::Mul, DType::F64) => Action::Mul64,
                     // A long function is quicker in a vector, which has the CPU's own multiply-add.
-                    _ if weight(op, dtype) >= DEAR => {
+                    _ if op == Op::MulAdd || weight(op, dtype) >= DEAR => {
                         tile::function(op, dtype).map_or(Action::Other, Action::Call)
                     }
                     _ => tile::scalar_function(op, dtype).map_or(Action::Other, Action::Call),
@@ -187,8 +187,6 @@ impl Interpreter<'_> {
         let operand = |number: usize| self.scalar(instruction.operands[number]);
         Ok(match instruction.kind {
             Kind::Apply(op) => op.apply(&(0..op.arity()).map(operand).collect::<SmallVec<[_; 3]>>()).word(),
-            Kind::MulAdd if instruction.dtype == DType::F32 => mul_add::<f32>([0, 1, 2].map(operand)),
-            Kind::MulAdd => mul_add::<f64>([0, 1, 2].map(operand)),
             Kind::Position { extent, outside } => outside.position(operand(0), extent)? as u64,
             Kind::Allocate(bytes) => self.tape.allocate(bytes)? as u64,
             Kind::Handle => operand(0).word(),
@@ -229,12 +227,4 @@ impl Interpreter<'_> {
         }
         Ok(())
     }
-}
-
-fn mul_add<T: Real>(operands: [Scalar; 3]) -> u64
-where
-    OneLane<T>: Lanes,
-{
-    let [a, b, c] = operands.map(|operand| OneLane(operand.to::<T>()));
-    a.mul_add(b, c).0.to_word()
 }

@@ -109,8 +109,6 @@ pub(crate) type BlockId = usize;
 pub(crate) enum Kind {
     Constant(Scalar),
     Apply(Op),
-    /// `a * b + c`, rounded once.
-    MulAdd,
     Load(Place),
     Store(Place),
     Position {

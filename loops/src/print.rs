@@ -92,7 +92,6 @@ impl Function {
 fn verb(kind: Kind) -> String {
     match kind {
         Kind::Apply(op) => op.to_string(),
-        Kind::MulAdd => "mul_add".into(),
         kind => format!("{kind:?}")
             .chars()
             .take_while(char::is_ascii_alphabetic)

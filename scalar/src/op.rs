@@ -189,6 +189,8 @@ operations! {
     Threefry "threefry" 2 Word;
     /// `if condition { x } else { y }`. The first operand is `bool`.
     Select "select" 3 Any;
+    /// `x * y + z`, rounded once: a step of a matrix product.
+    MulAdd "mul_add" 3 Float;
 }
 
 impl Op {
@@ -201,6 +203,16 @@ impl Op {
     #[inline]
     pub const fn arity(self) -> usize {
         self.row().1
+    }
+
+    /// The types of its operands when it works on `dtype`, which all but a condition have.
+    pub fn operand_types(self, dtype: DType) -> impl ExactSizeIterator<Item = DType> + Clone {
+        [self.first_type(dtype), dtype, dtype].into_iter().take(self.arity())
+    }
+
+    #[inline(always)]
+    pub(crate) fn first_type(self, dtype: DType) -> DType {
+        if matches!(self, Self::Select) { DType::Bool } else { dtype }
     }
 
     /// Whether the result is a `bool` that compares two operands.
@@ -226,7 +238,7 @@ impl Op {
         let dtype = match *operands {
             [x] if arity == 1 => x,
             [x, y] if arity == 2 && x == y => x,
-            [DType::Bool, x, y] if arity == 3 && x == y => x,
+            [x, y, z] if arity == 3 && [x, y] == [self.first_type(z), z] => z,
             _ => return None,
         };
         let takes = match domain {

@@ -12,7 +12,7 @@ use crate::oracle::{T, assert_near, check, check_at, noise};
 fn every_operation_on_floats() {
     for &op in Op::PLAIN.iter().filter(|op| op.result(&vec![DType::F64; op.arity()]) == Some(DType::F64)) {
         let x = if op == Op::Acosh { T::from([1.2, 2.3, 4.1]) } else { T::from([0.21, 0.43, 0.87]) };
-        let operands = [x.reshape([1, 3]).unwrap(), T::from([[0.33], [1.62]])];
+        let operands = [x.reshape([1, 3]).unwrap(), T::from([[0.33], [1.62]]), T::from([[0.7]])];
         println!("{op}");
         check(&operands[..op.arity()], |xs| {
             Tensors

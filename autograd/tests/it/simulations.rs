@@ -140,9 +140,7 @@ fn a_stencil_in_a_loop_indexes_nothing_and_pads_once() -> Result<()> {
     same_bits(&loss, &xs)?;
     let plan = compile(value_and_grad(loss)).explain(&(xs,))?;
     assert!(
-        !plan.contains("scatter")
-            && !plan.contains("gather")
-            && plan.matches("f64[32, 43] = ").count() == 1,
+        !plan.contains("scatter") && !plan.contains("gather") && plan.matches("f64[32, 43] = ").count() == 1,
         "{plan}"
     );
     Ok(())

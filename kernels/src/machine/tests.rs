@@ -90,6 +90,7 @@ fn formula(rng: &mut Rng) -> Formula {
                 Sub,
                 Mul,
                 Mul,
+                MulAdd,
                 Div,
                 StrongMul,
                 StrongDiv,
@@ -265,7 +266,11 @@ fn compiled_maps_equal_interpreted_ones_under_register_pressure() {
             let masks: Vec<_> = (0..9)
                 .map(|i| formula.apply([Op::Lt, Op::Le, Op::Ne][i % 3], &[terms[i], y]).unwrap())
                 .collect();
-            let Ok(result) = formula.apply(op, &[masks[0], x, y][3 - op.arity()..]) else { continue };
+            let Ok(result) =
+                formula.apply(op, &[if op == Op::Select { masks[0] } else { y }, x, y][3 - op.arity()..])
+            else {
+                continue;
+            };
             let mut sum = formula.apply(Op::Convert(dtype), &[result]).unwrap();
             for (i, &term) in terms.iter().enumerate().rev() {
                 let picked = formula.apply(Op::Select, &[masks[i % 9], term, y]).unwrap();

@@ -16,7 +16,7 @@ fn passes_nan(function: &Function, value: Value) -> bool {
     function[value].dtype.is_float()
         && matches!(
             function[value].kind,
-            Kind::MulAdd | Kind::Apply(Add | Sub | Neg | Mul | Div | StrongMul | StrongDiv)
+            Kind::Apply(Add | Sub | Neg | Mul | MulAdd | Div | StrongMul | StrongDiv)
         )
 }
 

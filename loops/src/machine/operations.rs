@@ -151,6 +151,7 @@ impl Lanes<'_> {
                 Some(self.logical(Op::Or, yes, no))
             }
             (Op::Select, _) => Some(self.basic(Basic::Select, operands)),
+            (Op::MulAdd, _) => Some(self.basic(Basic::MulAdd(false), operands)),
             (Op::Convert(to), _) => self.convert(dtype, to, x),
             (_, DType::Bool) => Some(self.logical(op, x, y)),
             (_, DType::F32 | DType::F64) => self.of_floats(op, dtype, x, y),

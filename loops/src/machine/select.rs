@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::integers::extended;
 use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
-use super::isa::{Basic, Integer, Isa, Words};
+use super::isa::{Integer, Isa, Words};
 use super::memory::Address;
 use super::narrow::{held, lane_bits};
 use crate::ir::{self, BlockId, Place};
@@ -80,10 +80,6 @@ impl Selector<'_> {
                 let dtype = function[instruction.operands[op.arity() - 1]].dtype;
                 let op = op.ieee().filter(|_| self.checks.is_some()).unwrap_or(op);
                 self.machine.lanes(pack.len(), width.max(dtype.size() as u8)).apply(op, dtype, &operands)
-            }
-            ir::Kind::MulAdd => {
-                let operands = [0, 1, 2].map(|number| operand(self, number));
-                self.machine.lanes(pack.len(), width).basic(Basic::MulAdd(false), &operands)
             }
             ir::Kind::Load(place) if is_lone_integer => {
                 let address = self.address(place);

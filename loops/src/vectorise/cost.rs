@@ -87,7 +87,7 @@ fn waiting_loops(function: &Function) -> Vec<u32> {
             let own = match function[value].kind {
                 Kind::Control(_) => return false,
                 Kind::Apply(op) => weight(op, function[function[value].operands[0]].dtype),
-                kind => u32::from(kind == Kind::MulAdd),
+                _ => 0,
             };
             // A long operation's steps partly overlap.
             let depth = function

@@ -150,7 +150,7 @@ impl Former<'_> {
         let operands = instruction.operands.iter().map(|&operand| self.function[operand].dtype.size());
         match instruction.kind {
             Kind::Load(_) | Kind::Store(_) if instruction.dtype.size() < 4 => 1,
-            Kind::Apply(_) | Kind::MulAdd | Kind::Load(_) | Kind::Store(_) | Kind::Phi => {
+            Kind::Apply(_) | Kind::Load(_) | Kind::Store(_) | Kind::Phi => {
                 self.vector_bytes / operands.fold(self.widths[value.index()].into(), usize::max)
             }
             _ => 1,

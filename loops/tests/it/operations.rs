@@ -15,9 +15,8 @@ pub fn canonical(b: &mut Builder, value: Value) -> Value {
 pub fn all(types: &[DType]) -> impl Iterator<Item = (Op, Vec<DType>)> {
     let ops =
         Op::PLAIN.iter().copied().chain(types.iter().flat_map(|&to| [Op::Convert(to), Op::Bitcast(to)]));
-    let typed = ops.flat_map(|op| {
-        types.iter().map(move |&dtype| (op, [DType::Bool, dtype, dtype][3 - op.arity()..].to_vec()))
-    });
+    let typed =
+        ops.flat_map(|op| types.iter().map(move |&dtype| (op, Vec::from_iter(op.operand_types(dtype)))));
     typed.filter(|(op, types)| op.result(types).is_some())
 }
 

@@ -122,6 +122,10 @@ impl Complexes<'_> {
             (Op::Convert(_), [z]) => self.0.map(op, &[&z.re]).map(Number::from),
             (Op::Select, _) => self.partwise(primitive, operands, |position| position > 0),
             (Op::Mul | Op::StrongMul, &[x, y]) => self.bilinear(primitive, x, y),
+            (Op::MulAdd, [x, y, z]) => {
+                let product = self.map(Op::Mul, &[x, y])?;
+                self.map(Op::Add, &[&product, z])
+            }
             (Op::Div | Op::StrongDiv, [_, Number { im: None, .. }]) => {
                 self.partwise(primitive, operands, |position| position == 0)
             }

@@ -24,6 +24,12 @@ pub(super) fn tangent(
         let tangent = match (&xs[..], &ts[..]) {
             (&[x], &[Some(t)]) => unary(op, x, f.term(result), t),
             (&[x, y], &[tx, ty]) => binary(op, x, y, f.term(result), tx, ty),
+            (&[x, y, _], &[tx, ty, tz]) if op == Op::MulAdd => {
+                [tx.map(|t| t.times(y)), ty.map(|t| t.times(x)), tz]
+                    .into_iter()
+                    .flatten()
+                    .reduce(|sum, t| sum + t)
+            }
             (&[condition, x, _], &[_, tx, ty]) => {
                 Some(condition.select(tx.unwrap_or(x.number(0.0)), ty.unwrap_or(x.number(0.0))))
             }

@@ -34,8 +34,8 @@ pub fn reads(primitive: &Primitive, varied: [bool; 2]) -> Reads {
     use Primitive::*;
     let (operands, result) = match primitive {
         Map(Op::Select) => ([true, false, false], false),
+        Map(Op::MulAdd) | Dot { .. } | Conv(_) => ([varied[1], varied[0], false], false),
         &Map(op) => return map_reads(op, varied),
-        Dot { .. } | Conv(_) => ([varied[1], varied[0], false], false),
         Matrix(MatrixOp::Fourier(_)) => ([false; 3], false),
         Matrix(_) => ([true, false, false], true),
         Gather { .. } => ([false, true, true], false),

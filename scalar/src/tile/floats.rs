@@ -9,17 +9,17 @@ use crate::{DType, Op};
 /// Defines `Function` as a closure over vectors.
 macro_rules! of_lanes {
     (|$x:ident| $body:expr) => {
-        of_lanes!(1, $x, _, $body)
+        of_lanes!(1, $x, _, _, $body)
     };
     (|$x:ident, $y:ident| $body:expr) => {
-        of_lanes!(2, $x, $y, $body)
+        of_lanes!(2, $x, $y, _, $body)
     };
-    ($arity:literal, $x:pat, $y:pat, $body:expr) => {
+    ($arity:literal, $x:pat, $y:pat, $z:pat, $body:expr) => {
         struct Function;
         impl OfLanes for Function {
             const ARITY: usize = $arity;
             #[inline(always)]
-            fn apply<V: Lanes>($x: V, $y: V) -> V {
+            fn apply<V: Lanes>($x: V, $y: V, $z: V) -> V {
                 $body
             }
         }
@@ -46,6 +46,10 @@ macro_rules! lane_code {
                     of_lanes!(|$x $(, $y)?| $body);
                     Some(compiled::<S, Vectors<Function, T>>())
                 })*
+                Op::MulAdd => {
+                    of_lanes!(3, x, y, z, x.mul_add(y, z));
+                    Some(compiled::<S, Vectors<Function, T>>())
+                }
                 _ => comparison::<S, T>(op),
             }
         }

@@ -27,10 +27,10 @@ pub fn compiled<S: Simd, L: Loop>() -> TileFn {
     |tile| S::enter(Call::<L>(tile, PhantomData))
 }
 
-/// A function of one or two vectors.
+/// A function of up to three vectors. Its last operand stands in for those that it lacks.
 pub trait OfLanes {
     const ARITY: usize;
-    fn apply<V: Lanes>(x: V, y: V) -> V;
+    fn apply<V: Lanes>(x: V, y: V, z: V) -> V;
 }
 
 /// Runs `F` on vectors of `T`.
@@ -39,21 +39,23 @@ pub struct Vectors<F, T>(PhantomData<(F, T)>);
 impl<F: OfLanes, T: Real> Loop for Vectors<F, T> {
     #[inline(always)]
     unsafe fn run<S: Simd>(Tile { result, operands, len }: Tile) {
-        let (result, x, y) =
-            (result.cast::<T>(), operands[0].cast::<T>(), operands[F::ARITY - 1].cast::<T>());
+        let (result, [x, y, z]) =
+            (result.cast::<T>(), [0, 1, 2].map(|i| operands[i.min(F::ARITY - 1)].cast::<T>()));
         let lanes = T::Vector::<S>::LANES;
         let whole = len - len % lanes;
         // SAFETY: every access is within the `len` elements that the caller promises.
         unsafe {
             let mut at = 0;
             while at < whole {
-                F::apply(T::Vector::<S>::load(x.add(at)), Lanes::load(y.add(at))).store(result.add(at));
+                F::apply(T::Vector::<S>::load(x.add(at)), Lanes::load(y.add(at)), Lanes::load(z.add(at)))
+                    .store(result.add(at));
                 at += lanes;
             }
             if let rest @ 1.. = len - whole {
                 let (x, y) =
                     (T::Vector::<S>::load_first(x.add(at), rest), Lanes::load_first(y.add(at), rest));
-                F::apply(x, y).store_first(result.add(at), rest);
+                let z = if F::ARITY > 2 { Lanes::load_first(z.add(at), rest) } else { y };
+                F::apply(x, y, z).store_first(result.add(at), rest);
             }
         }
     }
@@ -80,7 +82,7 @@ impl<F: OfLanes> Loop for Widened<F> {
                 let lanes = S::F64::LANES;
                 for at in (0..len).step_by(lanes) {
                     let (x, y) = (x.cast::<f64>().add(at), y.cast::<f64>().add(at));
-                    F::apply(S::F64::load(x), Lanes::load(y)).store(x);
+                    F::apply(S::F64::load(x), Lanes::load(y), Lanes::load(y)).store(x);
                 }
                 narrow(&Tile { result: result.add(4 * at), operands: [x.cast_const(); 3], len });
             }

@@ -57,7 +57,7 @@ pub fn scalar_function(op: Op, dtype: DType) -> Option<TileFn> {
 }
 
 fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
-    op.result(&[DType::Bool, dtype, dtype][3 - op.arity()..])?;
+    op.result(&[op.first_type(dtype), dtype, dtype][..op.arity()])?;
     match (op, dtype) {
         (Op::Convert(to), _) => Some(casts::convert::<S>(dtype, to)),
         (Op::Bitcast(_), _) => Some(casts::bitcast::<S>(dtype)),
@@ -99,7 +99,7 @@ impl Op {
         let dtype = types[operands.len() - 1];
         let working = self.working_type(dtype);
         if working != dtype {
-            let widened = [0, operands.len() - 1].map(|i| operands[i].convert(working));
+            let widened = [0, 1, 2].map(|i| operands[i.min(operands.len() - 1)].convert(working));
             return self.apply(&widened[..operands.len()]).convert(result);
         }
         let mut words = [0u64; 3];

@@ -25,7 +25,7 @@ fn every_tile_function_equals_its_one_lane_form() {
     let ops: Vec<Op> = Op::PLAIN.iter().copied().chain(casts).collect();
     Backend::for_each(|backend| {
         for (&op, dtype) in ops.iter().flat_map(|op| DType::ALL.map(|dtype| (op, dtype))) {
-            let types = &[DType::Bool, dtype, dtype][3 - op.arity()..];
+            let types = &Vec::from_iter(op.operand_types(dtype));
             let Some(result) = op.result(types).filter(|_| op.working_type(dtype) == dtype) else {
                 assert!(tile::function(op, dtype).is_none());
                 continue;
@@ -96,6 +96,18 @@ fn a_float_remainder_is_exact_next_to_each_multiple_of_the_divisor() {
             assert!(same(Op::Rem.apply(&[x, y]), want), "{x:?} % {y:?}");
         }
     }
+}
+
+#[test]
+fn a_multiply_add_rounds_once() {
+    let (x, y) = (1.0 + f32::EPSILON, 1.0 - f32::EPSILON);
+    assert_eq!(
+        Op::MulAdd.apply(&[x.into(), y.into(), (-1f32).into()]),
+        (-f32::EPSILON * f32::EPSILON).into()
+    );
+    let halves = [3.0, 5.0, -1.0].map(|x| f16::from_f32(x).into());
+    assert_eq!(Op::MulAdd.apply(&halves), f16::from_f32(14.0).into());
+    assert_eq!(Op::MulAdd.result(&[DType::Bool, DType::F32, DType::F32]), None);
 }
 
 #[test]

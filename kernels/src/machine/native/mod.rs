@@ -106,7 +106,8 @@ fn nan_checks(formula: &Formula, order: &[usize], may_be_in_place: bool) -> Opti
     // Only what is computed counts: a chain's end that no output needs would never be checked.
     for (node, kind) in order.iter().map(|&node| (node, &formula.nodes[node])) {
         use Op::*;
-        let Node::Apply(op @ (Add | Sub | Neg | Mul | Div | StrongMul | StrongDiv), operands) = kind else {
+        let Node::Apply(op @ (Add | Sub | Neg | Mul | MulAdd | Div | StrongMul | StrongDiv), operands) = kind
+        else {
             continue;
         };
         strong += usize::from(op.ieee().is_some());

@@ -4,7 +4,7 @@
 use abaca_kernels::Dot;
 use abaca_program::ArrayType;
 use abaca_program::lower::inverse;
-use abaca_scalar::{DType, Scalar};
+use abaca_scalar::{DType, Op, Scalar};
 use abaca_shape::{Axes, Layout, Shape};
 use smallvec::smallvec;
 
@@ -18,6 +18,12 @@ use crate::compiler::live;
 
 /// The columns of a panel: the widest register tile of several rows on any back end.
 const PANEL_BYTES: usize = 256;
+
+/// The most terms of a product that is elementwise: if it has many rows and many columns, which register tiles suit; if it
+/// has few of either; and if it slides one filter along rows, as one of 9 by 9 does.
+const CHAINED_TERMS: [usize; 3] = [2, 4, 81];
+/// A result no larger than this may dissolve.
+const CHAINED_BYTES: usize = 1024;
 
 /// An operand as `[batch…, inner…, own…]`, which is how the right one stands.
 #[derive(Clone)]
@@ -83,6 +89,9 @@ impl Lowering<'_> {
             return self.filled(Scalar::zero(result.dtype), &result.shape);
         }
         let [rows, columns] = [x, y].map(|view| view.layout.shape().rank() - batch - inner);
+        if let Some(chain) = self.chained([x, y], [batch, rows, inner], result)? {
+            return Ok(chain);
+        }
         // Lanes run across the blocks of one long dot product only if both of its vectors are contiguous.
         let copies;
         let is_long = result.shape.count() == 1 && y.layout.shape().count() > 4 * Dot::BLOCK;
@@ -109,6 +118,61 @@ impl Lowering<'_> {
         } else {
             self.sided(left, right, inner)
         }
+    }
+
+    /// A product of few terms as elementwise multiply-adds, which fuse with their neighbours. Its kernel would gain
+    /// nothing from register tiles: each result is stored after a few steps, or no other reads what it does.
+    fn chained(
+        &mut self,
+        [x, y]: [&View; 2],
+        [batch, rows, inner]: [usize; 3],
+        result: &ArrayType,
+    ) -> Result<Option<View>> {
+        let (ArrayType { dtype, shape }, first) = (result, batch + rows);
+        let range = |axes: std::ops::Range<usize>| axes.collect::<Axes>();
+        let terms = [
+            select(&x.layout, &range(first..first + inner))?,
+            select(&y.layout, &range(batch..batch + inner))?,
+        ];
+        // Each operand's strides along the result's axes.
+        let (left, right, still) = (x.layout.strides(), y.layout.strides(), vec![0; shape.rank()]);
+        let strides = [
+            [&left[..first], &still[first..]].concat(),
+            [&right[..batch], &still[..rows], &right[batch + inner..]].concat(),
+        ];
+        let is_filter = |side: usize| {
+            let (own, cells) = (
+                [first..shape.rank(), batch..first][side].clone(),
+                Layout::new(shape.clone(), &strides[side], [x, y][side].layout.offset()),
+            );
+            shape[own].iter().all(|&extent| extent == 1)
+                && terms[side].strides().contains(&1)
+                && cells
+                    .is_ok_and(|cells| cells.loops().iter().any(|run| run.strides == [1] && run.extent >= 8))
+        };
+        let is_narrow = [&shape[batch..first], &shape[first..]]
+            .iter()
+            .any(|own| own.iter().product::<usize>() < PRODUCT_ROWS);
+        if terms[0].shape().count()
+            > CHAINED_TERMS[usize::from(is_narrow) + usize::from(is_filter(0) || is_filter(1))]
+            || !matches!(dtype, DType::F32 | DType::F64)
+            || result.bytes() <= CHAINED_BYTES
+            || !abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?
+        {
+            return Ok(None);
+        }
+        let mut sum = self.filled(Scalar::zero(*dtype), shape)?;
+        for offsets in terms[0].offsets().zip(terms[1].offsets()) {
+            let factor = |node, side: usize, offset| {
+                Result::<_>::Ok(View { node, layout: Layout::new(shape.clone(), &strides[side], offset)? })
+            };
+            sum = self.elementwise(
+                Op::MulAdd,
+                &[factor(x.node, 0, offsets.0)?, factor(y.node, 1, offsets.1)?, sum],
+                result,
+            )?;
+        }
+        Ok(Some(sum))
     }
 
     /// A view that is contiguous, unless a copy would be larger than its source.
