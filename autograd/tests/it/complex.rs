@@ -54,10 +54,17 @@ fn transforms_of_every_kind_of_length_are_their_definitions() -> Result<()> {
 
 #[test]
 fn a_sequence_has_the_same_bits_alone_and_in_any_layout() -> Result<()> {
-    for (n, count) in [(6, 37), (40, 3), (67, 5), (256, 19), (1200, 3), (1080, 21)] {
-        let rows = complex_noise(0, &[count, n]).astype::<f32>();
+    same_bits_alone::<f32>().and_then(|()| same_bits_alone::<f64>())
+}
+
+fn same_bits_alone<F: Float>() -> Result<()> {
+    let split = [90, 126, 384, 488, 675, 1000, 1024, 4096].map(|n| (n, 17));
+    for (n, count) in
+        [(6, 37), (40, 3), (67, 5), (256, 19), (512, 2), (1200, 3), (1080, 21)].into_iter().chain(split)
+    {
+        let rows = complex_noise(0, &[count, n]).astype::<F>();
         let columns = rows.mt()?.map_parts(Tensor::contiguous)?;
-        let all = |z: &Complex<f32>, axis: isize| -> Result<_> {
+        let all = |z: &Complex<F>, axis: isize| -> Result<_> {
             let half = z.real().rfft(axis)?;
             Ok([z.fft(axis)?, half.irfft(axis, n)?.into(), half])
         };
@@ -65,11 +72,9 @@ fn a_sequence_has_the_same_bits_alone_and_in_any_layout() -> Result<()> {
         for (kind, together) in together.iter().enumerate() {
             assert_eq!(bits(&across[kind].mt()?), bits(together), "length {n}");
             assert_eq!(bits(&mirrored[kind].flip(0)?), bits(together), "length {n}");
-            assert_eq!(
-                bits(&all(&rows.get(count - 1)?, 0)?[kind]),
-                bits(&together.get(count - 1)?),
-                "length {n}"
-            );
+            for last in [rows.get(count - 1)?, columns.mt()?.get(count - 1)?] {
+                assert_eq!(bits(&all(&last, 0)?[kind]), bits(&together.get(count - 1)?), "length {n}");
+            }
         }
     }
     Ok(())

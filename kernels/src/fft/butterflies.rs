@@ -1,6 +1,6 @@
 //! Transforms in place, by decimation in time. Each lane is another sequence, so no step mixes lanes.
 
-use abaca_scalar::lanes::{Job, Lanes, Real, Simd};
+use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Real, Simd};
 use abaca_shape::Fourier;
 
 use super::tables::Stages;
@@ -32,27 +32,47 @@ fn both_turned<V: Lanes>(x: Pair<V>, y: Pair<V>) -> (Pair<V>, Pair<V>) {
 
 /// From the transform of a real sequence's pairs as complex numbers, at `k` and `h - k`, to that of the sequence there.
 #[inline(always)]
-pub(super) fn untangle<V: Lanes>(x: Pair<V>, y: Pair<V>, factor: Pair<V::Elem>) -> (Pair<V>, Pair<V>) {
+pub(super) fn untangle<V: Lanes>(x: Pair<V>, y: Pair<V>, factor: Pair<V>) -> (Pair<V>, Pair<V>) {
     let (even, half) = ([x[0] + y[0], x[1] - y[1]], V::constant(0.5));
-    let odd = times([x[0] - y[0], x[1] + y[1]], splat(factor));
+    let odd = times([x[0] - y[0], x[1] + y[1]], factor);
     (
         [even[0].mul_add(half, odd[0]), even[1].mul_add(half, odd[1])],
         [even[0].mul_add(half, -odd[0]), (-even[1]).mul_add(half, odd[1])],
     )
 }
 
+/// The transpose of untangling. A conjugate's transform is the conjugate of the inverse, so this conjugates, and multiplies by
+/// `i` so that the result has only its parts exchanged.
+#[inline(always)]
+pub(super) fn tangle<V: Lanes>([a, b]: Pair<V>, [c, d]: Pair<V>, factor: Pair<V>) -> (Pair<V>, Pair<V>) {
+    let (low, high) = untangle([a, -b], [c, -d], factor);
+    ([-low[1], low[0]], [-high[1], high[0]])
+}
+
 /// Transforms elements that are in the order of `stages.reversed`.
 #[inline(always)]
 pub(super) fn transform<S: Simd, T: Real>(stages: &Stages, elements: &mut [Pair<T::Vector<S>>]) {
-    S::enter(Transform::<T> { stages, elements: elements[..stages.len].as_mut_ptr().cast() });
+    S::enter(Transform::<T, false> {
+        stages,
+        elements: elements[..stages.len].as_mut_ptr().cast(),
+        own: &[],
+    });
 }
 
-struct Transform<'a, T> {
+/// [`transform`] with twiddle factors of each lane's own, from that lane of rows as a [`Split`](super::tables::Split) has them.
+#[inline(always)]
+pub(super) fn join<S: Simd, T: Real>(stages: &Stages, elements: &mut [Pair<T::Vector<S>>], own: &[T]) {
+    assert!(own.len() + MAX_LANES >= (stages.len - 1) * 2 * MAX_LANES + <T::Vector<S>>::LANES);
+    S::enter(Transform::<T, true> { stages, elements: elements[..stages.len].as_mut_ptr().cast(), own });
+}
+
+struct Transform<'a, T, const JOINS: bool> {
     stages: &'a Stages,
     elements: *mut T,
+    own: &'a [T],
 }
 
-impl<T: Real> Job for Transform<'_, T> {
+impl<T: Real, const JOINS: bool> Job for Transform<'_, T, JOINS> {
     type Output = ();
 
     #[inline(always)]
@@ -61,12 +81,15 @@ impl<T: Real> Job for Transform<'_, T> {
         for &radix in &self.stages.radices {
             let ((roots, rest), len) = (table.split_at(radix), self.stages.len);
             let (twiddles, rest) = rest.split_at(span * (radix - 1));
-            let stage = Stage::<T::Vector<S>> { elements: self.elements.cast(), len, span, twiddles };
+            // The stages before have had `span - 1` factors.
+            let own = self.own.as_ptr().wrapping_add((span - 1) * 2 * MAX_LANES);
+            let stage =
+                Stage::<T::Vector<S>, JOINS> { elements: self.elements.cast(), len, span, twiddles, own };
             // SAFETY: `transform` passed `len` elements, and `span * radix` divides that.
             unsafe {
                 match radix {
                     // The first stage has no twiddles, and its blocks are single butterflies.
-                    4 if span == 1 => Stage { span: 1, twiddles: &twiddles[..3], ..stage }.fours(),
+                    4 if span == 1 && !JOINS => Stage { span: 1, twiddles: &twiddles[..3], ..stage }.fours(),
                     2 => stage.twos(),
                     4 => stage.fours(),
                     3 => stage.odd::<1>(&roots[..3]),
@@ -80,13 +103,14 @@ impl<T: Real> Job for Transform<'_, T> {
 }
 
 /// Joins neighbouring transforms of `span` elements. For each method, `span` times its radix must divide `len`, which is
-/// the number of elements, and there must be `span` rows of twiddles.
+/// the number of elements, and there must be `span` rows of twiddles, and if it `JOINS`, a vector's `own` for each.
 #[derive(Clone, Copy)]
-struct Stage<'a, V: Lanes> {
+struct Stage<'a, V: Lanes, const JOINS: bool> {
     elements: *mut Pair<V>,
     len: usize,
     span: usize,
     twiddles: &'a [Pair<V::Elem>],
+    own: *const V::Elem,
 }
 
 /// Runs a body for each butterfly of a stage, with `read(k)` for its input `k` and `write(k, y)` for its output.
@@ -102,7 +126,15 @@ macro_rules! each_butterfly {
                         let k: usize = $k;
                         // SAFETY: `k < radix` and `j < span`, so it is in this block of `span * radix` elements.
                         let x = unsafe { first.add(k * span).read() };
-                        if k == 0 || span == 1 { x } else { times(x, splat(twiddles[k.wrapping_sub(1)])) }
+                        if k == 0 || span == 1 && !JOINS {
+                            x
+                        } else if JOINS {
+                            let own = $stage.own.wrapping_add((j * (radix - 1) + k - 1) * 2 * MAX_LANES);
+                            // SAFETY: the stage has a row of real and imaginary parts for each twiddle.
+                            times(x, unsafe { [V::load(own), V::load(own.add(MAX_LANES))] })
+                        } else {
+                            times(x, splat(twiddles[k.wrapping_sub(1)]))
+                        }
                     }};
                 }
                 // SAFETY: as for reading.
@@ -114,7 +146,7 @@ macro_rules! each_butterfly {
     };
 }
 
-impl<V: Lanes> Stage<'_, V> {
+impl<V: Lanes, const JOINS: bool> Stage<'_, V, JOINS> {
     #[inline(always)]
     unsafe fn twos(self) {
         each_butterfly!(self, 2, |read, write| {

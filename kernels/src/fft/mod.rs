@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `tables` | what a length fixes: radices, orders and roots of unity |
 //! | `butterflies` | the transform of a vector of sequences, in the cache |
+//! | `lone` | the same steps for a sequence with too few neighbours, whose own parts fill the lanes |
 //! | here | passes that read sequences into lanes, transform them and write them |
 //!
 //! # Order
@@ -12,6 +13,7 @@
 //! sequence is a complex one of half the length, which is then untangled.
 
 mod butterflies;
+mod lone;
 mod tables;
 
 use std::marker::PhantomData;
@@ -23,10 +25,12 @@ use abaca_shape::{Fourier, Layout, Loop, Loops};
 use abaca_storage::Buffer;
 use abaca_threads::{Cost, Team};
 
-use self::butterflies::{Pair, splat, times, transform, untangle};
+use self::butterflies::{Pair, join, splat, tangle, times, transform, untangle};
+use self::lone::Sequence;
 pub use self::tables::free_twiddles;
 use self::tables::{Stages, Tables};
 use crate::bundle::{Bundle, Route, Scratch};
+use crate::leaf::Step;
 use crate::{Bases, Operand, Result};
 
 /// With this many columns, they fill the lanes.
@@ -36,17 +40,24 @@ fn pairs<T: Real>(table: &Buffer) -> &[Pair<T>] {
     if table.is_empty() { &[] } else { bytemuck::cast_slice::<_, T>(table.bytes()).as_chunks().0 }
 }
 
+/// The real and the imaginary parts of a table that has one after the other.
+fn halves<T: Real>(table: &Buffer) -> Pair<&[T]> {
+    let numbers = if table.is_empty() { &[] } else { bytemuck::cast_slice::<_, T>(table.bytes()) };
+    numbers.split_at(numbers.len() / 2).into()
+}
+
 /// What a pass does beside its complex transform.
 #[derive(Clone, Copy)]
 enum Extra<'a> {
     Nothing,
     Turn { fine: &'a Buffer, coarse: &'a Buffer },
+    Join { twiddles: &'a Buffer },
     Untangle { factors: &'a Buffer, reals: &'a [u32] },
     Tangle { factors: &'a Buffer, reals: &'a [u32] },
 }
 
 /// Transforms many sequences. Strides are in the real parts, the imaginary parts, the result, and for
-/// [`Extra::Turn`] the sequences' numbers.
+/// [`Extra::Turn`] and [`Extra::Join`] the sequences' numbers.
 struct Pass<'a> {
     stages: &'a Stages,
     extra: Extra<'a>,
@@ -94,6 +105,24 @@ pub(crate) unsafe fn run(
     let longest =
         (0..loops.len()).max_by_key(|&i| (columns >= MANY_COLUMNS && i + 1 == loops.len(), loops[i].extent));
     let across = longest.map_or(Loop::ONCE, |i| loops.remove(i));
+    let is_lone = columns == 1 && !matches!(extra, Extra::Turn { .. });
+    if let Some(split) = is_lone.then(|| stages.split(across.extent, dtype)).flatten() {
+        let (batch, none) = (batch_and(&[]), Buffer::default());
+        let factors = if let Tables::Real { untangling, .. } = &*tables { untangling } else { &none };
+        return (0..batch.count()).try_for_each(|number| {
+            let offsets = batch.at(number);
+            let [a, b, c, d] = [0, 1, 2, 3].map(|part| starts[part].step(dtype.size(), offsets[part.min(2)]));
+            // SAFETY: those are the starts of one sequence of the batch, and of its result, which has one column.
+            unsafe {
+                match dtype {
+                    DType::F32 => {
+                        lone::run::<f32>(kind, split, factors, Sequence::new([a, b, c, d], [re, im]))
+                    }
+                    _ => lone::run::<f64>(kind, split, factors, Sequence::new([a, b, c, d], [re, im])),
+                }
+            }
+        });
+    }
     let outer = loops.into_iter().collect();
     let mut pass = Pass { stages, extra, bases: Bases(&starts), outer, across, steps: [re, im, out] };
     let Tables::Long { first, second, .. } = &*tables else { return pass.run(dtype) };
@@ -167,9 +196,15 @@ impl Pass<'_> {
         for (group, first) in scratch.chunks_mut(pitch).zip((0..count).step_by(lanes)) {
             let elements = group.as_chunks_mut::<2>().0;
             if let Extra::Tangle { factors, .. } = self.extra {
-                tangle(self.stages, pairs::<T>(factors), elements);
+                tangle_all(self.stages, halves::<T>(factors), elements);
             }
-            transform::<S, T>(self.stages, elements);
+            if let Extra::Join { twiddles } = self.extra {
+                let number = offsets[3] as usize + first;
+                let start = number / MAX_LANES * (len - 1) * 2 * MAX_LANES + number % MAX_LANES;
+                join::<S, T>(self.stages, elements, &pairs::<T>(twiddles).as_flattened()[start..]);
+            } else {
+                transform::<S, T>(self.stages, elements);
+            }
             match self.extra {
                 Extra::Turn { fine, coarse } => {
                     let (step, tables) = (self.across.strides[3] as usize, [fine, coarse].map(pairs::<T>));
@@ -177,8 +212,10 @@ impl Pass<'_> {
                 }
                 Extra::Untangle { factors, .. } => {
                     elements[*len] = elements[0];
-                    for (k, &factor) in pairs::<T>(factors).iter().enumerate() {
-                        (elements[k], elements[len - k]) = untangle(elements[k], elements[len - k], factor);
+                    let [re, im] = halves::<T>(factors);
+                    for (k, (&re, &im)) in re.iter().zip(im).enumerate() {
+                        (elements[k], elements[len - k]) =
+                            untangle(elements[k], elements[len - k], splat([re, im]));
                     }
                 }
                 _ => {}
@@ -199,21 +236,19 @@ impl Pass<'_> {
     }
 }
 
-/// The transpose of untangling, from the elements after the first `stages.len` to those. A conjugate's transform is the
-/// conjugate of the inverse, so this conjugates, and multiplies by `i` so that the result has only its parts exchanged.
+/// Tangles the elements after the first `stages.len` into those.
 #[inline(always)]
-fn tangle<V: Lanes>(stages: &Stages, factors: &[Pair<V::Elem>], elements: &mut [Pair<V>]) {
+fn tangle_all<V: Lanes>(stages: &Stages, [re, im]: Pair<&[V::Elem]>, elements: &mut [Pair<V>]) {
     let (len, (to, from)) = (stages.len, elements.split_at_mut(stages.len));
     for end in [0, len] {
         from[end] = [from[end][0] + from[end][0], V::constant(0.0)];
     }
-    for (k, &factor) in factors.iter().enumerate() {
-        let ([a, b], [c, d]) = (from[k], from[len - k]);
-        let (low, high) = untangle([a, -b], [c, -d], factor);
+    for (k, (&re, &im)) in re.iter().zip(im).enumerate() {
+        let (low, high) = tangle(from[k], from[len - k], splat([re, im]));
         if k > 0 {
-            to[stages.reversed[len - k] as usize / 2] = [-high[1], high[0]];
+            to[stages.reversed[len - k] as usize / 2] = high;
         }
-        to[stages.reversed[k] as usize / 2] = [-low[1], low[0]];
+        to[stages.reversed[k] as usize / 2] = low;
     }
 }
 

@@ -1,10 +1,10 @@
 //! The radices, orders and roots of unity of a transform, which its length alone fixes.
 
 use std::f64::consts::FRAC_PI_2;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use abaca_scalar::lanes::MAX_LANES;
-use abaca_scalar::{DType, Op};
+use abaca_scalar::{Backend, DType, Op};
 use abaca_shape::Fourier;
 use abaca_storage::{Buffer, Cache};
 
@@ -12,6 +12,9 @@ use crate::Result;
 
 /// A longer complex sequence takes two passes, so that a vector of sequences stays in the L2 cache.
 const LONGEST_PASS: usize = 1024;
+
+/// A pass takes as long to start as this many vectors of elements do.
+const PASS_VECTORS: usize = 24;
 
 static TABLES: Cache<(Fourier, usize, DType), Tables> = Cache::new(32 << 20);
 
@@ -29,6 +32,15 @@ pub(super) struct Stages {
     /// The vector at which each element starts, with its digits reversed, and the one at which it ends.
     pub reversed: Vec<u32>,
     pub natural: Vec<u32>,
+    split: OnceLock<Box<Split>>,
+}
+
+/// The same stages as two passes over one sequence.
+pub(super) struct Split {
+    pub first: Stages,
+    pub second: Stages,
+    /// For each 16 positions of the first pass's results, each twiddle factor of the second: 16 real parts and 16 imaginary ones.
+    pub twiddles: Buffer,
 }
 
 pub(super) enum Tables {
@@ -41,7 +53,7 @@ pub(super) enum Tables {
         fine: Buffer,
         coarse: Buffer,
     },
-    /// A transform of half the length. `untangling` holds `-i / 2` times each root, and `reals` each real element's vector.
+    /// A transform of half the length. `untangling` holds `-i / 2` times each root, the real parts first, and `reals` each real element's vector.
     Real {
         half: Stages,
         untangling: Buffer,
@@ -80,7 +92,11 @@ fn radices(mut len: usize) -> Vec<usize> {
 
 impl Stages {
     fn new(len: usize, dtype: DType) -> Self {
-        let (radices, mut roots, mut reversed, mut span) = (radices(len), Vec::new(), vec![0], 1);
+        Self::of(radices(len), dtype)
+    }
+
+    fn of(radices: Vec<usize>, dtype: DType) -> Self {
+        let (len, mut roots, mut reversed, mut span) = (radices.iter().product(), Vec::new(), vec![0], 1);
         for &radix in &radices {
             roots.extend((0..radix).map(|k| root(k, radix)));
             roots.extend((0..span).flat_map(|j| (1..radix).map(move |k| root(j * k, span * radix))));
@@ -89,11 +105,42 @@ impl Stages {
         }
         let (twiddles, natural) =
             (rounded(dtype, roots.into_iter().flatten()), (0..len as u32).map(|i| 2 * i));
-        Self { len, radices, twiddles, reversed, natural: natural.collect() }
+        Self { len, radices, twiddles, reversed, natural: natural.collect(), split: OnceLock::new() }
     }
 
+    /// Its split, if transforming `count` sequences so, one after another, takes fewer vectors than having them in the lanes.
+    pub fn split(&self, count: usize, dtype: DType) -> Option<&Split> {
+        let sides = |cut: usize| {
+            [&self.radices[..cut], &self.radices[cut..]].map(|own| own.iter().product::<usize>())
+        };
+        let vectors = |[a, b]: [usize; 2], lanes: usize| a * b.div_ceil(lanes) + b * a.div_ceil(lanes);
+        let cut = (1..self.radices.len()).min_by_key(|&cut| vectors(sides(cut), MAX_LANES))?;
+        let own = vectors(sides(cut), Backend::active().vector_bytes() / dtype.size()) + PASS_VECTORS;
+        (count.saturating_mul(own) < self.len).then_some(())?;
+        Some(self.split.get_or_init(|| {
+            let [first, second] =
+                [&self.radices[..cut], &self.radices[cut..]].map(|own| Self::of(own.into(), dtype));
+            let mut numbers = Vec::new();
+            for position in (0..first.len).step_by(MAX_LANES) {
+                let mut span = first.len;
+                for &radix in &second.radices {
+                    for (j, k) in
+                        (position..span).step_by(first.len).flat_map(|j| (1..radix).map(move |k| (j, k)))
+                    {
+                        let roots: [_; MAX_LANES] =
+                            std::array::from_fn(|lane| root((j + lane) * k, span * radix));
+                        numbers.extend([0, 1].into_iter().flat_map(|part| roots.map(|root| root[part])));
+                    }
+                    span *= radix;
+                }
+            }
+            Box::new(Split { first, second, twiddles: rounded(dtype, numbers.into_iter()) })
+        }))
+    }
+
+    /// With room for its split, whose lanes are not all used.
     fn bytes(&self) -> usize {
-        self.twiddles.len() + 8 * self.len
+        3 * self.twiddles.len() + 8 * self.len
     }
 }
 
@@ -115,7 +162,9 @@ impl Tables {
     fn new(kind: Fourier, len: usize, dtype: DType) -> Self {
         if kind != Fourier::Complex {
             let half = Stages::new(len / 2, dtype);
-            let turned = (0..=len / 4).map(|k| root(k, len)).flat_map(|[re, im]| [im / 2.0, -re / 2.0]);
+            let roots: Vec<_> = (0..=len / 4).map(|k| root(k, len)).collect();
+            let turned =
+                roots.iter().map(|root| root[1] / 2.0).chain(roots.iter().map(|root| -root[0] / 2.0));
             // The transpose's result comes with its parts exchanged.
             let reals = match kind {
                 Fourier::Real => half.reversed.iter().flat_map(|&place| [place, place + 1]).collect(),

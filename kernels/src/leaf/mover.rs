@@ -241,7 +241,7 @@ impl Plane {
         }
     }
 
-    /// Copies rows that take every second, third or fourth element, if they do and vectors help.
+    /// Copies rows that take one element in two to eight, if they do and vectors help.
     ///
     /// # Safety
     /// As [`Plane`] says, and rows are contiguous at `to`.
@@ -256,7 +256,7 @@ impl Plane {
                 }
             )*};
         }
-        steps!(2 3 4);
+        steps!(2 3 4 5 6 7 8);
         false
     }
 

@@ -70,17 +70,21 @@ impl Fold<'_> {
         end
     }
 
-    /// [`vector`](Self::vector) for more than 16 rows, where each stripe is a balanced tree.
+    /// [`vector`](Self::vector) for more than 16 rows, where each stripe is a balanced tree. Four vectors share the walk over
+    /// the stripes, which costs more than one vector's sums.
     ///
     /// # Safety
-    /// `len` lanes are readable in each row from `from`.
+    /// `len` lanes are readable in each row from each of `from`.
     #[inline(always)]
-    unsafe fn deep<P: Pack, const FULL: bool>(&self, from: *const u8, len: usize) -> P {
-        let (mut stripes, offsets) = ([P::identity(); STRIPES], &self.offsets[..self.rows]);
+    unsafe fn deep<P: Pack, const FULL: bool>(&self, from: [*const u8; 4], len: usize) -> Wide<P, 4> {
+        let (mut stripes, offsets) = ([Wide::<P, 4>::identity(); STRIPES], &self.offsets[..self.rows]);
         for (first, stripe) in stripes.iter_mut().enumerate() {
             // `tree!(i; w …)` is the stripe's `2w` elements from its `i`th, or as many of those as there are.
             macro_rules! tree {
-                ($i:expr;) => { P::read::<FULL>(from.step(1, offsets[first + $i * STRIPES]), len) };
+                ($i:expr;) => {{
+                    let offset = offsets[first + $i * STRIPES];
+                    Wide::<P, 4>::from_fn(#[inline(always)] |part| P::read::<FULL>(from[part].step(1, offset), len))
+                }};
                 ($i:expr; $w:literal $($narrower:literal)*) => {{
                     let low = tree!($i; $($narrower)*);
                     let has_more = first + ($i + $w) * STRIPES < offsets.len();
@@ -96,7 +100,7 @@ impl Fold<'_> {
                 |j| stripes[j] = stripes[j].combine(stripes[j + width]),
             );
         }
-        P::identity().combine(stripes[0])
+        Wide::identity().combine(stripes[0])
     }
 
     /// Does every cell by [`deep`](Self::deep).
@@ -107,15 +111,24 @@ impl Fold<'_> {
     unsafe fn all_deep<P: Pack, const FULL: bool>(&self) {
         let &Self { from, width, to, groups, group_strides, .. } = self;
         debug_assert_eq!(FULL, width >= P::LANES);
-        for group in 0..groups {
-            let (from, to) = (from.step(group, group_strides[0]), to.step(group, group_strides[1]));
-            for first in (0..width).step_by(P::LANES) {
-                // The last vector steps back over cells that are done.
-                let (at, size) = (first.min(width.saturating_sub(P::LANES)), size_of::<P::Elem>() as isize);
-                // SAFETY: from `at`, a row has a vector if `FULL`, and otherwise `width` lanes.
-                unsafe {
-                    let total = self.deep::<P, FULL>(from.step(at, size), width);
-                    if FULL { total.store(to.step(at, size)) } else { total.store_first(to, width) }
+        let (size, mut group, mut first) = (size_of::<P::Elem>() as isize, 0, 0);
+        while group < groups && width > 0 {
+            // A row's last vector steps back over cells that are done, and so do those that make the last four.
+            let mut places = [(from, to); 4];
+            for place in &mut places {
+                let (own, at) = (group.min(groups - 1), first.min(width.saturating_sub(P::LANES)));
+                *place = (
+                    from.step(own, group_strides[0]).step(at, size),
+                    to.step(own, group_strides[1]).step(at, size),
+                );
+                (group, first) =
+                    if first + P::LANES < width { (group, first + P::LANES) } else { (group + 1, 0) };
+            }
+            // SAFETY: from each place, a row has a vector if `FULL`, and otherwise `width` lanes.
+            unsafe {
+                let Wide(totals) = self.deep::<P, FULL>(places.map(|place| place.0), width);
+                for (total, (_, to)) in totals.into_iter().zip(places) {
+                    total.write::<FULL>(to, width);
                 }
             }
         }
@@ -151,12 +164,7 @@ impl Fold<'_> {
         // SAFETY: each group has `rows` readable rows and a writable one, all of `width`; the last lanes complete `width`.
         unsafe {
             if self.rows > STRIPES {
-                // Four vectors at a time share the walk over the stripes, which costs more than one vector's sums.
-                return match whole {
-                    4.. => self.all_deep::<Wide<P, 4>, true>(),
-                    1.. => self.all_deep::<P, true>(),
-                    0 => self.all_deep::<P, false>(),
-                };
+                return if whole > 0 { self.all_deep::<P, true>() } else { self.all_deep::<P, false>() };
             }
             match self.rows {
                 _ if whole == 0 => {}
