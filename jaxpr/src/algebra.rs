@@ -79,9 +79,9 @@ impl Bind<'_> {
             ("eigh", [a]) => {
                 self.ignore(&["algorithm", "sort_eigenvalues"]);
                 let upper = if flag("lower")? { adjoint(b, a)? } else { *a };
-                let [values, vectors] = algebra::eigh(b, &upper)?;
+                let [_, vectors] = algebra::eigh(b, &upper)?;
                 // JAX has no primitive for the values alone, whose derivative is far cheaper. The compiler merges the two.
-                vec![vectors, if a.im.is_none() { algebra::eigvalsh(b, &upper)? } else { values }]
+                vec![vectors, algebra::eigvalsh(b, &upper)?]
             }
             ("svd", [a]) => {
                 self.ignore(&["algorithm"]);

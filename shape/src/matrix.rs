@@ -35,15 +35,16 @@ pub enum MatrixOp {
 
 /// What [`MatrixOp::Complex`] computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the fields are those of the real operations")]
 pub enum Factorisation {
     /// The pivot is the first element of its column with the largest `|re| + |im|`.
     Lu,
     /// The diagonal of `R` is real.
     Qr,
     /// Of a Hermitian matrix, all of which is read.
-    Eigh,
+    Eigh { vectors: bool },
     /// The vectors are the columns of `U` and `V`, in `A = UΣVᴴ`.
-    Svd,
+    Svd { vectors: bool },
 }
 
 impl Factorisation {
@@ -52,8 +53,8 @@ impl Factorisation {
         match self {
             Self::Lu => MatrixOp::Lu,
             Self::Qr => MatrixOp::Qr,
-            Self::Eigh => MatrixOp::Eigh { vectors: true },
-            Self::Svd => MatrixOp::Svd { vectors: true },
+            Self::Eigh { vectors } => MatrixOp::Eigh { vectors },
+            Self::Svd { vectors } => MatrixOp::Svd { vectors },
         }
     }
 }
@@ -154,6 +155,12 @@ impl MatrixOp {
         match self {
             Self::Eigh { vectors: false } => Some(Self::Eigh { vectors: true }),
             Self::Svd { vectors: false } => Some(Self::Svd { vectors: true }),
+            Self::Complex(Factorisation::Eigh { vectors: false }) => {
+                Some(Self::Complex(Factorisation::Eigh { vectors: true }))
+            }
+            Self::Complex(Factorisation::Svd { vectors: false }) => {
+                Some(Self::Complex(Factorisation::Svd { vectors: true }))
+            }
             _ => None,
         }
     }

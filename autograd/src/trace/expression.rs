@@ -161,17 +161,32 @@ pub(super) fn borrowers_of(tensors: &[AnyTensor]) -> Vec<Arc<Recording>> {
     open
 }
 
+/// The borrowers of a compiled call's arguments, which its results inherit. The call may be no part of their functions.
+#[derive(Default)]
+pub(crate) struct Borrowers(Vec<Arc<Recording>>);
+
+impl Borrowers {
+    #[inline]
+    pub fn include(&mut self, argument: &AnyTensor) {
+        for recording in argument.borrowers().iter().filter(|recording| recording.is_open()) {
+            if !self.0.iter().any(|known| known.level == recording.level) {
+                self.0.push(recording.clone());
+            }
+        }
+    }
+
+    #[inline]
+    pub fn mark(&self, result: impl Into<AnyTensor>) -> AnyTensor {
+        if self.0.is_empty() { result.into() } else { result.into().borrowed_by(self.0.clone()) }
+    }
+}
+
 impl AnyTensor {
     pub(super) fn borrowers(&self) -> &[Arc<Recording>] {
         match &self.base {
             Base::Expression(expression, _) => &expression.borrowers,
             _ => &[],
         }
-    }
-
-    /// Whether it depends on a generator that an open recording borrows.
-    pub(crate) fn is_borrowed(&self) -> bool {
-        self.borrowers().iter().any(|recording| recording.is_open())
     }
 
     pub(super) fn deferred(&self) -> Option<&Arc<Expression>> {

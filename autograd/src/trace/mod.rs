@@ -25,6 +25,7 @@ pub use apply::Tensors;
 pub(crate) use apply::{fold, free_caches, map};
 pub use backward::Gradients;
 pub(crate) use backward::Listing;
+pub(crate) use expression::Borrowers;
 pub(crate) use record::is_recording;
 pub use record::{Recorded, Recorder};
 

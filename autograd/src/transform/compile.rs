@@ -9,7 +9,7 @@ use super::{Argument, Arguments, Boxed, Function, Traced, Transformed};
 use crate::compiler::Plan;
 use crate::error::ensure;
 use crate::parameters::{Skeleton, each_tensor, flatten, listed, refilled};
-use crate::trace::is_recording;
+use crate::trace::{Borrowers, is_recording};
 use crate::{AnyTensor, Error, Parameters, Recorder, Result, Value};
 
 /// The transformation of [`compile`], with its plans. `R` is what the function returns.
@@ -117,9 +117,11 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
     }
 
     /// The plan for a call, unless an enclosing transformation must see what the function does.
-    fn replayed(&self, arguments: &Args) -> Result<Option<Planned<F::Output>>> {
-        let followed =
-            listed(arguments, |_, tensor| (!tensor.is_plain() || tensor.is_borrowed()).then_some(()));
+    fn replayed(&self, arguments: &Args, borrowers: &mut Borrowers) -> Result<Option<Planned<F::Output>>> {
+        let followed = listed(arguments, |_, tensor| {
+            borrowers.include(tensor);
+            (!tensor.is_plain()).then_some(())
+        });
         if is_recording() || !followed.is_empty() { Ok(None) } else { self.planned(arguments) }
     }
 
@@ -132,14 +134,15 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
     where
         F::Output: Updated<S>,
     {
-        let output = match self.replayed(&arguments)? {
+        let mut borrowers = Borrowers::default();
+        let output = match self.replayed(&arguments, &mut borrowers)? {
             None => self.function.consume(arguments)?,
             Some((plan, result)) => {
                 let values = take_values(&mut arguments)?;
                 // The plan can reuse a tensor's memory only if the state has let go of it.
                 each_tensor(state, |tensor, _| drop(tensor.take()));
                 let results = plan.run_or_keep(&mut Lent { state, values }.values)?;
-                refilled(F::Output::clone(&result), results.into_iter().map(AnyTensor::from))
+                refilled(F::Output::clone(&result), results.into_iter().map(|value| borrowers.mark(value)))
             }
         };
         let extra;
@@ -182,11 +185,12 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<
     }
 
     fn consume(&self, mut arguments: Args) -> Result<F::Output> {
-        let Some((plan, result)) = self.replayed(&arguments)? else {
+        let mut borrowers = Borrowers::default();
+        let Some((plan, result)) = self.replayed(&arguments, &mut borrowers)? else {
             return self.function.consume(arguments);
         };
         let results = plan.run(take_values(&mut arguments)?)?;
-        Ok(refilled(F::Output::clone(&result), results.into_iter().map(AnyTensor::from)))
+        Ok(refilled(F::Output::clone(&result), results.into_iter().map(|value| borrowers.mark(value))))
     }
 }
 

@@ -253,3 +253,17 @@ fn a_generator_serves_as_state_and_in_a_function_that_runs_once() -> Result<()> 
     assert_eq!(numbers, expected(&mut Rng::new(0)));
     Ok(())
 }
+
+#[test]
+fn a_compiled_call_is_replayed_while_another_thread_records_and_passes_a_borrowed_draw_on() {
+    let (double, mut rng) = (compile(|x: &T| Ok(x * 2.0)), Rng::new(0));
+    for is_used in [false, true] {
+        let outcome = fori_loop(2, T::scalar(1.0), |_, x: T| {
+            let drawn =
+                std::thread::scope(|scope| scope.spawn(|| double.call(rng.normal::<f64>([])?)).join());
+            Ok(if is_used { x + drawn.unwrap()? } else { x })
+        });
+        assert_eq!(matches!(outcome, Err(Error::BorrowedGenerator { .. })), is_used, "{outcome:?}");
+    }
+    assert_eq!(double.misses(), 1);
+}

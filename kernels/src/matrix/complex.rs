@@ -3,6 +3,8 @@
 //!
 //! A vector has its parts interleaved. Beside `v` lies `iv`, so that real loops find `vᴴx` and `x + cv`.
 
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
 use abaca_scalar::lanes::Real;
 use abaca_shape::Factorisation;
 
@@ -14,15 +16,15 @@ use crate::Result;
 
 type Complex<T> = [T; 2];
 
+#[inline(always)]
 fn times<T: Real>([a, b]: Complex<T>, [c, d]: Complex<T>) -> Complex<T> {
     [a * c - b * d, a * d + b * c]
 }
 
 /// By Smith's method, in which no square overflows.
+#[inline(always)]
 fn over<T: Real>([a, b]: Complex<T>, [c, d]: Complex<T>) -> Complex<T> {
-    if c.abs() < d.abs() {
-        return over([b, -a], [d, -c]);
-    }
+    let [a, b, c, d] = if c.abs() < d.abs() { [b, -a, d, -c] } else { [a, b, c, d] };
     let (ratio, size) = (d / c, c + d * (d / c));
     [(a + b * ratio) / size, (b - a * ratio) / size]
 }
@@ -44,22 +46,29 @@ impl<T: Real> Direction<T> {
     }
 
     /// `vᴴx`.
+    #[inline(always)]
     fn dot(&self, x: &[T]) -> Complex<T> {
-        vectorised(
-            #[inline(always)]
-            || [dot(x, &self.0[0]), dot(x, &self.0[1])],
-        )
+        [dot(x, &self.0[0]), dot(x, &self.0[1])]
     }
 
     /// `x -= cv`.
+    #[inline(always)]
     fn subtract(&self, x: &mut [T], c: Complex<T>) {
-        vectorised(
-            #[inline(always)]
-            || {
-                axpy(x, -c[0], &self.0[0]);
-                axpy(x, -c[1], &self.0[1]);
-            },
-        );
+        let ([v, turned], (groups, rest)) = (&self.0, x.as_chunks_mut::<8>());
+        let step = |x: &mut [T], v: &[T], turned: &[T]| {
+            for ((x, &v), &turned) in x.iter_mut().zip(v).zip(turned) {
+                *x = (-c[1]).mul_add(turned, (-c[0]).mul_add(v, *x));
+            }
+        };
+        let ((vs, v), (turneds, turned)) = (v.as_chunks::<8>(), turned.as_chunks::<8>());
+        // Groups of a fixed size become vector code with no set-up, which matters in short rows.
+        for ((x, v), turned) in groups.iter_mut().zip(vs).zip(turneds) {
+            let mut values = *x;
+            step(&mut values, v, turned);
+            *x = values;
+            compiler_fence(SeqCst);
+        }
+        step(rest, v, turned);
     }
 }
 
@@ -73,7 +82,16 @@ struct Reflection<T> {
 impl<T: Real> Reflection<T> {
     /// The one whose `Hᴴ` takes `x` to a real multiple of the first axis, and that multiple. Later elements that are all under
     /// `noise` count as zeros.
-    fn new(first: usize, mut x: Vec<T>, noise: T) -> (Self, T) {
+    #[inline(always)]
+    fn new(first: usize, x: Vec<T>, noise: T) -> (Self, T) {
+        vectorised(
+            #[inline(always)]
+            || Self::of(first, x, noise),
+        )
+    }
+
+    #[inline(always)]
+    fn of(first: usize, mut x: Vec<T>, noise: T) -> (Self, T) {
         if x[2..].iter().all(|part| part.abs() < noise) {
             x[2..].fill(T::zero());
         }
@@ -94,10 +112,15 @@ impl<T: Real> Reflection<T> {
     /// Multiplies each column, which is a row here, by `H` or by its `adjoint`.
     fn apply(&self, columns: &mut Rows<'_, T>, adjoint: bool) {
         let tau = if adjoint { conjugate(self.tau) } else { self.tau };
-        for i in 0..columns.extents()[0] {
-            let column = &mut columns.row(i)[2 * self.first..];
-            self.v.subtract(column, times(tau, self.v.dot(column)));
-        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for i in 0..columns.extents()[0] {
+                    let column = &mut columns.row(i)[2 * self.first..];
+                    self.v.subtract(column, times(tau, self.v.dot(column)));
+                }
+            },
+        );
     }
 
     /// `A = AH`, given the columns of `A` from `first` on.
@@ -116,14 +139,14 @@ impl<T: Real> Reflection<T> {
                         }
                     }
                 }
+                let [mut product, turned] = sums;
+                Direction::new(&turned).subtract(&mut product, [T::zero(), -T::one()]);
+                let product = Direction::new(&product);
+                for (i, &weight) in weights.iter().enumerate() {
+                    product.subtract(columns.row(i), times(self.tau, conjugate(weight)));
+                }
             },
         );
-        let [mut product, turned] = sums;
-        Direction::new(&turned).subtract(&mut product, [T::zero(), -T::one()]);
-        let product = Direction::new(&product);
-        for (i, &weight) in weights.iter().enumerate() {
-            product.subtract(columns.row(i), times(self.tau, conjugate(weight)));
-        }
     }
 }
 
@@ -166,14 +189,18 @@ pub(super) fn factorise<T: Real>(
     let [m, n] = re.extents();
     packed.fill(T::zero());
     if factorisation == Factorisation::Lu {
-        lu(&mut interleaved(re, Some(im), n)?.rows(), packed);
+        let mut a = interleaved(re, Some(im), n)?;
+        vectorised(
+            #[inline(always)]
+            || lu(&mut a.rows(), packed),
+        );
         return Ok(());
     }
     let (mut columns, mut real) = (interleaved(re.t(), Some(im.t()), m)?, Owned::zeros(n, n)?);
     let (scale, noise) = (normalise(columns.elements())?, noise(columns.elements()));
     let (mut a, mut real) = (columns.rows(), real.rows());
     let (mut lefts, mut rights, is_hermitian) =
-        (Vec::new(), Vec::new(), factorisation == Factorisation::Eigh);
+        (Vec::new(), Vec::new(), matches!(factorisation, Factorisation::Eigh { .. }));
     for j in 0..n {
         let first = j + usize::from(is_hermitian);
         real[[j, j]] = a[[j, 2 * j]];
@@ -184,7 +211,7 @@ pub(super) fn factorise<T: Real>(
             (real[[j, first]], a[[j, 2 * first]]) = (multiple, multiple);
             lefts.push(left);
         }
-        if j + 1 < n && factorisation == Factorisation::Svd {
+        if j + 1 < n && matches!(factorisation, Factorisation::Svd { .. }) {
             let row = (j + 1..n).flat_map(|column| [a[[column, 2 * j]], -a[[column, 2 * j + 1]]]).collect();
             let (right, multiple) = Reflection::new(j + 1, row, noise);
             real[[j, j + 1]] = multiple;
@@ -198,12 +225,21 @@ pub(super) fn factorise<T: Real>(
         (0..n).for_each(|j| a.row(j).iter_mut().for_each(|part| *part = *part * scale));
         write(packed, m, a.block().part(0..n, 0..2 * n));
         real.make_identity();
-        return Ok(write_reflected(packed, [0, m], real.block(), &lefts)?);
+        let mut q = interleaved(real.block(), None, m)?;
+        // A reflection leaves the axes before its own alone.
+        lefts.iter().rev().for_each(|left| left.apply(&mut q.rows().part(left.first..n, 0..2 * m), false));
+        write(packed, 0, q.block());
+        return Ok(());
     }
+    let vectors =
+        matches!(factorisation, Factorisation::Eigh { vectors: true } | Factorisation::Svd { vectors: true });
     let mut solved = Owned::new(n, if is_hermitian { 1 + n } else { 1 + 2 * n })?;
     let solve = if is_hermitian { eigh::eigh } else { svd::svd };
-    solve(real.block(), true, &mut solved.rows())?;
+    solve(real.block(), vectors, &mut solved.rows())?;
     (0..n).for_each(|i| packed[[i, 0]] = solved.block()[[i, 0]] * scale);
+    if !vectors {
+        return Ok(());
+    }
     write_reflected(packed, [1, m], solved.block().part(0..n, 1..1 + n), &lefts)?;
     if !is_hermitian {
         write_reflected(packed, [1 + m, n], solved.block().part(0..n, 1 + n..1 + 2 * n), &rights)?;
@@ -211,6 +247,7 @@ pub(super) fn factorise<T: Real>(
     Ok(())
 }
 
+#[inline(always)]
 fn lu<T: Real>(a: &mut Rows<'_, T>, packed: &mut Rows<'_, T>) {
     let ([m, parts], mut swaps) = (a.extents(), Vec::new());
     for j in 0..m.min(parts / 2) {

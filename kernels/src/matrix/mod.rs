@@ -5,12 +5,13 @@
 //! | `views` | parts of matrices, their copies, and their products through [`Dot`](crate::Dot) |
 //! | `vectors`, `update` | the loops over rows, and the product in place, that all else is made of |
 //! | `triangular`, `cholesky`, `lu` | blocks, so that products do most of the work |
-//! | `reflections`, `rotations` | Householder's and Givens's |
+//! | `reflections`, `across`, `rotations` | Householder's, also with a short row in each lane, and Givens's |
 //! | `secular`, `merge` | the conquering step of divide and conquer |
 //! | `qr`, `bidiagonal`, `eigh`, `svd` | what is built from those |
 //! | `complex` | complex factorisations, which end in real ones |
 //! | `lanes`, `small`, `jacobi` | small matrices, one in each lane |
 
+mod across;
 mod bidiagonal;
 mod cholesky;
 mod complex;

@@ -2,10 +2,11 @@
 
 use std::sync::Mutex;
 
-use abaca_scalar::lanes::Real;
+use abaca_scalar::lanes::{Job, Lanes, Real, Simd, dispatch};
 use abaca_threads::Cost;
 
 use super::Fault;
+use super::across::{Across, LONGEST};
 use super::reflections::{PANEL, Panel, SHARED_ROWS, reflect, reflect_back, reflection};
 use super::vectors::{largest, vectorised};
 use super::views::{Block, Rows, piece_len, share};
@@ -49,7 +50,12 @@ pub fn triangularise<T: Real>(
             panels.last().map_or(Ok(()), |panel| panel.apply(rows, list, &taus, false))?;
             if run.start == 0 {
                 let (r, made) = &mut *next.lock().expect("one share makes the panel");
-                let own = factor_panel(rows, first, r, noise);
+                let own = dispatch(FactorPanel {
+                    columns: rows.part(0..run.len(), 0..m),
+                    first,
+                    r: r.part(0..n, 0..n),
+                    noise,
+                });
                 *made = Some((Panel::new(rows.block(), &own, first..first + run.end, n)?, own));
             }
             Ok(())
@@ -62,32 +68,45 @@ pub fn triangularise<T: Real>(
     Ok((taus, panels))
 }
 
-/// Makes reflections of the columns from `first` on, which the earlier panels have been applied to.
-fn factor_panel<T: Real>(
-    columns: &mut Rows<'_, T>,
+/// Makes reflections of the columns from `first` on, which the earlier panels have been applied to, and gives each `τ`.
+struct FactorPanel<'a, T> {
+    columns: Rows<'a, T>,
     first: usize,
-    r: &mut Rows<'_, T>,
-    noise: Noise<'_, T>,
-) -> Vec<T> {
-    let mut taus = vec![T::zero(); columns.extents()[0]];
-    vectorised(
-        #[inline(always)]
-        || {
-            for i in 0..taus.len() {
-                let ((list, mut rest), j) = (columns.split(i), first + i);
-                let column = rest.row(0);
-                for (earlier, &tau) in taus[..i].iter().enumerate() {
-                    reflect(
-                        &mut column[first + earlier..],
-                        &list.block().row(earlier)[first + earlier..],
-                        tau,
-                    );
-                }
-                r.row(j)[..j].copy_from_slice(&column[..j]);
-                column[..j].fill(T::zero());
-                (r[[j, j]], taus[i]) = reflection(&mut column[j..], |below| noise([j + below, j]));
+    r: Rows<'a, T>,
+    noise: Noise<'a, T>,
+}
+
+impl<T: Real> Job for FactorPanel<'_, T> {
+    type Output = Vec<T>;
+
+    #[inline(always)]
+    fn run<S: Simd>(self) -> Vec<T> {
+        let (Self { mut columns, first, mut r, noise }, lanes) = (self, <T::Vector<S>>::LANES);
+        let ([count, len], mut across) = (columns.extents(), Across::<T::Vector<S>>::new());
+        let (mut taus, is_short) = (vec![T::zero(); count], len - first <= LONGEST);
+        for i in 0..count {
+            let ((list, mut rest), j) = (columns.split(i), first + i);
+            // Short columns go a vector at a time, and then all but the first lack only the last reflection.
+            let done = if is_short && i % lanes > 0 { i - 1 } else { 0 };
+            if is_short && i % lanes == 0 {
+                across.carry::<true>(&mut rest.part(0..lanes.min(count - i), first..len));
             }
-        },
-    );
-    taus
+            let column = rest.row(0);
+            for (earlier, &tau) in taus[..i].iter().enumerate().skip(done) {
+                let v = &list.block().row(earlier)[first + earlier..];
+                if is_short {
+                    across.reflect(v, tau)
+                } else {
+                    reflect(&mut column[first + earlier..], v, tau)
+                }
+            }
+            if is_short {
+                across.copy_lane(i % lanes, &mut column[first..]);
+            }
+            r.row(j)[..j].copy_from_slice(&column[..j]);
+            column[..j].fill(T::zero());
+            (r[[j, j]], taus[i]) = reflection(&mut column[j..], |below| noise([j + below, j]));
+        }
+        taus
+    }
 }

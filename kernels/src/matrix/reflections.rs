@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use abaca_scalar::lanes::Real;
+use abaca_scalar::lanes::{Job, Lanes, Real, Simd, dispatch};
 use abaca_threads::{Cost, Team};
 
+use super::across::{Across, LONGEST};
 use super::update::{negated_product, subtract_serially};
-use super::vectors::{STRIPES, axpy, divide, dot, folded, norm, tiny, vectorised};
+use super::vectors::{STRIPES, axpy, divide, dot, folded, norm, tiny};
 use super::views::{Block, Owned, Rows, piece_len, share};
 use crate::Result;
 
@@ -95,23 +96,54 @@ impl<T: Real> Panel<T> {
     pub fn apply(&self, rows: &mut Rows<'_, T>, list: Block<'_, T>, taus: &[T], reverse: bool) -> Result<()> {
         let ([count, len], Range { start, end }) = (rows.extents(), self.span.clone());
         let Some([columns, t]) = &self.blocked else {
-            vectorised(
-                #[inline(always)]
-                || {
-                    for step in 0..end - start {
-                        let j = if reverse { end - 1 - step } else { start + step };
-                        for i in 0..count {
-                            reflect(&mut rows.row(i)[j..], &list.row(j)[j..], taus[j]);
-                        }
-                    }
-                },
-            );
+            dispatch(OneByOne {
+                rows: rows.part(0..count, start..len),
+                list: list.part(start..end, start..len),
+                taus: &taus[start..end],
+                reverse,
+            });
             return Ok(());
         };
         let rows = &mut rows.part(0..count, start..len);
         let dots = negated_product(rows.block(), columns.block())?;
         let weights = dots.block().times(if reverse { t.block().t() } else { t.block() })?;
         subtract_serially(rows, weights.block(), list.part(start..end, start..len))
+    }
+}
+
+/// Applies each reflection of a list to each row.
+struct OneByOne<'a, T> {
+    rows: Rows<'a, T>,
+    list: Block<'a, T>,
+    taus: &'a [T],
+    reverse: bool,
+}
+
+impl<T: Real> Job for OneByOne<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self) {
+        let (Self { mut rows, list, taus, reverse }, lanes) = (self, <T::Vector<S>>::LANES);
+        let [count, len] = rows.extents();
+        let order = (0..taus.len()).map(|step| if reverse { taus.len() - 1 - step } else { step });
+        if len > LONGEST || count < 2 {
+            for j in order {
+                for i in 0..count {
+                    reflect(&mut rows.row(i)[j..], &list.row(j)[j..], taus[j]);
+                }
+            }
+            return;
+        }
+        let mut across = Across::<T::Vector<S>>::new();
+        for first in (0..count).step_by(lanes) {
+            let group = &mut rows.part(first..count.min(first + lanes), 0..len);
+            across.carry::<true>(group);
+            for j in order.clone() {
+                across.reflect(&list.row(j)[j..], taus[j]);
+            }
+            across.carry::<false>(group);
+        }
     }
 }
 

@@ -10,6 +10,8 @@ use super::views::{Block, Owned, Rows, piece_len, share};
 use crate::Result;
 
 const DEPTH: usize = 256;
+/// Fewer multiplications take less time than planning a product does.
+const LEAST_PLANNED: usize = 1024;
 const NEAR_BYTES: usize = 128;
 /// The part of `B` that is packed at once stays in the L2 cache.
 const PACKED_BYTES: usize = 192 << 10;
@@ -23,6 +25,14 @@ const LOWEST: usize = 48;
 /// `c -= a b`, on threads. The rows of `b` are contiguous.
 pub fn subtract_product<T: Real>(c: &mut Rows<'_, T>, a: Block<'_, T>, b: Block<'_, T>) -> Result<()> {
     let ([m, n], depth) = (c.extents(), b.extents()[0]);
+    // One column would leave a tile's lanes idle, where a product's run along the rows.
+    if n == 1 && m * depth >= LEAST_PLANNED {
+        for inner in (0..depth).step_by(DEPTH).map(|first| first..depth.min(first + DEPTH)) {
+            let sums = a.part(0..m, inner.clone()).times(b.part(inner, 0..1))?;
+            (0..m).for_each(|i| c[[i, 0]] = c[[i, 0]] - sums.block()[[i, 0]]);
+        }
+        return Ok(());
+    }
     let cost = Cost::cycles(m * n * depth / 8);
     if !cost.is_worth_sharing() || available() == 1 {
         return subtract_serially(c, a, b);

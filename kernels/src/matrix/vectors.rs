@@ -1,5 +1,7 @@
 //! Loops over one or two rows. Each fixes its order of operations, so any width of vector gives the same bits.
 
+use std::ops::Add;
+
 use abaca_scalar::lanes::{Job, Real, Simd, dispatch};
 
 use super::Fault;
@@ -68,12 +70,15 @@ pub fn dot<T: Real>(x: &[T], y: &[T]) -> T {
 pub fn folded<T: Real>(stripes: [T; STRIPES]) -> T {
     // Seen through, the halving makes the compiler keep the stripes in pairs and not in whole vectors.
     let mut stripes = std::hint::black_box(stripes);
-    for width in [8, 4, 2, 1] {
-        for i in 0..width {
-            stripes[i] = stripes[i] + stripes[i + width];
-        }
-    }
-    stripes[0]
+    halve(&mut stripes)
+}
+
+/// The sum of the stripes by halves, with no loop left for the compiler to keep.
+#[inline(always)]
+pub fn halve<T: Copy + Add<Output = T>>(stripes: &mut [T; STRIPES]) -> T {
+    unrolled!(i < 8, { stripes[i] = stripes[i] + stripes[i + 8] });
+    unrolled!(i < 4, { stripes[i] = stripes[i] + stripes[i + 4] });
+    (stripes[0] + stripes[2]) + (stripes[1] + stripes[3])
 }
 
 /// The greatest magnitude, or NaN if an element is NaN. As integers, the bits of magnitudes are in that order.

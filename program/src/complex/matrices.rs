@@ -25,15 +25,16 @@ impl Complexes<'_> {
             MatrixOp::Qr => return self.factored(Factorisation::Qr, a),
             MatrixOp::Eigh { vectors } => {
                 let hermitian = mirrored(self, &a)?;
-                (self.factored(Factorisation::Eigh, hermitian)?, vectors.then_some(1))
+                (self.factored(Factorisation::Eigh { vectors }, hermitian)?, vectors.then_some(1))
             }
-            MatrixOp::Svd { vectors } => (self.factored(Factorisation::Svd, a)?, vectors.then_some(1 + m)),
+            MatrixOp::Svd { vectors } => {
+                (self.factored(Factorisation::Svd { vectors }, a)?, vectors.then_some(1 + m))
+            }
             MatrixOp::Complex(_) | MatrixOp::Fourier(_) => return Err(unsupported(op.name())),
         };
         match vectors {
             Some(first) if n > 0 => self.with_real_leads(packed, first, n),
-            Some(_) => Ok(packed),
-            None => columns(self, &packed, 0, 1),
+            _ => Ok(packed),
         }
     }
 

@@ -50,7 +50,7 @@ pub(super) fn tangents(
             let right = ty.map(|t| b.one(primitive.clone(), &[&operands[0], &t])).transpose()?;
             return Ok([sum(b, left, right)?].into());
         }
-        (&Matrix(op), _) => matrices::tangent(b, op, operands[0], results[0], tangents)?,
+        (&Matrix(op), _) => matrices::tangent(b, op, operands, results[0], tangents)?,
         (Reduce { axes, .. }, _) if axes.iter().any(|&axis| b.shape(&operands[0])[axis] == 0) => {
             return Ok([None].into());
         }

@@ -21,12 +21,17 @@ const BANDS: usize = 4;
 pub(super) fn tangent(
     b: &mut Builder,
     op: MatrixOp,
-    a: Atom,
+    operands: &[Atom],
     result: Atom,
     tangents: &[Option<Atom>],
 ) -> Result<Atom> {
+    let a = operands[0];
     let filled = |b: &mut Builder| {
         tangents.iter().map(|t| t.map_or_else(|| b.zeros(&b.type_of(&a)), Ok)).collect::<Result<Vec<_>>>()
+    };
+    let with_vectors = |b: &mut Builder| {
+        op.with_vectors()
+            .map_or(Ok(result), |whole| Result::<_>::Ok(b.apply(Primitive::Matrix(whole), operands)?[0]))
     };
     match (op, tangents) {
         // `A Ẋ = Ḃ - Ȧ X`.
@@ -45,15 +50,15 @@ pub(super) fn tangent(
             Ok(b.apply(Primitive::Matrix(op), &parts)?[0])
         }
         (MatrixOp::Complex(factorisation), _) => {
-            let (t, axis, c) = (filled(b)?, b.shape(&a).rank() - 2, &mut Complexes(b));
-            let packed = c.unstacked(result, axis)?;
+            let (packed, t) = (with_vectors(b)?, filled(b)?);
+            let (axis, c) = (b.shape(&a).rank() - 2, &mut Complexes(b));
+            let packed = c.unstacked(packed, axis)?;
             let moved = of_factors(c, factorisation.real(), packed, [t[0], t[1]].into())?;
             let parts = c.parts(moved)?;
             b.concat(&parts, axis)
         }
         (_, &[Some(t)]) => {
-            let packed =
-                op.with_vectors().map_or(Ok(result), |whole| b.one(Primitive::Matrix(whole), &[&a]))?;
+            let packed = with_vectors(b)?;
             Ok(of_factors(&mut Complexes(b), op, packed.into(), t.into())?.re)
         }
         _ => unreachable!("some tangent is not zero"),

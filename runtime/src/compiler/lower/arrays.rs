@@ -2,9 +2,9 @@
 
 use abaca_kernels::GatherScatter;
 use abaca_program::{ArrayType, Emit, Padding, Primitive};
+use abaca_scalar::Op;
 use abaca_scalar::lanes::MAX_LANES;
-use abaca_scalar::{DType, Op};
-use abaca_shape::{Axes, Bounds, Layout, Run, Shape};
+use abaca_shape::{Axes, Bounds, Layout, Run, Shape, Strides};
 use smallvec::{SmallVec, smallvec};
 
 use super::Lowering;
@@ -123,32 +123,41 @@ impl Lowering<'_> {
             return Ok(None);
         };
         let is_cut = |&axis: &usize| parts.iter().any(|part| part.shape()[axis] < shape[axis]);
-        let [axis] = (0..shape.rank()).filter(is_cut).collect::<Axes>()[..] else { return Ok(None) };
-        let (columns, width) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
-        if columns > WOVEN_COLUMNS
-            || columns * width > MAX_LANES
+        let axes: Axes = (0..shape.rank()).filter(is_cut).collect();
+        let row = axes.first().map_or(usize::MAX, |&first| shape[first..].iter().product());
+        if row > MAX_LANES
             || shape.count() < WOVEN_ELEMENTS
             || !abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?
         {
             return Ok(None);
         }
-        // Each column, repeated along the axis. Later pieces overwrite earlier ones.
-        let mut sources = vec![None; columns];
+        // What is at each offset of a row, repeated along the axes that are cut. Later pieces overwrite earlier ones.
+        let mut sources = vec![None; row];
         for (part, view) in parts.iter().zip(&operands) {
-            for position in 0..part.shape()[axis] {
-                let mut runs = everything(part.shape());
-                runs[axis] = Run { start: position, len: 1, step: 1 };
-                let layout = view.layout.slice(&runs)?.broadcast(&shape)?;
-                sources[part.slice(&runs)?.offset() / width] = Some(View { node: view.node, layout });
+            let mut strides = Strides::from(view.layout.strides());
+            axes.iter().for_each(|&axis| strides[axis] = 0);
+            for (to, from) in select(part, &axes)?.offsets().zip(select(&view.layout, &axes)?.offsets()) {
+                sources[to] =
+                    Some(View { node: view.node, layout: Layout::new(shape.clone(), &strides, from)? });
             }
         }
-        let sources: Vec<_> =
-            sources.into_iter().map(|source| source.expect("the pieces cover the assembly")).collect();
-        let mut result = sources[0].clone();
-        for column in (1..columns).filter(|&column| sources[column] != sources[column - 1]) {
-            let mask = View { node: self.mask_from(column, columns)?, layout: stored_as(&shape, &[axis])? };
-            let operands = smallvec![mask, sources[column].clone(), result];
-            let node = self.node(Kind::Map(Op::Select), operands, dtype, shape.clone())?;
+        // Each source, and its columns as bits.
+        let mut columns = Vec::<(View, u16)>::new();
+        let count = sources.iter().flatten().count();
+        for (column, source) in sources.into_iter().flatten().enumerate() {
+            match columns.iter_mut().find(|known| known.0 == source) {
+                Some(known) => known.1 |= 1 << column,
+                None => columns.push((source, 1 << column)),
+            }
+        }
+        if columns.len() > WOVEN_COLUMNS {
+            return Ok(None);
+        }
+        let mut result = columns[0].0.clone();
+        for (source, bits) in columns.into_iter().skip(1) {
+            let mask = View { node: self.mask(bits, count)?, layout: stored_as(&shape, &axes)? };
+            let node =
+                self.node(Kind::Map(Op::Select), smallvec![mask, source, result], dtype, shape.clone())?;
             result = self.graph.whole(node);
         }
         let is_map = result.node > id;
@@ -156,11 +165,14 @@ impl Lowering<'_> {
         Ok(is_map.then_some(result.node))
     }
 
-    /// `len` booleans, which are true from `first` on.
-    fn mask_from(&mut self, first: usize, len: usize) -> Result<NodeId> {
-        let positions = self.counting(DType::I32, len)?;
-        let first = self.literal((first as i32).into())?;
-        Ok(self.map(Op::Le, &[&first, &positions])?.node)
+    /// The first `len` of these bits, as booleans.
+    fn mask(&mut self, bits: u16, len: usize) -> Result<NodeId> {
+        if let Some(&known) = self.masks.get(&(bits, len)) {
+            return Ok(known);
+        }
+        let mask = Array::from_vec((0..len).map(|bit| bits >> bit & 1 == 1).collect(), Shape::new(&[len])?)?;
+        let node = self.constant(mask)?;
+        Ok(*self.masks.entry((bits, len)).or_insert(node))
     }
 
     /// A roll or a pad with zeros along the first axis, as a gather of rows, which blocks can share out.
@@ -242,7 +254,7 @@ impl Lowering<'_> {
             Primitive::Matrix(op) => op.with_vectors().map(Primitive::Matrix),
             _ => None,
         };
-        let values = whole.map(|whole| self.first_column(&whole, &operands[0])).transpose()?;
+        let values = whole.map(|whole| self.first_column(&whole, &operands)).transpose()?;
         let node = self.node(kind, operands, result.dtype, result.shape.clone())?;
         // A derivative of the values needs the vectors, and then one factorisation serves for both.
         self.duplicates.extend(values.filter(|values| values.node < node).map(|values| (node, values)));
@@ -279,8 +291,8 @@ impl Lowering<'_> {
         })
     }
 
-    fn first_column(&mut self, factorisation: &Primitive, a: &View) -> Result<View> {
-        let packed = self.one(factorisation.clone(), &[a])?;
+    fn first_column(&mut self, factorisation: &Primitive, operands: &[View]) -> Result<View> {
+        let packed = self.one(factorisation.clone(), &Vec::from_iter(operands))?;
         abaca_program::lower::algebra::columns(self, &packed, 0, 1)
     }
 }

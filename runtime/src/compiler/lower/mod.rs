@@ -53,6 +53,8 @@ struct Lowering<'a> {
     shifts: FxHashMap<NodeId, halos::Shifted>,
     /// For each map that picks its columns from several arrays, the assembly that it stands for.
     woven: FxHashMap<NodeId, NodeId>,
+    /// The constants that those select by.
+    masks: FxHashMap<(u16, usize), NodeId>,
     /// The number of each kind of frame.
     layouts: FxHashMap<List<Type>, u32>,
     /// Whether the rows of a scan are being turned into lanes, which is done once.
