@@ -224,10 +224,20 @@ fn complex_factors_have_both_modes_on_every_executor() {
         check_complex(&shape, |z| z.svd().map(|(u, s, vh)| vec![u, s.into(), vh]));
     }
     check_complex(&[2, 3, 3], |z| z.eigh().map(|(w, v)| vec![w.into(), v]));
+    check_complex(&[3, 3], |z| Ok(vec![z.eigvalsh()?.into(), z.svdvals()?.into()]));
     check_complex(&[3, 3], |z| {
         Ok(vec![definite(z)?.cholesky()?, z.det()?, (z + T::eye(3)? * 4.0).solve(z)?])
     });
     check(&[noise(0, &[2, 2])], |x| {
         Ok(C::new(&x[0], 2.0)?.solve_triangular(&x[0].clone().into(), Triangle::Upper)?.abs())
     });
+}
+
+#[test]
+fn complex_values_are_the_same_without_their_vectors() -> Result<()> {
+    for n in [4, 13, 40] {
+        let z = complex_noise(0, &[2, n, n]);
+        assert_eq!(bits(&(z.eigvalsh()?, z.svdvals()?)), bits(&(z.eigh()?.0, z.svd()?.1)), "{n}");
+    }
+    Ok(())
 }

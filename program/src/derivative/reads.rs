@@ -37,6 +37,8 @@ pub fn reads(primitive: &Primitive, varied: [bool; 2]) -> Reads {
         Map(Op::MulAdd) | Dot { .. } | Conv(_) => ([varied[1], varied[0], false], false),
         &Map(op) => return map_reads(op, varied),
         Matrix(MatrixOp::Fourier(_)) => ([false; 3], false),
+        // Values alone are factorised again, from both parts.
+        Matrix(op @ MatrixOp::Complex(_)) => ([true, op.with_vectors().is_some(), false], true),
         Matrix(_) => ([true, false, false], true),
         Gather { .. } => ([false, true, true], false),
         Scatter { combine: None | Some(Monoid::Sum), .. } => ([false, false, true], false),
