@@ -12,14 +12,17 @@ use crate::models::Sizes;
 /// Some work, and the fingerprint of its results. A release that changes one says so in the changelog.
 pub type Sweep = (fn() -> Result<Vec<AnyTensor>>, u64);
 
-pub const KERNELS: [Sweep; 7] = [
+pub const KERNELS: [Sweep; 10] = [
     (maps, 0xfa07_52b7_c50e_1022),
+    (multiply_adds, 0xc38a_644b_442d_aa42),
     (arrays, 0x431a_d174_3024_406f),
     (fused, 0xfb3d_7480_6f91_7207),
     (matrices::<f32>, 0x1684_be76_c49d_cf17),
     (matrices::<f64>, 0xb343_f1ca_c893_fbf6),
     (algebra::<f32>, 0xe3e0_07c1_d65e_8d3c),
     (algebra::<f64>, 0x99ae_6d8f_200b_7abd),
+    (spectra::<f32>, 0x0049_7997_2976_8c77),
+    (spectra::<f64>, 0x961a_b068_b051_dce1),
 ];
 
 pub const TRAINING: Sweep = (|| Ok(THREADED.train(THREADED.start()?, 3)?.tensors()), 0x166e_5e1c_9f8f_0575);
@@ -52,6 +55,14 @@ fn maps() -> Result<Vec<AnyTensor>> {
         }
     }
     Ok(results)
+}
+
+fn multiply_adds() -> Result<Vec<AnyTensor>> {
+    let sum = |dtype| {
+        let [x, y, z] = [12, 13, 14].map(|seed| normal(seed, &[213], dtype));
+        Tensors.map(Op::MulAdd, &[&x?, &y?, &z?])
+    };
+    [DType::F16, DType::BF16, DType::F32, DType::F64].into_iter().map(sum).collect()
 }
 
 fn arrays() -> Result<Vec<AnyTensor>> {
@@ -118,6 +129,15 @@ fn algebra<T: abaca_autograd::Float>() -> Result<Vec<AnyTensor>> {
         );
     }
     Ok(results)
+}
+
+/// A lone transform, whose lanes hold its own parts, and a complex matrix's values without their vectors.
+fn spectra<T: abaca_autograd::Float>() -> Result<Vec<AnyTensor>> {
+    let complex = |shape: &[usize]| {
+        Complex::<T>::new(normal(15, shape, T::DTYPE)?.typed()?, normal(16, shape, T::DTYPE)?.typed()?)
+    };
+    let z = complex(&[21, 21])?;
+    Ok((complex(&[1024])?.fft(0)?, complex(&[840])?.fft(0)?, z.eigvalsh()?, z.svdvals()?).tensors())
 }
 
 fn fused() -> Result<Vec<AnyTensor>> {
