@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -54,6 +55,9 @@ pub enum Command {
         /// Print the compiled plan, with the time of each step
         #[arg(long, conflicts_with_all = ["json", "executor", "seconds"])]
         steps: bool,
+        /// Give the times that this many threads would take, as simulated on one
+        #[arg(long, value_name = "THREADS")]
+        simulate: Option<NonZeroUsize>,
     },
     /// Prints a program, the values that it tapes, and its plan
     Explain {

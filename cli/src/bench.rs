@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use abaca_autograd::AnyTensor;
+use abaca_storage::threads::now;
 use anyhow::Result;
 
 use crate::job::Job;
@@ -29,9 +30,9 @@ pub fn measure<'a>(
     let job = compile()?;
     let compile = start.elapsed();
     let time = |calls: usize| {
-        let start = Instant::now();
+        let start = now();
         (0..calls).try_for_each(|_| job.call(black_box(inputs)).map(|outputs| drop(black_box(outputs))))?;
-        anyhow::Ok(start.elapsed().as_secs_f64() / calls as f64)
+        anyhow::Ok((now() - start).as_secs_f64() / calls as f64)
     };
     // The first calls fill the caches and the pool of memory.
     time(2)?;

@@ -12,6 +12,7 @@ use std::process::ExitCode;
 
 use abaca_autograd::AnyTensor;
 use abaca_scalar::Backend;
+use abaca_storage::threads;
 use anyhow::Result;
 use clap::Parser;
 
@@ -53,6 +54,10 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
                 Job::new(&function, Some(&wrt), task.executor)?.call(&inputs)?,
             )
         }
+        Command::Bench { task, wrt, seconds, json, steps, simulate: Some(count) } => {
+            let bench = Command::Bench { task, wrt, seconds, json, steps, simulate: None };
+            threads::simulate(count.get(), || run(bench, out)).0
+        }
         Command::Bench { task, wrt, steps: true, .. } => {
             let (function, inputs) = load::task(&task)?;
             let values = inputs.into_iter().map(AnyTensor::into_value).collect::<Result<Vec<_>, _>>()?;
@@ -68,7 +73,7 @@ fn run(command: Command, out: &mut impl Write) -> Result<()> {
             explain::explain(&load::function(&program)?, wrt.as_deref(), out)
         }
         Command::Info => {
-            let threads = abaca_storage::threads::available();
+            let threads = threads::available();
             Ok(writeln!(
                 out,
                 "version: {}\nback end: {backend}\nthreads: {threads}",

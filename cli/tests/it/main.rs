@@ -129,6 +129,8 @@ fn it_times_and_explains() {
         &["{\"median_seconds\": ", "\"compile_seconds\": "],
     );
     folder.expect("bench f.jaxpr --inputs in.npz --wrt 1 --steps", 0, &["%  t", "µs in all"]);
+    folder.expect("bench f.jaxpr --inputs in.npz --steps --simulate 16", 0, &["µs in all"]);
+    folder.expect("bench f.jaxpr --inputs in.npz --simulate 0", 2, &["--simulate"]);
     folder.expect(
         "explain f.jaxpr --wrt 1",
         0,
