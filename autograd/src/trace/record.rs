@@ -35,7 +35,7 @@ impl Recording {
 
     /// Whether the code that is running must be its function.
     pub fn is_running_here(&self) -> bool {
-        self.is_open() && self.opened.is_some_and(Watch::is_undisturbed)
+        self.is_open() && self.opened.as_ref().is_some_and(Watch::is_undisturbed)
     }
 
     /// Counts one more expression.
@@ -119,7 +119,7 @@ impl Entered {
         }
         OPEN.fetch_add(1, Ordering::Relaxed);
         let level = Level::open_recording();
-        let opened = (repeats.is_some() && crate::random::is_in_use()).then(Watch::start).flatten();
+        let opened = (repeats.is_some() && crate::random::is_in_use()).then(Watch::start);
         let recording =
             Arc::new(Recording { level, repeats, opened, is_open: true.into(), expressions: 0.into() });
         if repeats.is_some() {
@@ -136,6 +136,9 @@ impl Drop for Entered {
             repeating().retain(|other| other.level != self.recording.level);
         }
         OPEN.fetch_sub(1, Ordering::Relaxed);
+        if let Some(watch) = &self.recording.opened {
+            watch.end();
+        }
     }
 }
 

@@ -214,6 +214,12 @@ fn a_loop_cannot_read_a_borrowed_draw_on_any_thread() {
     for threads in [1, 4] {
         assert!(on_threads(threads, || generators.par_iter_mut().all(is_refused)));
     }
+    // A long task, with another waiting behind it, whose loops hold loops.
+    let nested = |rng: &mut Rng| {
+        let step = |_, x: T| Ok(fori_loop(2, x, |_, y| Ok(y + 1.0))? + rng.normal::<f64>([])?.item()?);
+        matches!(fori_loop(3, T::scalar(0.0), step), Err(Error::BorrowedGenerator { .. }))
+    };
+    assert!(on_threads(1, || rayon::join(|| (0..2000).all(|_| nested(&mut generators[0])), || ()).0));
 }
 
 #[test]
