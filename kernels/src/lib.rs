@@ -5,6 +5,7 @@ mod unrolled;
 
 mod bundle;
 mod cumulative;
+mod depthwise;
 mod dot;
 mod error;
 mod fft;
@@ -23,6 +24,7 @@ pub use abaca_shape::{Bounds, Layout, MatrixOp, Shape, Triangle};
 pub use abaca_storage::{Tree, TypedTree};
 pub use abaca_threads as threads;
 pub use cumulative::Cumulative;
+pub use depthwise::{Depthwise, Slide};
 pub use dot::Dot;
 pub use error::{Error, Result};
 pub use fft::free_twiddles;

@@ -18,7 +18,7 @@ use abaca_shape::{Bounds, Layout};
 use abaca_storage::Cache;
 use rustc_hash::FxBuildHasher;
 
-use crate::{Array, Error, Result, SharedLayout};
+use crate::{Array, Error, Result, SharedLayout, depthwise};
 
 /// With its operands' types and layouts, all that a kernel depends on.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -151,7 +151,9 @@ fn plan_eager(primitive: &Primitive, arrays: &[&Array], hash: u64) -> Result<Arc
         Primitive::Scatter { .. } => operands[0].clone(),
         _ => Operand::contiguous(ty.dtype, ty.shape),
     };
-    let planned = Arc::new(planned(plan(primitive, &operands, output)?));
+    // A kernel may see its output in another shape.
+    let result = (output.dtype, output.layout.clone().into());
+    let planned = Arc::new(Planned { kernel: plan(primitive, &operands, output)?, result });
     KERNELS.insert(
         hash,
         (Work::Eager(primitive.clone()), operands, Backend::active()),
@@ -175,6 +177,7 @@ fn plan(primitive: &Primitive, inputs: &[Operand], output: Operand) -> Result<Ar
         (&Primitive::Dot { batch, inner }, [x, y]) => {
             Arc::new(Dot::new(x.clone(), y.clone(), output, batch, inner)?)
         }
+        (Primitive::Conv(axes), [x, kernel]) => Arc::new(depthwise::plan(axes, [x, kernel], &output)?),
         (&Primitive::Matrix(op), _) => Arc::new(Matrices::new(op, inputs)?),
         (&Primitive::Gather { axis, bounds }, [x, indices @ ..]) => {
             Arc::new(Gather::new(x.clone(), indices, axis, bounds, output)?)

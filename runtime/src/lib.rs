@@ -4,6 +4,7 @@
 mod array;
 pub mod compiler;
 mod control;
+mod depthwise;
 pub mod eager;
 mod error;
 mod foreign;

@@ -71,6 +71,40 @@ fn convolutions_and_their_transposes_are_exact_at_every_stride() -> Result<()> {
 }
 
 #[test]
+fn a_depthwise_convolution_has_the_bits_of_each_channel_alone() -> Result<()> {
+    let (planes, kernel) = (noise(1, &[3, 20, 17, 21]), noise(2, &[20, 1, 3, 5]));
+    let pixels = planes.transpose([0, 2, 3, 1])?.contiguous()?.transpose([0, 3, 1, 2])?;
+    for sliding in [
+        Sliding::new().same(),
+        Sliding::new().stride([2, 2]).padding([1, 4]),
+        Sliding::new().dilation([3, 2]),
+    ] {
+        let loss = |sliding: &Sliding, (x, kernel): &(T, T)| {
+            let y = x.conv(kernel, sliding)?;
+            Result::<_>::Ok((y.sin().sum_all(), y))
+        };
+        let with_gradients = |sliding: &Sliding, pair: &(T, T)| {
+            let (x, kernel) = value_and_grad(|pair: &(T, T)| Ok(loss(sliding, pair)?.0)).call(pair)?.1;
+            Ok([loss(sliding, pair)?.1, x, kernel.swapaxes(0, 1)?])
+        };
+        let alone = |channel| {
+            with_gradients(&sliding, &(planes.narrow(1, channel, 1)?, kernel.narrow(0, channel, 1)?))
+        };
+        let alone = (0..20).map(alone).collect::<Result<Vec<_>>>()?;
+        let expected = [0, 1, 2]
+            .map(|part| T::concatenate(&Vec::from_iter(alone.iter().map(|own| &own[part])), 1).unwrap());
+        let grouped = sliding.clone().groups(20);
+        for pair in [&planes, &pixels].map(|x| (x.clone(), kernel.clone())) {
+            let compiled = compile(|pair: &(T, T)| with_gradients(&grouped, pair));
+            assert_eq!(bits(&with_gradients(&grouped, &pair)?), bits(&expected));
+            assert_eq!(bits(&compiled.call(&pair)?), bits(&expected));
+            assert!(compiled.explain(&(pair,))?.contains("= depthwise"));
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_transposed_convolution_multiplies_no_inserted_zero() -> Result<()> {
     let (x, kernel) = (T::ones([1, 1, 2, 2]), T::from([f64::INFINITY, 1.0, 2.0, 3.0]).reshape([1, 1, 2, 2])?);
     let y = x.conv_transpose(&kernel, &Sliding::new().stride([2]))?;

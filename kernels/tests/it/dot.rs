@@ -6,7 +6,7 @@ use abaca_scalar::{Scalar, bf16};
 
 use crate::arrays::{Array, Random, check, combine, computed, row_major};
 
-fn multiply_add(a: Scalar, b: Scalar, sum: Scalar) -> Scalar {
+pub fn multiply_add(a: Scalar, b: Scalar, sum: Scalar) -> Scalar {
     match sum.dtype() {
         DType::F32 => OneLane(a.to::<f32>()).mul_add(OneLane(b.to()), OneLane(sum.to())).0.into(),
         DType::F64 => OneLane(a.to::<f64>()).mul_add(OneLane(b.to()), OneLane(sum.to())).0.into(),
@@ -187,13 +187,13 @@ fn windows_make_a_convolution_and_its_weight_gradient() {
 #[test]
 fn narrow_operands_have_the_bits_of_their_conversion() {
     let random = &mut Random::new(4);
-    for [m, k, n] in [[1, 544, 70], [3, 96, 33], [8, 301, 20], [40, 288, 50], [5, 32, 1]] {
+    for [m, k, n] in [[1, 544, 70], [1, 864, 40], [3, 96, 33], [8, 301, 20], [40, 288, 50], [5, 32, 1]] {
         for (stored, transposed) in
             [DType::F16, DType::BF16, DType::I8].into_iter().flat_map(|t| [(t, false), (t, true)])
         {
             let (lhs, rhs) =
                 (matrix(random, DType::F32, [m, k], false), matrix(random, stored, [k, n], transposed));
-            for run in [None, Some(32), Some(k), Some(7)] {
+            for run in [None, Some(32), Some(96), Some(k), Some(7)] {
                 check_scaled(random, [&lhs, &rhs], run, [0, 1], true);
             }
             let narrow = matrix(random, stored, [m, k], !transposed);

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod assemble;
+mod depthwise;
 mod dot;
 mod index;
 mod laws;

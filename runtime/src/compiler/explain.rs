@@ -128,6 +128,7 @@ fn operation(graph: &Graph, node: NodeId) -> String {
         Kind::Sort(_) => "sort".into(),
         Kind::Argsort(_) => "argsort".into(),
         Kind::Dot { .. } => "dot".into(),
+        Kind::Depthwise(..) => "depthwise".into(),
         Kind::Matrix(op) => op.name().into(),
         Kind::Gather(..) => "gather".into(),
         Kind::Scatter(..) => "scatter".into(),

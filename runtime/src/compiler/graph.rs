@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use abaca_kernels::machine::Assemble;
 use abaca_kernels::{Operand, Reduction};
-use abaca_program::Primitive;
+use abaca_program::{ConvAxis, Primitive};
 use abaca_scalar::lanes::MAX_LANES;
 use abaca_scalar::{DType, Monoid, Op, Scalar};
 use abaca_shape::{Bounds, Layout, MatrixOp, Shape};
@@ -64,6 +64,8 @@ pub enum Kind {
         inner: usize,
         columns: usize,
     },
+    /// A convolution whose node stores the result's axes in this order.
+    Depthwise(Arc<[ConvAxis]>, Arc<[usize]>),
     Matrix(MatrixOp),
     /// This many axes follow the indexed ones.
     Gather(Bounds, usize),

@@ -18,7 +18,7 @@ pub use self::map::map;
 pub use self::paged::{makes_trees, touched_rows};
 use super::control::Executor;
 use super::{Array, Value};
-use crate::Result;
+use crate::{Result, depthwise};
 
 /// Runs a program. Its outputs may be views.
 ///
@@ -56,7 +56,7 @@ fn compute(primitive: &Primitive, mut operands: List<Array>) -> Result<Array> {
             }
             None => moves::pad(x, fill, paddings),
         },
-        (Conv(axes), [x, kernel]) => {
+        (Conv(axes), [x, kernel]) if !depthwise::takes(axes, x.dtype(), [x.layout(), kernel.layout()]) => {
             // A product would pick the elements of a kernel whose window is innermost one by one.
             let is_scattered = kernel.layout().strides().iter().rev().take(2).all(|&stride| stride > 1);
             let kernel = if is_scattered { kernel.copied()? } else { kernel.clone() };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use abaca_kernels::machine::Formula;
 use abaca_kernels::{Kernel, Operand};
+use abaca_program::lower::inverse;
 use abaca_program::{Primitive, Reduction};
 use abaca_shape::Layout;
 
@@ -68,6 +69,11 @@ pub fn of_parts(
         }
         Kind::Dot { inner, columns } => {
             primitive(Primitive::Dot { batch: inputs[1].shape().rank() - inner - columns, inner })
+        }
+        Kind::Depthwise(ref axes, ref order) => {
+            let layout = part(&Layout::contiguous(node.shape.clone())).transpose(&inverse(order))?;
+            inputs.push(Operand { dtype: node.dtype, layout });
+            return shared(primitive(Primitive::Conv(axes.clone())), inputs);
         }
         Kind::Matrix(op) => primitive(Primitive::Matrix(op)),
         Kind::Gather(bounds, after) => {

@@ -78,7 +78,7 @@ impl Task {
     pub fn can_fail(&self, graph: &Graph, live: &Live) -> bool {
         use Kind::*;
         self.members.iter().any(|&member| match graph.nodes[member].kind {
-            Copy | Map(_) | Assemble(_) | Reduce(..) | Cumulative(..) | Dot { .. } => false,
+            Copy | Map(_) | Assemble(_) | Reduce(..) | Cumulative(..) | Depthwise(..) | Dot { .. } => false,
             Gather(bounds, _) => bounds.can_fail(),
             Scatter(..) if super::journal::journalled(graph, live, member).is_some() => true,
             Scatter(bounds, _, combine) => bounds.can_fail() || combine == Some(abaca_scalar::Monoid::Sum),

@@ -202,7 +202,7 @@ impl Lowering<'_> {
             &Primitive::Dot { batch, inner } => {
                 return self.product(&operands[0], &operands[1], batch, inner, result);
             }
-            Primitive::Conv(axes) => return lower::conv_as_dot(self, axes, &operands[0], &operands[1]),
+            Primitive::Conv(axes) => return self.convolved(axes, &operands[0], &operands[1], result),
             &Primitive::Gather { axis, .. } => {
                 match self.strided(&operands[0].layout, &operands[1..], axis, shape) {
                     Some(layout) => layout,

@@ -1,20 +1,22 @@
 //! Products. Either operand can take either side with the same bits, so each takes the one that suits
 //! its layout: lanes run along the right operand's columns.
 
+use std::sync::Arc;
+
 use abaca_kernels::Dot;
-use abaca_program::ArrayType;
-use abaca_program::lower::inverse;
+use abaca_program::lower::{conv_as_dot, inverse};
+use abaca_program::{ArrayType, ConvAxis};
 use abaca_scalar::{DType, Op, Scalar};
 use abaca_shape::{Axes, Layout, Shape};
 use smallvec::smallvec;
 
 use super::Lowering;
-use super::order::select;
+use super::order::{extents, select, stored_as};
 use super::stored::Stored;
-use crate::Result;
 use crate::compiler::fuse::rows::{LAID_OUT_BYTES, PRODUCT_ROWS};
 use crate::compiler::graph::{Kind, NodeId, View};
 use crate::compiler::live;
+use crate::{Result, depthwise};
 
 /// The columns of a panel: the widest register tile of several rows on any back end.
 const PANEL_BYTES: usize = 256;
@@ -118,6 +120,23 @@ impl Lowering<'_> {
         } else {
             self.sided(left, right, inner)
         }
+    }
+
+    pub(super) fn convolved(
+        &mut self,
+        axes: &Arc<[ConvAxis]>,
+        x: &View,
+        kernel: &View,
+        result: &ArrayType,
+    ) -> Result<View> {
+        if !depthwise::takes(axes, result.dtype, [&x.layout, &kernel.layout]) {
+            return conv_as_dot(self, axes, x, kernel);
+        }
+        let order = depthwise::order(&x.layout);
+        let (kind, shape) =
+            (Kind::Depthwise(axes.clone(), order[..].into()), extents(&result.shape, &order)?);
+        let node = self.node(kind, smallvec![x.clone(), kernel.clone()], result.dtype, shape)?;
+        Ok(View { node, layout: stored_as(&result.shape, &order)? })
     }
 
     /// A product of few terms as elementwise multiply-adds, which fuse with their neighbours. Its kernel would gain
