@@ -1,20 +1,23 @@
-//! Products whose lanes run across the batch: a depthwise convolution, with the channels as that batch.
+//! Products whose lanes run across the batch: a convolution with few features in a group, with the groups as that batch.
 //!
 //! Each result is one dot product, and neighbouring results read neighbouring elements of both operands. Results that
 //! share their right operand, as a row of pixels does its kernel, make a register tile.
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use abaca_scalar::DType;
 use abaca_scalar::lanes::{Job, Lanes, Real, Simd};
 use abaca_shape::{Loop, Loops};
+use abaca_storage::Buffer;
 use abaca_threads::{Cost, Team};
 
 use super::BLOCK;
 use super::micro::{SPARE_ROWS, write};
 use super::table::{Spacing, Table};
-use crate::leaf::{Leaf, Step, byte_loops, enter, origin};
+use crate::leaf::{Leaf, Shared, Step, byte_loops, enter, origin};
+use crate::reduce::add_rows_in_order;
 use crate::{Bases, Operand, Result};
 
 /// The rows of one task: a multiple of each tile's height.
@@ -59,42 +62,96 @@ impl Batched {
     /// As for [`Kernel::run`](crate::Kernel::run), on the operands that this was planned for.
     pub unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (inner, size, strips) = (self.inner.count(), self.dtype.size(), self.rows.extent.div_ceil(STRIP));
-        let width = if self.outer.count() * strips < FEW_TASKS { NARROW_TASK } else { self.lanes };
-        let across = self.lanes.div_ceil(width);
-        let vectors =
-            (self.outer.count() * self.rows.extent).saturating_mul((self.lanes * size).div_ceil(32));
+        let (lines, blocks) = (self.outer.count() * self.rows.extent, inner.div_ceil(BLOCK));
+        let vectors = lines.saturating_mul((self.lanes * size).div_ceil(32));
         let team = Team::for_work(Cost::cycles(vectors.saturating_mul(inner + 2)));
-        team.try_split(self.outer.count() * strips * across, |tasks| {
-            let mut rooms = [[MaybeUninit::uninit(); BLOCK + SPARE_ROWS]; 2];
-            let mut tables = rooms.each_mut().map(|room| Table::new(room));
-            // Blocks come first, so that a thread's tasks all read a block while it is in the cache.
-            for first in (0..inner).step_by(BLOCK) {
-                let (block, [left, right]) = (first..inner.min(first + BLOCK), &mut tables);
-                let left = left.get(Spacing::Operand(&self.inner, 0), &block);
-                let right = right.get(Spacing::Operand(&self.inner, 1), &block);
-                for task in tasks.clone() {
-                    let (lane, row) = (task % across * width, task / across % strips * STRIP);
-                    let cell = self.outer.at(task / across / strips);
-                    let start = |operand: usize| {
-                        let start =
-                            bases.get::<u8>(operand).step(1, self.origins[operand]).step(1, cell[operand]);
-                        start.step(row, self.rows.strides[operand]).step(lane, size as isize)
-                    };
-                    let strip = Strip {
-                        lhs: start(0).step(1, left.0),
-                        rhs: start(1).step(1, right.0),
-                        out: start(2),
-                        rows: Loop { extent: STRIP.min(self.rows.extent - row), ..self.rows },
-                        lanes: width.min(self.lanes - lane),
-                        inner: [&left.1[..block.len()], right.1],
-                        adds: first > 0,
-                    };
-                    // SAFETY: the strip lies in the operands' layouts, and no other task has its results.
-                    unsafe { strip.multiply(self.dtype) }
+        let starts = [0, 1, 2].map(|operand| bases.get::<u8>(operand).step(1, self.origins[operand]));
+        let starts = Bases(&starts);
+        if lines > BLOCK || blocks < team.size() || team.size() == 1 {
+            let width = if self.outer.count() * strips < FEW_TASKS { NARROW_TASK } else { self.lanes };
+            let count = self.outer.count() * strips * self.lanes.div_ceil(width);
+            return team.try_split(count, |tasks| {
+                // SAFETY: the starts are the operands', and shares have different results.
+                unsafe { self.multiply(starts, 0..blocks, (tasks, width), None) };
+                Ok(())
+            });
+        }
+        // A few long sums, such as a filter's gradient. Each thread reads only its own blocks, whose sums are then added in order.
+        let (pitch, bytes) = (self.lanes * size, lines * self.lanes * size);
+        let mut room = Buffer::scratch(blocks.saturating_mul(bytes))?;
+        let room = Shared::new(room.bytes_mut());
+        team.try_split(blocks, |own| {
+            // SAFETY: each block has its own room for all the results.
+            unsafe {
+                self.multiply(starts, own, (0..self.outer.count() * strips, self.lanes), Some(room.start()))
+            };
+            Result::<_>::Ok(())
+        })?;
+        drop(team);
+        Team::for_work(Cost::per_line(blocks * bytes, 8)).try_split(lines, |own| {
+            for line in own {
+                let (sums, cell) =
+                    (room.start().step(line, pitch as isize), self.outer.at(line / self.rows.extent)[2]);
+                let to =
+                    starts.get::<u8>(2).step(1, cell).step(line % self.rows.extent, self.rows.strides[2]);
+                // SAFETY: every block has written this line, and the output's lanes are contiguous.
+                unsafe {
+                    add_rows_in_order(self.dtype, sums, blocks - 1, bytes as isize, self.lanes);
+                    to.copy_from_nonoverlapping(sums, pitch);
                 }
             }
             Ok(())
         })
+    }
+
+    /// Does some blocks of some tasks, each of which is a strip of `width` lanes. Their sums are added up in the output, or
+    /// else kept `apart` as `[block, outer, row, lane]`.
+    ///
+    /// # Safety
+    /// `starts` are the operands' first elements, and no other thread touches those results.
+    unsafe fn multiply(
+        &self,
+        starts: Bases<'_>,
+        blocks: Range<usize>,
+        (tasks, width): (Range<usize>, usize),
+        apart: Option<*mut u8>,
+    ) {
+        let (size, strips, across) =
+            (self.dtype.size(), self.rows.extent.div_ceil(STRIP), self.lanes.div_ceil(width));
+        let mut rooms = [[MaybeUninit::uninit(); BLOCK + SPARE_ROWS]; 2];
+        let mut tables = rooms.each_mut().map(|room| Table::new(room));
+        // Blocks come first, so that a thread's tasks all read a block while it is in the cache.
+        for number in blocks {
+            let (block, [left, right]) =
+                (number * BLOCK..self.inner.count().min((number + 1) * BLOCK), &mut tables);
+            let left = left.get(Spacing::Operand(&self.inner, 0), &block);
+            let right = right.get(Spacing::Operand(&self.inner, 1), &block);
+            for task in tasks.clone() {
+                let (lane, row, outer) =
+                    (task % across * width, task / across % strips * STRIP, task / across / strips);
+                let cell = self.outer.at(outer);
+                let start = |operand: usize| {
+                    let start = starts.get::<u8>(operand).step(1, cell[operand]);
+                    start.step(row, self.rows.strides[operand]).step(lane, size as isize)
+                };
+                let mut strip = Strip {
+                    lhs: start(0).step(1, left.0),
+                    rhs: start(1).step(1, right.0),
+                    out: start(2),
+                    rows: Loop { extent: STRIP.min(self.rows.extent - row), ..self.rows },
+                    lanes: width.min(self.lanes - lane),
+                    inner: [&left.1[..block.len()], right.1],
+                    adds: number > 0 && apart.is_none(),
+                };
+                if let Some(room) = apart {
+                    let line = (number * self.outer.count() + outer) * self.rows.extent + row;
+                    strip.out = room.step(line * self.lanes + lane, size as isize);
+                    strip.rows.strides[2] = (self.lanes * size) as isize;
+                }
+                // SAFETY: the strip lies in the operands' layouts or in the room, and no other task has its results.
+                unsafe { strip.multiply(self.dtype) }
+            }
+        }
     }
 }
 
@@ -113,7 +170,7 @@ pub(super) struct Strip<'a> {
 }
 
 /// Some rows of a strip, in tiles of `ROWS`.
-struct Pass<'a, T, const ROWS: usize>(&'a Strip<'a>, std::ops::Range<usize>, PhantomData<T>);
+struct Pass<'a, T, const ROWS: usize>(&'a Strip<'a>, Range<usize>, PhantomData<T>);
 
 impl<T: Real, const ROWS: usize> Job for Pass<'_, T, ROWS> {
     type Output = ();

@@ -10,6 +10,7 @@ pub(super) trait Stored: Copy + Default {
     type Working: Real;
     /// The elements in a lane.
     const DEPTH: usize = size_of::<Self::Working>() / size_of::<Self>();
+    /// Whether each run of elements has a factor. The working type is then `f32`.
     const IS_SCALED: bool = false;
 
     /// The lanes in 16 bytes.

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, prefetch_far};
-use abaca_scalar::{Convert, DType, bf16, f16};
+use abaca_scalar::{DType, bf16, f16};
 
 use super::BLOCK;
 use super::plan::Product;
@@ -23,6 +23,7 @@ use crate::leaf::{LINE, Leaf, Stage, Step, enter};
 pub(super) const MAX_ROWS: usize = 8;
 /// Factors are looked up after this many bytes, so a run must be a multiple of it.
 pub(super) const LEAST_RUN: usize = 32;
+const RUNS: usize = BLOCK / LEAST_RUN;
 
 /// Multiplies over the whole inner axis, which is contiguous on both sides. There are at least [`MAX_LANES`] columns.
 #[derive(Clone, Copy)]
@@ -35,7 +36,9 @@ struct Transposing<'a> {
     inner: usize,
     columns: usize,
     column_stride: isize,
-    /// The first column's factors, the factors from one column to the next, and the inner positions that share one.
+    /// Whether the right operand may come from memory, which keeps up better with one chain than with two.
+    is_large: bool,
+    /// The first column's factors, the bytes from one column's to the next's, and the inner positions that share one.
     factors: (*const f32, isize, usize),
 }
 
@@ -92,6 +95,7 @@ impl Transposing<'_> {
         let (whole, step, size) = (self.inner / BLOCK, T::WORDS * T::DEPTH, size_of::<T>());
         let lhs: [_; ROWS] =
             from_fn(|row| self.lhs.step(1, self.rows[0][row.min(self.rows[0].len() - 1)]).cast());
+        let (mut factors, mut staged) = ([[zero; RUNS]; CHAINS], [[zero; MAX_LANES]; CHAINS]);
         // A panel is a vector for each chain. Its whole blocks go in order, and then each vector's short one. The last
         // vectors step back over columns that are done, and give them the same values.
         for panel in (0..self.columns).step_by(CHAINS * lanes) {
@@ -109,45 +113,79 @@ impl Transposing<'_> {
                     Chain { vector, column: column(vector), start: block * BLOCK, rhs }
                 });
                 let len = if group < whole { BLOCK } else { self.inner % BLOCK };
-                let (mut sums, mut factors) = ([[zero; ROWS]; CHAINS], [zero; CHAINS]);
+                let mut sums = [[zero; ROWS]; CHAINS];
                 // SAFETY: each tile is within the columns and, by its length, within the chain's block.
                 unsafe {
-                    macro_rules! tiles {
-                        ($whole_lines:literal, $starts:expr, $step:expr) => {
-                            for k in $starts.step_by($step) {
-                                ahead.fetch(CHAINS * lanes * $step * size);
-                                // Seen through, the stride would become a pointer for each column, and those do not fit
-                                // the registers.
-                                let this = Self { column_stride: black_box(self.column_stride), ..self };
-                                if $whole_lines {
-                                    unrolled!(n < CHAINS, { this.lines::<S, T, ROWS>(&mut sums[n], lhs, &chains[n], k) });
-                                    continue;
-                                }
-                                let mut tiles = [[zero; 4]; CHAINS];
-                                unrolled!(n < CHAINS, {
-                                    tiles[n] = this.tile::<S, T, true>(&mut factors[n], &chains[n], k..k + step)
-                                });
-                                unrolled!(i < T::WORDS * T::DEPTH, {
-                                    for n in 0..CHAINS {
-                                        let elements = Self::elements::<S, T>(&tiles[n], factors[n], i);
-                                        Self::add::<S, T, ROWS>(&mut sums[n], lhs, chains[n].start + k + i, elements);
-                                    }
-                                });
+                    for n in (0..CHAINS).filter(|_| T::IS_SCALED) {
+                        self.read_factors::<S, T>(&mut factors[n], &chains[n], len, CHAINS * lanes);
+                    }
+                    // Seen through, the stride would become a pointer for each column, and those do not fit the registers.
+                    let opaque = || Self { column_stride: black_box(self.column_stride), ..self };
+                    macro_rules! add {
+                        ($chain:expr, $word:expr, $first:expr, $part:expr) => {{
+                            let factor = &factors[$chain][$first / LEAST_RUN % RUNS];
+                            let elements = Self::elements::<S, T>($word, factor, $part);
+                            Self::add::<S, T, ROWS>(
+                                &mut sums[$chain],
+                                lhs,
+                                chains[$chain].start + $first + $part,
+                                elements,
+                            );
+                        }};
+                    }
+                    let takes_lines = const { ROWS == 1 && size_of::<Vector<S, T>>() == LINE };
+                    let done = if takes_lines { len - len % (LINE / size) } else { 0 };
+                    for k in (0..done).step_by(LINE / size) {
+                        let this = opaque();
+                        if T::DEPTH == 1 {
+                            if CHAINS > 1 {
+                                ahead.fetch(CHAINS * lanes * LINE);
                             }
-                        };
+                            unrolled!(n < CHAINS, {
+                                let tile = this.lines::<S, T>(&chains[n], k);
+                                unrolled!(word < Vector::<S, T>::LANES, {
+                                    if CHAINS == 1 && word % 2 == 0 {
+                                        ahead.fetch(2 * LINE);
+                                    }
+                                    add!(n, tile[word], k + word, 0)
+                                });
+                            });
+                            continue;
+                        }
+                        // A line of narrow elements is too long a chain for the CPU to overlap with the next. So the
+                        // lines wait in memory, and take turns in a loop that is not unrolled.
+                        unrolled!(n < CHAINS, { staged[n] = this.lines::<S, T>(&chains[n], k) });
+                        for word in 0..black_box(lanes).min(MAX_LANES) {
+                            ahead.fetch(CHAINS * LINE);
+                            unrolled!(part < T::DEPTH, n < CHAINS, {
+                                add!(n, staged[n][word], k + word * T::DEPTH, part)
+                            });
+                        }
                     }
-                    let mut done = 0;
-                    // Bytes wait for their conversions and not for memory.
-                    if const { ROWS == 1 && size_of::<Vector<S, T>>() == LINE && size_of::<T>() > 1 } {
-                        done = len - len % (LINE / size);
-                        tiles!(true, 0..done, LINE / size);
+                    for k in (done..len - len % step).step_by(step) {
+                        ahead.fetch(CHAINS * lanes * step * size);
+                        let (this, mut tiles) = (opaque(), [[zero; 4]; CHAINS]);
+                        unrolled!(n < CHAINS, {
+                            tiles[n] = this.tile::<S, T, true>(&chains[n], k..k + step)
+                        });
+                        let scales: [_; CHAINS] = from_fn(|n| factors[n][k / LEAST_RUN % RUNS]);
+                        unrolled!(i < T::WORDS * T::DEPTH, {
+                            for n in 0..CHAINS {
+                                let elements =
+                                    Self::elements::<S, T>(tiles[n][i / T::DEPTH], &scales[n], i % T::DEPTH);
+                                Self::add::<S, T, ROWS>(&mut sums[n], lhs, chains[n].start + k + i, elements);
+                            }
+                        });
                     }
-                    tiles!(false, done..len - len % step, step);
                     for n in (0..CHAINS).filter(|_| len % step > 0) {
-                        let (mut own, mut factors, first) = (sums[n], factors[n], len - len % step);
-                        let tile = self.tile::<S, T, false>(&mut factors, &chains[n], first..len);
+                        let (mut own, first) = (sums[n], len - len % step);
+                        let tile = self.tile::<S, T, false>(&chains[n], first..len);
                         for i in 0..len % step {
-                            let elements = Self::elements::<S, T>(&tile, factors, i);
+                            let elements = Self::elements::<S, T>(
+                                tile[i / T::DEPTH],
+                                &factors[n][first / LEAST_RUN],
+                                i % T::DEPTH,
+                            );
                             Self::add::<S, T, ROWS>(&mut own, lhs, chains[n].start + first + i, elements);
                         }
                         sums[n] = own;
@@ -168,32 +206,56 @@ impl Transposing<'_> {
         }
     }
 
-    /// Adds a vector's worth of each column's positions, from number `first` of a chain with no factors.
+    /// Transposes a vector's worth of each column's positions, from number `first` of a chain.
     ///
     /// # Safety
     /// The chain has those positions and its columns.
     #[inline(always)]
-    unsafe fn lines<S: Simd, T: Stored, const ROWS: usize>(
-        self,
-        sums: &mut [Vector<S, T>; ROWS],
-        lhs: [*const T::Working; ROWS],
-        chain: &Chain,
-        first: usize,
-    ) {
+    unsafe fn lines<S: Simd, T: Stored>(self, chain: &Chain, first: usize) -> [Vector<S, T>; MAX_LANES] {
         let (mut tile, start) =
             ([Vector::<S, T>::constant(0.0); MAX_LANES], chain.rhs.cast::<T>().wrapping_add(first));
-        // SAFETY: only those positions are read.
-        unsafe {
-            unrolled!(column < Vector::<S, T>::LANES, {
-                tile[column] = Lanes::load(start.step(column, self.column_stride).cast());
-            });
-            Lanes::transpose(&mut tile);
-            unrolled!(word < Vector::<S, T>::LANES, {
-                for part in 0..T::DEPTH {
-                    let position = chain.start + first + word * T::DEPTH + part;
-                    Self::add::<S, T, ROWS>(sums, lhs, position, T::unpack::<S>(tile[word], part));
+        unrolled!(column < Vector::<S, T>::LANES, {
+            // SAFETY: only those positions are read.
+            tile[column] = unsafe { Lanes::load(start.step(column, self.column_stride).cast()) };
+        });
+        Lanes::transpose(&mut tile);
+        tile
+    }
+
+    /// Writes the columns' factors for each [`LEAST_RUN`] of a chain's first `len` positions, and prefetches those that are
+    /// `ahead` columns on.
+    ///
+    /// # Safety
+    /// The chain has those positions and its columns, and they have factors.
+    #[inline(always)]
+    unsafe fn read_factors<S: Simd, T: Stored>(
+        &self,
+        factors: &mut [Vector<S, T>; RUNS],
+        chain: &Chain,
+        len: usize,
+        ahead: usize,
+    ) {
+        let ((start, stride, run), lanes) = (self.factors, Vector::<S, T>::LANES);
+        let (mut next, last) = (chain.start / run, (chain.start + len - 1) / run);
+        let (mut tile, mut lane, mut end) = ([factors[0]; MAX_LANES], lanes, chain.start);
+        for (factor, position) in factors.iter_mut().zip((chain.start..chain.start + len).step_by(LEAST_RUN))
+        {
+            if position == end {
+                lane += 1;
+                if lane >= lanes {
+                    unrolled!(column < Vector::<S, T>::LANES, {
+                        let from = start.step(chain.column + column, stride).wrapping_add(next);
+                        prefetch_far(from.step(ahead, stride));
+                        // SAFETY: the column has the factors up to `last`, and they are `f32` as the working type is.
+                        tile[column] = unsafe { Lanes::load_first(from.cast(), lanes.min(last + 1 - next)) };
+                    });
+                    Lanes::transpose(&mut tile);
+                    lane = 0;
                 }
-            });
+                next += 1;
+                end = next.saturating_mul(run);
+            }
+            *factor = tile[lane];
         }
     }
 
@@ -214,34 +276,33 @@ impl Transposing<'_> {
         }
     }
 
-    /// Each column's element at position `i` of a tile.
+    /// The element of this number in each column's word.
     #[inline(always)]
     fn elements<S: Simd, T: Stored>(
-        tile: &[Vector<S, T>; 4],
-        factors: Vector<S, T>,
-        i: usize,
+        words: Vector<S, T>,
+        factors: &Vector<S, T>,
+        part: usize,
     ) -> Vector<S, T> {
-        let elements = T::unpack::<S>(tile[i / T::DEPTH], i % T::DEPTH);
-        if T::IS_SCALED { elements * factors } else { elements }
+        let elements = T::unpack::<S>(words, part);
+        if T::IS_SCALED { elements * *factors } else { elements }
     }
 
-    /// Transposes some inner positions of a chain. `factors` are those of the positions before, and become these ones'.
+    /// Transposes some inner positions of a chain.
     ///
     /// # Safety
     /// The chain has those positions and its columns. They fill a tile if `FULL`, and are otherwise fewer.
     #[inline(always)]
     unsafe fn tile<S: Simd, T: Stored, const FULL: bool>(
         self,
-        factors: &mut Vector<S, T>,
         chain: &Chain,
         positions: Range<usize>,
     ) -> [Vector<S, T>; 4] {
-        let (lanes, position) = (Vector::<S, T>::LANES, chain.start + positions.start);
+        let mut tile = [Vector::<S, T>::constant(0.0); 4];
         let stored = |column: usize| {
             chain.rhs.step(column, self.column_stride).cast::<T>().wrapping_add(positions.start)
         };
-        let (mut tile, mut padded) = ([Vector::<S, T>::constant(0.0); 4], [[T::default(); 16]; MAX_LANES]);
-        // SAFETY: only those positions are read, with their factors.
+        let (lanes, mut padded) = (Vector::<S, T>::LANES, [[T::default(); 16]; MAX_LANES]);
+        // SAFETY: only those positions are read.
         unsafe {
             for (column, padded) in padded[..if FULL { 0 } else { lanes }].iter_mut().enumerate() {
                 stored(column).copy_to_nonoverlapping(padded.as_mut_ptr(), positions.len());
@@ -253,13 +314,6 @@ impl Transposing<'_> {
                 for i in 0..T::WORDS / 2 {
                     (tile[2 * i], tile[2 * i + 1]) = old[i].interleave_within(old[i + T::WORDS / 2]);
                 }
-            }
-            if T::IS_SCALED && positions.start.is_multiple_of(LEAST_RUN) {
-                let (start, stride, run) = self.factors;
-                let start = start.offset(chain.column as isize * stride).add(position / run);
-                let factor =
-                    |lane: usize| start.offset(lane.min(lanes - 1) as isize * stride).read().convert();
-                *factors = Lanes::from_array(&from_fn(factor));
             }
         }
         tile
@@ -277,6 +331,9 @@ impl<T: Stored> Leaf<T> for Transposing<'_> {
             }
         } else {
             match self.rows[0].len() {
+                1 if const { T::DEPTH == 1 && size_of::<Vector<S, T>>() == LINE } && self.is_large => {
+                    S::enter(Pass::<T, 1, 1>(*self, PhantomData))
+                }
                 1 => S::enter(Pass::<T, 1, 2>(*self, PhantomData)),
                 2..=4 => S::enter(Pass::<T, 4, 1>(*self, PhantomData)),
                 _ => S::enter(Pass::<T, MAX_ROWS, 1>(*self, PhantomData)),
@@ -299,9 +356,19 @@ impl Product {
     ) {
         let (inner, column_stride) = (self.extents[1], self.columns.inner().strides[0]);
         let factors = factors.map_or((std::ptr::null(), 0, 1), |factors| {
-            (factors.of(rhs).0, column_stride / factors.run as isize, factors.run)
+            (factors.of(rhs).0, column_stride / factors.run as isize * size_of::<f32>() as isize, factors.run)
         });
-        let leaf = Transposing { lhs, rhs, out, rows, inner, columns, column_stride, factors };
+        let leaf = Transposing {
+            lhs,
+            rhs,
+            out,
+            rows,
+            inner,
+            columns,
+            column_stride,
+            is_large: self.prefetched.is_some(),
+            factors,
+        };
         // SAFETY: by `can_transpose` the right operand has one inner loop, which is contiguous, and its runs of
         // factors are multiples of `LEAST_RUN` bytes that start with each column.
         unsafe {

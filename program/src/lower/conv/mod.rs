@@ -15,6 +15,8 @@ use crate::{ConvAxis, Emit, Emitted, Padding, Primitive};
 const FULL_COLUMNS: usize = 8;
 /// A row of results this wide leaves few lanes idle at its end.
 const FULL_ROW: usize = 48;
+/// With no more taps along an axis, a phase copies its own about as quickly as it would transpose them all.
+const FEW_TAPS: usize = 5;
 
 /// [`Primitive::Conv`], with padding that may be negative. The kernel gives the windows' sizes.
 pub fn conv<E: Emit>(e: &mut E, x: &E::Value, kernel: &E::Value, windows: &[Window]) -> Emitted<E> {
@@ -95,7 +97,10 @@ pub fn conv_as_dot<E: Emit>(e: &mut E, axes: &[ConvAxis], x: &E::Value, kernel: 
     if let Some(axis) = axes.iter().position(|axis| axis.padding.interior > 0) {
         // Each phase pads the input again, and should not have to transpose it too.
         let x = if is_planar { planar(e, x, |_, planes| Ok(planes.clone())) } else { row_major(e, x) }?;
-        return phases::by_phases(e, axes, axis, [&x, kernel], &result.shape);
+        // Nor should each of many pick its taps from among the others.
+        let kernel =
+            if e.shape(kernel)[axis + 1] > FEW_TAPS { row_major(e, kernel)? } else { kernel.clone() };
+        return phases::by_phases(e, axes, axis, [&x, &kernel], &result.shape);
     }
     let patches = lanes.patches(e, axes, x, &e.shape(kernel)[1..=space])?;
     let product = lanes.product(e, &patches, kernel, space + 1)?;
