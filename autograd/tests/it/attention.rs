@@ -45,6 +45,29 @@ fn blocks_have_the_bits_of_the_whole_equations() -> Result<()> {
 }
 
 #[test]
+fn any_mask_and_any_strides_give_the_bits_of_the_whole_equations() -> Result<()> {
+    let (queries, keys) = (420, 333);
+    let whole = causal(queries, keys, 70)?;
+    let hole = Tensor::<i64>::arange(keys)?.not_equal(97)?;
+    let masks = [
+        &whole & !causal(queries, keys, -50)?,
+        &whole & &hole,
+        whole.t().contiguous()?.t(),
+        Tensor::stack(&[whole, causal(queries, keys, 400)?], 0)?,
+    ];
+    // Positions come before heads, as a projection leaves them.
+    let [q, k, v] = [(1, queries), (2, keys), (3, keys)].map(|(seed, len)| noise(seed, &[1, len, 2, 5]));
+    let x = (q.swapaxes(1, 2)?, k.swapaxes(1, 2)?, v.swapaxes(1, 2)?);
+    for mask in &masks {
+        let mix = |(q, k, v): &Three| q.attention(k, v, Some(mask), None);
+        let (y, (q, k, v)) = vmap(|x: &Three| with_gradients(mix, x)).call(&x)?;
+        let blocks = with_gradients(mix, &x)?;
+        assert_eq!(bits(&blocks), bits(&(y, (q, k, v))));
+    }
+    Ok(())
+}
+
+#[test]
 fn both_modes_agree_with_the_plain_formula() -> Result<()> {
     for len in [6, 140] {
         let (x, mask) = (operands(3, len, len), causal(len, len, 1)?);

@@ -32,6 +32,15 @@ pub struct Attention {
     pub is_backward: bool,
 }
 
+/// How a pass applies its mask. Both ways give the same bits whenever the second's results are all finite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Masking {
+    /// What is masked stays out of the results even if it is not finite.
+    Guarded,
+    /// The scores alone are masked, and the mask leaves out this many first keys, which every query sees.
+    After(usize),
+}
+
 impl Attention {
     /// The call of this forward pass on operands of these types, with the backward pass as its rule.
     ///
@@ -40,9 +49,11 @@ impl Attention {
     pub fn call(self, types: &[Type]) -> Result<Primitive> {
         let pass = |pass: Self, b: &mut Builder, operands: &[crate::Atom]| {
             if b.shape(&operands[1]).iter().nth_back(1).is_none_or(|&keys| keys <= MOST_KEYS_AT_ONCE) {
-                return pass.equations(b, operands, true);
+                return pass.equations(b, operands, Masking::Guarded);
             }
-            let body = Builder::build(&b.types_of(operands)?, |b, inputs| pass.equations(b, inputs, true))?;
+            let body = Builder::build(&b.types_of(operands)?, |b, inputs| {
+                pass.equations(b, inputs, Masking::Guarded)
+            })?;
             Ok(b.apply(Primitive::Call { body, kind: CallKind::Attention(pass) }, operands)?.to_vec())
         };
         let body = Builder::build(types, |b, inputs| pass(self, b, inputs))?;
@@ -60,8 +71,7 @@ impl Attention {
         Ok(Primitive::Call { body, kind: CallKind::Custom(Arc::new(rule)) })
     }
 
-    /// The pass's results, in `f32` or `f64`. `is_guarded` keeps what is masked out of them even if it is not finite.
-    /// Without it they have the same bits whenever they are all finite.
+    /// The pass's results, in `f32` or `f64`.
     ///
     /// # Errors
     /// If the operands do not fit.
@@ -69,19 +79,21 @@ impl Attention {
         self,
         e: &mut E,
         operands: &[E::Value],
-        is_guarded: bool,
+        masking: Masking,
     ) -> Result<Vec<E::Value>, E::Error> {
         let (probability, rank) = (self.dropout.to::<f64>(), e.shape(&operands[0]).rank());
-        let batch = self.batch(&operands.iter().map(|operand| e.shape(operand)).collect::<Vec<_>>())?;
+        let open = if let Masking::After(open) = masking { open } else { 0 };
+        let shapes: Vec<_> = operands.iter().map(|operand| e.shape(operand)).collect();
+        let batch = Self { is_masked: self.is_masked && open == 0, ..self }.batch(&shapes)?;
         let dtype = if e.dtype(&operands[0]) == DType::F64 { DType::F64 } else { DType::F32 };
         let m = &mut Matrices { e, batch: &batch, dtype };
         let [queries, keys, values] = [0, 1, 2].map(|operand| m.e.convert(&operands[operand], dtype));
         let (queries, keys, values) = (m.e.map_with(Op::Mul, &queries?, self.scale)?, keys?, values?);
         let mask = self.is_masked.then(|| &operands[3]);
-        let guard = mask.filter(|_| is_guarded);
+        let guard = mask.filter(|_| masking == Masking::Guarded);
 
         let scores = m.transposed(&keys).and_then(|keys| m.product(&queries, &keys))?;
-        let weights = m.softmax(scores, mask)?;
+        let weights = m.softmax(scores, mask, open)?;
         let weights = m.masked(guard, weights)?;
         let kept = match probability > 0.0 {
             false => None,
@@ -209,14 +221,28 @@ impl<E: Emit> Matrices<'_, E> {
         self.e.map_with(Op::Lt, &size, f64::INFINITY)
     }
 
-    /// A row that sees no key gets zeros.
-    fn softmax(&mut self, scores: E::Value, mask: Option<&E::Value>) -> Emitted<E> {
-        let sees_any = mask.map(|mask| self.along_rows(Monoid::Max, mask)).transpose()?;
-        let scores = self.or(mask, scores, f64::NEG_INFINITY)?;
-        let fixed = self.e.one(Primitive::StopGradient, &[&scores])?;
-        let peaks = self.along_rows(Monoid::Max, &fixed).and_then(|x| self.or(sees_any.as_ref(), x, 0.0))?;
-        let shifted = self.e.map(Op::Sub, &[&scores, &peaks])?;
-        let powers = self.e.map(Op::Exp, &[&shifted])?;
+    /// A row that sees no key gets zeros. The mask starts after `open` keys.
+    fn softmax(&mut self, scores: E::Value, mask: Option<&E::Value>, open: usize) -> Emitted<E> {
+        let sees_any =
+            mask.filter(|_| open == 0).map(|mask| self.along_rows(Monoid::Max, mask)).transpose()?;
+        let axis = self.batch.len() + 1;
+        let mut parts = vec![scores.clone()];
+        if open > 0 {
+            let rest = self.e.shape(&scores)[axis].saturating_sub(open);
+            parts = vec![self.e.narrow(&scores, axis, open, rest)?, self.e.narrow(&scores, axis, 0, open)?];
+        }
+        parts[0] = self.or(mask, parts[0].clone(), f64::NEG_INFINITY)?;
+        let peak = |m: &mut Self, part: &E::Value| {
+            let fixed = m.e.one(Primitive::StopGradient, &[part])?;
+            m.along_rows(Monoid::Max, &fixed)
+        };
+        let mut peaks = peak(self, &parts[0]).and_then(|x| self.or(sees_any.as_ref(), x, 0.0))?;
+        if let Some(part) = parts.get(1) {
+            peaks = peak(self, part).and_then(|own| self.e.map(Op::Max, &[&peaks, &own]))?;
+        }
+        let power = |part| self.e.map(Op::Sub, &[part, &peaks]).and_then(|x| self.e.map(Op::Exp, &[&x]));
+        let powers = parts.iter().rev().map(power).collect::<Result<Vec<_>, _>>()?;
+        let powers = self.e.concat(&powers, axis)?;
         let totals =
             self.along_rows(Monoid::Sum, &powers).and_then(|x| self.or(sees_any.as_ref(), x, 1.0))?;
         self.e.map(Op::Div, &[&powers, &totals])

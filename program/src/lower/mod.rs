@@ -16,7 +16,7 @@ mod tree;
 mod tridiagonal;
 mod window;
 
-pub use attention::Attention;
+pub use attention::{Attention, Masking};
 pub(crate) use conv::window_sums;
 pub use conv::{conv, conv_as_dot, conv_grouped};
 pub use dot::{DotAxes, dot_general};

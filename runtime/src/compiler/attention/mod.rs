@@ -3,12 +3,15 @@
 //! With a causal mask of 1024 positions, each head's gradient is four small programs, of 256 queries and of 256, 512, 768 and
 //! 1024 keys. So memory is linear in the length, and a cache costs what it holds rather than its capacity.
 
-use std::sync::{Arc, Mutex, PoisonError};
+mod mask;
+
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use abaca_kernels::threads::{Cost, Team};
 use abaca_kernels::{Dot, Source, Target};
-use abaca_program::lower::Attention;
-use abaca_program::{Builder, CallKind, List, Primitive, Program, Type};
+use abaca_program::lower::{Attention, Masking};
+use abaca_program::{Builder, CallKind, List, Primitive, Type};
 use abaca_scalar::{DType, Op};
 use abaca_shape::{Layout, Shape};
 use abaca_storage::Buffer;
@@ -23,9 +26,8 @@ const BACKWARD_QUERIES: usize = Dot::BLOCK;
 const FORWARD_QUERIES: usize = 192;
 /// The keys of a block are rounded up to one of this many counts for each doubling, so that few plans serve all.
 const COUNTS_PER_DOUBLING: usize = 8;
-const FEWEST_KEYS: usize = 32;
 
-static PLANS: Cache<(Attention, bool, List<Type>), Plan> = Cache::new(32 << 20);
+static PLANS: Cache<(Attention, Masking, List<Type>), Plan> = Cache::new(32 << 20);
 
 pub(crate) fn free_plans() {
     PLANS.clear();
@@ -74,8 +76,8 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
     }
     let dtype = if operands[0].0 == DType::F64 { DType::F64 } else { DType::F32 };
     let step = if pass.is_backward { BACKWARD_QUERIES } else { FORWARD_QUERIES };
-    let mut work = Work { pass, operands, batch, dtype, queries, step, keys, reaches: Vec::new() };
-    work.reaches = work.reaches();
+    let edges = if pass.is_masked { mask::edges(operands[3].1, operands[3].2, step)? } else { Vec::new() };
+    let work = Work { pass, operands, batch, dtype, queries, step, keys, edges };
 
     // A task is a block of one head, or all its blocks if they add to the same cotangents.
     let blocks = queries.div_ceil(step);
@@ -96,16 +98,21 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
         }
     }
     let seen = (0..heads).flat_map(|head| (0..blocks).map(move |block| (head, block)));
-    let seen = seen.map(|(head, block)| work.reach(head, block)).fold(0, usize::saturating_add);
+    let seen = seen.map(|(head, block)| work.masked(head, block).end).fold(0, usize::saturating_add);
     // A row of keys and values costs its multiplications, and at least its reading.
     let team = Team::for_work(Cost::cycles(seen.saturating_mul(widths * (queries.min(step) + 8)) / 16));
+    // A thread's tasks are neighbours, so each starts from the copies that the last one left.
+    let spare_copies = Mutex::new(Vec::new());
+    let spares = || spare_copies.lock().unwrap_or_else(PoisonError::into_inner);
     let run = |task: usize| {
+        let mut copies: Copies = spares().pop().unwrap_or_default();
         let (head, blocks, results) = &mut *tasks[task].lock().unwrap_or_else(PoisonError::into_inner);
         // Skipped keys and missing guards change no bit of results that are all finite.
-        work.blocks(*head, blocks.clone(), results, false)?;
+        work.blocks(*head, blocks.clone(), results, &mut copies, false)?;
         if pass.is_masked && !results.iter().all(|result| is_finite(dtype, result)) {
-            work.blocks(*head, blocks.clone(), results, true)?;
+            work.blocks(*head, blocks.clone(), results, &mut copies, true)?;
         }
+        spares().push(copies);
         Ok(())
     };
     team.try_run(tasks.len(), run)
@@ -118,6 +125,9 @@ fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
     }
 }
 
+/// For each operand, a dense copy of some rows, and where they are from.
+type Copies = Vec<(Buffer, Option<Layout>)>;
+
 struct Work<'a> {
     pass: Attention,
     operands: &'a [Operand<'a>],
@@ -127,8 +137,8 @@ struct Work<'a> {
     /// The queries of a block.
     step: usize,
     keys: usize,
-    /// For each matrix of the mask and each block of its rows, the keys up to the last that is seen.
-    reaches: Vec<Vec<usize>>,
+    /// See [`mask::edges`].
+    edges: Vec<Range<usize>>,
 }
 
 impl Work<'_> {
@@ -142,88 +152,63 @@ impl Work<'_> {
         (0..self.batch.rank()).rev().map(position).sum()
     }
 
-    fn reaches(&self) -> Vec<Vec<usize>> {
-        let Some(&(_, layout, bytes)) = self.operands.get(3).filter(|_| self.pass.is_masked) else {
-            return Vec::new();
-        };
-        let rank = self.batch.rank();
-        let (&[rows, columns], &[row_step, step]) = (&layout.shape()[rank..], &layout.strides()[rank..])
-        else {
-            unreachable!("a mask has two axes after the batch's")
-        };
-        let reach = |reach: usize, start: usize| match step {
-            1 => {
-                let runs = bytes[start + reach..start + columns].chunks(FEWEST_KEYS);
-                let last =
-                    runs.map(|run| run.iter().fold(0, |any, byte| any | byte)).rposition(|any| any != 0);
-                last.map_or(reach, |run| columns.min(reach + (run + 1) * FEWEST_KEYS))
-            }
-            _ => (reach..columns)
-                .rfind(|&column| bytes[start.wrapping_add_signed(column as isize * step)] != 0)
-                .map_or(reach, |column| column + 1),
-        };
-        let of_matrix = |start: usize| {
-            let block = |first: usize| {
-                let starts = (first..rows.min(first + self.step)).rev();
-                let seen =
-                    starts.map(|row| start.wrapping_add_signed(row as isize * row_step)).fold(0, reach);
-                if columns == 1 { seen * self.keys } else { seen }
-            };
-            (0..rows).step_by(self.step).map(block).collect()
-        };
-        let matrices = Shape::new(&layout.shape()[..rank])
-            .and_then(|shape| Layout::new(shape, &layout.strides()[..rank], layout.offset()));
-        matrices.expect("it is part of a layout").offsets().map(of_matrix).collect()
-    }
-
-    /// How many keys a block is computed on.
-    fn reach(&self, head: usize, block: usize) -> usize {
+    /// A block is computed on the keys up to the end of this range, and masks those in it.
+    fn masked(&self, head: usize, block: usize) -> Range<usize> {
         if !self.pass.is_masked {
-            return self.keys;
+            return 0..self.keys;
         }
         let (mask, rank) = (self.operands[3].1, self.batch.rank());
         let matrix =
             self.locate(mask, head, |axis| mask.shape()[axis + 1..rank].iter().product::<usize>() as isize);
-        let blocks = &self.reaches[matrix as usize];
-        let seen = blocks[block.min(blocks.len() - 1)].max(1);
-        seen.next_multiple_of(((1 << seen.ilog2()) / COUNTS_PER_DOUBLING).max(FEWEST_KEYS)).min(self.keys)
+        let (rows, columns) = (mask.shape()[rank], mask.shape()[rank + 1]);
+        let blocks = rows.div_ceil(self.step);
+        let Range { start, end } = self.edges[matrix as usize * blocks + block.min(blocks - 1)];
+        let rounded = |keys: usize| {
+            keys.max(1).next_multiple_of(((1 << keys.max(1).ilog2()) / COUNTS_PER_DOUBLING).max(mask::RUN))
+        };
+        let end = rounded(if columns == 1 { end * self.keys } else { end }).min(self.keys);
+        // A mask of one row or column is too small to be worth more plans.
+        if rows.min(columns) == 1 { 0..end } else { end.saturating_sub(rounded(end - start))..end }
     }
 
-    /// The rows and columns of an operand's matrix that a block of queries reads, given the keys that it sees.
-    fn part(&self, operand: usize, head: usize, block: usize, keys: usize) -> Result<Layout> {
+    /// The rows and columns of an operand's matrix that a block of queries reads, given the keys that it masks.
+    fn part(&self, operand: usize, head: usize, block: usize, keys: &Range<usize>) -> Result<Layout> {
         let (layout, rank, first) = (self.operands[operand].1, self.batch.rank(), block * self.step);
         let (rows, columns) = (layout.shape()[rank], layout.shape()[rank + 1]);
         let (first, rows) = match operand {
-            1 | 2 => (0, keys),
+            1 | 2 => (0, keys.end),
             _ if rows == 1 => (0, 1),
             _ => (first, self.step.min(rows - first)),
         };
-        let columns = if operand == 3 && self.pass.is_masked { columns.min(keys) } else { columns };
+        let columns =
+            if operand == 3 && self.pass.is_masked { keys.start..columns.min(keys.end) } else { 0..columns };
         let start = self.locate(layout, head, |axis| layout.strides()[axis])
-            + first as isize * layout.strides()[rank];
+            + first as isize * layout.strides()[rank]
+            + columns.start as isize * layout.strides()[rank + 1];
         let start = layout.offset().wrapping_add_signed(start);
-        Ok(Layout::new(Shape::new(&[rows, columns])?, &layout.strides()[rank..], start)?)
+        Ok(Layout::new(Shape::new(&[rows, columns.len()])?, &layout.strides()[rank..], start)?)
     }
 
     /// Computes some blocks of a head. The first result has their rows, and the others the head's keys.
     fn blocks(
         &self,
         head: usize,
-        blocks: std::ops::Range<usize>,
+        blocks: Range<usize>,
         results: &mut [&mut [u8]],
+        copies: &mut Copies,
         is_guarded: bool,
     ) -> Result<()> {
         let (rows, sums) = results.split_first_mut().expect("a pass has a result");
         let row = rows.len() / (self.queries.min(blocks.end * self.step) - blocks.start * self.step);
         sums.iter_mut().for_each(|sum| sum.fill(0));
         let mut rows = &mut **rows;
-        let keys_of = |block: usize| if is_guarded { self.keys } else { self.reach(head, block) };
-        let (first, most_keys) = (blocks.start, blocks.clone().map(keys_of).fold(0, usize::max));
+        let keys_of = |block: usize| if is_guarded { 0..self.keys } else { self.masked(head, block) };
+        let most_keys = blocks.clone().map(|block| keys_of(block).end).fold(0, usize::max);
         // Room for the most scores and a little more, so that the pool is not left with a workspace of each size.
-        let scores = self.step.min(self.queries) * self.reach(head, self.queries.div_ceil(self.step) - 1);
+        let scores =
+            self.step.min(self.queries) * self.masked(head, self.queries.div_ceil(self.step) - 1).end;
         let room = scores * self.dtype.size() * if self.pass.is_backward { 3 } else { 1 } / 16 * 17;
-        let mut copies: List<(Buffer, Option<Layout>)> =
-            self.operands.iter().map(|_| Default::default()).collect();
+        copies.resize_with(self.operands.len(), Default::default);
         let mut spares = sums
             .iter()
             .map(|sum| Buffer::scratch(sum.len() / self.keys * most_keys))
@@ -232,9 +217,9 @@ impl Work<'_> {
             let keys = keys_of(block);
             let (mut types, mut arguments) = (List::new(), List::new());
             for ((number, &(dtype, _, bytes)), (copy, copied)) in
-                self.operands.iter().enumerate().zip(&mut copies)
+                self.operands.iter().enumerate().zip(&mut *copies)
             {
-                let mut part = self.part(number, head, block, keys)?;
+                let mut part = self.part(number, head, block, &keys)?;
                 let (start, len) = (part.offset() * dtype.size(), part.shape().count() * dtype.size());
                 types.push(Type::array(dtype, part.shape())?);
                 if part.is_contiguous() {
@@ -243,14 +228,16 @@ impl Work<'_> {
                 }
                 // The keys and values are copied once, for all the blocks.
                 if matches!(number, 1 | 2) {
-                    part = self.part(number, head, block, most_keys)?;
+                    part = self.part(number, head, block, &(0..most_keys))?;
                 }
-                if copy.is_empty() {
-                    *copy = Buffer::scratch(
-                        self.part(number, head, first, most_keys)?.shape().count() * dtype.size(),
-                    )?;
-                }
-                if copied.as_ref() != Some(&part) {
+                let holds = |old: &Layout| {
+                    (old.offset(), old.shape()[1]) == (part.offset(), part.shape()[1])
+                        && old.shape()[0] >= part.shape()[0]
+                };
+                if !copied.as_ref().is_some_and(holds) {
+                    if copy.len() < part.shape().count() * dtype.size() {
+                        *copy = Buffer::scratch(part.shape().count() * dtype.size())?;
+                    }
                     let dense = Layout::contiguous(part.shape().clone());
                     abaca_kernels::copy(
                         Source::Array(dtype, &part, bytes),
@@ -260,8 +247,10 @@ impl Work<'_> {
                 }
                 arguments.push(&copy.bytes()[..len]);
             }
-            let plan = PLANS.get_or_make((self.pass, is_guarded, types), |(pass, is_guarded, types)| {
-                let plan = Plan::new(&block_program(*pass, *is_guarded, types)?)?;
+            let masking = if is_guarded { Masking::Guarded } else { Masking::After(keys.start) };
+            let plan = PLANS.get_or_make((self.pass, masking, types), |(pass, masking, types)| {
+                let plan =
+                    Plan::new(&Builder::build(types, |b, operands| pass.equations(b, operands, *masking))?)?;
                 let bytes = plan.bytes();
                 Ok::<_, Error>((plan, bytes))
             })?;
@@ -270,7 +259,7 @@ impl Work<'_> {
             let terms = spares
                 .iter_mut()
                 .zip(&*sums)
-                .map(|(spare, sum)| &mut spare.bytes_mut()[..sum.len() / self.keys * keys]);
+                .map(|(spare, sum)| &mut spare.bytes_mut()[..sum.len() / self.keys * keys.end]);
             let mut results: List<_> = [own].into_iter().chain(terms).collect();
             plan.run_with_room(&arguments, &mut results, room)?;
             for (sum, term) in sums.iter_mut().zip(&results[1..]) {
@@ -281,8 +270,4 @@ impl Work<'_> {
         }
         Ok(())
     }
-}
-
-fn block_program(pass: Attention, is_guarded: bool, types: &[Type]) -> abaca_program::Result<Arc<Program>> {
-    Builder::build(types, |b, operands| pass.equations(b, operands, is_guarded))
 }
