@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | Handing a share to a helper that is awake | about 1 µs, and the data's move to another cache | a share is at least [`SHARE`], and twice that beyond two threads |
 //! | Making one more offer | a cache miss, on the caller | `k` threads need `k²` times [`OFFER`] |
-//! | Waking a helper, which then polls before it sleeps again | up to 250 µs of CPU in a virtual machine | each [`WAKE`] of work in a streak pays for one |
+//! | Waking a helper, which then polls before it sleeps again | up to 250 µs of CPU in a virtual machine | the first [`WAKE`] of work in a streak pays for one, and each two more for another |
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -20,7 +20,8 @@ const OFFER: usize = 300;
 const BALANCED_SHARE: usize = 800_000;
 const CYCLES_A_NANOSECOND: usize = 3;
 
-/// The work that pays for waking one helper, which so adds a quarter to the CPU time at most.
+/// The work that pays for waking the first helper, which so adds a quarter to the CPU time at most. Later ones cost twice that,
+/// as they gain less and poll through the same serial stretches.
 const WAKE: Duration = Duration::from_micros(1000);
 /// Calls this close together are one streak, and no helper polls for longer.
 pub(crate) const GAP: Duration = Duration::from_micros(250);
@@ -132,7 +133,7 @@ impl Streak {
 
     /// Pays for waking a helper for work of this cost, if it can.
     pub fn pay_for_wake(&mut self, cost: Cost) -> bool {
-        let can_pay = self.woken < times(self.worked + cost.duration(), WAKE);
+        let can_pay = self.woken < times(self.worked + cost.duration(), WAKE).div_ceil(2);
         self.woken += usize::from(can_pay);
         can_pay
     }
@@ -191,7 +192,8 @@ mod tests {
     fn work_pays_for_each_wake() {
         assert_eq!(wakes(110, 1000), [0; 6]);
         assert_eq!(wakes(180, 180), [0, 0, 0, 0, 0, 1]);
-        assert_eq!(wakes(2000, 3000), [2; 6]);
-        assert_eq!(wakes(100_000, 200_000), [63; 6]);
+        assert_eq!(wakes(2000, 3000), [1; 6]);
+        assert_eq!(wakes(5000, 6000), [3; 6]);
+        assert_eq!(wakes(200_000, 300_000), [63; 6]);
     }
 }

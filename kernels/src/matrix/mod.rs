@@ -45,6 +45,8 @@ use crate::{Bases, Error, Kernel, Operand, Result};
 
 /// About what a matrix costs however small it is.
 const MATRIX_CYCLES: usize = 200;
+/// About this many of its multiply-adds are in loops too short for register tiles.
+const SMALL_WORK: usize = 1 << 18;
 
 /// Applies a [`MatrixOp`] to each matrix of a batch, of `f32` or `f64`. The inputs may have any strides.
 ///
@@ -181,10 +183,13 @@ unsafe impl Kernel for Matrices {
             if self.output.dtype == DType::F32 { Self::run_some::<f32> } else { Self::run_some::<f64> },
         );
         // One matrix leaves the threads to its products.
-        let (step, each) =
-            if self.lanes.is_some() { (MAX_LANES, MATRIX_CYCLES / 4) } else { (1, MATRIX_CYCLES) };
+        let (step, each) = if self.lanes.is_some() {
+            (MAX_LANES, MATRIX_CYCLES / 4 + work / 2)
+        } else {
+            (1, MATRIX_CYCLES + work.min(SMALL_WORK) / 2 + work / 8)
+        };
         let most = if count == 1 { 1 } else { usize::MAX };
-        let team = Team::of_at_most(most, Cost::cycles(count.saturating_mul(each + work / 2)));
+        let team = Team::of_at_most(most, Cost::cycles(count.saturating_mul(each)));
         // SAFETY: `run` is for the operands' type, and the ranges do not overlap.
         team.try_split(count.div_ceil(step), |part| unsafe {
             run(self, bases, part.start * step..count.min(part.end * step))

@@ -7,7 +7,7 @@ use abaca_threads::Cost;
 
 use super::Fault;
 use super::across::{Across, LONGEST};
-use super::reflections::{PANEL, Panel, SHARED_ROWS, reflect, reflect_back, reflection};
+use super::reflections::{PANEL, Panel, reflect, reflect_back, reflection, shared_rows};
 use super::vectors::{largest, vectorised};
 use super::views::{Block, Rows, piece_len, share};
 use crate::Result;
@@ -46,7 +46,7 @@ pub fn triangularise<T: Real>(
         let (list, mut rest) = columns.split(first);
         let (list, next) = (list.block(), Mutex::new((r.part(0..n, 0..n), None)));
         let cost = Cost::cycles((n - first) * m * PANEL / 4);
-        share(rest.runs(PANEL, piece_len(n - first, cost, 1, SHARED_ROWS)), cost, &|run, rows| {
+        share(rest.runs(PANEL, piece_len(n - first, cost, 1, shared_rows())), cost, &|run, rows| {
             panels.last().map_or(Ok(()), |panel| panel.apply(rows, list, &taus, false))?;
             if run.start == 0 {
                 let (r, made) = &mut *next.lock().expect("one share makes the panel");

@@ -7,7 +7,7 @@ use abaca_scalar::lanes::{Job, Lanes, Real, Simd, dispatch};
 use abaca_threads::{Cost, Team};
 
 use super::across::{Across, LONGEST};
-use super::update::{negated_product, subtract_serially};
+use super::update::{negated_product, subtract_serially, tile_rows};
 use super::vectors::{STRIPES, axpy, divide, dot, folded, norm, tiny};
 use super::views::{Block, Owned, Rows, piece_len, share};
 use crate::Result;
@@ -16,8 +16,11 @@ use crate::Result;
 pub const PANEL: usize = 16;
 /// Reflections of fewer elements are applied one by one, since products would take longer to start than they save.
 const SHORTEST_BLOCKED: usize = 48;
+
 /// The fewest rows that a thread takes at a time, and the most.
-pub const SHARED_ROWS: [usize; 2] = [6, 24];
+pub fn shared_rows() -> [usize; 2] {
+    [tile_rows(), 24]
+}
 
 /// Turns `x` into the `v` of the reflection that takes it to a multiple of the first axis. Returns that multiple and `τ`.
 /// If no later element is over the bound that `noise` gives for its position, they count as zeros: the columns of a
@@ -172,7 +175,7 @@ pub fn reflect_back<T: Real>(
 ) -> Result<()> {
     let [count, len] = rows.extents();
     let cost = Cost::cycles(count * len * taus.len() / 4);
-    let step = piece_len(count, cost, 2, SHARED_ROWS);
+    let step = piece_len(count, cost, 2, shared_rows());
     let mut runs = rows.runs(step, step);
     runs.reverse();
     share(runs, cost, &|run, rows| {

@@ -66,13 +66,9 @@ impl Secular<'_> {
     pub fn roots(&self) -> Vec<Root> {
         let count = self.values.len();
         let mut roots = vec![Root::default(); count];
-        let (team, blocks) = (
-            Team::for_work(Cost::cycles(8 * count * count)),
-            Mutex::new(roots.chunks_mut(ROOTS).enumerate()),
-        );
-        let next = || blocks.lock().expect("taking a block does not panic").next();
-        team.run(team.size(), |_| {
-            std::iter::from_fn(next).for_each(|(block, roots)| self.find(block * ROOTS, roots))
+        let blocks: Vec<_> = roots.chunks_mut(ROOTS).map(Mutex::new).collect();
+        Team::for_work(Cost::cycles(8 * count * count)).run(blocks.len(), |block| {
+            self.find(block * ROOTS, &mut blocks[block].lock().expect("one share has each block"))
         });
         roots
     }

@@ -30,7 +30,7 @@ pub(super) fn solve<T: Real>(
 
 pub fn solve_in_place<T: Real>(a: Block<'_, T>, triangle: Triangle, x: &mut Rows<'_, T>) -> Result<()> {
     let [n, columns] = x.extents();
-    let cost = Cost::cycles(n * n * columns / 8);
+    let cost = Cost::cycles(n * n * columns / 12);
     // A strip that is this tall leaves the cache anyway, and the products' own shares are then large enough.
     let width = piece_len(columns, cost, 1, SHARED_COLUMNS);
     if columns <= width || n > 1024 || !cost.is_worth_sharing() {

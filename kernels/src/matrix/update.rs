@@ -15,12 +15,27 @@ const LEAST_PLANNED: usize = 1024;
 const NEAR_BYTES: usize = 128;
 /// The part of `B` that is packed at once stays in the L2 cache.
 const PACKED_BYTES: usize = 192 << 10;
-/// A tile is two vectors wide, and this many rows tall at most.
+/// A tile is two vectors wide, and this many rows tall with 32 registers and with 16.
 const TALLEST: usize = 8;
+const SHORTEST: usize = 6;
 /// The most columns of a share, and the units of its columns and rows: whole register tiles on every back end.
 const SHARE: usize = 96;
 const NARROWEST: usize = 32;
 const LOWEST: usize = 48;
+
+/// The rows of a tile on the active back end.
+pub fn tile_rows() -> usize {
+    struct Height;
+    impl Job for Height {
+        type Output = usize;
+
+        #[inline(always)]
+        fn run<S: Simd>(self) -> usize {
+            if S::REGISTERS >= 32 { TALLEST } else { SHORTEST }
+        }
+    }
+    dispatch(Height)
+}
 
 /// `c -= a b`, on threads. The rows of `b` are contiguous.
 pub fn subtract_product<T: Real>(c: &mut Rows<'_, T>, a: Block<'_, T>, b: Block<'_, T>) -> Result<()> {
@@ -128,7 +143,7 @@ impl<T: Real> Job for Update<'_, T> {
         if const { S::REGISTERS >= 32 } {
             self.sweep::<T::Vector<S>, TALLEST>();
         } else {
-            self.sweep::<T::Vector<S>, 6>();
+            self.sweep::<T::Vector<S>, SHORTEST>();
         }
     }
 }
@@ -139,11 +154,12 @@ impl<T: Real> Update<'_, T> {
         let Self { mut c, a, b, diagonal, chain, packed, sliver } = self;
         let ([m, n], depth, width) = (c.extents(), b.extents()[0], 2 * V::LANES);
         let packed = &mut packed[..depth * n.next_multiple_of(width)];
-        // The rows of a narrow `b` are as close as packed ones.
-        let is_packed = n % width > 0 || b.strides()[0].unsigned_abs() * size_of::<T>() > NEAR_BYTES;
-        for k in 0..if is_packed { depth } else { 0 } {
+        // The rows of a narrow `b` are as close as packed ones, and a few tiles would not repay a copy.
+        let is_in_place = b.strides()[0].unsigned_abs() * size_of::<T>() <= NEAR_BYTES || m <= 2 * ROWS;
+        let first_packed = if is_in_place { n / width } else { 0 };
+        for k in 0..if first_packed * width < n { depth } else { 0 } {
             let row = b.row(k).as_ptr();
-            for half in 0..2 * n.div_ceil(width) {
+            for half in 2 * first_packed..2 * n.div_ceil(width) {
                 let (from, left) = (row.wrapping_add(half * V::LANES), n.saturating_sub(half * V::LANES));
                 // SAFETY: `left` elements of the row are at `from`, and `packed` has `depth` rows of each strip.
                 unsafe {
@@ -172,7 +188,7 @@ impl<T: Real> Update<'_, T> {
             }
             for strip in top.saturating_add_signed(-diagonal) / width..n.div_ceil(width) {
                 let mut part = c.part(top..top + height, strip * width..n.min((strip + 1) * width));
-                let (start, pitch) = match is_packed {
+                let (start, pitch) = match strip >= first_packed {
                     true => (packed[strip * depth * width..].as_ptr(), width as isize),
                     false => (b.address([0, strip * width]), b.strides()[0]),
                 };

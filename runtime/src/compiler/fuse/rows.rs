@@ -327,8 +327,15 @@ pub fn cycles(graph: &Graph, node: &Node) -> usize {
             let left = node.operands[0].layout.shape();
             vectors(node.bytes()).saturating_mul(left[left.rank() - inner..].iter().product()) / 2
         }
-        Kind::Matrix(_) => {
-            vectors(node.bytes()).saturating_mul(node.shape[node.shape.rank() - 2]).saturating_mul(4)
+        Kind::Matrix(op) => {
+            let (batch, extents) =
+                node.operands[0].layout.shape().split_last_chunk().expect("a matrix has two axes");
+            let each = op.work(*extents, node.shape[node.shape.rank() - 1]).saturating_mul(node.dtype.size());
+            vectors(each.saturating_mul(batch.iter().product())).saturating_add(16 * vectors(node.bytes()))
+        }
+        Kind::Depthwise(..) => {
+            let kernel = node.operands[1].layout.shape();
+            vectors(node.bytes()).saturating_mul(kernel.count() / kernel[0])
         }
         _ => vectors(node.bytes()) * 4,
     }
