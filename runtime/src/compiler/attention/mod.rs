@@ -68,6 +68,11 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
     let shapes: List<_> = operands.iter().map(|operand| operand.1.shape().clone()).collect();
     let batch = pass.batch(&shapes)?;
     let (rank, heads) = (batch.rank(), batch.count());
+    if let Some(layouts) = grouped(pass, operands, rank) {
+        let operands =
+            operands.iter().zip(&layouts).map(|(&(dtype, _, bytes), layout)| (dtype, layout, bytes));
+        return run(pass, &operands.collect::<List<_>>(), results);
+    }
     let (queries, keys, widths) =
         (shapes[0][rank], shapes[1][rank], shapes[1][rank + 1] + shapes[2][rank + 1]);
     if results.iter().all(|result| result.is_empty()) || queries == 0 {
@@ -116,6 +121,25 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
         Ok(())
     };
     team.try_run(tasks.len(), run)
+}
+
+/// The operands without the batch's last axis, if the heads along that differ only in their queries. Those are then rows of
+/// one head, which reads its keys and values once.
+fn grouped(pass: Attention, operands: &[Operand<'_>], rank: usize) -> Option<List<Layout>> {
+    let axis = rank
+        .checked_sub(1)
+        .filter(|_| !pass.is_backward && operands.len() == 3 + usize::from(pass.is_masked))?;
+    let is_shared = |(number, (_, layout, _)): (usize, &Operand<'_>)| {
+        layout.shape()[axis] == 1 && (number < 3 || layout.shape()[rank] == 1)
+    };
+    (operands[0].1.shape()[axis] > 1 && operands.iter().enumerate().skip(1).all(is_shared)).then_some(())?;
+    let merged = |(_, layout, _): &Operand<'_>| {
+        let shape = layout.shape();
+        layout.reshape(
+            &Shape::new(&[&shape[..axis], &[shape[axis] * shape[rank], shape[rank + 1]]].concat()).ok()?,
+        )
+    };
+    operands.iter().map(merged).collect()
 }
 
 fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
