@@ -142,7 +142,10 @@ impl Product {
                 _ => 4 * columns,
             };
             // A tile of one vector waits for its broadcasts.
-            let multiplying = rows.saturating_mul((2 * vectors).max(3)).max(16);
+            let multiplying = rows
+                .saturating_mul(2 * vectors)
+                .saturating_add(if vectors == 1 { rows / 2 } else { 0 })
+                .max(16);
             let per_position = multiplying.saturating_add(moving(step.strides[0], inner_stride, size));
             let writing =
                 rows.saturating_mul(moving(step.strides[1], broadcast.inner().strides[1], out_size));
@@ -154,7 +157,7 @@ impl Product {
         );
         self.cycles = (kept.min(swapped) / 4).saturating_add(100).saturating_mul(self.batch.count());
         // A few rows would leave lanes empty, or tiles one vector wide.
-        let is_for_transposing = self.rows.count() <= transposing::MAX_ROWS
+        let is_for_transposing = self.rows.count() <= transposing::most_rows()
             && self.columns.len() == 1
             && self.columns.count() >= 4 * MAX_LANES
             && self.columns.inner().strides[1] == out_size as isize
@@ -251,7 +254,7 @@ impl Product {
                 Feed::Packed
             }
         } else if self.can_transpose()
-            && rows <= transposing::MAX_ROWS
+            && rows <= transposing::most_rows()
             && self.columns.len() == 1
             && columns >= MAX_LANES
         {

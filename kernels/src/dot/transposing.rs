@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, prefetch_far};
-use abaca_scalar::{DType, bf16, f16};
+use abaca_scalar::{Backend, DType, bf16, f16};
 
 use super::BLOCK;
 use super::plan::Product;
@@ -19,11 +19,15 @@ use super::stored::{Byte, Stored, Vector};
 use super::task::Matrices;
 use crate::leaf::{LINE, Leaf, Stage, Step, enter};
 
-/// The most rows that it takes.
-pub(super) const MAX_ROWS: usize = 8;
+/// The rows of a pass, where a vector is less than a cache line and where it is one. With more, a packed copy pays.
+const TALLEST: [usize; 2] = [8, 12];
 /// Factors are looked up after this many bytes, so a run must be a multiple of it.
 pub(super) const LEAST_RUN: usize = 32;
 const RUNS: usize = BLOCK / LEAST_RUN;
+
+pub(super) fn most_rows() -> usize {
+    TALLEST[usize::from(Backend::active().vector_bytes() == LINE)]
+}
 
 /// Multiplies over the whole inner axis, which is contiguous on both sides. There are at least [`MAX_LANES`] columns.
 #[derive(Clone, Copy)]
@@ -270,10 +274,11 @@ impl Transposing<'_> {
         position: usize,
         elements: Vector<S, T>,
     ) {
-        for (sum, row) in sums.iter_mut().zip(lhs) {
+        unrolled!(row < ROWS, {
             // SAFETY: the row has that position.
-            *sum = Vector::<S, T>::splat(unsafe { row.add(position).read() }).mul_add(elements, *sum);
-        }
+            sums[row] =
+                Vector::<S, T>::splat(unsafe { lhs[row].add(position).read() }).mul_add(elements, sums[row]);
+        });
     }
 
     /// The element of this number in each column's word.
@@ -323,20 +328,27 @@ impl Transposing<'_> {
 impl<T: Stored> Leaf<T> for Transposing<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        if const { !S::HAS_FMA } {
-            // Multiplying then costs far more than transposing again for each row.
-            for row in 0..self.rows[0].len() {
-                let rows = self.rows.map(|offsets| &offsets[row..=row]);
-                S::enter(Pass::<T, 1, 1>(Transposing { rows, ..*self }, PhantomData));
+        let is_wide = const { size_of::<Vector<S, T>>() == LINE };
+        // An emulated multiply-add costs far more than transposing again for each row.
+        let tallest = if S::HAS_FMA { TALLEST[usize::from(is_wide)] } else { 1 };
+        for (lefts, outs) in self.rows[0].chunks(tallest).zip(self.rows[1].chunks(tallest)) {
+            macro_rules! pass {
+                ($rows:expr, $chains:literal) => {
+                    S::enter(Pass::<T, $rows, $chains>(
+                        Transposing { rows: [lefts, outs], ..*self },
+                        PhantomData,
+                    ))
+                };
             }
-        } else {
-            match self.rows[0].len() {
+            match lefts.len() {
+                _ if const { !S::HAS_FMA } => pass!(1, 1),
                 1 if const { T::DEPTH == 1 && size_of::<Vector<S, T>>() == LINE } && self.is_large => {
-                    S::enter(Pass::<T, 1, 1>(*self, PhantomData))
+                    pass!(1, 1)
                 }
-                1 => S::enter(Pass::<T, 1, 2>(*self, PhantomData)),
-                2..=4 => S::enter(Pass::<T, 4, 1>(*self, PhantomData)),
-                _ => S::enter(Pass::<T, MAX_ROWS, 1>(*self, PhantomData)),
+                1 => pass!(1, 2),
+                2..=4 => pass!(4, 1),
+                9.. if const { size_of::<Vector<S, T>>() == LINE } => pass!({ TALLEST[1] }, 1),
+                _ => pass!({ TALLEST[0] }, 1),
             }
         }
     }

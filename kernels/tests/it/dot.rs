@@ -187,7 +187,9 @@ fn windows_make_a_convolution_and_its_weight_gradient() {
 #[test]
 fn narrow_operands_have_the_bits_of_their_conversion() {
     let random = &mut Random::new(4);
-    for [m, k, n] in [[1, 544, 70], [1, 864, 40], [3, 96, 33], [8, 301, 20], [40, 288, 50], [5, 32, 1]] {
+    for [m, k, n] in
+        [[1, 544, 70], [1, 864, 40], [3, 96, 33], [8, 301, 20], [11, 320, 70], [40, 288, 50], [5, 32, 1]]
+    {
         for (stored, transposed) in
             [DType::F16, DType::BF16, DType::I8].into_iter().flat_map(|t| [(t, false), (t, true)])
         {

@@ -11,7 +11,7 @@ use super::{SignedPadding, Window, expand_dims, inverse, move_axis, pad};
 use crate::error::ensure;
 use crate::{ConvAxis, Emit, Emitted, Padding, Primitive};
 
-/// A group with this many features fills a vector by itself.
+/// A group with more features than this fills enough of a vector by itself, and so do this many groups.
 const FULL_COLUMNS: usize = 8;
 /// A row of results this wide leaves few lanes idle at its end.
 const FULL_ROW: usize = 48;
@@ -87,11 +87,13 @@ pub fn conv_as_dot<E: Emit>(e: &mut E, axes: &[ConvAxis], x: &E::Value, kernel: 
         return e.zeros(&types[0]);
     }
     let lanes = Lanes::of(e, kernel);
-    let is_planar = lanes == Lanes::Columns
+    let (groups, sizes) = (e.shape(kernel)[0], e.shape(kernel));
+    let leaves_lanes_idle = match lanes {
+        Lanes::Groups => groups < FULL_COLUMNS,
+        _ => sizes[space] > 1 && sizes[space + 1] > 1 && result.shape[space + 2] <= FULL_COLUMNS / 2,
+    };
+    let is_planar = leaves_lanes_idle
         && result.dtype.is_float()
-        && e.shape(kernel)[space] > 1
-        && e.shape(kernel)[space + 1] > 1
-        && result.shape[space + 2] <= FULL_COLUMNS / 2
         && axes.last().is_some_and(|last| last.step == 1 && e.shape(x)[space] >= FULL_ROW);
     let lanes = if is_planar { Lanes::Positions } else { lanes };
     if let Some(axis) = axes.iter().position(|axis| axis.padding.interior > 0) {
@@ -134,7 +136,7 @@ impl Lanes {
     fn of<E: Emit>(e: &E, right: &E::Value) -> Self {
         let shape = e.shape(right);
         let (groups, columns) = (shape[0], shape[shape.rank() - 1]);
-        let is_across = e.dtype(right).is_float() && columns < FULL_COLUMNS && groups > columns.max(2);
+        let is_across = e.dtype(right).is_float() && columns <= FULL_COLUMNS && groups > columns.max(2);
         if is_across { Self::Groups } else { Self::Columns }
     }
 
@@ -152,10 +154,11 @@ impl Lanes {
             let paddings = repeat_n(none, before).chain(own).chain(repeat_n(none, 3 - before));
             e.one(Primitive::Pad(paddings.collect()), &[x, &zero])
         };
-        // Even a pad that adds nothing is emitted: its result is row-major, so a window's channels adjoin.
+        // A window's channels should adjoin. Where windows overlap along only one axis, a copy would not repay that.
+        let is_reread = axes.iter().zip(sizes).filter(|&(axis, &size)| size > axis.step).count() > 1;
         let mut view = match self {
-            Self::Columns => padded(e, &x, 1),
-            Self::Groups => padded(e, &x, 1).and_then(|view| row_major(e, &view)),
+            Self::Columns if !is_reread => padded(e, &x, 1),
+            Self::Columns | Self::Groups => padded(e, &x, 1).and_then(|view| row_major(e, &view)),
             Self::Positions => planar(e, &x, |e, planes| padded(e, planes, 3)),
         }?;
         for (i, (&ConvAxis { step, dilation, .. }, &size)) in axes.iter().zip(sizes).enumerate() {
