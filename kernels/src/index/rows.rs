@@ -286,27 +286,26 @@ impl Rows<'_> {
             let repeats = if A::COPIES { 0 } else { self.repeats() };
             if (SAMPLE / 4..SAMPLE - 3).contains(&repeats) && is_sorted(slots) {
                 return self.interleaved::<A>(pick);
-            } else if A::TAKES && slots.iter().fold(0, |all, slot| all | slot) & DROPPED == 0 {
-                let take = |(i, &slot): (usize, &usize)| {
+            } else if repeats <= SAMPLE / 4 * 3
+                && (!A::TAKES || slots.iter().fold(0, |all, slot| all | slot) & DROPPED == 0)
+            {
+                let apply = |(i, &slot): (usize, &usize)| {
                     let (cell, picked) = self.at::<A>(slot, pick(i));
                     A::element(cell, picked);
                     // No instruction, but AVX-512's gathers would take longer.
                     compiler_fence(SeqCst);
                 };
+                // The speed of a loop of one would depend on where its code lies.
                 let (groups, rest) = slots.as_chunks::<8>();
                 groups
                     .iter()
                     .enumerate()
-                    .for_each(|(number, group)| (8 * number..).zip(group).for_each(take));
-                return (8 * groups.len()..).zip(rest).for_each(take);
-            } else if repeats <= SAMPLE / 4 * 3 {
+                    .for_each(|(number, group)| (8 * number..).zip(group).for_each(apply));
+                return (8 * groups.len()..).zip(rest).for_each(apply);
+            } else if A::TAKES {
                 for (i, &slot) in slots.iter().enumerate() {
                     let (cell, picked) = self.at::<A>(slot, pick(i));
-                    if A::TAKES && slot == DROPPED {
-                        picked.write_bytes(0, 1)
-                    } else {
-                        A::element(cell, picked)
-                    }
+                    if slot == DROPPED { picked.write_bytes(0, 1) } else { A::element(cell, picked) }
                 }
                 return;
             }

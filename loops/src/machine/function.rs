@@ -30,8 +30,9 @@ fn checks(function: &Function) -> Option<Vec<bool>> {
 }
 
 fn assemble(function: &Function, target: Target, checks: Option<&[bool]>) -> Option<Assembled<Vec<u8>>> {
-    let isa = if target == Target::Avx512 { Target::Avx2 } else { target }.isa();
-    let mut machine = select::select(isa, function, &vectorise(function, isa.vector_bytes()), checks);
+    let (packs, bytes) = vectorise(function, target.vector_bytes());
+    let isa = if bytes < target.vector_bytes() { Target::Avx2 } else { target }.isa();
+    let mut machine = select::select(isa, function, &packs, checks);
     let list = machine.take_list();
     Assembled::new(&machine, &schedule::schedule(&machine, &list), function.buffers.len())
 }

@@ -212,7 +212,7 @@ pub trait Isa: Sync {
 
     /// Adds an operation's instructions, unless it is optional and there are none.
     fn basic(&self, machine: &mut Machine, basic: Basic, form: Form, operands: &[Reg]) -> Option<Reg>;
-    /// Builds a vector from words of others. With masks they must all come from one.
+    /// Builds a vector from words of others.
     fn shuffle(&self, machine: &mut Machine, words: Words) -> Reg;
 
     /// Writes an instruction that `basic` or `shuffle` added, and gives the register of its result.

@@ -52,7 +52,7 @@ use crate::x86::X86;
 pub enum Target {
     /// x86-64-v3.
     Avx2,
-    /// x86-64-v4. A function's vectors are too short to gain from it, and keep to AVX2.
+    /// x86-64-v4. A function whose vectors are too short to gain from it keeps to AVX2.
     Avx512,
     /// AArch64.
     Neon,

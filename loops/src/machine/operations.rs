@@ -112,7 +112,7 @@ impl Lanes<'_> {
         self.greater(true, x, zero)
     }
 
-    fn negatives(&mut self, x: Reg) -> Reg {
+    pub fn negatives(&mut self, x: Reg) -> Reg {
         let zero = self.bits(0);
         self.greater(true, zero, x)
     }

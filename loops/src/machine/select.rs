@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::integers::extended;
 use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
-use super::isa::{Integer, Isa, Words};
+use super::isa::{Basic, Integer, Isa, Words};
 use super::memory::Address;
 use super::narrow::{held, lane_bits};
 use crate::ir::{self, BlockId, Place};
@@ -61,13 +61,12 @@ impl Selector<'_> {
     fn pack(&mut self, pack: &Pack) {
         let (function, first) = (self.function, pack[0]);
         let (instruction, width) = (&function[first], self.width(first));
-        // A mask is made as wide as what it is used with.
         let operand = |this: &mut Self, number: usize| {
             let values: Pack = pack.iter().map(|&value| function[value].operands[number]).collect();
-            this.gather(
-                &values,
-                if function[values[0]].dtype == DType::Bool { width } else { this.width(values[0]) },
-            )
+            match function[values[0]].dtype {
+                DType::Bool => this.mask(&values, width),
+                _ => this.gather(&values, this.width(values[0])),
+            }
         };
         let is_lone_integer = pack.len() == 1 && !instruction.dtype.is_float();
         let reg = match instruction.kind {
@@ -168,7 +167,36 @@ impl Selector<'_> {
             }
             reg = self.machine.pure(Kind::ToVector, &[reg], self.machine.isa.class(8));
         }
-        (reg, lane, width)
+        (self.unmasked(reg, width), lane, width)
+    }
+
+    /// A mask as lanes of all ones or all zeros, if it has a register of its own.
+    fn unmasked(&mut self, reg: Reg, width: u8) -> Reg {
+        if self.machine[reg].class != Class::Mask {
+            return reg;
+        }
+        let count = self.machine.isa.vector_bytes() / usize::from(width);
+        let mut lanes = self.machine.lanes(count, width);
+        let [yes, no] = [u64::MAX, 0].map(|bits| lanes.bits(bits));
+        lanes.basic(Basic::Select, &[reg, yes, no])
+    }
+
+    /// The mask of some `bool`s, for lanes of `width` bytes.
+    fn mask(&mut self, values: &Pack, width: u8) -> Reg {
+        let reg = self.locations[values[0].index()].0;
+        let is_in_place = |(&value, lane): (&Value, u8)| {
+            let (own, from, _) = self.locations[value.index()];
+            self.is_computed(value) && (own, from) == (reg, lane) && self.machine[reg].class == Class::Mask
+        };
+        if values.iter().zip(0..).all(is_in_place) {
+            return reg;
+        }
+        let vector = self.gather(values, width);
+        if self.machine.isa.has_masks() {
+            self.machine.lanes(values.len(), width).negatives(vector)
+        } else {
+            vector
+        }
     }
 
     fn check(&mut self, pack: &[Value], reg: Reg) {
@@ -217,7 +245,7 @@ impl Selector<'_> {
         if values.iter().zip(0..).all(|(&value, lane)| {
             self.is_in_vector(value) && self.locations[value.index()] == (reg, lane, width)
         }) {
-            return reg;
+            return self.unmasked(reg, width);
         }
         // A loop's carry is another value after the loop than within it, under the same register.
         let key = (values.clone(), width);
@@ -241,7 +269,8 @@ impl Selector<'_> {
                 match (constants.filter(|_| bits(value).is_some()), function.constant_load(value)) {
                     (Some(constants), _) => (constants, lane as u8, width),
                     (_, Some(place)) if function[value].dtype.size() < 4 => {
-                        (self.load(place, value, 1, false), 0, self.width(value))
+                        let loaded = self.load(place, value, 1, false);
+                        (self.unmasked(loaded, self.width(value)), 0, self.width(value))
                     }
                     (_, Some(place)) => (self.load_into_lane(values, lane, place), lane as u8, width),
                     _ => self.in_vector(value),
@@ -281,14 +310,17 @@ impl Selector<'_> {
     fn control(&mut self, index: usize, operands: &[Value]) {
         let (function, packs) = (self.function, &self.packs.phis[index]);
         let ir::Control { flow, bodies, .. } = &function.controls[index];
-        // A `bool` stays a mask if it is that of some floats.
+        // A lone `bool` stays in a vector if comparing floats left it there.
         let compares_floats = |value: &Value| {
             function[*value].operands.last().is_some_and(|&last| function[last].dtype.is_float())
         };
         let mut first = 0;
         let class = |pack: &Pack| {
             first += pack.len();
-            let is_mask = || bodies.iter().any(|(_, given)| compares_floats(&given[first - 1]));
+            let is_mask = || {
+                !self.machine.isa.has_masks()
+                    && bodies.iter().any(|(_, given)| compares_floats(&given[first - 1]))
+            };
             match function[pack[0]].dtype {
                 dtype if pack.len() == 1 && (dtype.is_integer() || dtype == DType::Bool && !is_mask()) => {
                     Class::General

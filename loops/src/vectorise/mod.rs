@@ -15,10 +15,10 @@ mod form;
 use abaca_scalar::{DType, Op};
 use smallvec::SmallVec;
 
-use crate::ir::Kind;
+use crate::ir::{Flow, Kind};
 use crate::{Function, Value};
 
-/// The bytes of the widest vector that a function uses.
+/// The bytes of a function's vectors, unless it has enough like operations to fill wider ones.
 pub const VECTOR_BYTES: usize = 32;
 
 /// Instructions that are done as one, a lane each.
@@ -34,10 +34,44 @@ pub struct Packs {
     pub widths: Vec<u8>,
 }
 
-pub fn vectorise(function: &Function, vector_bytes: usize) -> Packs {
-    let mut packs = form::form(function, widths(function), vector_bytes);
+/// The packs for vectors of at most this many bytes, and the bytes that they are for.
+pub fn vectorise(function: &Function, most_bytes: usize) -> (Packs, usize) {
+    let mut bytes = most_bytes;
+    let mut packs = form::form(function, widths(function), bytes);
+    if bytes > VECTOR_BYTES && !gains_from_width(function, &packs) {
+        bytes = VECTOR_BYTES;
+        packs = form::form(function, packs.widths, bytes);
+    }
     cost::split_losers(function, &mut packs);
-    packs
+    (packs, bytes)
+}
+
+/// Whether packs would take far more instructions in vectors of [`VECTOR_BYTES`]. Wider ones have slower shuffles and masks.
+fn gains_from_width(function: &Function, packs: &Packs) -> bool {
+    /// A guess at a loop's trips.
+    const TRIPS: f64 = 16.0;
+    const LEAST_GAIN: f64 = 1.6;
+    let (mut runs, mut costs) = (vec![1.0; packs.blocks.len()], [0.0; 2]);
+    // A block is numbered after the one that holds it.
+    for (block, stretches) in packs.blocks.iter().enumerate() {
+        for pack in stretches.iter().flatten() {
+            let instruction = &function[pack[0]];
+            let cost = match instruction.kind {
+                Kind::Apply(op) => weight(op, function[instruction.operands[0]].dtype),
+                Kind::Control(index) => {
+                    let control = &function.controls[index];
+                    let trips = if matches!(control.flow, Flow::Loop { .. }) { TRIPS } else { 1.0 };
+                    control.bodies.iter().for_each(|(inner, _)| runs[*inner] = runs[block] * trips);
+                    0
+                }
+                _ => 1,
+            };
+            let vectors = (pack.len() * usize::from(packs.widths[pack[0].index()])).div_ceil(VECTOR_BYTES);
+            costs[0] += runs[block] * f64::from(cost);
+            costs[1] += runs[block] * f64::from(cost) * vectors as f64;
+        }
+    }
+    costs[1] > LEAST_GAIN * costs[0]
 }
 
 fn widths(function: &Function) -> Vec<u8> {

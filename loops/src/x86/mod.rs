@@ -95,13 +95,13 @@ impl X86 {
 }
 
 /// `vmovss`, `vmovsd` or `vmovups`, which loads or stores by its opcode.
-fn mover(bytes: u8, opcode: u8) -> Vex {
+fn mover(bytes: u8, opcode: u8, is_evex: bool) -> Vex {
     let prefix = match bytes {
         4 => 2,
         8 => 3,
         _ => 0,
     };
-    Vex::new(1, prefix, opcode, bytes.max(16))
+    Vex::new(1, prefix, opcode, bytes.max(16)).wide(is_evex && bytes == 8)
 }
 
 impl Isa for X86 {
@@ -147,8 +147,8 @@ impl Isa for X86 {
             Reading::Repeated if bytes == 4 => (Vex::new(2, 1, 0x18, length), None), // vbroadcastss
             Reading::Repeated if length > 16 => (Vex::new(2, 1, 0x19, length).wide(is_evex), None), // vbroadcastsd
             Reading::Repeated => (Vex::new(1, 3, 0x12, 16), None), // vmovddup
-            Reading::Plain if is_evex => (mover(length, 0x10), Some((bytes / 4, length / 4))),
-            Reading::Plain => (mover(bytes, 0x10), None),
+            Reading::Plain if bytes.is_power_of_two() => (mover(bytes, 0x10, is_evex), None),
+            Reading::Plain => (mover(length, 0x10, is_evex), Some((bytes / 4, length / 4))),
             Reading::Widened(..) | Reading::Halves => {
                 // vpmovzxbd, vpmovzxbq, vpmovzxwd and vcvtph2ps
                 let (size, width, opcode) = match access.reading {
@@ -176,15 +176,15 @@ impl Isa for X86 {
     fn store(&self, code: &mut Code, to: Memory, bytes: u8, from: Register) {
         let length = bytes.next_power_of_two().max(16);
         let vex = match bytes {
+            4.. if bytes.is_power_of_two() => mover(bytes, 0x11, self.is_evex),
             // vmovdqu8, and vmovups
             ..32 if self.is_evex => {
                 Vex { mask: self.lane_mask(code, bytes, length), ..Vex::new(1, 3, 0x7f, length) }
             }
             _ if self.is_evex => {
-                Vex { mask: self.lane_mask(code, bytes / 4, length / 4), ..mover(length, 0x11) }
+                Vex { mask: self.lane_mask(code, bytes / 4, length / 4), ..mover(length, 0x11, true) }
             }
-            1 | 2 => Vex::new(3, 1, 0x13 + bytes, 16).with(0), // vpextrb, vpextrw
-            _ => mover(bytes, 0x11),
+            _ => Vex::new(3, 1, 0x13 + bytes, 16).with(0), // vpextrb, vpextrw
         };
         code.vector(Vex { is_evex: self.is_evex, ..vex }, from, 0, M(to));
     }
@@ -201,7 +201,12 @@ impl Isa for X86 {
         };
         match class {
             Class::Vector(bytes) => {
-                code.vector(Vex { is_evex: self.is_evex, ..mover(bytes, 0x10 + stores) }, register, 0, other);
+                code.vector(
+                    Vex { is_evex: self.is_evex, ..mover(bytes, 0x10 + stores, self.is_evex) },
+                    register,
+                    0,
+                    other,
+                );
             }
             Class::Mask => code.vector(Vex::new(1, 0, 0x90 + stores, 16), register, 0, other), // kmovw
             _ => code.integer(0x8b - 2 * stores, register, other),                             // mov
@@ -276,7 +281,8 @@ impl Isa for X86 {
     }
 
     fn first_lane(&self, code: &mut Code, to: Register, vector: Register, dtype: DType) {
-        code.vector(Vex::new(1, 1, 0x7e, 16).wide(dtype.size() == 8), vector, 0, R(to)); // vmovd, vmovq
+        let vex = Vex { is_evex: self.is_evex, ..Vex::new(1, 1, 0x7e, 16) };
+        code.vector(vex.wide(dtype.size() == 8), vector, 0, R(to)); // vmovd, vmovq
         match dtype {
             DType::I32 => code.integer(0x63, to, R(to)),      // movsxd
             DType::Bool => code.immediate(0x81, 4, R(to), 1), // and
@@ -297,7 +303,7 @@ impl Isa for X86 {
     }
 
     fn to_vector(&self, code: &mut Code, vector: Register, from: Register) {
-        code.vector(Vex::new(1, 1, 0x6e, 16).wide(true), vector, 0, R(from)); // vmovq
+        code.vector(Vex { is_evex: self.is_evex, ..Vex::new(1, 1, 0x6e, 16) }.wide(true), vector, 0, R(from)); // vmovq
     }
 
     fn test(&self, code: &mut Code, mask: Register, lanes: u16, width: u8) {

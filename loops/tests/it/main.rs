@@ -45,9 +45,9 @@ fn outputs(compiled: &Compiled, inputs: &[Vec<u8>]) -> Result<Vec<Vec<u8>>> {
     compiled.run(&inputs, &mut buffers, &mut Tape::default(), &false.into()).map(|()| outputs)
 }
 
-/// Runs a function both ways, and gives the instructions of its code for AVX2 and for NEON, which any CPU can write.
-fn agree(function: Function, inputs: &[Vec<u8>], what: &str) -> [Vec<String>; 2] {
-    let mnemonics = [Target::Avx2, Target::Neon]
+/// Runs a function both ways, and gives the instructions of its code for AVX2, NEON and AVX-512, which any CPU can write.
+fn agree(function: Function, inputs: &[Vec<u8>], what: &str) -> [Vec<String>; 3] {
+    let mnemonics = [Target::Avx2, Target::Neon, Target::Avx512]
         .map(|target| decode::mnemonics(target, &function.machine_code(target).unwrap()));
     let (interpreted, compiled) = (Compiled::interpreted(function.clone()), Compiled::new(function).unwrap());
     assert_eq!(compiled.machine_code().is_some(), abaca_loops::allows_machine_code().unwrap());

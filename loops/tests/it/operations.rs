@@ -25,7 +25,7 @@ fn every_operation_has_the_interpreters_bits() {
     const ROWS: usize = 40;
     let rng = &mut Rng::with_seed(0);
     for ((op, types), lanes) in
-        all(&TYPES).flat_map(|case| [1, 2, 3, 4, 7, 8].map(|lanes| (case.clone(), lanes)))
+        all(&TYPES).flat_map(|case| [1, 2, 3, 4, 7, 8, 13, 16].map(|lanes| (case.clone(), lanes)))
     {
         let mut b = Builder::default();
         let starts: Vec<_> =
@@ -65,7 +65,7 @@ fn the_exponentials_of_different_scalars_share_a_vector() {
         let value = b.apply(Op::Exp, &[value]);
         b.store(&y.plus(24 - 8 * lane), value);
     }
-    let [x86, arm] = agree(b.finish(), &[bytes([0.5, 1.0, -2.0, 9.0].into_iter().map(f64::into))], "exp");
+    let [x86, arm, _] = agree(b.finish(), &[bytes([0.5, 1.0, -2.0, 9.0].into_iter().map(f64::into))], "exp");
     assert!(x86.len() < 50 && x86.contains(&"vmulpd".into()), "{x86:?}");
     assert!(arm.len() < 120 && arm.contains(&"fmla".into()), "{arm:?}");
 }

@@ -9,8 +9,6 @@ use fastrand::Rng;
 use crate::operations::{all, canonical};
 use crate::{TYPES, agree, bytes, number};
 
-const LEN: usize = 12;
-
 struct Writer {
     b: Builder,
     rng: Rng,
@@ -21,6 +19,8 @@ struct Writer {
     operations: Vec<(Op, Vec<DType>)>,
     stack: Value,
     groups: u32,
+    /// The elements of each buffer, and the most of an array.
+    len: usize,
 }
 
 impl Writer {
@@ -34,14 +34,14 @@ impl Writer {
             .take(5)
             .cloned()
             .collect();
-        let (input, shift) = (self.buffer(dtype, 0), self.rng.usize(..LEN));
+        let (input, shift) = (self.buffer(dtype, 0), self.rng.usize(..self.len));
         let (old, manner) = (self.rng.choice(&alike), self.rng.u8(..10));
         let element = |i: usize| match (old, manner) {
             (Some(old), 0..5) => old[i % old.len()],
             (Some(old), 5) => old[(i + shift) % old.len()],
             (Some(_), 6) => *self.rng.choice(self.rng.clone().choice(&alike).unwrap()).unwrap(),
             (_, 7) if self.rng.bool() => self.b.constant(number(&mut self.rng, dtype)),
-            _ => self.b.load(dtype, &input.plus(((i + shift) % LEN * dtype.size()) as isize)),
+            _ => self.b.load(dtype, &input.plus(((i + shift) % self.len * dtype.size()) as isize)),
         };
         (0..len).map(element).collect()
     }
@@ -51,7 +51,7 @@ impl Writer {
     }
 
     fn any_array(&mut self) -> Vec<Value> {
-        let (dtype, len) = (self.rng.choice(TYPES).unwrap(), self.rng.usize(1..=LEN));
+        let (dtype, len) = (self.rng.choice(TYPES).unwrap(), self.rng.usize(1..=self.len));
         self.array(dtype, len)
     }
 
@@ -113,7 +113,7 @@ impl Writer {
         let (dtype, index) = (self.b.dtype(values[0]), self.array(index_type, 1)[0]);
         let outside = if self.rng.u8(..30) == 0 { Outside::WrapsOrFails } else { Outside::Clamps };
         let (position, size) =
-            (self.b.position(index, LEN - values.len() + 1, outside), dtype.size() as isize);
+            (self.b.position(index, self.len - values.len() + 1, outside), dtype.size() as isize);
         let (which, writes) = (self.rng.usize(..2), self.rng.bool());
         let start = self.buffer(dtype, which).stepped(position, size);
         self.group();
@@ -175,8 +175,10 @@ impl Writer {
 
 fn check(seed: u64) -> Vec<String> {
     let (mut b, mut rng) = (Builder::default(), Rng::with_seed(seed));
+    // Longer arrays get the widest vectors.
+    let len = if seed % 5 < 2 { 35 } else { 12 };
     let inputs = TYPES.map(|dtype| {
-        bytes((0..LEN).map(|_| {
+        bytes((0..len).map(|_| {
             if seed.is_multiple_of(2) {
                 number(&mut rng, dtype)
             } else {
@@ -185,15 +187,23 @@ fn check(seed: u64) -> Vec<String> {
         }))
     });
     let buffers: Vec<_> = TYPES
-        .map(|dtype| [Storage::Input, Storage::Scratch].map(|storage| b.buffer(storage, LEN * dtype.size())))
+        .map(|dtype| [Storage::Input, Storage::Scratch].map(|storage| b.buffer(storage, len * dtype.size())))
         .into();
     for (dtype, [_, table]) in TYPES.into_iter().zip(&buffers) {
         let one = b.constant(Scalar::one(dtype));
-        (0..LEN).for_each(|i| b.store(&table.plus((i * dtype.size()) as isize), one));
+        (0..len).for_each(|i| b.store(&table.plus((i * dtype.size()) as isize), one));
     }
     let stack = b.constant(0u64.into());
-    let mut writer =
-        Writer { b, rng, buffers, arrays: Vec::new(), operations: all(&TYPES).collect(), stack, groups: 0 };
+    let mut writer = Writer {
+        b,
+        rng,
+        buffers,
+        arrays: Vec::new(),
+        operations: all(&TYPES).collect(),
+        stack,
+        groups: 0,
+        len,
+    };
     writer.steps(30, 0);
     for array in std::mem::take(&mut writer.arrays).iter().rev().take(12) {
         let size = writer.b.dtype(array[0]).size();
@@ -219,14 +229,14 @@ fn check(seed: u64) -> Vec<String> {
 #[test]
 fn random_functions_have_the_interpreters_bits() {
     let seen: Vec<_> = (0..600).flat_map(check).collect();
-    let x86 = "vpermps vpermpd vinsertps vinsertf128 vshufps vfmadd132pd vfmadd231ps vucomisd call";
+    let x86 = "vpermps vpermpd vinsertps vinsertf128 vshufps vfmadd132pd vfmadd231ps vucomisd call vpermt2ps kandw vblendmpd";
     for wanted in x86.split(' ').chain("tbl zip1 ext bsl bit bif fmadd fcmp csel blr".split(' ')) {
         assert!(seen.iter().any(|mnemonic| mnemonic == wanted), "no function used {wanted}");
     }
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes minutes"]
 fn many_more_random_functions_have_the_interpreters_bits() {
     (600..30_000).for_each(|seed| _ = check(seed));
 }
