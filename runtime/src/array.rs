@@ -1,8 +1,6 @@
 //! An array whose element type is known at run time.
 
-use std::cell::RefCell;
-use std::ops::Deref;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use abaca_kernels::{Operand, Source, Target, copy};
 use abaca_program::ArrayType;
@@ -11,7 +9,7 @@ use abaca_shape::{Layout, Shape};
 use abaca_storage::{Buffer, SharedBuffer, Tree};
 
 use crate::error::ensure;
-use crate::{Error, Result};
+use crate::{Error, Result, SharedLayout};
 
 /// A strided view of shared memory. A clone copies no element.
 #[derive(Clone, Debug)]
@@ -19,46 +17,6 @@ pub struct Array {
     dtype: DType,
     layout: SharedLayout,
     storage: Storage,
-}
-
-/// A layout that is cheap to move and to clone, which is most of what an operation on a small array does.
-/// A result often shares its operand's. A scalar's needs no allocation.
-#[derive(Clone, Debug)]
-pub(crate) struct SharedLayout(Option<Arc<Layout>>);
-
-impl From<Layout> for SharedLayout {
-    #[inline]
-    fn from(layout: Layout) -> Self {
-        Self((layout.offset() != 0 || layout.shape().rank() != 0).then(|| Arc::new(layout)))
-    }
-}
-
-impl SharedLayout {
-    /// The row-major layout of some extents. A loop asks for the same again and again, and then shares the last.
-    #[inline]
-    pub fn recent(extents: &[usize]) -> Option<Self> {
-        thread_local!(static LAST: RefCell<SharedLayout> = const { RefCell::new(SharedLayout(None)) });
-        if extents.is_empty() {
-            return Some(Self(None));
-        }
-        let shared = |last: &RefCell<Self>| {
-            if !last.borrow().shape().iter().eq(extents) {
-                last.replace(Layout::contiguous(Shape::new(extents).ok()?).into());
-            }
-            Some(last.borrow().clone())
-        };
-        LAST.try_with(shared).ok()?
-    }
-}
-
-impl Deref for SharedLayout {
-    type Target = Layout;
-
-    #[inline]
-    fn deref(&self) -> &Layout {
-        static SCALAR: LazyLock<Layout> = LazyLock::new(|| Layout::contiguous(Shape::scalar()));
-        self.0.as_deref().unwrap_or_else(|| &SCALAR)
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -110,7 +68,7 @@ impl Array {
     /// # Errors
     /// If the layout reaches past the buffer's end.
     pub fn new(dtype: DType, layout: Layout, buffer: impl Into<Arc<Buffer>>) -> Result<Self> {
-        Self { dtype, layout: SharedLayout(None), storage: Storage::Dense(buffer.into().into()) }
+        Self { dtype, layout: SharedLayout::Scalar, storage: Storage::Dense(buffer.into().into()) }
             .with_layout(layout)
     }
 
@@ -127,7 +85,7 @@ impl Array {
     #[inline]
     pub(crate) fn blank(bytes: usize) -> Result<Self> {
         let storage = Storage::written(bytes, |_| Ok::<_, Error>(()))?;
-        Ok(Self { dtype: DType::U8, layout: SharedLayout(None), storage })
+        Ok(Self { dtype: DType::U8, layout: SharedLayout::Scalar, storage })
     }
 
     /// A new array that `write` fills before anything can share it, which spares an atomic check. The
@@ -206,7 +164,7 @@ impl Array {
     /// The array of rank 0 with this element.
     #[inline]
     pub fn scalar(value: Scalar) -> Self {
-        Self { dtype: value.dtype(), layout: SharedLayout(None), storage: Storage::Word(value.word()) }
+        Self { dtype: value.dtype(), layout: SharedLayout::Scalar, storage: Storage::Word(value.word()) }
     }
 
     /// An array whose elements are all `value`, in no memory.

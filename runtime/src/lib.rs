@@ -9,15 +9,16 @@ pub mod eager;
 mod error;
 mod foreign;
 mod kernel;
+mod layout;
 pub mod reference;
 mod stack;
 mod value;
 
 pub use array::Array;
-use array::SharedLayout;
 pub use control::taken;
 pub use error::{Error, Result};
 pub use foreign::foreign;
+use layout::SharedLayout;
 pub use stack::Stack;
 pub use value::Value;
 

@@ -52,5 +52,5 @@ pub fn reduce_small(monoid: Monoid, x: &Array, axes: &[usize]) -> Option<Array> 
         .then_some(())?;
     let (source, extents) = (x.dense_bytes(count)?, &x.shape()[..kept]);
     let reduce = |target: &mut [u8]| abaca_kernels::reduce_small(monoid, x.dtype(), source, target);
-    Array::filled(x.dtype(), SharedLayout::recent(extents)?, extents.iter().product(), reduce)
+    Array::filled(x.dtype(), SharedLayout::contiguous(extents)?, extents.iter().product(), reduce)
 }
