@@ -93,8 +93,8 @@ impl Writer {
         let is_common = self.rng.u8(..4) > 0;
         let fits: Vec<_> =
             self.operations.iter().filter(|(op, _)| !is_common || common.contains(op)).collect();
-        let ((op, types), len) =
-            (self.rng.choice(fits).unwrap().clone(), self.rng.choice([1, 1, 2, 3, 4, 4, 8, 11]).unwrap());
+        let lens = if self.len > 32 { [1, 5, 8, 16, 16, 19, 32, 35] } else { [1, 1, 2, 3, 4, 4, 8, 11] };
+        let ((op, types), len) = (self.rng.choice(fits).unwrap().clone(), self.rng.choice(lens).unwrap());
         let operands: Vec<_> = [types[0], types[types.len() - 1], types[types.len() - 1]]
             .map(|dtype| self.array(dtype, len))
             .into();
