@@ -255,3 +255,15 @@ fn a_profile_times_the_steps_of_a_loop() -> Result<()> {
     assert!(micros("= scan") + 0.2 >= micros("= dot") + micros("= sort"), "{table}");
     Ok(())
 }
+
+#[test]
+fn rows_overwrite_what_their_last_loop_prefetches() -> Result<()> {
+    let scores = |x: &Tensor<f32>, w: &Tensor<f32>| {
+        let y = x.matmul(w.t())?.square();
+        let scaled = (&y / y.sum([1])?.expand_dims(1)?).tanh();
+        scaled.matmul(w)
+    };
+    let plan = compile(scores).explain(&(Tensor::zeros([200, 64]), Tensor::zeros([4000, 64])))?;
+    assert!(peak(&plan) < 200 * 4000 * 4 * 5 / 4, "{plan}");
+    Ok(())
+}

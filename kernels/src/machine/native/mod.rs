@@ -145,8 +145,11 @@ impl Native {
         let last = |output: usize| {
             map.order.len() + formula.outputs.iter().position(|&node| node == output).unwrap_or(0)
         };
-        let read = |&node: &usize| {
-            times[node].min(if formula.outputs.contains(&node) { last(node) } else { map.order.len() })
+        let read = |&node: &usize| match times[node] {
+            time if formula.outputs.contains(&node) => time.min(last(node)),
+            // An input that is only prefetched stands in the way of no output.
+            usize::MAX => 0,
+            time => time,
         };
         let written =
             |&node: &usize| if formula.operands(node).is_empty() { last(node) } else { times[node] };
