@@ -33,6 +33,10 @@ pub(super) struct Expression {
 }
 
 #[derive(Clone)]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly all are equations, which a box would give a second allocation"
+)]
 pub(super) enum Source {
     /// The recorded function's argument of this number.
     Argument(usize),

@@ -259,7 +259,7 @@ fn a_profile_times_the_steps_of_a_loop() -> Result<()> {
 #[test]
 fn rows_overwrite_what_their_last_loop_prefetches() -> Result<()> {
     let scores = |x: &Tensor<f32>, w: &Tensor<f32>| {
-        let y = x.matmul(w.t())?.square();
+        let y = x.matmul(&w.t())?.square();
         let scaled = (&y / y.sum([1])?.expand_dims(1)?).tanh();
         scaled.matmul(w)
     };

@@ -117,7 +117,7 @@ impl<T: Real, const TAPS: usize, const STEP: usize, const SPAN: usize> Job for P
                     {
                         let offset = (channel * size_of::<T>()) as isize;
                         let shift = pitch.wrapping_mul((tile * TILE * STEP) as isize).wrapping_add(offset);
-                        if self.0.prefetches && channel * size_of::<T>() % LINE == 0 {
+                        if self.0.prefetches && (channel * size_of::<T>()).is_multiple_of(LINE) {
                             self.0.prefetch(row + 1, column, offset);
                         }
                         // SAFETY: each line was written, for a patch that the leaf's caller vouched for, which has `count` more results.
@@ -162,7 +162,7 @@ impl<T: Real, const TAPS: usize, const STEP: usize, const SPAN: usize> Pass<'_, 
                 });
                 macro_rules! slide {
                     ($is_whole:literal) => {
-                        unrolled!(j < SPAN, _once < 1, {
+                        unrolled!(_once < 1, j < SPAN, {
                             let element =
                                 if $is_whole || readable >> j & 1 == 1 { V::load(from.cast()) } else { zero };
                             from = from.step(1, pitches[0]);

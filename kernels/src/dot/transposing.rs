@@ -148,7 +148,7 @@ impl Transposing<'_> {
                             unrolled!(n < CHAINS, {
                                 let tile = this.lines::<S, T>(&chains[n], k);
                                 unrolled!(word < Vector::<S, T>::LANES, {
-                                    if CHAINS == 1 && word % 2 == 0 {
+                                    if CHAINS == 1 && word.is_multiple_of(2) {
                                         ahead.fetch(2 * LINE);
                                     }
                                     add!(n, tile[word], k + word, 0)

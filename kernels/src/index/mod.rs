@@ -4,6 +4,7 @@
 //! gather's output or a scatter's updates, has the indices' shape in place of the indexed axes. A *pick*
 //! is a position in that shape and a *slot* is one in the indexed axes, both numbered in row-major order.
 
+mod actions;
 mod gather;
 mod gathered;
 mod line;
