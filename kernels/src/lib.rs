@@ -17,6 +17,7 @@ mod matrix;
 mod reduce;
 pub mod routine;
 mod slices;
+mod softmax;
 mod sort;
 
 pub use abaca_scalar::{DType, Element, Monoid};
@@ -35,4 +36,5 @@ pub use matrix::{Matrices, small};
 pub use reduce::total::{SMALL_REDUCTION, reduce_small};
 pub use reduce::{Accumulator, AsView, Order, Reduce, Reducer, Reduction, Rounding, View};
 pub use slices::{cumsum, dot, mean, sum};
+pub use softmax::softmax_columns;
 pub use sort::Sort;

@@ -2,7 +2,8 @@
 
 use abaca_autograd::compiler::Plan;
 use abaca_autograd::{
-    AnyTensor, Parameters, Recorded, Recorder, Result, Rng, Tensor, compile, jvp, value_and_grad, vmap,
+    AnyTensor, Float, Parameters, Recorded, Recorder, Result, Rng, Tensor, bf16, compile, jvp,
+    value_and_grad, vmap,
 };
 
 use crate::oracle::{T, assert_fails, bits, noise};
@@ -65,6 +66,38 @@ fn any_mask_and_any_strides_give_the_bits_of_the_whole_equations() -> Result<()>
         assert_eq!(bits(&blocks), bits(&(y, (q, k, v))));
     }
     Ok(())
+}
+
+fn drawn_passes<F: Float>(seed: u64) -> Result<()> {
+    let rng = &mut fastrand::Rng::with_seed(seed);
+    for case in 0..24 {
+        let (queries, depth, width) = (rng.usize(14..150), rng.usize(..20), rng.usize(1..20));
+        let keys = if case % 8 == 0 { rng.usize(2049..2200) } else { rng.usize(129..600) };
+        let shift = rng.i64(-40..keys as i64);
+        let scattered = |shape: &[usize]| noise(case, shape).less(0.3);
+        let mask = match case % 6 {
+            0 => Some(causal(queries, keys, shift)?),
+            1 => Some(causal(queries, keys, shift)? & !causal(queries, keys, shift - 50)?),
+            2 => Some(causal(1, keys, shift)?),
+            3 => Some(scattered(&[queries, keys])?),
+            4 => Some(scattered(&[queries, 1])?),
+            _ => None,
+        };
+        let [q, k, v] = [[queries, depth], [keys, depth], [keys, width]]
+            .map(|[len, width]| (noise(rng.u64(..), &[1, 2, len, width]) * 3.0).astype::<F>());
+        let mix = |(q, k, v): &(Tensor<F>, Tensor<F>, Tensor<F>)| q.attention(k, v, mask.as_ref(), None);
+        let x = (q, k, v);
+        let [blocks, whole] = [mix(&x)?, vmap(mix).call(&x)?].map(|y| y.astype::<f64>());
+        assert_eq!(bits(&blocks), bits(&whole), "case {case}");
+    }
+    Ok(())
+}
+
+#[test]
+fn queries_in_lanes_have_the_bits_of_the_whole_equations() -> Result<()> {
+    drawn_passes::<f32>(0)?;
+    drawn_passes::<f64>(1)?;
+    drawn_passes::<bf16>(2)
 }
 
 #[test]

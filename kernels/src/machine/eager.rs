@@ -105,13 +105,17 @@ fn run(op: Option<Op>, sources: &[Source<'_>], Target(dtype, layout, bytes): Tar
     if op.and_then(|op| run_unplanned(op, types, operands)).is_some() {
         return Ok(());
     }
-    operands.iter().try_for_each(|operand| operand.check(operand.layout.span().end))?;
+    let mut bases = [std::ptr::null_mut(); 4];
+    for (base, operand) in bases.iter_mut().zip(operands) {
+        let span = operand.layout.span();
+        operand.check(span.end)?;
+        *base = operand.base.wrapping_add(span.start * operand.dtype.size());
+    }
     let remembered = plan(op, operands)?;
     let plan = remembered.used();
-    let bases: SmallVec<[_; 4]> = operands.iter().map(|operand| operand.base).collect();
     // SAFETY: the buffers are checked, and the borrows keep sources apart from the target. One
     // operation reads the target's element before it writes it.
-    unsafe { plan.run(Bases(&bases)) }
+    unsafe { plan.run(Bases(&bases[..=arity])) }
 }
 
 /// Calls the tile function itself, if the operands are small and contiguous.
@@ -172,6 +176,7 @@ pub fn free_plans() {
     PLANS.clear();
 }
 
+/// A plan is for buffers that start at their operands' lowest elements, so all the slices of an array share one.
 fn plan(op: Option<Op>, operands: &[Placed<'_>]) -> Result<Arc<Remembered>> {
     let numbers = operands.iter().flat_map(|operand| {
         let layout = operand.layout;
@@ -180,14 +185,17 @@ fn plan(op: Option<Op>, operands: &[Placed<'_>]) -> Result<Arc<Remembered>> {
             .iter()
             .copied()
             .chain(layout.strides().iter().map(|&s| s as usize))
-            .chain([layout.offset(), operand.dtype as usize])
+            .chain([operand.dtype as usize])
     });
     let name = op.map_or("", Op::name).bytes().map(usize::from);
     let hash = numbers
         .chain(name)
         .fold(0u64, |hash, n| (hash.rotate_left(23) ^ n as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let fits = |(old, olds): &(Option<Op>, Vec<Operand>)| {
-        *old == op && olds.iter().zip(operands).all(|(a, b)| a.dtype == b.dtype && a.layout == *b.layout)
+        let is_alike = |(a, b): (&Operand, &Placed<'_>)| {
+            (a.dtype, a.shape(), a.layout.strides()) == (b.dtype, b.layout.shape(), b.layout.strides())
+        };
+        *old == op && olds.iter().zip(operands).all(is_alike)
     };
     if let Some(remembered) = PLANS.find(hash, fits) {
         return Ok(remembered);
@@ -198,8 +206,11 @@ fn plan(op: Option<Op>, operands: &[Placed<'_>]) -> Result<Arc<Remembered>> {
         operands[..operands.len() - 1].iter().map(|source| formula.input(source.dtype)).collect();
     let result = op.map_or(Ok(terms[0]), |op| formula.apply(op, &terms))?;
     formula.output(result)?;
-    let operands: Vec<_> =
-        operands.iter().map(|o| Operand { dtype: o.dtype, layout: o.layout.clone() }).collect();
+    let lowest = |&Placed { dtype, layout, .. }: &Placed<'_>| {
+        let offset = if layout.span().is_empty() { 0 } else { layout.offset() - layout.span().start };
+        Ok(Operand { dtype, layout: Layout::new(layout.shape().clone(), layout.strides(), offset)? })
+    };
+    let operands = operands.iter().map(lowest).collect::<Result<Vec<_>>>()?;
     let interpreted = Map::new(&formula, operands.clone())?;
     let remembered =
         Arc::new(Remembered { formula, interpreted, compiled: OnceLock::new(), elements: 0.into() });

@@ -73,6 +73,20 @@ fn an_eager_step_keeps_no_second_copy() {
 }
 
 #[test]
+fn attention_holds_the_scores_of_few_queries() {
+    alone(|| {
+        abaca_storage::threads::set_limit(1);
+        let (x, mask) = (Tensor::<f32>::ones([4096, 16]).contiguous()?, abaca_nn::causal_mask(4096)?);
+        pool::reset_peak();
+        let before = pool::statistics().live;
+        assert_eq!(x.attention(&x, &x, Some(&mask), None)?.shape(), x.shape());
+        let (extra, result, scores) = (pool::statistics().peak - before, 4096 * 16 * 4, 32 * 4096 * 4);
+        assert!(extra <= result + 2 * scores, "{extra} bytes");
+        Ok(())
+    });
+}
+
+#[test]
 #[cfg(feature = "safetensors")]
 fn loading_a_model_does_not_read_its_optimiser() {
     use abaca_nn::checkpoint;

@@ -29,6 +29,7 @@ macro_rules! of_lanes {
 macro_rules! lane_code {
     ($($op:ident |$x:ident $(, $y:ident)?| $body:expr;)*) => {
         /// Applies `op` to vectors, if it has lane code for both widths. A unary one ignores `y`.
+        #[inline(always)]
         pub fn on_lanes<V: Lanes>(op: Op, x: V, y: V) -> Option<V> {
             match op {
                 $(Op::$op => {

@@ -3,6 +3,7 @@
 //! With a causal mask of 1024 positions, each head's gradient is four small programs, of 256 queries and of 256, 512, 768 and
 //! 1024 keys. So memory is linear in the length, and a cache costs what it holds rather than its capacity.
 
+mod columns;
 mod mask;
 
 use std::ops::Range;
@@ -22,7 +23,7 @@ use abaca_storage::Cache;
 
 /// The keys' and values' cotangents add over the queries in a product's blocks.
 const BACKWARD_QUERIES: usize = Dot::BLOCK;
-/// Fewer would pack the keys more often, and more would skip fewer of them and take more memory.
+/// In a plan, fewer would pack the keys more often, and more would skip fewer of them and take more memory.
 const FORWARD_QUERIES: usize = 192;
 /// The keys of a block are rounded up to one of this many counts for each doubling, so that few plans serve all.
 const COUNTS_PER_DOUBLING: usize = 8;
@@ -79,10 +80,13 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
         results.iter_mut().for_each(|result| result.fill(0));
         return Ok(());
     }
-    let dtype = if operands[0].0 == DType::F64 { DType::F64 } else { DType::F32 };
-    let step = if pass.is_backward { BACKWARD_QUERIES } else { FORWARD_QUERIES };
+    let dtype = working_type(operands[0].0);
+    let is_read = |operand: &Operand<'_>| operand.0 == dtype || dtype == DType::F32 && Dot::widens(operand.0);
+    let in_lanes = columns::step(pass, dtype, queries, keys).filter(|_| operands[1..3].iter().all(is_read));
+    let step = in_lanes.unwrap_or(if pass.is_backward { BACKWARD_QUERIES } else { FORWARD_QUERIES });
     let edges = if pass.is_masked { mask::edges(operands[3].1, operands[3].2, step)? } else { Vec::new() };
-    let work = Work { pass, operands, batch, dtype, queries, step, keys, edges };
+    let work =
+        Work { pass, operands, batch, dtype, queries, step, keys, edges, is_in_lanes: in_lanes.is_some() };
 
     // A task is a block of one head, or all its blocks if they add to the same cotangents.
     let blocks = queries.div_ceil(step);
@@ -142,6 +146,10 @@ fn grouped(pass: Attention, operands: &[Operand<'_>], rank: usize) -> Option<Lis
     operands.iter().map(merged).collect()
 }
 
+fn working_type(queries: DType) -> DType {
+    if queries == DType::F64 { DType::F64 } else { DType::F32 }
+}
+
 fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
     match dtype {
         DType::F64 => bytemuck::cast_slice::<_, f64>(bytes).iter().fold(true, |all, x| all & x.is_finite()),
@@ -163,6 +171,8 @@ struct Work<'a> {
     keys: usize,
     /// See [`mask::edges`].
     edges: Vec<Range<usize>>,
+    /// Whether [`columns`] computes the blocks, with no plan.
+    is_in_lanes: bool,
 }
 
 impl Work<'_> {
@@ -187,6 +197,9 @@ impl Work<'_> {
         let (rows, columns) = (mask.shape()[rank], mask.shape()[rank + 1]);
         let blocks = rows.div_ceil(self.step);
         let Range { start, end } = self.edges[matrix as usize * blocks + block.min(blocks - 1)];
+        if self.is_in_lanes && columns > 1 {
+            return start.min(end)..end.max(1);
+        }
         let rounded = |keys: usize| {
             keys.max(1).next_multiple_of(((1 << keys.max(1).ilog2()) / COUNTS_PER_DOUBLING).max(mask::RUN))
         };
@@ -229,9 +242,10 @@ impl Work<'_> {
         let keys_of = |block: usize| if is_guarded { 0..self.keys } else { self.masked(head, block) };
         let most_keys = blocks.clone().map(|block| keys_of(block).end).fold(0, usize::max);
         // Room for the most scores and a little more, so that the pool is not left with a workspace of each size.
-        let scores =
-            self.step.min(self.queries) * self.masked(head, self.queries.div_ceil(self.step) - 1).end;
+        let longest = self.masked(head, self.queries.div_ceil(self.step) - 1).end.max(most_keys);
+        let scores = self.step.min(self.queries) * longest;
         let room = scores * self.dtype.size() * if self.pass.is_backward { 3 } else { 1 } / 16 * 17;
+        let is_in_lanes = self.is_in_lanes && !is_guarded;
         copies.resize_with(self.operands.len(), Default::default);
         let mut spares = sums
             .iter()
@@ -239,15 +253,19 @@ impl Work<'_> {
             .collect::<Result<List<_>, _>>()?;
         for block in blocks {
             let keys = keys_of(block);
-            let (mut types, mut arguments) = (List::new(), List::new());
+            let mut arguments = List::new();
             for ((number, &(dtype, _, bytes)), (copy, copied)) in
                 self.operands.iter().enumerate().zip(&mut *copies)
             {
                 let mut part = self.part(number, head, block, &keys)?;
+                if is_in_lanes && !matches!(number, 1 | 2) {
+                    arguments.push((abaca_kernels::Operand { dtype, layout: part }, bytes));
+                    continue;
+                }
                 let (start, len) = (part.offset() * dtype.size(), part.shape().count() * dtype.size());
-                types.push(Type::array(dtype, part.shape())?);
+                let dense = abaca_kernels::Operand::contiguous(dtype, part.shape().clone());
                 if part.is_contiguous() {
-                    arguments.push(bytes.get(start..start + len).unwrap_or_default());
+                    arguments.push((dense, bytes.get(start..start + len).unwrap_or_default()));
                     continue;
                 }
                 // The keys and values are copied once, for all the blocks.
@@ -269,8 +287,18 @@ impl Work<'_> {
                     )?;
                     *copied = Some(part);
                 }
-                arguments.push(&copy.bytes()[..len]);
+                arguments.push((dense, &copy.bytes()[..len]));
             }
+            let own =
+                rows.split_off_mut(..rows.len().min(self.step * row)).expect("no more is taken than is left");
+            if is_in_lanes {
+                let mut scores = Buffer::scratch(self.step * longest * self.dtype.size())?;
+                columns::attend(self.pass.scale, &arguments, &keys, scores.bytes_mut(), own)?;
+                continue;
+            }
+            let types = arguments.iter().map(|(operand, _)| Type::array(operand.dtype, operand.shape()));
+            let types = types.collect::<Result<List<_>, _>>()?;
+            let arguments: List<_> = arguments.iter().map(|argument| argument.1).collect();
             let masking = if is_guarded { Masking::Guarded } else { Masking::After(keys.start) };
             let plan = PLANS.get_or_make((self.pass, masking, types), |(pass, masking, types)| {
                 let plan =
@@ -278,8 +306,6 @@ impl Work<'_> {
                 let bytes = plan.bytes();
                 Ok::<_, Error>((plan, bytes))
             })?;
-            let own =
-                rows.split_off_mut(..rows.len().min(self.step * row)).expect("no more is taken than is left");
             let terms = spares
                 .iter_mut()
                 .zip(&*sums)
