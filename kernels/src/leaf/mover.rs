@@ -41,6 +41,15 @@ impl Plane {
         if self.extents[1] == 1 || self.extents[0] > 1 && down < along { self.transposed() } else { self }
     }
 
+    /// The same block as one row, if its rows lie end to end on both sides.
+    #[inline(always)]
+    fn flattened(self) -> Self {
+        let [rows, len] = self.extents;
+        let is_dense = |[down, along]: [isize; 2]| down == along.wrapping_mul(len as isize);
+        let is_one_row = is_dense(self.from_strides) && is_dense(self.to_strides);
+        if is_one_row { Self { extents: [1, rows * len], ..self } } else { self }
+    }
+
     #[inline(always)]
     fn row_at(&self, row: usize) -> (*const u8, *mut u8) {
         (self.from.step(row, self.from_strides[0]), self.to.step(row, self.to_strides[0]))
@@ -110,7 +119,7 @@ impl Mover {
 impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        let (plane, size) = (self.upright(), size_of::<A>() as isize);
+        let (plane, size) = (self.upright().flattened(), size_of::<A>() as isize);
         if plane.to_strides[1] != size_of::<B>() as isize || ![0, size].contains(&plane.from_strides[1]) {
             // SAFETY: the plane is readable as `A` and writable as `B`, and this way takes any strides.
             return unsafe { one_by_one(&plane, A::convert::<B>) };

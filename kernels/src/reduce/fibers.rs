@@ -90,7 +90,7 @@ impl Fibers {
         Self { from, to, cells: self.cells % V::LANES, ..self }
     }
 
-    /// Does whole vectors of cells whose fibers have at most four rows, with no loop for a fiber. Returns
+    /// Does whole vectors of cells whose fibers have at most 16 rows, with no loop for a fiber. Returns
     /// the cells that are left.
     ///
     /// # Safety
@@ -101,19 +101,17 @@ impl Fibers {
         // SAFETY: each way reads `len` elements.
         unsafe {
             macro_rules! rows {
-                ($whole:literal) => {
+                ($whole:expr) => {
                     self.each::<V, O>(
                         #[inline(always)]
                         |from| {
-                            let row = Wide::<Floats<V, O>, N>::load;
-                            let at = |row: usize| from.step(row, row_bytes);
                             let last =
                                 padded_row::<V, O, N>(from.step($whole, row_bytes), len - $whole * STRIPES);
-                            fold_row(match $whole {
-                                1 => row(at(0)).combine(last),
-                                2 => row(at(0)).combine(row(at(1))).combine(last),
-                                _ => row(at(0)).combine(row(at(1))).combine(row(at(2)).combine(last)),
-                            })
+                            fold_row(column(
+                                Spaced::<true> { first: from, stride: row_bytes, len: 0 },
+                                $whole,
+                                last,
+                            ))
                         },
                     )
                 };
@@ -134,6 +132,9 @@ impl Fibers {
                 17..=32 => rows!(1),
                 33..=48 => rows!(2),
                 49..=64 => rows!(3),
+                65..=80 => rows!(4),
+                // The mask shows the compiler that `column` needs no stack.
+                81..=256 => rows!((len - 1) / STRIPES & 15),
                 _ => self,
             }
         }

@@ -77,8 +77,9 @@ impl Fold<'_> {
     /// `len` lanes are readable in each row from each of `from`.
     #[inline(always)]
     unsafe fn deep<P: Pack, const FULL: bool>(&self, from: [*const u8; 4], len: usize) -> Wide<P, 4> {
-        let (mut stripes, offsets) = ([Wide::<P, 4>::identity(); STRIPES], &self.offsets[..self.rows]);
-        for (first, stripe) in stripes.iter_mut().enumerate() {
+        let (mut halves, offsets) = ([Wide::<P, 4>::identity(); 5], &self.offsets[..self.rows]);
+        // In bit-reversed order the stripes' fold is a binary counter, whose few partial sums stay in registers.
+        for (turn, first) in [0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15].into_iter().enumerate() {
             // `tree!(i; w …)` is the stripe's `2w` elements from its `i`th, or as many of those as there are.
             macro_rules! tree {
                 ($i:expr;) => {{
@@ -92,15 +93,20 @@ impl Fold<'_> {
                 }};
             }
             // SAFETY: each offset is a row's.
-            *stripe = unsafe { tree!(0; 8 4 2 1) };
+            let mut sum = unsafe { tree!(0; 8 4 2 1) };
+            macro_rules! carry {
+                ($($level:literal)*) => {$(
+                    if turn >> $level & 1 == 0 {
+                        halves[$level] = sum;
+                        continue;
+                    }
+                    sum = halves[$level].combine(sum);
+                )*};
+            }
+            carry!(0 1 2 3);
+            halves[4] = sum;
         }
-        for width in [8, 4, 2, 1] {
-            (0..width).for_each(
-                #[inline(always)]
-                |j| stripes[j] = stripes[j].combine(stripes[j + width]),
-            );
-        }
-        Wide::identity().combine(stripes[0])
+        Wide::identity().combine(halves[4])
     }
 
     /// Does every cell by [`deep`](Self::deep).

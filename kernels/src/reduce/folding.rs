@@ -22,7 +22,7 @@ const LINE_CYCLES: usize = 4;
 const ROW_BYTES: usize = 4096;
 /// Rows narrower than this waste the prefetchers, so threads do not split them further.
 const NARROW_BYTES: usize = 2048;
-/// The most bytes in a transposed copy of part of a fiber. It is a sixteenth of this if steps are short.
+/// The most bytes in a transposed copy of part of a fiber. It is a quarter of this if steps are short.
 const SLAB_BYTES: usize = 1 << 20;
 /// The longest contiguous fiber that threads never need to share.
 const WHOLE_FIBER: usize = 2048;
@@ -84,7 +84,7 @@ pub(super) struct Folding {
 fn crossed_steps(walk: &Walk, size: usize) -> Option<usize> {
     let steps = walk.steps();
     let fitting = SLAB_BYTES / size / steps.len;
-    let count = (fitting / 16).max(1).next_multiple_of(STRIPES).min(fitting);
+    let count = (fitting / 4).max(1).next_multiple_of(STRIPES).min(fitting);
     (steps.len > 1 && count.min(steps.cells.inner().extent) >= 4).then_some(count)
 }
 
@@ -154,12 +154,7 @@ impl Folding {
             && (len <= WHOLE_FIBER || !cost(bytes).is_worth_sharing())
         {
             (Regime::ShortAlong, true, if writes_directly { usize::MAX } else { row })
-        } else if run_adjacent
-            && run.extent >= STRIPES
-            && walk.fiber.len() > 1
-            && leaves.spliced.is_some()
-            && cell.extent > 1
-        {
+        } else if run_adjacent && run.extent >= STRIPES && walk.fiber.len() > 1 && leaves.spliced.is_some() {
             (Regime::Spliced, true, row / STRIPES)
         } else if len.saturating_mul(size) <= STAGE_BYTES / if walk.fiber.len() == 1 { 1 } else { STRIPES } {
             (Regime::ShortAlong, false, (STAGE_BYTES / size / len).min(row))
@@ -232,14 +227,11 @@ impl Folding {
                 .walk
                 .for_tiles(ends, 0..cells, self.tile, |tile| unsafe { self.share_wide_columns(tile, team) });
         }
-        // Each share of the cells would make the whole table of splices again.
-        let is_table_long = self.regime == Regime::Spliced && self.walk.len / STRIPES >= 4 * cells;
-        if (uneven || is_table_long) && resumable && (fiber_parts == threads || fiber_parts > parts) {
+        if uneven && resumable && (fiber_parts == threads || fiber_parts > parts) {
             // SAFETY: `resumable` says that the regime keeps its state in `Stripes`.
             return unsafe { self.run_split_fibers(ends, team, fiber_parts) };
         }
-        let table = if self.regime == Regime::Spliced { self.walk.len } else { 0 };
-        let shares = threads.min(parts).min(cost(self.bytes).threads_with(Cost::cycles(table))).max(1);
+        let shares = threads.min(parts).max(1);
         // SAFETY: `ends` holds the planned operands; shares have different cells.
         team.try_run(shares, |share| unsafe { self.run_cells(ends, share_of(cells, unit, share, shares)) })
     }

@@ -1,5 +1,6 @@
 //! The leaf for fibers made of contiguous runs, whose rows of 16 may straddle two of them.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 
 use abaca_scalar::lanes::{Lanes, Real, Simd, prefetch};
@@ -8,45 +9,52 @@ use super::STRIPES;
 use super::tree::{Rows, Slot};
 use crate::leaf::{Float, Floats, Leaf, Number, Operator, Pack, Step, Wide, with_row_parts};
 
-/// A row of 16 elements that may straddle two runs: element `j` is `j` elements on from `low` if it is
-/// below `split`, and otherwise from `high`. Both are offsets from a cell's first element.
-#[derive(Clone, Copy)]
-pub(super) struct Splice {
-    pub low: isize,
-    pub high: isize,
-    pub split: usize,
-}
-
-/// For each of `cells` cells, puts in a slot the balanced tree over these rows, as 16 elements. Their
-/// `count` is a power of two up to [`MAX_SPLICES`].
+/// For each of `cells` cells, puts in a slot the balanced tree over `count` rows, as 16 elements. The count is a power of two up
+/// to [`MAX_SPLICES`].
 pub(super) struct SplicedTree {
     pub from: *const u8,
-    pub rows: *const Splice,
+    /// The offset from a cell's first element of each run that the rows reach.
+    pub starts: *const isize,
+    /// The elements in a run, at least 16, and how many of the first come before the rows.
+    pub run: usize,
+    pub skipped: usize,
     pub count: usize,
     pub cells: usize,
     pub cell_stride: isize,
     pub slot: Slot,
 }
 
-/// The spliced rows of one cell.
-#[derive(Clone, Copy)]
-struct Spliced {
+/// Reads the rows of one cell in turn.
+struct Cursor {
     first: *const u8,
-    /// The same place in a later cell, to prefetch.
-    ahead: *const u8,
-    rows: *const Splice,
+    /// The bytes to the same place in a later cell, to prefetch.
+    ahead: isize,
+    run: usize,
+    /// The start of the run that it is in, its next element, and how many that run has left.
+    start: Cell<*const isize>,
+    at: Cell<*const u8>,
+    left: Cell<usize>,
 }
 
-impl<V: Lanes, O: Operator, const N: usize> Rows<Wide<Floats<V, O>, N>> for Spliced {
+/// Rows must be asked for in order, as [`Rows::tree`] does.
+impl<V: Lanes, O: Operator, const N: usize> Rows<Wide<Floats<V, O>, N>> for &Cursor {
     #[inline(always)]
-    unsafe fn get(self, row: usize) -> Wide<Floats<V, O>, N> {
-        // SAFETY: the row exists, and each lane is read from the run that holds it.
+    unsafe fn get(self, _: usize) -> Wide<Floats<V, O>, N> {
+        let (low, split, size) = (self.at.get(), self.left.get(), size_of::<V::Elem>() as isize);
+        prefetch(low.step(1, self.ahead));
+        // SAFETY: the row exists, so it is in this run or ends in the next, and each lane is read from the run that holds it.
         unsafe {
-            let Splice { low, high, split } = self.rows.add(row).read();
-            prefetch(self.ahead.step(1, low));
-            let [low, high] = [self.first.step(1, low), self.first.step(1, high)];
-            if split == STRIPES {
+            if split >= STRIPES {
+                self.at.set(low.step(STRIPES, size));
+                self.left.set(split - STRIPES);
                 return Wide::load(low);
+            }
+            self.start.set(self.start.get().add(1));
+            let high = self.first.step(1, self.start.get().read()).step(split, -size);
+            self.at.set(high.step(STRIPES, size));
+            self.left.set(self.run + split - STRIPES);
+            if split == 0 {
+                return Wide::load(high);
             }
             Wide::from_fn(
                 #[inline(always)]
@@ -62,16 +70,18 @@ impl<V: Lanes, O: Operator, const N: usize> Rows<Wide<Floats<V, O>, N>> for Spli
 impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for SplicedTree {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
-        let &Self { from, rows, count, cells, cell_stride, slot } = self;
-        let cells_ahead = (LINES_AHEAD >> count.ilog2()).max(1);
+        let &Self { from, starts, run, skipped, count, cells, cell_stride, slot } = self;
+        let ahead = cell_stride.wrapping_mul((LINES_AHEAD >> count.ilog2()).max(1) as isize);
         for cell in 0..cells {
-            let (first, slot) =
-                (from.step(cell, cell_stride), slot.shifted(cell * STRIPES, size_of::<T>() as isize));
-            let rows = Spliced { first, ahead: first.step(cells_ahead, cell_stride), rows };
-            // SAFETY: the table has `count` rows of each cell, and the slot 16 elements for each.
+            let (first, size) = (from.step(cell, cell_stride), size_of::<T>() as isize);
+            // SAFETY: the table has the runs of `count` rows of each cell, and the slot 16 elements for each.
             unsafe {
+                let at = first.step(1, starts.read()).step(skipped, size).into();
+                let rows =
+                    Cursor { first, ahead, run, start: starts.into(), at, left: (run - skipped).into() };
                 with_row_parts!(<T::Vector<S>>::LANES, N => {
-                    slot.put::<Wide<Floats<T::Vector<S>, O>, N>, true>(spliced_column(rows, count), STRIPES)
+                    let subtree: Wide<Floats<T::Vector<S>, O>, N> = spliced_column(&rows, count);
+                    slot.shifted(cell * STRIPES, size).put::<_, true>(subtree, STRIPES)
                 });
             }
         }
@@ -82,7 +92,7 @@ impl<T: Real + Number, O: Operator> Leaf<Float<T, O>> for SplicedTree {
 const LINES_AHEAD: usize = 64;
 
 /// The most rows in a [`SplicedTree`].
-pub(super) const MAX_SPLICES: usize = 256;
+pub(super) const MAX_SPLICES: usize = 512;
 
 /// [`column`](super::tree::column) for a power of two up to [`MAX_SPLICES`], with few copies of the long code that reads a row.
 ///

@@ -7,7 +7,7 @@ use std::convert::Infallible;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use abaca_shape::Loop;
+use abaca_shape::{Loop, Loops};
 use abaca_storage::{Buffer, Piece, Tree as Pages};
 use abaca_threads::Team;
 
@@ -15,12 +15,12 @@ use super::STRIPES;
 use super::fibers::Fibers;
 use super::fold::{Fold, MOST_FOLDED};
 use super::folding::{Columns, Folding, Regime};
-use super::spliced::{MAX_SPLICES, Splice, SplicedTree};
+use super::spliced::{MAX_SPLICES, SplicedTree};
 use super::stripes::{STREAMS, Stripes};
 use super::tree::{MAX_ROWS, Slot, Tree};
 use super::walk::{Ends, Tile};
 use crate::Result;
-use crate::leaf::{LINE, Plane, Shared, Stage, Step, share_of};
+use crate::leaf::{LINE, Plane, Shared, Stage, Step, for_runs, share_of};
 
 /// The size of a stage: half of a small L1 cache.
 pub(super) const STAGE_BYTES: usize = 16 << 10;
@@ -480,7 +480,7 @@ impl Folding {
         })
     }
 
-    /// Feeds whole rows in place, through a table of where each lies that all the cells share.
+    /// Feeds whole rows in place, through a table of where each run starts that all the cells share.
     #[inline(never)]
     unsafe fn feed_spliced(
         &self,
@@ -489,42 +489,28 @@ impl Folding {
         stripes: &mut Stripes,
     ) -> Result<()> {
         let leaf = self.leaves.spliced.expect("the plan found a leaf");
-        let (size, cell_stride) = (self.leaves.size as isize, self.walk.cells.inner().strides[0]);
+        let cell_stride = self.walk.cells.inner().strides[0];
         // A block reads from about four long runs, or more short ones, each of which is a stream across the cells.
-        let most = (self.walk.fiber.inner().extent / 4).clamp(16, MAX_SPLICES);
-        let mut table = [MaybeUninit::<Splice>::uninit(); MAX_SPLICES];
-        let mut offsets = self.walk.fiber.offsets(positions.start);
-        let (mut at, mut left) = (0, 0);
-        let mut next_run =
-            || offsets.next_run(usize::MAX).map(|([at], len)| (at, len)).expect("the row is in the fiber");
-        stripes.take_rows(positions.len() / STRIPES, 1 << most.ilog2(), |_, count, slot| {
+        let (Loop { extent: run, .. }, cells) = (self.walk.fiber.inner(), tile.cells);
+        let most = if cells == 1 { MAX_SPLICES } else { (run / 4).clamp(16, MAX_SPLICES / 2) };
+        let outer: Loops<1> = self.walk.fiber[..self.walk.fiber.len() - 1].iter().copied().collect();
+        let mut table = [MaybeUninit::<isize>::uninit(); MAX_SPLICES + 1];
+        stripes.take_rows(positions.len() / STRIPES, 1 << most.ilog2(), |before, count, slot| {
             let mut done = 0;
             // The leaf takes powers of two, which unordered monoids do not ask for.
             while done < count {
-                let rows = 1 << (count - done).ilog2();
-                for entry in &mut table[..rows] {
-                    if left == 0 {
-                        (at, left) = next_run();
-                    }
-                    let (low, split) = (at, left.min(STRIPES));
-                    if split < STRIPES {
-                        let (start, len) = next_run();
-                        (at, left) = (start - split as isize * size, len + split);
-                    }
-                    entry.write(Splice { low, high: at, split });
-                    (at, left) = (at + STRIPES as isize * size, left - STRIPES);
-                }
+                let (rows, first) =
+                    (1 << (count - done).ilog2(), positions.start + (before + done) * STRIPES);
+                let mut entries = table.iter_mut();
+                for_runs(&outer, first / run..(first + rows * STRIPES).div_ceil(run), |[at], len| {
+                    let starts = (0..len as isize).map(|i| at + i * outer.inner().strides[0]);
+                    starts.zip(&mut entries).for_each(|(start, entry)| _ = entry.write(start));
+                });
                 let slot = if done == 0 { slot } else { Slot { carries: 1, ..slot } };
-                // SAFETY: runs have 16 elements, so a row straddles at most two.
+                let (from, starts, skipped) = (tile.from, table.as_ptr().cast(), first % run);
+                // SAFETY: runs have 16 elements, so the rows reach at most one more run than they number, and all are listed.
                 unsafe {
-                    leaf(&SplicedTree {
-                        from: tile.from,
-                        rows: table.as_ptr().cast(),
-                        count: rows,
-                        cells: tile.cells,
-                        cell_stride,
-                        slot,
-                    })
+                    leaf(&SplicedTree { from, starts, run, skipped, count: rows, cells, cell_stride, slot })
                 };
                 done += rows;
             }
