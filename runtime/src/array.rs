@@ -46,11 +46,11 @@ impl Storage {
 #[derive(Debug)]
 struct Paged {
     tree: Tree,
-    dense: OnceLock<Arc<Buffer>>,
+    dense: OnceLock<SharedBuffer>,
 }
 
 impl Paged {
-    fn dense(&self) -> Result<&Arc<Buffer>> {
+    fn dense(&self) -> Result<&SharedBuffer> {
         match self.dense.get() {
             Some(buffer) => Ok(buffer),
             None => self
@@ -67,8 +67,8 @@ impl Array {
     ///
     /// # Errors
     /// If the layout reaches past the buffer's end.
-    pub fn new(dtype: DType, layout: Layout, buffer: impl Into<Arc<Buffer>>) -> Result<Self> {
-        Self { dtype, layout: SharedLayout::Scalar, storage: Storage::Dense(buffer.into().into()) }
+    pub fn new(dtype: DType, layout: Layout, buffer: impl Into<SharedBuffer>) -> Result<Self> {
+        Self { dtype, layout: SharedLayout::Scalar, storage: Storage::Dense(buffer.into()) }
             .with_layout(layout)
     }
 
@@ -207,7 +207,7 @@ impl Array {
         Ok(match &self.storage {
             _ if span.len() == 1 => Some(Tree::filled(self.element_at(span.start)?, count)?),
             _ if !self.layout.is_contiguous() => None,
-            Storage::Dense(buffer) => Some(Tree::borrow(self.dtype, Arc::clone(buffer), span)?),
+            Storage::Dense(buffer) => Some(Tree::borrow(self.dtype, buffer.clone(), span)?),
             _ => self.tree().filter(|tree| tree.len() == count).cloned(),
         })
     }
@@ -306,7 +306,7 @@ impl Array {
     #[inline]
     pub fn is_reusable(&self) -> bool {
         let Storage::Dense(buffer) = &self.storage else { return false };
-        Arc::strong_count(buffer) == 1
+        buffer.is_unique()
             && self.shape().count().saturating_mul(self.dtype.size()) == buffer.len()
             && self.layout.has_no_overlap()
     }
@@ -359,6 +359,12 @@ impl Array {
         Self { dtype, layout, storage: self.storage.clone() }
     }
 
+    /// [`retyped`](Self::retyped), which leaves this array no buffer.
+    #[inline]
+    pub(crate) fn take_as(&mut self, dtype: DType, layout: SharedLayout) -> Self {
+        Self { dtype, layout, storage: std::mem::replace(&mut self.storage, Storage::Word(0)) }
+    }
+
     /// Another [`view`](Self::view), beside this one.
     #[inline]
     pub(crate) fn sharing(&self, layout: Layout) -> Self {
@@ -370,7 +376,7 @@ impl Array {
         if let Storage::Paged(paged) = &self.storage
             && let Some(dense) = paged.dense.get()
         {
-            self.storage = Storage::Dense(dense.clone().into());
+            self.storage = Storage::Dense(dense.clone());
         }
     }
 
@@ -391,9 +397,7 @@ impl Array {
     pub fn into_contiguous(self) -> Result<Self> {
         match &self.storage {
             _ if !self.layout.is_contiguous() => self.copied(),
-            Storage::Paged(paged) => {
-                Ok(Self { storage: Storage::Dense(paged.dense()?.clone().into()), ..self })
-            }
+            Storage::Paged(paged) => Ok(Self { storage: Storage::Dense(paged.dense()?.clone()), ..self }),
             _ => Ok(self),
         }
     }
@@ -414,7 +418,7 @@ impl Array {
     pub fn address(&self) -> Option<usize> {
         match &self.storage {
             Storage::Word(_) => None,
-            Storage::Dense(buffer) => Some(Arc::as_ptr(buffer).addr()),
+            Storage::Dense(buffer) => Some(std::ptr::from_ref::<Buffer>(buffer).addr()),
             Storage::Paged(paged) => Some(Arc::as_ptr(paged).addr()),
         }
     }

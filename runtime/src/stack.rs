@@ -141,6 +141,7 @@ impl Stack {
 
 impl Drop for Stack {
     // The default would recurse once for each frame.
+    #[inline]
     fn drop(&mut self) {
         while let Top::Frame(frame) = std::mem::take(&mut self.0)
             && let Some(mut frame) = Arc::into_inner(frame)

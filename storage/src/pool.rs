@@ -15,11 +15,13 @@
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use triomphe::UniqueArc;
 
 use crate::block::{Block, Class};
 use crate::shelves::Shelves;
-use crate::{Buffer, container};
+use crate::{ALIGN, Buffer, container};
 
 const DEFAULT_LIMIT: usize = if usize::BITS < 64 { 128 << 20 } else { 1 << 30 };
 /// A loop that uses two sizes in turn needs more spare memory than is ever live, so this much is always allowed.
@@ -138,21 +140,23 @@ pub(crate) fn give(block: Block) {
 
 /// A buffer with no other owner whose block is of the class of `bytes`, if this thread keeps one.
 #[inline]
-pub(crate) fn take_whole(bytes: usize) -> Option<Arc<Buffer>> {
-    (1..=WHOLE_BYTES).contains(&bytes).then_some(())?;
-    LOCAL.try_with(|local| local.pop_whole(Class::of(bytes))).ok()?
+pub(crate) fn take_whole(bytes: usize) -> Option<UniqueArc<Buffer>> {
+    let pop = |local: &Local| match bytes {
+        1..=ALIGN => local.pop_whole(Class(0)),
+        1..=WHOLE_BYTES => local.pop_whole(Class::of(bytes)),
+        _ => None,
+    };
+    LOCAL.try_with(pop).ok()?
 }
 
 /// Keeps a small buffer that has no other owner, if there is room.
 #[inline]
-pub(crate) fn give_whole(buffer: Arc<Buffer>) {
-    let Some(len @ ..=WHOLE_BYTES) = buffer.block_len() else { return };
-    _ = LOCAL.try_with(|local| {
-        let bytes = local.bytes.get() + len;
-        if bytes <= LOCAL_BYTES.min(LIMIT.load(Relaxed)) {
-            local.bytes.set(bytes);
-            local.whole.borrow_mut()[usize::from(Class::of(len).0)].push(buffer);
-        }
+pub(crate) fn give_whole(buffer: UniqueArc<Buffer>) {
+    // With a constant class, the next small operation need not wait for the loads that find it.
+    _ = LOCAL.try_with(|local| match buffer.block_len() {
+        Some(ALIGN) => local.push_whole(Class(0), buffer),
+        Some(len @ ..=WHOLE_BYTES) => local.push_whole(Class::of(len), buffer),
+        _ => {}
     });
 }
 
@@ -257,13 +261,22 @@ impl Shared {
 struct Local {
     blocks: RefCell<[Vec<Block>; LOCAL_CLASSES]>,
     /// The smallest ones of shared buffers, still in those.
-    whole: RefCell<[Vec<Arc<Buffer>>; WHOLE_CLASSES]>,
+    whole: RefCell<[Vec<UniqueArc<Buffer>>; WHOLE_CLASSES]>,
     bytes: Cell<usize>,
 }
 
 impl Local {
-    #[inline]
-    fn pop_whole(&self, class: Class) -> Option<Arc<Buffer>> {
+    #[inline(always)]
+    fn push_whole(&self, class: Class, buffer: UniqueArc<Buffer>) {
+        let bytes = self.bytes.get() + class.bytes();
+        if bytes <= LOCAL_BYTES.min(LIMIT.load(Relaxed)) {
+            self.bytes.set(bytes);
+            self.whole.borrow_mut()[usize::from(class.0)].push(buffer);
+        }
+    }
+
+    #[inline(always)]
+    fn pop_whole(&self, class: Class) -> Option<UniqueArc<Buffer>> {
         let buffer = self.whole.borrow_mut()[usize::from(class.0)].pop()?;
         self.bytes.set(self.bytes.get() - class.bytes());
         Some(buffer)

@@ -2,12 +2,13 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::Arc;
+
+use triomphe::{Arc, UniqueArc};
 
 use crate::{Buffer, Error, pool};
 
-/// A [`Buffer`] whose clones share it. The last owner of a small one leaves it whole with its thread, count and all, so
-/// the next of that size costs no allocation and no atomic operation.
+/// A [`Buffer`] whose clones share it. It has no weak owners, so a plain load tells the last one. That one leaves a small buffer
+/// whole with its thread, count and all, and the next of its size costs no allocation and no atomic operation.
 ///
 /// ```
 /// # use abaca_storage::{Error, SharedBuffer};
@@ -31,18 +32,13 @@ impl SharedBuffer {
         bytes: usize,
         write: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let shared = Self::from(match pool::take_whole(bytes) {
+        let mut buffer = match pool::take_whole(bytes) {
             Some(spare) => spare,
             None => allocate(bytes)?,
-        });
-        // SAFETY: a new `Arc` has no other owner, weak or strong, and neither has one that `drop` gave the pool. Its block
-        // is of the class of `bytes`, and so has that many.
-        let buffer = unsafe {
-            let buffer = &mut *Arc::as_ptr(&shared.0).cast_mut();
-            buffer.set_len(bytes);
-            buffer
         };
-        write(buffer.bytes_mut()).map(|()| shared)
+        // SAFETY: its block is of the class of `bytes`, and so has that many.
+        unsafe { buffer.set_len(bytes) };
+        write(buffer.bytes_mut()).map(|()| Self(ManuallyDrop::new(buffer.shareable())))
     }
 
     /// The buffer, if nothing else holds it.
@@ -51,33 +47,40 @@ impl SharedBuffer {
         Arc::get_mut(&mut self.0)
     }
 
+    /// Whether nothing else holds it.
+    #[inline]
+    pub fn is_unique(&self) -> bool {
+        self.0.is_unique()
+    }
+
     /// Takes the buffer, if nothing else holds it.
     ///
     /// # Errors
     /// Otherwise it gives this owner back.
     pub fn try_unwrap(self) -> Result<Buffer, Self> {
         // SAFETY: the wrapper is never dropped, so the `Arc` is taken once.
-        Arc::try_unwrap(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }).map_err(Self::from)
+        let shared = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) };
+        Arc::try_unwrap(shared).map_err(|shared| Self(ManuallyDrop::new(shared)))
     }
 }
 
 #[inline(never)]
-fn allocate(bytes: usize) -> Result<Arc<Buffer>, Error> {
-    Buffer::new(bytes).map(Arc::new)
+fn allocate(bytes: usize) -> Result<UniqueArc<Buffer>, Error> {
+    Buffer::new(bytes).map(UniqueArc::new)
 }
 
-impl From<Arc<Buffer>> for SharedBuffer {
+impl From<Buffer> for SharedBuffer {
     #[inline]
-    fn from(buffer: Arc<Buffer>) -> Self {
-        Self(ManuallyDrop::new(buffer))
+    fn from(buffer: Buffer) -> Self {
+        Self(ManuallyDrop::new(Arc::new(buffer)))
     }
 }
 
 impl Deref for SharedBuffer {
-    type Target = Arc<Buffer>;
+    type Target = Buffer;
 
     #[inline]
-    fn deref(&self) -> &Arc<Buffer> {
+    fn deref(&self) -> &Buffer {
         &self.0
     }
 }
@@ -86,9 +89,7 @@ impl Drop for SharedBuffer {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: nothing reads the field after this.
-        let mut buffer = unsafe { ManuallyDrop::take(&mut self.0) };
-        // The count is a plain load, and spares the other owners an atomic operation.
-        if Arc::strong_count(&buffer) == 1 && Arc::get_mut(&mut buffer).is_some() {
+        if let Ok(buffer) = Arc::try_unique(unsafe { ManuallyDrop::take(&mut self.0) }) {
             pool::give_whole(buffer);
         }
     }

@@ -2,25 +2,28 @@
 
 use std::hash::{Hash, Hasher};
 
+use smallvec::SmallVec;
+
 use super::{Constant, Parameters, Part, Place, listed};
 use crate::{Error, Result};
 
 /// What a recording can depend on: types, shapes, lengths, variants and constants.
+#[derive(Default)]
 pub(crate) struct Skeleton {
-    words: Vec<u64>,
+    words: SmallVec<[u64; 32]>,
     constants: Vec<Box<dyn Constant>>,
 }
 
 impl Skeleton {
     /// With `freezing`, it also tells which tensors are trainable.
     pub fn of(value: &impl Parameters, freezing: bool) -> Self {
-        let mut skeleton = Self { words: Vec::with_capacity(64), constants: Vec::new() };
+        let mut skeleton = Self::default();
         value.visit(Place::ROOT, &mut |place, part| skeleton.add(place, part, freezing));
         skeleton
     }
 
     #[inline]
-    fn add(&mut self, place: Place<'_>, part: Part<'_>, freezing: bool) {
+    pub fn add(&mut self, place: Place<'_>, part: Part<'_>, freezing: bool) {
         match part {
             Part::Tensor(tensor) => {
                 self.words.push(
@@ -28,7 +31,7 @@ impl Skeleton {
                         | (tensor.dtype() as u64) << 1
                         | u64::from(freezing && place.trains(tensor)),
                 );
-                self.words.extend(tensor.shape().iter().map(|&extent| extent as u64));
+                tensor.shape().iter().for_each(|&extent| self.words.push(extent as u64));
             }
             Part::Word(word) | Part::Float(word) => self.words.push(word),
             Part::Constant(constant) => self.constants.push(constant.boxed()),

@@ -50,7 +50,7 @@ impl Captures {
 /// The address of the node or expression that made a tensor, and which of its results the tensor is.
 fn origin(tensor: &AnyTensor) -> Option<(usize, u32)> {
     match (tensor.tracks.last(), &tensor.base) {
-        (Some(track), _) => Some((Arc::as_ptr(&track.node).addr(), track.result)),
+        (Some(track), _) => Some((track.node.as_ptr().addr(), track.result)),
         (None, Base::Expression(expression, result)) => Some((Arc::as_ptr(expression).addr(), *result)),
         _ => None,
     }

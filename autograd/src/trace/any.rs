@@ -143,6 +143,16 @@ impl AnyTensor {
         }
     }
 
+    /// [`into_value`](Self::into_value) where the tensor lies, since moving one takes as long as a small operation does.
+    #[inline]
+    pub(crate) fn value_mut(&mut self) -> Result<&mut Value> {
+        if !matches!(self.base, Base::Data(_)) {
+            *self = self.take().into_value()?.into();
+        }
+        let Base::Data(value) = &mut self.base else { unreachable!("it was just made data") };
+        Ok(value)
+    }
+
     /// The same tensor in another element type.
     ///
     /// # Errors
@@ -207,7 +217,7 @@ impl AnyTensor {
     /// A leaf of the tape at `level`, which must be above this tensor's.
     pub(crate) fn tracked_at(mut self, level: Level) -> Self {
         if self.is_differentiable() {
-            self.tracks.push(Track { node: Arc::new(Node::leaf(level, self.ty())), result: 0 });
+            self.tracks.push(Track { node: Node::leaf(level, self.ty()).into(), result: 0 });
         }
         self
     }

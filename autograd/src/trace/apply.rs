@@ -9,6 +9,7 @@ use abaca_program::derivative::{Reads, Split, reads};
 use abaca_program::{Builder, Emit, List, Primitive, Program, Reduction, Type};
 use abaca_scalar::{Monoid, Op, Scalar};
 use rustc_hash::FxBuildHasher;
+use triomphe::UniqueArc;
 
 use super::any::Base;
 use super::expression::{Expression, Source, borrowers_of};
@@ -231,7 +232,7 @@ fn tape(level: Level, primitive: &Primitive, operands: List<AnyTensor>) -> Resul
         Ok::<_, Error>((Taping { reads: split.reads(primitive, varied), split }, bytes))
     })?;
     let mut node = Node::new(level, primitive.clone(), operands.iter(), |position| taping.reads[position]);
-    Node::unique(&mut node).split = Some(taping.split.clone());
+    node.split = Some(taping.split.clone());
     let mut results = taping.split.primal().eval(&mut Tensors, outer(operands).collect())?;
     attach(node, &mut results, |position| taping.reads[position]);
     results.truncate(taping.split.results());
@@ -244,7 +245,7 @@ fn node<'a>(
     level: Level,
     primitive: Primitive,
     operands: impl Iterator<Item = &'a AnyTensor> + Clone,
-) -> (Arc<Node>, Reads) {
+) -> (UniqueArc<Node>, Reads) {
     let mut varied = operands.clone().map(|operand| operand.track_at(level).is_some());
     let reads = reads(&primitive, std::array::from_fn(|_| varied.next() == Some(true)));
     (Node::new(level, primitive, operands, |position| reads.operand(position)), reads)
@@ -271,11 +272,12 @@ fn direct_level<'a>(operands: impl Iterator<Item = &'a AnyTensor>) -> Option<Lev
 
 /// Gives a node the results that its derivative reads, and gives it to those that have a derivative.
 #[inline]
-fn attach(mut node: Arc<Node>, results: &mut [AnyTensor], is_read: impl Fn(usize) -> bool) {
+fn attach(mut node: UniqueArc<Node>, results: &mut [AnyTensor], is_read: impl Fn(usize) -> bool) {
     let first = node.inputs.len();
     for (position, result) in (first..).zip(&*results).filter(|&(position, _)| is_read(position)) {
-        Node::unique(&mut node).keep(position, result);
+        node.keep(position, result);
     }
+    let node = node.shareable();
     if let ([only], None) = (&mut *results, &node.split) {
         if only.is_differentiable() {
             only.tracks.push(Track { node, result: 0 });
@@ -352,9 +354,9 @@ fn taped<const N: usize>(
     }
     let (mut node, reads) = node(level, primitive, operands.into_iter());
     if reads.result {
-        Node::unique(&mut node).keep(N, &result.clone().into());
+        node.keep_array(N, &result);
     }
-    AnyTensor { tracks: [Track { node, result: 0 }].into(), ..result.into() }
+    AnyTensor { tracks: [Track { node: node.shareable(), result: 0 }].into(), ..result.into() }
 }
 
 fn map_any(op: Op, operands: &mut [Cow<'_, AnyTensor>]) -> Result<AnyTensor> {

@@ -82,7 +82,7 @@ pub(crate) struct Listing {
     level: Level,
     derived: Arc<Derived>,
     reads: Vec<AnyTensor>,
-    leaves: Vec<Arc<Node>>,
+    leaves: Vec<triomphe::Arc<Node>>,
     /// Which of the outputs are on the tape.
     seeded: Vec<bool>,
 }
@@ -94,12 +94,12 @@ struct Lister<'a> {
     /// The first result of each node that has been listed, by the node's address.
     listed: FxHashMap<usize, Var>,
     values: FxHashMap<Var, &'a AnyTensor>,
-    leaves: Vec<(Var, Arc<Node>)>,
+    leaves: Vec<(Var, triomphe::Arc<Node>)>,
 }
 
 impl<'a> Lister<'a> {
     fn var(&self, track: &Track) -> Option<Var> {
-        self.listed.get(&Arc::as_ptr(&track.node).addr()).map(|first| Var(first.0 + track.result))
+        self.listed.get(&track.node.as_ptr().addr()).map(|first| Var(first.0 + track.result))
     }
 
     /// Lists all that `root` depends on, depth first in operand order.
@@ -116,7 +116,7 @@ impl<'a> Lister<'a> {
         Ok(self.var(root).expect("the root was listed last").into())
     }
 
-    fn list(&mut self, node: &'a Arc<Node>) -> Result<()> {
+    fn list(&mut self, node: &'a triomphe::Arc<Node>) -> Result<()> {
         let mut vars = List::new();
         for input in &node.inputs {
             vars.push(match input {
@@ -140,7 +140,7 @@ impl<'a> Lister<'a> {
             }
         };
         self.values.extend(node.kept.iter().map(|(position, value)| (vars[*position], value)));
-        self.listed.insert(Arc::as_ptr(node).addr(), first);
+        self.listed.insert(node.as_ptr().addr(), first);
         Ok(())
     }
 }
@@ -188,7 +188,7 @@ impl Listing {
             outer: None,
             found: given
                 .zip(results)
-                .map(|(leaf, gradient)| (Arc::as_ptr(&leaf).addr(), (leaf, gradient)))
+                .map(|(leaf, gradient)| (leaf.as_ptr().addr(), (leaf, gradient)))
                 .collect(),
         })
     }
@@ -199,7 +199,7 @@ impl Listing {
 pub struct Gradients {
     level: Level,
     /// By each leaf's address, which holding the leaf reserves.
-    found: FxHashMap<usize, (Arc<Node>, AnyTensor)>,
+    found: FxHashMap<usize, (triomphe::Arc<Node>, AnyTensor)>,
     /// The value on the tapes of variables that were tracked further out, and its gradients by those.
     outer: Option<Arc<(AnyTensor, OnceLock<Result<Self>>)>>,
 }
@@ -228,7 +228,7 @@ impl Gradients {
             ));
         };
         self.found
-            .get(&Arc::as_ptr(&leaf.node).addr())
+            .get(&leaf.node.as_ptr().addr())
             .map_or_else(|| Tensors.zeros(&variable.ty()), |(_, gradient)| Ok(gradient.clone()))
     }
 }

@@ -180,8 +180,10 @@ impl Borrowers {
     }
 
     #[inline]
-    pub fn mark(&self, result: impl Into<AnyTensor>) -> AnyTensor {
-        if self.0.is_empty() { result.into() } else { result.into().borrowed_by(self.0.clone()) }
+    pub fn mark(&self, result: &mut AnyTensor) {
+        if !self.0.is_empty() {
+            *result = result.take().borrowed_by(self.0.clone());
+        }
     }
 }
 

@@ -1,14 +1,13 @@
 //! The tape: each tracked tensor owns the equation that made it.
 
-use std::sync::Arc;
-
 use abaca_program::derivative::Split;
 use abaca_program::{List, Primitive, Type};
 use smallvec::SmallVec;
+use triomphe::{Arc, UniqueArc};
 
 use super::any::Base;
 use super::{AnyTensor, Level, Role, record};
-use crate::Value;
+use crate::{Array, Value};
 
 /// One result of a node.
 #[derive(Clone)]
@@ -23,7 +22,7 @@ pub(super) struct Node {
     /// When it was made, if a recording was open then. It keeps all its operands, for that to absorb it.
     pub born: Level,
     pub primitive: Option<Primitive>,
-    pub split: Option<Arc<Split>>,
+    pub split: Option<std::sync::Arc<Split>>,
     pub inputs: SmallVec<[Input; 2]>,
     /// The values that its derivative reads, by their positions among its operands and results.
     pub kept: Vec<(usize, AnyTensor)>,
@@ -53,9 +52,9 @@ impl Node {
         primitive: Primitive,
         operands: impl Iterator<Item = &'a AnyTensor>,
         is_read: impl Fn(usize) -> bool,
-    ) -> Arc<Self> {
+    ) -> UniqueArc<Self> {
         let keeps_all = record::is_any_open();
-        let mut shared = Arc::new(Self {
+        let mut node = UniqueArc::new(Self {
             level,
             born: if keeps_all { Level::open() } else { Level::default() },
             primitive: Some(primitive),
@@ -63,7 +62,6 @@ impl Node {
             inputs: SmallVec::new(),
             kept: Vec::new(),
         });
-        let node = Self::unique(&mut shared);
         for (position, operand) in operands.enumerate() {
             match operand.track_at(level) {
                 Some(track) => node.inputs.push(Input::Tracked(track.clone())),
@@ -73,24 +71,23 @@ impl Node {
                 node.keep(position, operand);
             }
         }
-        shared
+        node
     }
 
-    /// A node that no tensor has been given yet.
-    #[inline(always)]
-    pub fn unique(node: &mut Arc<Self>) -> &mut Self {
-        Arc::get_mut(node).expect("nothing else holds a new node")
+    #[inline]
+    pub fn keep_array(&mut self, position: usize, array: &Array) {
+        if self.kept.is_empty() {
+            self.kept = Vec::with_capacity(2);
+        }
+        self.kept.extend(std::iter::once_with(|| (position, array.clone().into())));
     }
 
     #[inline]
     pub fn keep(&mut self, position: usize, value: &AnyTensor) {
-        if self.kept.is_empty() {
-            self.kept = Vec::with_capacity(2);
-        }
         if let Base::Data(Value::Array(array)) = &value.base
             && value.tracks.first().is_none_or(|track| track.node.level >= self.level)
         {
-            return self.kept.extend(std::iter::once_with(|| (position, array.clone().into())));
+            return self.keep_array(position, array);
         }
         let mut tracks = SmallVec::new();
         for track in value.tracks.iter().take_while(|track| track.node.level < self.level) {
@@ -121,10 +118,10 @@ impl Node {
 
     /// Lets go of its sources. Those that nothing else holds are listed.
     #[inline]
-    fn release(&mut self, orphans: &mut Vec<Self>) {
+    fn release(&mut self, orphans: &mut Vec<UniqueArc<Self>>) {
         while let Some(input) = self.inputs.pop() {
             if let Input::Tracked(track) = input
-                && let Some(orphan) = Arc::into_inner(track.node)
+                && let Some(orphan) = Arc::into_unique(track.node)
             {
                 orphans.push(orphan);
             }

@@ -4,13 +4,15 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use smallvec::SmallVec;
+
 use super::plans::{Plans, plan};
 use super::{Argument, Arguments, Boxed, Function, Traced, Transformed};
 use crate::compiler::Plan;
 use crate::error::ensure;
-use crate::parameters::{Skeleton, each_tensor, flatten, listed, refilled};
+use crate::parameters::{Part, Place, Skeleton, each_tensor, flatten};
 use crate::trace::{Borrowers, is_recording};
-use crate::{AnyTensor, Error, Parameters, Recorder, Result, Value};
+use crate::{AnyTensor, Error, Parameters, Recorder, Result, Stack, Value};
 
 /// The transformation of [`compile`], with its plans. `R` is what the function returns.
 pub struct Compile<R> {
@@ -117,12 +119,21 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
     }
 
     /// The plan for a call, unless an enclosing transformation must see what the function does.
+    #[inline]
     fn replayed(&self, arguments: &Args, borrowers: &mut Borrowers) -> Result<Option<Planned<F::Output>>> {
-        let followed = listed(arguments, |_, tensor| {
-            borrowers.include(tensor);
-            (!tensor.is_plain()).then_some(())
+        let (mut key, mut is_followed) = (Skeleton::default(), is_recording());
+        arguments.visit(Place::ROOT, &mut |place, part| {
+            if let Part::Tensor(tensor) = part {
+                borrowers.include(tensor);
+                is_followed |= !tensor.is_plain();
+            }
+            key.add(place, part, true);
         });
-        if is_recording() || !followed.is_empty() { Ok(None) } else { self.planned(arguments) }
+        if is_followed {
+            return Ok(None);
+        }
+        let known = self.plans().get(&key);
+        known.map_or_else(|| self.planned(arguments), |planned| Ok(Some(planned)))
     }
 
     /// Calls the function on `state`, which `arguments` start with a clone of, and stores its next value.
@@ -137,12 +148,14 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
         let mut borrowers = Borrowers::default();
         let output = match self.replayed(&arguments, &mut borrowers)? {
             None => self.function.consume(arguments)?,
-            Some((plan, result)) => {
-                let values = take_values(&mut arguments)?;
+            Some((plan, mut result)) => {
+                let mut values = Values::new();
+                take_values(&mut arguments, &mut values)?;
                 // The plan can reuse a tensor's memory only if the state has let go of it.
                 each_tensor(state, |tensor, _| drop(tensor.take()));
-                let results = plan.run_or_keep(&mut Lent { state, values }.values)?;
-                refilled(F::Output::clone(&result), results.into_iter().map(|value| borrowers.mark(value)))
+                let mut results = plan.run_or_keep(&mut Lent { state, values }.values)?;
+                fill(&mut result, &mut results, &borrowers);
+                result
             }
         };
         let extra;
@@ -151,6 +164,7 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
     }
 
     /// The plan and the pattern of its results, unless the function captures a symbol of a recording.
+    #[inline(never)]
     fn planned(&self, arguments: &Args) -> Result<Option<Planned<F::Output>>> {
         let key = Skeleton::of(arguments, true);
         if let Some(planned) = self.plans().get(&key) {
@@ -170,7 +184,7 @@ impl<F: Function<Args>, Args: Arguments> Transformed<Compile<F::Output>, F, Args
                 value => constants.push(value?.into_array()?),
             }
         }
-        let (plan, result) = (plan(&program, constants)?, Arc::new(result));
+        let plan = plan(&program, constants)?;
         self.plans().insert(key, &plan, result.clone());
         Ok(Some((plan, result)))
     }
@@ -186,29 +200,46 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<
 
     fn consume(&self, mut arguments: Args) -> Result<F::Output> {
         let mut borrowers = Borrowers::default();
-        let Some((plan, result)) = self.replayed(&arguments, &mut borrowers)? else {
+        let Some((plan, mut result)) = self.replayed(&arguments, &mut borrowers)? else {
             return self.function.consume(arguments);
         };
-        let results = plan.run(take_values(&mut arguments)?)?;
-        Ok(refilled(F::Output::clone(&result), results.into_iter().map(|value| borrowers.mark(value))))
+        let (mut values, mut results) = (Values::new(), abaca_program::List::new());
+        take_values(&mut arguments, &mut values)?;
+        plan.run_with(&mut values, &mut results)?;
+        fill(&mut result, &mut results, &borrowers);
+        Ok(result)
     }
 }
 
-fn take_values(arguments: &mut impl Parameters) -> Result<Vec<Value>> {
-    let (mut values, mut outcome) = (Vec::new(), Ok(()));
-    each_tensor(arguments, |tensor, _| match tensor.take().into_value() {
-        Ok(value) => values.push(value),
+type Values = SmallVec<[Value; 8]>;
+
+#[inline]
+fn take_values(arguments: &mut impl Parameters, values: &mut Values) -> Result<()> {
+    let mut outcome = Ok(());
+    arguments.visit_mut(Place::ROOT, &mut |_, slot| match slot.tensor.value_mut() {
+        Ok(value) => values.push(std::mem::replace(value, Stack::default().into())),
         Err(error) => outcome = Err(error),
     });
-    outcome.map(|()| values)
+    outcome
 }
 
-type Planned<R> = (Arc<Plan>, Arc<R>);
+/// Moves a plan's results into their pattern.
+#[inline]
+fn fill(pattern: &mut impl Parameters, results: &mut [Value], borrowers: &Borrowers) {
+    let mut results = results.iter_mut();
+    each_tensor(pattern, |tensor, _| {
+        let result = results.next().expect("a plan has a result for each tensor");
+        std::mem::swap(tensor.value_mut().expect("a pattern holds no symbol"), result);
+        borrowers.mark(tensor);
+    });
+}
+
+type Planned<R> = (Arc<Plan>, R);
 
 /// A state whose tensors are the first of some values. It gets them back on every path, a panic's too.
 struct Lent<'a, S: Parameters> {
     state: &'a mut S,
-    values: Vec<Value>,
+    values: Values,
 }
 
 impl<S: Parameters> Drop for Lent<'_, S> {

@@ -42,7 +42,7 @@ pub(super) fn plan(program: &Arc<Program>, constants: Vec<Array>) -> Result<Arc<
 struct Entry<R> {
     plan: Weak<Plan>,
     bytes: usize,
-    result: Arc<R>,
+    result: R,
     used: u64,
 }
 
@@ -66,8 +66,9 @@ impl<R> Default for Plans<R> {
     }
 }
 
-impl<R> Plans<R> {
-    pub fn get(&mut self, key: &Skeleton) -> Option<(Arc<Plan>, Arc<R>)> {
+impl<R: Clone> Plans<R> {
+    #[inline]
+    pub fn get(&mut self, key: &Skeleton) -> Option<(Arc<Plan>, R)> {
         let entry = self.entries.get_mut(key)?;
         self.clock += 1;
         entry.used = self.clock;
@@ -75,7 +76,7 @@ impl<R> Plans<R> {
     }
 
     /// Keeps a plan, and drops those that were used longest ago while there are too many.
-    pub fn insert(&mut self, key: Skeleton, plan: &Arc<Plan>, result: Arc<R>) {
+    pub fn insert(&mut self, key: Skeleton, plan: &Arc<Plan>, result: R) {
         self.clock += 1;
         table().insert(Arc::as_ptr(plan).addr(), plan.clone());
         self.entries

@@ -1,7 +1,5 @@
 //! Reductions of slices, trees and views in one call.
 
-use std::sync::Arc;
-
 use abaca_scalar::{DType, DefaultFloatMode, Element, Monoid};
 use abaca_shape::{Axes, BroadcastPlan, Shape, Side};
 use abaca_storage::{Buffer, Tree};
@@ -135,7 +133,7 @@ impl Reducer {
     pub fn to_tree<T: Element>(&self, input: &(impl AsView + ?Sized)) -> Result<Tree> {
         let buffer = self.to_buffer(&input.as_view()?, T::DTYPE)?;
         let cells = 0..buffer.len() / size_of::<T>();
-        Ok(Tree::borrow(T::DTYPE, Arc::new(buffer), cells)?)
+        Ok(Tree::borrow(T::DTYPE, buffer.into(), cells)?)
     }
 
     fn to_buffer(&self, view: &View<'_>, dtype: DType) -> Result<Buffer> {

@@ -67,7 +67,7 @@ impl Plan {
         let run = || {
             let mut host = Host::new(&self.duties);
             host.stopwatch = Some(Stopwatch { last: now(), times: FxHashMap::default() }.into());
-            self.run_on(&mut arguments.clone(), false, &mut host)?;
+            self.run_on(&mut arguments.clone(), &mut abaca_program::List::new(), false, &mut host)?;
             Result::<_>::Ok(host.stopwatch.expect("the host keeps it"))
         };
         let (start, mut quickest, mut runs) = (Instant::now(), run()?, 1);

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError};
 
-use abaca_program::Type;
+use abaca_program::{List, Type};
 use abaca_shape::Layout;
 use smallvec::SmallVec;
 
@@ -22,19 +22,28 @@ impl Plan {
     /// # Errors
     /// If the arguments do not have the inputs' types, an equation fails, or memory runs out.
     pub fn run(&self, mut arguments: Vec<Value>) -> Result<Vec<Value>> {
-        self.run_on(&mut arguments, false, &mut Host::new(&self.duties))
+        let mut results = List::new();
+        self.run_with(&mut arguments, &mut results).map(|()| results.into_vec())
+    }
+
+    /// [`run`](Self::run), which adds the results to a list of the caller's. It leaves arguments that are good only to drop.
+    #[inline]
+    pub fn run_with(&self, arguments: &mut [Value], results: &mut List<Value>) -> Result<()> {
+        self.run_on(arguments, results, false, &mut Host::new(&self.duties))
     }
 
     /// [`run`](Self::run), which leaves the arguments as they were if it fails. It reuses only those that are
     /// last read after all that can fail, and those of which it changes a few elements.
-    pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<Vec<Value>> {
+    pub fn run_or_keep(&self, arguments: &mut [Value]) -> Result<List<Value>> {
         let mut host = Host::new(&self.duties);
         host.journal = Some(Vec::new());
-        let results = catch_unwind(AssertUnwindSafe(|| self.run_on(arguments, true, &mut host)));
-        if !matches!(results, Ok(Ok(_))) {
+        let mut results = List::new();
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| self.run_on(arguments, &mut results, true, &mut host)));
+        if !matches!(outcome, Ok(Ok(_))) {
             host.journal.iter().flatten().for_each(|entry| entry.undo(arguments));
         }
-        results.unwrap_or_else(|payload| resume_unwind(payload))
+        outcome.unwrap_or_else(|payload| resume_unwind(payload)).map(|()| results)
     }
 
     fn check(&self, arguments: &[Value]) -> Result<()> {
@@ -55,9 +64,10 @@ impl Plan {
     pub(super) fn run_on(
         &self,
         arguments: &mut [Value],
+        results: &mut List<Value>,
         keeps: bool,
         host: &mut Host<'_>,
-    ) -> Result<Vec<Value>> {
+    ) -> Result<()> {
         self.check(arguments)?;
         let (needed, mut handles) = (&self.needed[..], Vec::new());
         for (argument, _) in arguments.iter_mut().zip(needed).filter(|pair| *pair.1) {
@@ -78,7 +88,8 @@ impl Plan {
         }
         let reusing = self.routine_for(&arrays, &self.reusable[usize::from(keeps)])?;
         host.committed_steps = reusing.as_ref().filter(|_| keeps).map_or(0, |emitted| emitted.sure_steps);
-        let Emitted { routine, given, writable, outputs, .. } = reusing.as_deref().unwrap_or(&self.plain);
+        let Emitted { routine, given, writable, outputs, is_last, .. } =
+            reusing.as_deref().unwrap_or(&self.plain);
 
         let mut allocated = SmallVec::<[Array; 4]>::new();
         for writable in writable {
@@ -110,8 +121,11 @@ impl Plan {
             routine.run(&inputs, &mut targets, host)?;
         }
 
-        let mut results = Vec::with_capacity(outputs.len());
-        for (&output, result) in outputs.iter().zip(&self.results) {
+        for ((&output, result), &is_last) in outputs.iter().zip(&self.results).zip(is_last) {
+            if let (Output::Writable(buffer), Some((dtype, layout)), true) = (output, result, is_last) {
+                results.push(buffers[buffer].take_as(*dtype, layout.clone()).into());
+                continue;
+            }
             let array = match output {
                 Output::Writable(buffer) => &*buffers[buffer],
                 Output::Argument(number) => argument(number),
@@ -129,7 +143,7 @@ impl Plan {
                 None => host.finish(crate::stack::handle(array.bytes()?))?.into(),
             });
         }
-        Ok(results)
+        Ok(())
     }
 
     /// The routine that overwrites the arguments that nothing else holds, if there are any.

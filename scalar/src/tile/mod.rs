@@ -57,17 +57,23 @@ pub fn scalar_function(op: Op, dtype: DType) -> Option<TileFn> {
 }
 
 fn find<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
+    let lane_code = match dtype {
+        DType::F32 => floats::find::<S, f32>(op),
+        DType::F64 => floats::find::<S, f64>(op),
+        _ => None,
+    };
+    lane_code.or_else(|| find_other::<S>(op, dtype))
+}
+
+#[inline(never)]
+fn find_other<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
     op.result(&[op.first_type(dtype), dtype, dtype][..op.arity()])?;
     match (op, dtype) {
         (Op::Convert(to), _) => Some(casts::convert::<S>(dtype, to)),
         (Op::Bitcast(_), _) => Some(casts::bitcast::<S>(dtype)),
         (Op::Select, _) => integers::find::<S>(op, dtype.unsigned()),
-        (_, DType::F32) => floats::find::<S, f32>(op)
-            .or_else(|| floats::rare_f32::<S>(op))
-            .or_else(|| floats::special::<S>(op, dtype)),
-        (_, DType::F64) => floats::find::<S, f64>(op)
-            .or_else(|| floats::rare_f64(op))
-            .or_else(|| floats::special::<S>(op, dtype)),
+        (_, DType::F32) => floats::rare_f32::<S>(op).or_else(|| floats::special::<S>(op, dtype)),
+        (_, DType::F64) => floats::rare_f64(op).or_else(|| floats::special::<S>(op, dtype)),
         (_, DType::F16 | DType::BF16) => None,
         _ => integers::find::<S>(op, dtype),
     }

@@ -1,7 +1,7 @@
 //! Builds a tree on several threads.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use abaca_scalar::{DType, Element};
 
@@ -73,5 +73,5 @@ fn page(dtype: DType, elements: Range<usize>, fill: Fill<'_>) -> Result<Node> {
             abaca_scalar::with_element!(dtype, T => super::element::<T>(&bytes[..size]).to_word()),
         ));
     }
-    Ok(Node::borrowed(Arc::new(page), 0, dtype))
+    Ok(Node::borrowed(page.into(), 0, dtype))
 }

@@ -7,7 +7,6 @@ mod node;
 mod typed;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use abaca_scalar::{DType, Element, Scalar, with_element};
 
@@ -17,7 +16,7 @@ pub use node::Piece;
 pub use typed::{Iter, TypedTree};
 
 use self::node::{Node, Place, element};
-use crate::{Buffer, Error, Result};
+use crate::{Buffer, Error, Result, SharedBuffer};
 
 /// The size of a page, unless a [`Geometry`] says otherwise.
 pub const PAGE_BYTES: usize = 4096;
@@ -57,7 +56,7 @@ impl Tree {
     ///
     /// # Errors
     /// If the buffer does not have them, or is not aligned for them.
-    pub fn borrow(dtype: DType, buffer: Arc<Buffer>, elements: Range<usize>) -> Result<Self> {
+    pub fn borrow(dtype: DType, buffer: SharedBuffer, elements: Range<usize>) -> Result<Self> {
         check_range(elements.start, elements.len(), buffer.len() / dtype.size())?;
         if !buffer.bytes().as_ptr().addr().is_multiple_of(dtype.size()) {
             return Err(Error::Cast { bytes: buffer.len(), dtype });
@@ -69,8 +68,7 @@ impl Tree {
     /// A tree that adopts a vector, with no copy.
     pub fn from_vec<T: Element>(elements: Vec<T>) -> Self {
         let all = 0..elements.len();
-        Self::borrow(T::DTYPE, Arc::new(Buffer::from_vec(elements)), all)
-            .expect("a vector holds its elements")
+        Self::borrow(T::DTYPE, Buffer::from_vec(elements).into(), all).expect("a vector holds its elements")
     }
 
     /// The type of the elements.

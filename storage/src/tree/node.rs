@@ -11,7 +11,7 @@ use abaca_scalar::{Convert, DType, Element, Scalar, with_element};
 use smallvec::SmallVec;
 
 use super::Geometry;
-use crate::{Buffer, Result};
+use crate::{Buffer, Result, SharedBuffer};
 
 /// The turns of a route that one branch takes.
 const TURNS: u32 = 4;
@@ -24,7 +24,7 @@ pub(super) enum Node {
     Uniform(u64),
     /// The elements lie side by side from byte `start` of a buffer: a page, or any borrowed subtree.
     Dense {
-        buffer: Arc<Buffer>,
+        buffer: SharedBuffer,
         start: usize,
         negative_zeros: bool,
     },
@@ -121,7 +121,7 @@ impl Node {
     }
 
     /// A node for elements that nobody has looked at.
-    pub fn borrowed(buffer: Arc<Buffer>, start: usize, dtype: DType) -> Self {
+    pub fn borrowed(buffer: SharedBuffer, start: usize, dtype: DType) -> Self {
         Self::Dense { buffer, start, negative_zeros: dtype.is_float() }
     }
 
@@ -139,7 +139,7 @@ impl Node {
             Self::Branch { children, .. } => Arc::clone(children),
             Self::Dense { buffer, start, negative_zeros } => {
                 let part = |child: Place| Self::Dense {
-                    buffer: Arc::clone(buffer),
+                    buffer: buffer.clone(),
                     start: start + (child.first - place.first) * place.dtype.size(),
                     negative_zeros: *negative_zeros,
                 };
@@ -201,7 +201,7 @@ impl Node {
                     node = &mut children[number];
                 }
                 Self::Dense { buffer, start, .. } => {
-                    let Some(buffer) = Arc::get_mut(buffer) else { return false };
+                    let Some(buffer) = buffer.get_mut() else { return false };
                     buffer.bytes_mut()[slot::<T>(*start, place, index)]
                         .copy_from_slice(bytemuck::bytes_of(&value));
                     return true;
@@ -222,7 +222,7 @@ impl Node {
     pub fn write(&mut self, place: Place, index: usize, bytes: &[u8]) -> Result<()> {
         let size = place.dtype.size();
         if let Self::Dense { buffer, start, negative_zeros } = self
-            && let Some(buffer) = Arc::get_mut(buffer)
+            && let Some(buffer) = buffer.get_mut()
         {
             buffer.bytes_mut()[*start + (index - place.first) * size..][..bytes.len()].copy_from_slice(bytes);
             *negative_zeros = *negative_zeros || has_negative_zero(place.dtype, bytes);
@@ -244,11 +244,8 @@ impl Node {
                 return Ok(());
             }
             _ if place.is_page() => {
-                *self = Self::Dense {
-                    buffer: Arc::new(self.to_buffer(place)?),
-                    start: 0,
-                    negative_zeros: before,
-                };
+                *self =
+                    Self::Dense { buffer: self.to_buffer(place)?.into(), start: 0, negative_zeros: before };
             }
             _ => *self = Self::Branch { children: self.children(place), negative_zeros: before },
         }
@@ -276,7 +273,7 @@ impl Node {
                 let mut sums = self.to_buffer(place)?;
                 with_element!(dtype, T => add_piece::<T>(sums.bytes_mut(), other.piece_at(place, place.first).1));
                 let negative_zeros = self.negative_zeros(dtype) && other.negative_zeros(dtype);
-                Self::Dense { buffer: Arc::new(sums), start: 0, negative_zeros }
+                Self::Dense { buffer: sums.into(), start: 0, negative_zeros }
             }
         })
     }

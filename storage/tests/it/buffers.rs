@@ -49,12 +49,12 @@ fn a_shared_buffer_is_reused_only_once_all_its_owners_are_gone() {
         })
         .unwrap()
     };
-    let (first, watched) = (filled(100, 1), filled(100, 2));
-    let (other, weak) = (first.clone(), std::sync::Arc::downgrade(&watched));
-    drop((first, watched));
+    let (first, second) = (filled(100, 1), filled(100, 2));
+    let (other, spare) = (first.clone(), second.bytes().as_ptr());
+    drop((first, second));
     let next = [filled(120, 3), filled(90, 4)];
     assert_eq!([other.bytes(), next[0].bytes(), next[1].bytes()], [&[1; 100][..], &[3; 120], &[4; 90]]);
-    assert!(weak.upgrade().is_none());
+    assert_eq!(next[0].bytes().as_ptr(), spare);
     drop(other);
     assert_eq!(filled(70, 5).bytes(), [5; 70]);
 }

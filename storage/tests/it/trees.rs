@@ -1,7 +1,5 @@
 //! Trees against plain vectors, and what they share.
 
-use std::sync::Arc;
-
 use abaca_scalar::{DType, Scalar, f16};
 use abaca_storage::{Buffer, Geometry, History, Piece, Tree, TypedTree};
 use fastrand::Rng;
@@ -27,7 +25,7 @@ fn every_version_stays_what_a_vector_would_be() {
         let len = rng.usize(1..5000);
         let dense: Vec<f32> = (0..len + 3).map(|_| value(rng)).collect();
         let borrowed =
-            Tree::borrow(DType::F32, Arc::new(Buffer::from_slice(&dense).unwrap()), 2..len + 2).unwrap();
+            Tree::borrow(DType::F32, Buffer::from_slice(&dense).unwrap().into(), 2..len + 2).unwrap();
         let mut versions = vec![(borrowed, dense[2..len + 2].to_vec())];
         versions.extend([0.0, -0.0, 2.0].map(|fill| (Tree::filled(fill, len).unwrap(), vec![fill; len])));
         for _ in 0..25 {
@@ -132,7 +130,7 @@ fn accesses_that_do_not_fit_are_refused() {
         tree.add(&Tree::filled(0f32, 11).unwrap()).is_err()
             && tree.add(&Tree::filled(0u32, 10).unwrap()).is_err()
     );
-    assert!(Tree::borrow(DType::F32, Arc::new(Buffer::zeroed(8).unwrap()), 1..3).is_err());
+    assert!(Tree::borrow(DType::F32, Buffer::zeroed(8).unwrap().into(), 1..3).is_err());
     assert!(Tree::filled(0f64, usize::MAX / 4).is_err());
     assert!(Tree::with_geometry(0f64, Geometry::new(usize::MAX / 4, 1).unwrap()).is_err());
     assert!(History::new(0u8, 3).unwrap().write(3, 1).is_err());

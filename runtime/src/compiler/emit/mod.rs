@@ -30,6 +30,8 @@ pub struct Emitted {
     pub given: Vec<Given>,
     pub writable: Vec<Writable>,
     pub outputs: Vec<Output>,
+    /// For each output, whether it is the last that is in a new buffer, and so can take that.
+    pub is_last: Vec<bool>,
     /// How many steps come after the last task that can fail.
     pub sure_steps: usize,
     /// For each task of each scope, how many of the scope's steps are done after it.
@@ -89,12 +91,18 @@ pub fn emit(graph: &Graph, live: &Live, tasks: &[Vec<Task>], donated: &[bool]) -
         (_, &Kind::Literal(value)) => Output::Literal(value),
         _ => unreachable!("a computed output has a buffer"),
     };
-    let outputs = graph.outputs.iter().map(output).collect();
+    let outputs: Vec<_> = graph.outputs.iter().map(output).collect();
+    let mut is_free: Vec<_> = writable.iter().map(|buffer| matches!(buffer, Writable::New(_))).collect();
+    let takes =
+        |output: &Output| matches!(*output, Output::Writable(buffer) if std::mem::take(&mut is_free[buffer]));
+    let mut is_last: Vec<_> = outputs.iter().rev().map(takes).collect();
+    is_last.reverse();
     Ok(Emitted {
         routine: Routine::new(slots, steps)?,
         given,
         writable,
         outputs,
+        is_last,
         sure_steps,
         task_ends: emitter.task_ends,
     })
