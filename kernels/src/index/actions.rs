@@ -111,8 +111,19 @@ impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
         let (cells, updates) =
             unsafe { (slice::from_raw_parts_mut(cells, len), slice::from_raw_parts(picked, len)) };
         // Groups of a fixed size become vector code with no set-up, which matters in short rows.
+        let rest = Self::groups::<8>((cells, updates));
+        if !len.is_multiple_of(8) {
+            Self::groups::<1>(Self::groups::<2>(Self::groups::<4>(rest)));
+        }
+    }
+}
+
+impl<A: Copy, B: Copy, U: Update<A, B>> Updating<A, B, U> {
+    /// Updates whole groups of `N` cells, and returns what is left.
+    #[inline(always)]
+    fn groups<'a, const N: usize>((cells, updates): (&'a mut [A], &'a [B])) -> (&'a mut [A], &'a [B]) {
         let ((groups, cells), (update_groups, updates)) =
-            (cells.as_chunks_mut::<8>(), updates.as_chunks::<8>());
+            (cells.as_chunks_mut::<N>(), updates.as_chunks::<N>());
         for (group, &updates) in groups.iter_mut().zip(update_groups) {
             let mut values = *group;
             for (cell, update) in values.iter_mut().zip(updates) {
@@ -122,9 +133,7 @@ impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
             // A barrier, so that the compiler does not vectorise across groups with shuffles.
             compiler_fence(SeqCst);
         }
-        for (cell, &update) in cells.iter_mut().zip(updates).take(7) {
-            *cell = U::update(*cell, update);
-        }
+        (cells, updates)
     }
 }
 

@@ -29,6 +29,8 @@ use crate::{Error, Operand, Result};
 
 /// The slot of a pick that is out of bounds. It is no slot's number, nor its offset.
 const DROPPED: usize = isize::MIN as usize;
+/// An array of this size stays in an L2 cache.
+const CACHED_BYTES: usize = 512 << 10;
 /// How many picks are handled at a time.
 const CHUNK: usize = 1024;
 /// About the cycles that moving a cache line of rows takes. A row counts as at least a quarter of a line.
@@ -175,7 +177,9 @@ unsafe fn apply(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 2], pai
         if loops.iter().all(|loops| loops.len() <= 1) {
             let steps = loops.map(|loops| loops.inner().strides[0]);
             let run = Run { picked: run.picked.step(pairs.first, steps[1]), ..run };
-            leaf(&Rows { run, numbers: [pairs.slots, pairs.picks], steps });
+            let bytes = |side: usize| loops[side].inner().extent.saturating_mul(steps[side].unsigned_abs());
+            let is_cached = bytes(0).max(bytes(1)) <= CACHED_BYTES;
+            leaf(&Rows { run, numbers: [pairs.slots, pairs.picks], steps, is_cached });
         } else {
             apply_nested(leaf, run, loops, pairs);
         }
@@ -201,6 +205,7 @@ unsafe fn apply_nested(leaf: unsafe fn(&Rows<'_>), run: Run, loops: [&Loops<1>; 
                 run,
                 numbers: [&offsets[0][..slots.len()], &offsets[1][..slots.len()]],
                 steps: [1; 2],
+                is_cached: false,
             })
         };
     }

@@ -32,15 +32,20 @@ impl Index {
     /// They are readable in the buffer at `base` while the result is used, and there is a pick.
     #[inline]
     unsafe fn line<'a>(&self, base: *mut u8, picks: Range<usize>) -> Option<Line<'a>> {
-        let (size @ 4.., &[Loop { strides: [stride], .. }]) = (self.dtype.size(), &self.loops[..]) else {
+        let (size @ 4.., &[.., Loop { extent, strides: [stride] }]) = (self.dtype.size(), &self.loops[..])
+        else {
             return None;
         };
+        (self.loops.len() == 1 || picks.start % extent + picks.len() <= extent).then_some(())?;
         let len = if stride == 0 { 1 } else { (stride == size as isize).then_some(picks.len())? };
-        let start = base.step(1, self.origin).step(picks.start, stride);
-        // SAFETY: the one loop has these indices.
+        let start = base.step(1, self.origin).step(1, self.loops.at(picks.start)[0]);
+        // SAFETY: one run of the innermost loop has these indices.
         Some(Line::new(unsafe { slice::from_raw_parts(start, len * size) }, size, self.extent))
     }
 }
+
+/// Shorter runs of indices are quicker copied together than resolved one by one.
+const LEAST_RUN: usize = 192;
 
 /// Every slot, however many there are.
 pub(super) const ALL: Range<usize> = 0..usize::MAX;
@@ -51,6 +56,8 @@ pub(super) struct Resolver {
     /// The slot of indices that are all 0. It is large enough that no slot is negative.
     pub zero: usize,
     bounds: Bounds,
+    /// If an index starts afresh after each so many picks, as a row's number does in `take_along_axis`, chunks end there.
+    run: Option<usize>,
 }
 
 /// Takes `len` slots one axis further in, by contiguous indices, and notes whether any is dropped.
@@ -147,14 +154,22 @@ impl Resolver {
         picks: &Shape,
         bounds: Bounds,
     ) -> Result<Self> {
-        let mut resolver = Self { indices: SmallVec::new(), zero: 0, bounds };
+        let mut resolver = Self { indices: SmallVec::new(), zero: 0, bounds, run: None };
         for ((index, &extent), &weight) in indices.iter().zip(extents).zip(weights) {
             let stretched = Operand { dtype: index.dtype, layout: index.layout.broadcast(picks)? };
             let loops = byte_loops([(&stretched, 0)], picks.rank());
             resolver.indices.push(Index { dtype: index.dtype, origin: origin(index), loops, extent, weight });
             resolver.zero += extent.saturating_sub(1) * weight.min(0).unsigned_abs();
         }
+        let runs = resolver.indices.iter().filter(|index| index.loops.len() > 1);
+        resolver.run = runs.map(|index| index.loops.inner().extent).min().filter(|&run| run >= LEAST_RUN);
         Ok(resolver)
+    }
+
+    /// The first chunk of some picks.
+    #[inline]
+    pub fn chunk(&self, Range { start, end }: Range<usize>) -> Range<usize> {
+        start..end.min(start + self.run.map_or(CHUNK, |run| CHUNK.min(run - start % run)))
     }
 
     /// Calls `visit` with the number of the first pick, the slots, and whether those are known to be all `owned`, for each
@@ -169,13 +184,14 @@ impl Resolver {
     pub unsafe fn for_chunks(
         &self,
         bases: Bases<'_>,
-        picks: Range<usize>,
+        mut picks: Range<usize>,
         owned: &Range<usize>,
         mut visit: impl FnMut(usize, &[usize], bool) -> Result<()>,
     ) -> Result<()> {
         let mut room = Stage::<{ CHUNK * size_of::<usize>() }>::new();
-        for first in picks.clone().step_by(CHUNK) {
-            let (slots, chunk) = (room.start().cast(), first..picks.end.min(first + CHUNK));
+        while !picks.is_empty() {
+            let (slots, chunk) = (room.start().cast(), self.chunk(picks.clone()));
+            let first = std::mem::replace(&mut picks.start, chunk.end);
             // SAFETY: the chunk is some of the picks, the room has a slot for each, and `resolve` writes them all.
             unsafe {
                 if let Some(line) = self.line(bases, chunk.clone()) {

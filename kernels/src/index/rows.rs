@@ -17,7 +17,7 @@ const PREFETCHED_BYTES: usize = 4 * LINE;
 const SAMPLE: usize = 64;
 
 /// What a short run at a dropped slot holds.
-static ZEROS: [u8; LINE] = [0; LINE];
+static ZEROS: [u8; 4 * LINE] = [0; _];
 
 /// A run at each pair of `numbers`, which move it by that many `steps` in the cells and the picked array.
 #[derive(Clone, Copy)]
@@ -25,6 +25,8 @@ pub(super) struct Rows<'a> {
     pub run: Run,
     pub numbers: [&'a [usize]; 2],
     pub steps: [isize; 2],
+    /// Whether the cells and the picked runs are few enough to be in the cache.
+    pub is_cached: bool,
 }
 
 pub(super) type RowsLeaf = unsafe fn(&Rows<'_>);
@@ -191,14 +193,21 @@ impl Rows<'_> {
         let [slots, picks] = self.numbers;
         let count = slots.len().min(picks.len());
         // The CPU fetches picks in order by itself, and the loop is then short enough to keep up with it.
-        if A::COMMON && picks.as_ptr() == IN_ORDER.as_ptr() && !A::TAKES {
-            for (i, &slot) in slots.iter().enumerate() {
-                let (cell, picked) = self.at::<A>(slot, i);
-                if let Some(&ahead) = slots.get(i + AHEAD) {
-                    prefetch_row(self.at::<A>(ahead, 0).0.cast(), len * size_of::<A::Cell>());
-                }
-                // SAFETY: the run is one of the pairs', with `len` contiguous elements.
-                unsafe { A::row::<S>(cell, picked, len) };
+        if (A::COMMON || A::ADDS) && picks.as_ptr() == IN_ORDER.as_ptr() && !A::TAKES {
+            let (aheads, mut picked) = (slots.get(AHEAD..).unwrap_or_default(), self.at::<A>(0, 0).1);
+            macro_rules! run {
+                ($slot:expr) => {
+                    // SAFETY: the run is the next pair's, with `len` contiguous elements.
+                    unsafe { A::row::<S>(self.at::<A>($slot, 0).0, picked, len) };
+                    picked = picked.step(1, self.steps[1]);
+                };
+            }
+            for (&slot, &ahead) in slots.iter().zip(aheads) {
+                prefetch_row(self.at::<A>(ahead, 0).0.cast(), len * size_of::<A::Cell>());
+                run!(slot);
+            }
+            for &slot in &slots[aheads.len()..] {
+                run!(slot);
             }
             return;
         }
@@ -244,6 +253,14 @@ impl<A: Action> Leaf<A> for Rows<'_> {
                     17..32 => rows.copy_ends::<A, 16>(bytes),
                     _ => rows.copy_ends::<A, 32>(bytes),
                 },
+                // Fetching ahead would take as long as the copies do.
+                _ if A::COPIES && contiguous && rows.is_cached && (LINE..=4 * LINE).contains(&bytes) => {
+                    match bytes {
+                        LINE => rows.copy_ends::<A, LINE>(LINE),
+                        ..=128 => rows.copy_ends::<A, LINE>(bytes),
+                        _ => rows.copy_ends::<A, 128>(bytes),
+                    }
+                }
                 2 if A::ADDS && contiguous => rows.points::<A, 2>(),
                 3 if A::ADDS && contiguous => rows.points::<A, 3>(),
                 4 if A::ADDS && contiguous => rows.points::<A, 4>(),

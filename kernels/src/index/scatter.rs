@@ -13,14 +13,12 @@ use smallvec::SmallVec;
 use super::line::Line;
 use super::resolve::ALL;
 use super::rows::{RowsLeaf, Widening, combining, moving};
-use super::{CHUNK, Indexing, Pairs, apply};
+use super::{CACHED_BYTES, CHUNK, Indexing, Pairs, apply};
 use crate::leaf::{LINE, Stage, check_output, share_of};
 use crate::reduce::check_monoid;
 use crate::{Bases, Kernel, Operand, Result};
 
 const NAME: &str = "scatter";
-/// A target of this size stays in an L2 cache.
-const CACHED_BYTES: usize = 512 << 10;
 
 /// Combines updates into an array, in place, at the positions that a [`Gather`](crate::Gather) would read.
 ///
@@ -150,7 +148,10 @@ impl Scatter {
         unsafe {
             plan.resolver.for_chunks(bases, 0..plan.picks.count(), sought, |first, slots, is_owned| {
                 let mut pairs = Pairs::in_order(slots, first);
-                if !is_owned && let kept @ ..CHUNK = dispatch(Keep { slots, room, owned }) {
+                if !is_owned
+                    && let kept = dispatch(Keep { slots, room, owned })
+                    && kept < slots.len()
+                {
                     [pairs.slots, pairs.picks] = room.map(|room| std::slice::from_raw_parts(room, kept));
                 }
                 if let Some(sources) = sources {
@@ -168,7 +169,7 @@ impl Scatter {
     unsafe fn is_clustered(&self, bases: Bases<'_>) -> bool {
         let (plan, reach) = (&self.indexing, self.indexing.slots.count() / 8);
         // SAFETY: these are the first picks.
-        let line = unsafe { plan.resolver.line(bases, 0..plan.picks.count().min(CHUNK)) };
+        let line = unsafe { plan.resolver.line(bases, plan.resolver.chunk(0..plan.picks.count())) };
         line.is_some_and(|line| {
             line.is_within(line.first().saturating_sub(reach)..line.first().saturating_add(reach))
         })

@@ -18,6 +18,8 @@ use crate::{Bases, DType, Kernel, Result};
 const LONGEST_RUN: usize = 1024;
 /// The most sums that updates stream into, which should fit an L2 cache, unless rows are too short to sort.
 const STREAMED_SUMS: usize = 64 << 10;
+/// A run this short costs less to add in a far cache than to sort.
+const SHORT_RUN: usize = 16;
 /// The most sums and updates in a batch of sorted ones. The sums should fit an L1 cache.
 const BATCH_SUMS: usize = 2048;
 const BATCH: usize = 128;
@@ -160,7 +162,7 @@ impl Scatter {
         let (plan, arrays) = (&self.indexing, self.arrays(bases));
         let len =
             if plan.picks_innermost { 1 } else { plan.row.inner().extent.min(row.len()).min(LONGEST_RUN) };
-        if self.streams(owned.len(), len) || len < 8 && self.streams(0, 0) {
+        if self.streams(owned.len(), len) || len <= SHORT_RUN && self.streams(0, 0) {
             let mut room = Buffer::new(owned.len().saturating_mul(8 * len))?;
             // SAFETY: there is a row for each owned slot.
             return plan.for_runs(arrays, row, len, |run| unsafe {

@@ -243,6 +243,12 @@ impl Lowering<'_> {
             _ => unreachable!("{} is lowered elsewhere", primitive.name()),
         };
         let mut operands: SmallVec<[View; 2]> = operands.into();
+        // A scatter adds whole vectors only if the rows of its updates are contiguous.
+        if matches!(kind, Kind::Scatter(_, 1.., _))
+            && let Some(reordered) = self.reordered(&operands[1])?
+        {
+            operands[1] = reordered;
+        }
         let indices = &mut operands[arrays..];
         let shape =
             indices.iter().try_fold(Shape::scalar(), |shape, index| shape.broadcast(index.layout.shape()))?;

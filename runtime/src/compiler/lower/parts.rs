@@ -87,7 +87,7 @@ impl Lowering<'_> {
     pub(super) fn reordered(&mut self, view: &View) -> Result<Option<View>> {
         let node = &self.graph.nodes[view.node];
         let is_small =
-            |operand: &View| self.graph.nodes[operand.node].shape.count() <= node.shape.count() / 8;
+            |operand: &View| self.graph.nodes[operand.node].shape.count() <= node.shape.count() / 3;
         let is_turned = view.layout.shape().count() == node.shape.count() && !view.layout.is_contiguous();
         let (Kind::Map(op), true) = (node.kind.clone(), is_turned && view.layout.has_no_overlap()) else {
             return Ok(None);
