@@ -8,7 +8,6 @@ use std::ops::Range;
 use abaca_scalar::lanes::prefetch_far;
 use abaca_shape::Loops;
 
-use super::BLOCK;
 use super::plan::Product;
 use super::table::even_stride;
 use super::task::{Part, STRIP};
@@ -77,6 +76,14 @@ impl Ahead {
 }
 
 impl Product {
+    /// The side of a box that has some inner positions, as they are stored in an operand.
+    fn inner_side(&self, operand: usize, positions: Range<usize>) -> (&Loops<2>, usize, Range<usize>) {
+        match &self.unpaired {
+            Some(elements) => (elements, operand, 2 * positions.start..2 * positions.end),
+            None => (&self.inner, operand, positions),
+        }
+    }
+
     /// How many times the tiles of so many rows fetch, in a part's whole panels.
     fn turns(&self, part: &Part, rows: usize, inner: usize) -> usize {
         rows.div_ceil(6) * (part.columns.len() / self.panel).max(1) * inner.div_ceil(PERIOD)
@@ -94,7 +101,7 @@ impl Product {
         let is_along = self.inner.inner().strides[0] == size as isize && !self.packs_left;
         let distance = if is_along { DISTANCE } else { STRIP };
         let sides =
-            [(&self.rows, 0, rows.start + distance..rows.end + distance), (&self.inner, 0, inner.clone())];
+            [(&self.rows, 0, rows.start + distance..rows.end + distance), self.inner_side(0, inner.clone())];
         Ahead::new(lhs, sides, size, self.turns(part, rows.len(), inner.len()))
     }
 
@@ -108,7 +115,7 @@ impl Product {
         let is_last = inner.end == depth && end - start < width;
         let (first, columns) =
             if is_last { (0, end..width.min(2 * end - start)) } else { (inner.end, start..end) };
-        let sides = [(&self.inner, 1, first..first + depth.min(BLOCK)), (&self.columns, 0, columns)];
+        let sides = [self.inner_side(1, first..first + depth.min(self.block)), (&self.columns, 0, columns)];
         Ahead::new(rhs, sides, self.readers[1].stored.size(), self.turns(part, part.rows.len(), inner.len()))
     }
 }

@@ -78,6 +78,24 @@ impl Runs {
     }
 }
 
+/// How a chain takes one inner position.
+pub(super) trait Chain {
+    type Elem: Real;
+
+    fn step<S: Simd>(left: Vector<Self, S>, right: Vector<Self, S>, sum: Vector<Self, S>) -> Vector<Self, S>;
+}
+
+type Vector<C, S> = <<C as Chain>::Elem as Real>::Vector<S>;
+
+impl<T: Real> Chain for [T; 1] {
+    type Elem = T;
+
+    #[inline(always)]
+    fn step<S: Simd>(left: T::Vector<S>, right: T::Vector<S>, sum: T::Vector<S>) -> T::Vector<S> {
+        left.mul_add(right, sum)
+    }
+}
+
 /// The same `width` columns in each of `panels` panels, starting with `column` at `rhs`.
 #[derive(Clone, Copy)]
 struct Band {
@@ -88,14 +106,14 @@ struct Band {
 }
 
 /// A pass down some rows of a band, with tiles of one size.
-struct Pass<'a, T, const ROWS: usize, const VECTORS: usize> {
+struct Pass<'a, C, const ROWS: usize, const VECTORS: usize> {
     block: &'a Block<'a>,
     band: &'a Band,
     rows: Range<usize>,
-    element: PhantomData<T>,
+    chain: PhantomData<C>,
 }
 
-impl<T: Real, const ROWS: usize, const VECTORS: usize> Job for Pass<'_, T, ROWS, VECTORS> {
+impl<C: Chain, const ROWS: usize, const VECTORS: usize> Job for Pass<'_, C, ROWS, VECTORS> {
     type Output = ();
 
     #[inline(always)]
@@ -105,7 +123,7 @@ impl<T: Real, const ROWS: usize, const VECTORS: usize> Job for Pass<'_, T, ROWS,
         // One flat loop, so that nothing is computed ahead for the panels and spilled.
         while first < rows.end {
             // SAFETY: only `sweep` makes a pass, under its caller's promise.
-            unsafe { tile::<T::Vector<S>, ROWS, VECTORS>(block, band, first, panel) };
+            unsafe { tile::<Vector<C, S>, ROWS, VECTORS>(block, band, first, panel, C::step::<S>) };
             panel += 1;
             if panel == band.panels {
                 (first, panel) = (first + ROWS, 0);
@@ -122,6 +140,7 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
     band: &Band,
     first: usize,
     panel: usize,
+    step: impl Fn(V, V, V) -> V,
 ) {
     let (column, rhs) = (band.column + panel * block.panel, band.rhs.step(panel, block.panel_stride));
     let paused = |row: usize| {
@@ -160,7 +179,7 @@ unsafe fn tile<V: Lanes, const ROWS: usize, const VECTORS: usize>(
                 unrolled!(v < VECTORS, { columns[v] = V::load(rhs[v].wrapping_byte_offset($right)) });
                 unrolled!(row < ROWS, v < VECTORS, {
                     let factor = V::splat(lhs[row].step(1, $left).cast::<V::Elem>().read());
-                    sums[row][v] = factor.mul_add(columns[v], sums[row][v]);
+                    sums[row][v] = step(factor, columns[v], sums[row][v]);
                 });
             }};
         }
@@ -234,8 +253,8 @@ pub(super) unsafe fn write<V: Lanes, const ROWS: usize, const VECTORS: usize, co
 /// # Safety
 /// As for [`Block`], which has the band.
 #[inline(always)]
-unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
-    let (lanes, count, roomy) = (<T::Vector<S>>::LANES, block.height, S::REGISTERS >= 32);
+unsafe fn sweep<S: Simd, C: Chain>(block: &Block<'_>, mut band: Band) {
+    let (lanes, count, roomy) = (Vector::<C, S>::LANES, block.height, S::REGISTERS >= 32);
     let mut left = band.width;
     while left > 0 {
         let widest = |columns: usize| match columns.div_ceil(lanes) {
@@ -265,7 +284,7 @@ unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
             (@run $rows:literal $vectors:literal, $range:expr) => {
                 let rows = $range;
                 if !rows.is_empty() {
-                    S::enter(Pass::<T, $rows, $vectors> { block, band: &band, rows, element: PhantomData });
+                    S::enter(Pass::<C, $rows, $vectors> { block, band: &band, rows, chain: PhantomData });
                 }
             };
         }
@@ -285,7 +304,7 @@ unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
         }
         left -= band.width;
         (band.rhs, band.column) =
-            (band.rhs.step(band.width, size_of::<T>() as isize), band.column + band.width);
+            (band.rhs.step(band.width, size_of::<C::Elem>() as isize), band.column + band.width);
     }
 }
 
@@ -293,9 +312,19 @@ unsafe fn sweep<S: Simd, T: Real>(block: &Block<'_>, mut band: Band) {
 impl<T: Real> Leaf<[T; 1]> for Block<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
+        // SAFETY: both have the contract of `Block`.
+        unsafe { self.multiply::<S, [T; 1]>() }
+    }
+}
+
+impl Block<'_> {
+    /// # Safety
+    /// As for [`Block`].
+    #[inline(always)]
+    pub unsafe fn multiply<S: Simd, C: Chain>(&self) {
         let (mut column, shift) = (0, self.panel.ilog2());
-        let is_joined = self.panel_stride == (self.panel * size_of::<T>()) as isize;
-        let has_stub = is_joined && (1..<T::Vector<S>>::LANES).contains(&(self.columns & (self.panel - 1)));
+        let is_joined = self.panel_stride == (self.panel * size_of::<C::Elem>()) as isize;
+        let has_stub = is_joined && (1..Vector::<C, S>::LANES).contains(&(self.columns & (self.panel - 1)));
         // First the whole panels, and then what is left. Less than a vector goes with the panel before it.
         while column < self.columns {
             let (left, rhs) = (self.columns - column, self.rhs.step(column >> shift, self.panel_stride));
@@ -304,7 +333,7 @@ impl<T: Real> Leaf<[T; 1]> for Block<'_> {
                 panels => (self.panel, panels),
             };
             // SAFETY: the band is whole panels of the block, or the columns after them.
-            unsafe { sweep::<S, T>(self, Band { rhs, column, width, panels }) };
+            unsafe { sweep::<S, C>(self, Band { rhs, column, width, panels }) };
             column += width * panels;
         }
     }

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod batched;
+mod halves;
 mod micro;
 mod pairs;
 mod plan;
@@ -54,8 +55,8 @@ pub struct Dot {
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "the larger one is the usual one")]
 enum Loops {
-    /// Lanes run along the columns or the rows.
-    Product(Product),
+    /// Lanes run along the columns or the rows. Any second plan is tried first.
+    Product(Product, Option<Box<Product>>),
     /// Lanes run across the batch.
     Batched(Box<Batched>),
     /// The same, once small items have been transposed.
@@ -140,7 +141,11 @@ impl Dot {
                 .or_else(|| Tiny::new(three, batch, inner).map(Loops::Tiny))
                 .or_else(|| Pairs::new(three, batch, inner).map(Loops::Pairs))
                 .or_else(|| Thin::new(three, batch, inner).filter(|_| run.is_none()).map(Loops::Thin))
-                .unwrap_or_else(|| Loops::Product(Product::new(three, batch, inner, run)))
+                .unwrap_or_else(|| {
+                    let product = Product::new(three, batch, inner, run);
+                    let paired = product.paired();
+                    Loops::Product(product, paired)
+                })
         });
         Ok(Self { operands: [lhs, rhs].into_iter().chain(factors).chain([out]).collect(), loops })
     }
@@ -171,7 +176,8 @@ unsafe impl Kernel for Dot {
         // SAFETY: the loops were planned for the operands that `bases` are of.
         unsafe {
             match &self.loops {
-                Some(Loops::Product(product)) => product.run(bases),
+                Some(Loops::Product(_, Some(paired))) if paired.run(bases).is_ok() => Ok(()),
+                Some(Loops::Product(product, _)) => product.run(bases),
                 Some(Loops::Batched(batched)) => batched.run(bases),
                 Some(Loops::Tiny(tiny)) => tiny.run(bases),
                 Some(Loops::Pairs(pairs)) => pairs.run(bases),

@@ -49,6 +49,10 @@ pub(super) struct Product {
     pub columns: Loops<2>,
     /// The numbers of rows, inner positions and columns.
     pub extents: [usize; 3],
+    /// The inner positions in one chain.
+    pub block: usize,
+    /// If each inner position is a word of two [halves](super::halves), the loops over those.
+    pub unpaired: Option<Loops<2>>,
     pub working: DType,
     /// For the left operand and the right.
     pub readers: [Reader; 2],
@@ -105,6 +109,8 @@ impl Product {
             inner: byte_loops([(lhs, first_inner), (rhs, batch_axes)], inner_axes),
             columns: byte_loops([(rhs, first_column), (out, first_inner)], rhs.shape().rank() - first_column),
             extents: [0; 3],
+            block: BLOCK,
+            unpaired: None,
             working,
             readers: [lhs, rhs].map(|input| Reader::new(input.dtype, working)),
             run,

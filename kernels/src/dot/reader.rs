@@ -3,10 +3,7 @@
 use abaca_scalar::DType;
 use abaca_scalar::lanes::Simd;
 
-use crate::leaf::{Leaf, Mover, Plane, Stage, Step, enter};
-
-/// The rows and columns that are converted at a time, so that they stay in the L1 cache until they are transposed.
-const TILE: [usize; 2] = [16, 128];
+use crate::leaf::{Leaf, Mover, Plane, Step, enter};
 
 /// The `f32` by which each run of a buffer's elements is multiplied.
 #[derive(Clone, Copy)]
@@ -48,55 +45,42 @@ impl Reader {
     /// As [`Plane`] says. With factors the working type is `f32`, and each element's factor is readable.
     #[inline]
     pub unsafe fn run(&self, plane: Plane, factors: Option<Factors>) {
-        let is_along = |[down, along]: [isize; 2]| along.unsigned_abs() <= down.unsigned_abs();
-        // SAFETY: the plane is the caller's, and the movers are of its types.
+        // SAFETY: the plane is the caller's, the movers are of its types, and a staged tile has contiguous rows.
         unsafe {
-            if self.is_native
-                || factors.is_none() && is_along(plane.from_strides) == is_along(plane.to_strides)
-            {
-                self.convert.run(plane);
-            } else {
-                self.staged(plane, factors);
+            match factors {
+                _ if self.is_native => self.convert.run(plane),
+                None => self.run_with(plane, &|plane| self.convert.run(plane)),
+                Some(factors) => self.staged(plane, &|tile| {
+                    self.convert.run(tile);
+                    enter::<f32, _>(&Scaling(tile, factors));
+                }),
             }
         }
+    }
+
+    /// Moves a plane with a conversion that is quick only if it need not transpose.
+    ///
+    /// # Safety
+    /// As [`Plane`] says, and `convert` writes the working type.
+    #[inline]
+    pub unsafe fn run_with(&self, plane: Plane, convert: &dyn Fn(Plane)) {
+        let is_along = |[down, along]: [isize; 2]| along.unsigned_abs() <= down.unsigned_abs();
+        if is_along(plane.from_strides) == is_along(plane.to_strides) {
+            return convert(plane);
+        }
+        // SAFETY: both ask the same of their arguments.
+        unsafe { self.staged(plane, convert) }
     }
 
     /// Converts along the rows that are stored, a tile at a time, and copies from there.
     ///
     /// # Safety
-    /// As for `run`.
-    #[inline(never)]
-    unsafe fn staged(&self, plane: Plane, factors: Option<Factors>) {
-        let along = usize::from(plane.from_strides[0].unsigned_abs() >= plane.from_strides[1].unsigned_abs());
-        let turned = |pair: [isize; 2]| [pair[1 - along], pair[along]];
-        let (from_strides, to_strides) = (turned(plane.from_strides), turned(plane.to_strides));
-        let (rows, len) = (plane.extents[1 - along], plane.extents[along]);
-        let (mut stage, strides) = (
-            Stage::<{ TILE[0] * TILE[1] * 8 }>::new(),
-            [TILE[1] as isize * self.working_size, self.working_size],
-        );
-        for row in (0..rows).step_by(TILE[0]) {
-            for first in (0..len).step_by(TILE[1]) {
-                let extents = [TILE[0].min(rows - row), TILE[1].min(len - first)];
-                let from = plane.from.step(row, from_strides[0]).step(first, from_strides[1]);
-                let to = plane.to.step(row, to_strides[0]).step(first, to_strides[1]);
-                let converted = Plane { extents, from, from_strides, to: stage.start(), to_strides: strides };
-                // SAFETY: the tile is within the caller's plane, and the stage holds a tile of any working type.
-                unsafe {
-                    self.convert.run(converted);
-                    if let Some(factors) = factors {
-                        enter::<f32, _>(&Scaling(converted, factors));
-                    }
-                    self.copy.run(Plane {
-                        extents,
-                        from: stage.start(),
-                        from_strides: strides,
-                        to,
-                        to_strides,
-                    });
-                }
-            }
-        }
+    /// As for `run_with`.
+    unsafe fn staged(&self, plane: Plane, convert: &dyn Fn(Plane)) {
+        let [down, along] = plane.from_strides.map(isize::unsigned_abs);
+        let plane = if down >= along { plane } else { plane.transposed() };
+        // SAFETY: each tile is within the caller's plane, and `convert` has staged it in the working type.
+        plane.staged(self.working_size, convert, &|tile| unsafe { self.copy.run(tile) });
     }
 }
 

@@ -5,7 +5,6 @@ use std::ops::Range;
 use abaca_storage::Buffer;
 use abaca_threads::{Cost, Team};
 
-use super::BLOCK;
 use super::plan::{Feed, Product};
 use super::reader::Factors;
 use super::task::{Matrices, Part, Worker};
@@ -62,7 +61,7 @@ impl Product {
     #[inline]
     fn whole(&self) -> Part {
         let [rows, inner, columns] = self.extents;
-        Part { rows: 0..rows, columns: 0..columns, blocks: 0..inner.div_ceil(BLOCK).max(1) }
+        Part { rows: 0..rows, columns: 0..columns, blocks: 0..inner.div_ceil(self.block).max(1) }
     }
 
     /// # Safety

@@ -8,6 +8,7 @@ use abaca_shape::{Loop, Loops};
 use abaca_storage::Buffer;
 
 use super::BLOCK;
+use super::halves::Least;
 use super::micro::{Block, End, Runs, SPARE_ROWS};
 use super::plan::{Feed, Product};
 use super::reader::Factors;
@@ -75,6 +76,7 @@ pub(super) struct Worker<'a> {
     packed: (*const u8, Range<usize>, Range<usize>),
     paused: Scratch,
     staged: Scratch,
+    least: Least,
 }
 
 impl Worker<'_> {
@@ -94,6 +96,7 @@ impl Worker<'_> {
             packed: (std::ptr::null(), 0..0, 0..0),
             paused: Scratch::default(),
             staged: Scratch::default(),
+            least: Least::default(),
         })
     }
 
@@ -109,7 +112,7 @@ impl Worker<'_> {
             Feed::Streamed => STREAM_BYTES,
             // Each stretch of columns reads all the rows, and packs them if it must.
             _ if plan.extents[1] >= BLOCK && part.rows.len() >= 4 * STRIP => 2 * RIGHT_BYTES / BLOCK,
-            _ if plan.extents[1] >= BLOCK => RIGHT_BYTES / BLOCK,
+            _ if plan.extents[1] >= plan.block => RIGHT_BYTES / plan.block,
             _ => ((2 * RIGHT_BYTES) >> plan.extents[1].next_power_of_two().ilog2()).min(4096),
         } >> size.ilog2();
         // Each block adds to the output, and each time the prefetchers would take lines from the next thread's columns.
@@ -200,7 +203,7 @@ impl Worker<'_> {
         };
 
         for number in part.blocks.clone() {
-            let inner = number * BLOCK..plan.extents[1].min((number + 1) * BLOCK);
+            let inner = number * plan.block..plan.extents[1].min((number + 1) * plan.block);
             let end = if number == part.blocks.start { End::Store } else { End::Add };
             // SAFETY: each table is of the memory that its base points to.
             unsafe {
@@ -294,7 +297,7 @@ impl Worker<'_> {
                     let to = to.add(panel * panel_bytes).step(rows.start - inner.start, stride);
                     let sides = [(&plan.inner, 1, rows.clone()), (&plan.columns, 0, columns)];
                     for_planes(rhs.cast_mut(), sides, to, [stride, size as isize], |plane| {
-                        plan.readers[1].run(plane, factors)
+                        self.pack(1, plane, factors)
                     });
                 }
             }
@@ -318,8 +321,23 @@ impl Worker<'_> {
         let to = self.left.get(rows.len() * inner.len() * size)?;
         let sides = [(&plan.rows, 0, rows.clone()), (&plan.inner, 0, inner.clone())];
         // SAFETY: the scratch has room for the strip.
-        for_planes(lhs.cast_mut(), sides, to, strides, |plane| unsafe { plan.readers[0].run(plane, None) });
-        Ok((to, strides))
+        for_planes(lhs.cast_mut(), sides, to, strides, |plane| unsafe { self.pack(0, plane, None) });
+        // A plan over words packs every strip, and after the right operand's block.
+        self.least.check().map(|()| (to.cast_const(), strides))
+    }
+
+    /// # Safety
+    /// As for [`Reader::run`](super::reader::Reader::run), on a plane of this operand.
+    #[inline]
+    unsafe fn pack(&self, operand: usize, plane: Plane, factors: Option<Factors>) {
+        let reader = &self.plan.readers[operand];
+        // SAFETY: each word's second element is one position of the unpaired loops after its first.
+        unsafe {
+            match self.plan.unpaired.as_ref().map(|inner| inner.inner().strides[operand]) {
+                None => reader.run(plane, factors),
+                Some(partner) => reader.run_with(plane, &|plane| self.least.pack(operand, plane, partner)),
+            }
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd, prefetch};
 use abaca_scalar::tile::{self, Tile};
 use abaca_scalar::{Convert, DType, Element, Op, bf16, f16};
 
-use super::{Leaf, Step, enter};
+use super::{Leaf, Stage, Step, enter};
 
 /// A block to move. Its elements are readable at `from` and writable at `to`, and the two are apart.
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl Plane {
     }
 
     #[inline(always)]
-    fn transposed(self) -> Self {
+    pub fn transposed(self) -> Self {
         let swap = |[a, b]: [isize; 2]| [b, a];
         let extents = [self.extents[1], self.extents[0]];
         Self { extents, from_strides: swap(self.from_strides), to_strides: swap(self.to_strides), ..self }
@@ -36,7 +36,7 @@ impl Plane {
 
     /// The same block with its rows along the axis that is written most closely.
     #[inline(always)]
-    fn upright(self) -> Self {
+    pub fn upright(self) -> Self {
         let [down, along] = self.to_strides.map(isize::unsigned_abs);
         if self.extents[1] == 1 || self.extents[0] > 1 && down < along { self.transposed() } else { self }
     }
@@ -48,6 +48,26 @@ impl Plane {
         let is_dense = |[down, along]: [isize; 2]| down == along.wrapping_mul(len as isize);
         let is_one_row = is_dense(self.from_strides) && is_dense(self.to_strides);
         if is_one_row { Self { extents: [1, rows * len], ..self } } else { self }
+    }
+
+    /// Moves a tile at a time in two steps, such as a conversion and a transposition, neither of which is quick with the other.
+    /// `first` writes the tile's contiguous rows, of elements of at most 8 bytes, where they stay in the L1 cache for `second`.
+    #[inline(never)]
+    pub fn staged(&self, size: isize, first: &dyn Fn(Self), second: &dyn Fn(Self)) {
+        const TILE: [usize; 2] = [16, 128];
+        assert!(size <= 8);
+        let (mut stage, strides) =
+            (Stage::<{ TILE[0] * TILE[1] * 8 }>::new(), [TILE[1] as isize * size, size]);
+        for row in (0..self.extents[0]).step_by(TILE[0]) {
+            for column in (0..self.extents[1]).step_by(TILE[1]) {
+                let extents = [TILE[0].min(self.extents[0] - row), TILE[1].min(self.extents[1] - column)];
+                let (from, to) = self.row_at(row);
+                let (from, to) =
+                    (from.step(column, self.from_strides[1]), to.step(column, self.to_strides[1]));
+                first(Self { extents, from, to: stage.start(), to_strides: strides, ..*self });
+                second(Self { extents, from: stage.start(), from_strides: strides, to, ..*self });
+            }
+        }
     }
 
     #[inline(always)]
@@ -120,6 +140,13 @@ impl<A: Convert, B: Convert> Leaf<(A, B)> for Plane {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self) {
         let (plane, size) = (self.upright().flattened(), size_of::<A>() as isize);
+        let is_across = plane.from_strides[0] == size && plane.to_strides[1] == size_of::<B>() as isize;
+        if size >= 4 && is_across && plane.from_strides[1] > size && plane.extents.iter().all(|&len| len >= 8)
+        {
+            let [copy, convert] = [A::DTYPE, B::DTYPE].map(|to| Mover::new(A::DTYPE, to));
+            // SAFETY: the plane is readable as `A` and writable as `B`, and the stage holds `A`.
+            return unsafe { plane.staged(size, &|tile| copy.run(tile), &|tile| convert.run(tile)) };
+        }
         if plane.to_strides[1] != size_of::<B>() as isize || ![0, size].contains(&plane.from_strides[1]) {
             // SAFETY: the plane is readable as `A` and writable as `B`, and this way takes any strides.
             return unsafe { one_by_one(&plane, A::convert::<B>) };

@@ -19,7 +19,7 @@ fn check_product(random: &mut Random, lhs: &Array, rhs: &Array, [batch, inner]: 
     check_scaled(random, [lhs, rhs], None, [batch, inner], plain);
 }
 
-/// The same with a factor for each run of the right operand's buffer. Operands of two types give `f32`.
+/// The same with a factor for each run of the right operand's buffer. Operands of two types give `f32`, and so may two of `bf16`.
 fn check_scaled(
     random: &mut Random,
     [lhs, rhs]: [&Array; 2],
@@ -28,7 +28,9 @@ fn check_scaled(
     plain: bool,
 ) {
     let (left, right) = (lhs.operand.shape(), rhs.operand.shape());
-    let dtype = if lhs.operand.dtype == rhs.operand.dtype { lhs.operand.dtype } else { DType::F32 };
+    let widens =
+        lhs.operand.dtype != rhs.operand.dtype || lhs.operand.dtype == DType::BF16 && !random.one_in(3);
+    let dtype = if widens { DType::F32 } else { lhs.operand.dtype };
     let factors =
         run.map(|run| finite(random, dtype, row_major(&[rhs.operand.layout.span().end.div_ceil(run)])));
     let (outer, columns) = (&left[..left.len() - inner], &right[batch + inner..]);
@@ -210,6 +212,36 @@ fn narrow_operands_have_the_bits_of_their_conversion() {
     let factors = |count| (Operand { dtype: DType::F32, layout: row_major(&[count]) }, 32);
     let plan = |count| Dot::scaled([x.clone(), w.clone()], factors(count), y.clone(), 1);
     assert!(format!("{:?}", plan(64)).contains("feed: Transposed") && plan(63).is_err());
+}
+
+#[test]
+fn two_operands_of_bf16_keep_their_order_and_their_subnormals() {
+    let (random, rng) = (&mut Random::new(9), &mut fastrand::Rng::with_seed(9));
+    // The exponent fields of each operand: usual, far apart, just safe, just not, subnormal, and near overflow.
+    let fields = [
+        [120..130, 120..130],
+        [80..170, 80..170],
+        [72..74, 72..74],
+        [66..70, 66..70],
+        [0..2, 180..190],
+        [188..192, 188..191],
+    ];
+    for (case, fields) in fields.iter().cycle().take(48).enumerate() {
+        let (rows, inner, columns) =
+            (rng.usize(12..130), 2 * rng.usize(1..=300 >> (case % 5)), rng.usize(12..90));
+        let [lhs, rhs] = [(0, [rows, inner]), (1, [inner, columns])].map(|(side, extents)| {
+            let layout = match rng.u8(..3) {
+                0 => row_major(&extents),
+                1 => row_major(&[extents[1], extents[0]]).transpose(&[1, 0]).unwrap(),
+                _ => random.input(DType::BF16, &extents).operand.layout,
+            };
+            Array::from_fn(DType::BF16, layout, || {
+                let bits = rng.u16(..) & 0x807f | rng.u16(fields[side].clone()) << 7;
+                bf16::from_bits(if rng.u8(..9) == 0 { bits & 0x8000 } else { bits }).into()
+            })
+        });
+        check_product(random, &lhs, &rhs, [0, 1], case % 2 == 0);
+    }
 }
 
 #[test]

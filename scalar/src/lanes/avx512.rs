@@ -1,6 +1,7 @@
 //! 512-bit vectors.
 
 use std::arch::x86_64::*;
+use std::sync::LazyLock;
 
 use super::{Job, Lanes, MAX_LANES, Simd, memory, methods, negation, operators};
 use crate::f16;
@@ -51,6 +52,47 @@ impl Simd for Avx512 {
             F32(_mm512_cvtph_ps(bytemuck::cast::<_, [__m256i; 2]>(sorted)[usize::from(high)]))
         });
         fn narrow_to_halves(x: [f32; 8]) -> [f16; 8] = super::avx2::Avx2::narrow_to_halves(x);
+    }
+}
+
+/// [`Avx512`] with `vdpbf16ps`.
+#[derive(Clone, Copy)]
+pub struct WithPairs;
+
+/// Intel's CPUs take longer over the instruction than over two multiply-adds.
+pub fn has_pairs() -> bool {
+    static HAS_PAIRS: LazyLock<bool> = LazyLock::new(|| {
+        let CpuidResult { ebx, edx, ecx, .. } = __cpuid(0);
+        let is_amd = bytemuck::bytes_of(&[ebx, edx, ecx]) == b"AuthenticAMD";
+        is_amd && detected() && is_x86_feature_detected!("avx512bf16")
+    });
+    *HAS_PAIRS
+}
+
+// SAFETY: as for `Avx512`.
+unsafe impl super::Sealed for WithPairs {}
+
+impl Simd for WithPairs {
+    type F32 = F32;
+    type F64 = F64;
+    const REGISTERS: usize = 32;
+
+    #[inline(always)]
+    fn enter<J: Job>(job: J) -> J::Output {
+        #[target_feature(
+            enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512bf16,f16c,bmi1,bmi2,lzcnt,popcnt"
+        )]
+        #[inline(never)]
+        fn with_pairs<J: Job>(job: J) -> J::Output {
+            job.run::<WithPairs>()
+        }
+        x86!(with_pairs(job))
+    }
+
+    #[inline(always)]
+    fn mul_add_pairs(x: F32, y: F32, sum: F32) -> F32 {
+        use std::mem::transmute as cast;
+        x86!(F32(_mm512_dpbf16_ps(sum.0, cast::<__m512, __m512bh>(x.0), cast::<__m512, __m512bh>(y.0))))
     }
 }
 

@@ -33,6 +33,28 @@ pub fn dispatch<J: Job>(job: J) -> J::Output {
     }
 }
 
+/// Whether the active back end does [`Simd::mul_add_pairs`] in the time of one multiply-add.
+pub fn has_pairs() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return Backend::active() == Backend::Avx512 && avx512::has_pairs();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Runs `job` with the CPU's own [`Simd::mul_add_pairs`], and with the widest vectors.
+///
+/// # Panics
+/// Unless [`has_pairs`] has held.
+#[inline(always)]
+pub fn dispatch_pairs<J: Job>(job: J) -> J::Output {
+    #[cfg(target_arch = "x86_64")]
+    if avx512::has_pairs() {
+        return avx512::WithPairs::enter(job);
+    }
+    drop(job);
+    panic!("this CPU does not multiply pairs of bf16")
+}
+
 /// An instruction set. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Backend {

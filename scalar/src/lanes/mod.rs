@@ -15,7 +15,7 @@ mod single;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
 
-pub use backend::{Backend, BackendError, Job, dispatch};
+pub use backend::{Backend, BackendError, Job, dispatch, dispatch_pairs, has_pairs};
 pub use single::{OneLane, Single};
 
 use crate::{Convert, Element};
@@ -82,6 +82,14 @@ pub trait Simd: Sealed + Copy + 'static {
 
     /// Runs `job` in a function of its own that is compiled for this back end.
     fn enter<J: Job>(job: J) -> J::Output;
+
+    /// Takes each lane's bits as two `bf16`. Adds the product of the high ones to `sum` and then that of the low ones, each rounded
+    /// once. Under [`dispatch_pairs`], subnormal operands and results count as zeros.
+    #[inline(always)]
+    fn mul_add_pairs(x: Self::F32, y: Self::F32, sum: Self::F32) -> Self::F32 {
+        let high = Self::F32::from_word(0xffff_0000);
+        x.shift_left(16).mul_add(y.shift_left(16), (x & high).mul_add(y & high, sum))
+    }
 
     /// Converts eight `f16`.
     #[inline(always)]
