@@ -143,8 +143,8 @@ pub(crate) fn give(block: Block) {
 pub(crate) fn take_whole(bytes: usize) -> Option<UniqueArc<Buffer>> {
     let pop = |local: &Local| match bytes {
         1..=ALIGN => local.pop_whole(Class(0)),
-        1..=WHOLE_BYTES => local.pop_whole(Class::of(bytes)),
-        _ => None,
+        _ if bytes == 0 || bytes > WHOLE_BYTES => None,
+        _ => local.pop_whole(Class::of(bytes)),
     };
     LOCAL.try_with(pop).ok()?
 }

@@ -134,7 +134,7 @@ impl Fibers {
                 49..=64 => rows!(3),
                 65..=80 => rows!(4),
                 // The mask shows the compiler that `column` needs no stack.
-                81..=256 => rows!((len - 1) / STRIPES & 15),
+                81..=256 => rows!(((len - 1) / STRIPES) & 15),
                 _ => self,
             }
         }

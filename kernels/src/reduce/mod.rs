@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod extremum;
+mod feed;
 mod fibers;
 mod fold;
 mod folding;
