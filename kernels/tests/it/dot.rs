@@ -217,16 +217,17 @@ fn narrow_operands_have_the_bits_of_their_conversion() {
 #[test]
 fn two_operands_of_bf16_keep_their_order_and_their_subnormals() {
     let (random, rng) = (&mut Random::new(9), &mut fastrand::Rng::with_seed(9));
-    // The exponent fields of each operand: usual, far apart, just safe, just not, subnormal, and near overflow.
+    // The exponent fields of each operand: usual, far apart, just safe, just not, of subnormal products, subnormal, and near overflow.
     let fields = [
         [120..130, 120..130],
         [80..170, 80..170],
         [72..74, 72..74],
         [66..70, 66..70],
+        [60..64, 60..64],
         [0..2, 180..190],
         [188..192, 188..191],
     ];
-    for (case, fields) in fields.iter().cycle().take(48).enumerate() {
+    for (case, fields) in fields.iter().cycle().take(56).enumerate() {
         let (rows, inner, columns) =
             (rng.usize(12..130), 2 * rng.usize(1..=300 >> (case % 5)), rng.usize(12..90));
         let [lhs, rhs] = [(0, [rows, inner]), (1, [inner, columns])].map(|(side, extents)| {
