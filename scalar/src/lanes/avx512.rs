@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
 use super::{Job, Lanes, MAX_LANES, Simd, memory, methods, negation, operators};
-use crate::f16;
+use crate::{DefaultFloatMode, f16};
 
 /// Calls intrinsics that work on registers alone.
 macro_rules! x86 {
@@ -64,9 +64,36 @@ pub fn has_pairs() -> bool {
     static HAS_PAIRS: LazyLock<bool> = LazyLock::new(|| {
         let CpuidResult { ebx, edx, ecx, .. } = __cpuid(0);
         let is_amd = bytemuck::bytes_of(&[ebx, edx, ecx]) == b"AuthenticAMD";
-        is_amd && detected() && is_x86_feature_detected!("avx512bf16")
+        let _mode = DefaultFloatMode::enter();
+        is_amd
+            && detected()
+            && is_x86_feature_detected!("avx512bf16")
+            && WithPairs::enter(PairSums) == Avx512::enter(PairSums)
     });
     *HAS_PAIRS
+}
+
+/// Sums that tell two rounded multiply-adds from any other order or rounding. Makers often build a dot-product
+/// instruction to round less, and one CPU that did would break the promise of equal bits.
+struct PairSums;
+
+impl Job for PairSums {
+    type Output = [f32; MAX_LANES];
+
+    #[inline(always)]
+    fn run<S: Simd>(self) -> Self::Output {
+        let (mut sums, mut state) = (S::F32::from_word(0), 1u32);
+        // Two `bf16` of either sign, from 2^-15 to 2.
+        let mut pair = |_| {
+            state = state.rotate_left(13).wrapping_mul(0x9e37_79b9);
+            f32::from_bits(state & 0x87ff_87ff | 0x3800_3800)
+        };
+        for _ in 0..64 {
+            let [x, y] = [std::array::from_fn(&mut pair), std::array::from_fn(&mut pair)];
+            sums = S::mul_add_pairs(S::F32::from_array(&x), S::F32::from_array(&y), sums);
+        }
+        sums.to_array()
+    }
 }
 
 // SAFETY: as for `Avx512`.

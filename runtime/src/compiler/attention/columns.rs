@@ -1,7 +1,7 @@
 //! The forward pass on one block, with its queries across the lanes.
 //!
-//! The scores are `[keys, queries]`. Both products then read the keys and values where they lie, so a block of 32 queries
-//! is as quick as a tall one, and no kernel depends on the number of keys, so nothing is compiled for a new length.
+//! The scores are `[keys, queries]`. Neither product then packs the keys or the values, so a block of 32 queries is as
+//! quick as a tall one, and a new length needs no new program.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ use crate::Result;
 const SCORE_BYTES: usize = 512 << 10;
 /// A product's tiles are two or four AVX-512 vectors wide.
 const VECTORS: [usize; 2] = [2, 4];
-/// The mask is applied to this many keys at a time, so that all lengths share its plans.
+/// The mask is applied to this many keys at a time, so that a long mask needs few kinds of map.
 const MASKED_KEYS: usize = 256;
 
 /// The queries of a block, if a pass can run here. Fewer queries would leave most lanes empty.
