@@ -26,9 +26,16 @@ fn over(
     keep: bool,
     reduce: Reducer<'_>,
 ) -> Result<AnyTensor> {
-    let mut axes = x.axes(operation, axes)?;
-    axes.sort_unstable();
-    if keep { lower::expand_dims(&mut Tensors, &reduce(x, &axes)?, &axes) } else { reduce(x, &axes) }
+    // On a few elements, making and sorting a list would be a seventh of the time.
+    let axes: &[usize] = match *axes {
+        [only] => &[x.axis(operation, only)?],
+        _ => &{
+            let mut axes = x.axes(operation, axes)?;
+            axes.sort_unstable();
+            axes
+        },
+    };
+    if keep { lower::expand_dims(&mut Tensors, &reduce(x, axes)?, axes) } else { reduce(x, axes) }
 }
 
 fn every_axis(x: &AnyTensor) -> Axes {
