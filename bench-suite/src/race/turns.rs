@@ -30,38 +30,45 @@ const FAR_BEHIND: f64 = 3.0;
 
 #[derive(Default)]
 struct Tally {
-    /// Calls in one sample, or 0 until that is known.
-    calls: u64,
     samples: Vec<f64>,
+    /// The seconds of all the samples.
+    spent: f64,
 }
 
 impl Tally {
     fn take_turn(&mut self, worker: &mut Worker, pace: Pace) -> Result<()> {
-        if self.calls == 0 {
+        let calls_of = |each: f64| (pace.sample / each).ceil() as u64;
+        let calls = if self.samples.is_empty() {
             let (mut calls, mut each) = (1, worker.time(1)?);
             while each * (calls as f64) < pace.sample / 4.0 {
                 calls *= 4;
                 each = worker.time(calls)?;
             }
-            self.calls = (pace.sample / each).ceil() as u64;
             if each > LONG_CALL {
-                self.samples.push(each);
+                self.add(1, each);
                 return Ok(());
             }
-        } else if self.best() < LONG_CALL {
-            // The turns of others have emptied the caches.
-            worker.time(self.calls)?;
-        }
-        self.samples.push(worker.time(self.calls)?);
+            calls_of(each)
+        } else {
+            // The first calls may have compiled something, so their count is not kept.
+            let calls = calls_of(self.best());
+            if self.best() < LONG_CALL {
+                // The turns of others have emptied the caches.
+                worker.time(calls)?;
+            }
+            calls
+        };
+        self.add(calls, worker.time(calls)?);
         Ok(())
+    }
+
+    fn add(&mut self, calls: u64, each: f64) {
+        self.samples.push(each);
+        self.spent += each * calls as f64;
     }
 
     fn best(&self) -> f64 {
         self.samples.iter().copied().fold(f64::INFINITY, f64::min)
-    }
-
-    fn spent(&self) -> f64 {
-        self.samples.iter().sum::<f64>() * self.calls as f64
     }
 }
 
@@ -73,7 +80,7 @@ pub(super) fn time_in_turn(workers: &mut [&mut Worker], pace: Pace) -> Vec<Resul
             tallies.first().and_then(|first| first.as_ref().ok()).map_or(f64::INFINITY, Tally::best);
         for (worker, state) in workers.iter_mut().zip(&mut tallies) {
             let Ok(tally) = state else { continue };
-            if tally.spent() > pace.patience && tally.best() > FAR_BEHIND * standard {
+            if tally.spent > pace.patience && tally.best() > FAR_BEHIND * standard {
                 continue;
             }
             if let Err(error) = worker.awake(|worker| tally.take_turn(worker, pace)) {
