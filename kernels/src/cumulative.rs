@@ -26,6 +26,8 @@ const STAGE_BYTES: usize = 16 << 10;
 const LINE_CYCLES: usize = 12;
 /// Prefetchers start anew on each page, so more than two threads do not cut a row narrower than one.
 const STREAM_BYTES: usize = 4096;
+/// Two threads that cut a narrower row lose more over the cache lines that they both write than they gain.
+const LEAST_CUT_BYTES: usize = 6 * LINE;
 
 /// Combines each prefix along an axis: a running sum, product, minimum or maximum.
 ///
@@ -410,7 +412,8 @@ unsafe impl Kernel for Cumulative {
                 let lanes = self.cells.inner();
                 let is_across = self.short.is_none() && lanes.strides[0].unsigned_abs() == self.size();
                 let fewest = if is_across { lanes.extent.min(STREAM_BYTES / self.size()) } else { 1 };
-                let shares = threads.min((cells / fewest).max(2));
+                let is_narrow = is_across && cells * self.size() < LEAST_CUT_BYTES;
+                let shares = if is_narrow { 1 } else { threads.min((cells / fewest).max(2)) };
                 team.try_run(shares, |share| self.scan_cells(bases, share_of(cells, 16, share, shares)))
             }
         }
