@@ -2,8 +2,6 @@
 
 use std::ptr::NonNull;
 
-use aligned_vec::{AVec, ConstAlign};
-
 use crate::ALIGN;
 
 /// One of the sizes that blocks come in: multiples of 64 bytes up to 512, then four to each doubling.
@@ -26,11 +24,17 @@ impl Class {
     }
 }
 
+/// Aligns the vector that holds it.
+#[repr(C, align(64))]
+pub(crate) struct Line([u8; ALIGN]);
+
+const _: () = assert!(align_of::<Line>() == ALIGN);
+
 /// An allocation of one class that is aligned to [`ALIGN`], whose bytes are all initialised. They stay where they
 /// are when it moves.
 #[repr(usize)]
 pub(crate) enum Block {
-    Heap(AVec<u8, ConstAlign<ALIGN>>),
+    Heap(Vec<Line>),
     #[cfg(all(target_os = "linux", not(miri)))]
     Mapped(crate::mapping::Mapping),
 }
@@ -43,12 +47,12 @@ impl Block {
         if bytes >= crate::mapping::HUGE_PAGE {
             return crate::mapping::Mapping::new(bytes).map(Self::Mapped);
         }
-        let mut memory = AVec::<u8, ConstAlign<ALIGN>>::new(ALIGN);
-        memory.try_reserve_exact(bytes).ok()?;
-        // SAFETY: the vector has reserved `bytes` bytes, and they are written before they count.
+        let (mut memory, lines) = (Vec::<Line>::new(), bytes / ALIGN);
+        memory.try_reserve_exact(lines).ok()?;
+        // SAFETY: the vector has reserved these lines, and they are written before they count.
         unsafe {
-            memory.as_mut_ptr().write_bytes(0, bytes);
-            memory.set_len(bytes);
+            memory.as_mut_ptr().write_bytes(0, lines);
+            memory.set_len(lines);
         }
         Some(Self::Heap(memory))
     }
@@ -56,7 +60,7 @@ impl Block {
     #[inline]
     pub fn len(&self) -> usize {
         match self {
-            Self::Heap(memory) => memory.len(),
+            Self::Heap(memory) => memory.len() * ALIGN,
             #[cfg(all(target_os = "linux", not(miri)))]
             Self::Mapped(mapping) => mapping.len(),
         }
@@ -70,7 +74,9 @@ impl Block {
     #[inline]
     pub fn start(&mut self) -> NonNull<u8> {
         match self {
-            Self::Heap(memory) => NonNull::new(memory.as_mut_ptr()).expect("a vector's pointer is not null"),
+            Self::Heap(memory) => {
+                NonNull::new(memory.as_mut_ptr().cast()).expect("a vector's pointer is not null")
+            }
             #[cfg(all(target_os = "linux", not(miri)))]
             Self::Mapped(mapping) => mapping.start(),
         }
