@@ -71,7 +71,8 @@ fn any_mask_and_any_strides_give_the_bits_of_the_whole_equations() -> Result<()>
 fn drawn_passes<F: Float>(seed: u64) -> Result<()> {
     let rng = &mut fastrand::Rng::with_seed(seed);
     for case in 0..24 {
-        let (queries, depth, width) = (rng.usize(14..150), rng.usize(..20), rng.usize(1..20));
+        let queries = if case % 5 == 1 { rng.usize(257..600) } else { rng.usize(14..150) };
+        let (depth, width) = (rng.usize(..20), rng.usize(1..20));
         let keys = if case % 8 == 0 { rng.usize(2049..2200) } else { rng.usize(129..600) };
         let shift = rng.i64(-40..keys as i64);
         let scattered = |shape: &[usize]| noise(case, shape).less(0.3);
@@ -86,8 +87,12 @@ fn drawn_passes<F: Float>(seed: u64) -> Result<()> {
         let [q, k, v] = [[queries, depth], [keys, depth], [keys, width]]
             .map(|[len, width]| (noise(rng.u64(..), &[1, 2, len, width]) * 3.0).astype::<F>());
         let mix = |(q, k, v): &(Tensor<F>, Tensor<F>, Tensor<F>)| q.attention(k, v, mask.as_ref(), None);
+        let both = |x: &(Tensor<F>, Tensor<F>, Tensor<F>)| {
+            let (q, k, v) = value_and_grad(|x: &_| Ok(mix(x)?.sin().sum_all())).call(x)?.1;
+            Ok([mix(x)?, q, k, v].map(|y| y.astype::<f64>()))
+        };
         let x = (q, k, v);
-        let [blocks, whole] = [mix(&x)?, vmap(mix).call(&x)?].map(|y| y.astype::<f64>());
+        let (blocks, whole) = (both(&x)?, vmap(both).call(&x)?);
         assert_eq!(bits(&blocks), bits(&whole), "case {case}");
     }
     Ok(())

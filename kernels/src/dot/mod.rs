@@ -2,6 +2,7 @@
 
 mod ahead;
 mod batched;
+mod chains;
 mod halves;
 mod micro;
 mod pairs;
@@ -20,6 +21,7 @@ use abaca_scalar::DType;
 use smallvec::SmallVec;
 
 use self::batched::Batched;
+pub use self::chains::Chains;
 use self::pairs::Pairs;
 use self::plan::Product;
 use self::thin::Thin;

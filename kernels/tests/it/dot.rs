@@ -1,10 +1,10 @@
 //! Products against their plain meaning.
 
-use abaca_kernels::{DType, Dot, Layout, Monoid, Operand, Shape};
-use abaca_scalar::lanes::{Lanes, OneLane};
+use abaca_kernels::{Chains, DType, Dot, Layout, Monoid, Operand, Shape};
+use abaca_scalar::lanes::{Lanes, OneLane, Real};
 use abaca_scalar::{Scalar, bf16};
 
-use crate::arrays::{Array, Random, check, combine, computed, row_major};
+use crate::arrays::{Array, Random, check, combine, computed, everywhere, row_major};
 
 pub fn multiply_add(a: Scalar, b: Scalar, sum: Scalar) -> Scalar {
     match sum.dtype() {
@@ -330,4 +330,40 @@ fn bad_plans_are_refused() {
         assert!(Dot::new(array(&[2, 2]), array(&[2, 2]), array(&[2, 2]), batch, inner).is_err());
     }
     assert!(Dot::new(array(&[2]), Operand { dtype: DType::F64, ..array(&[2]) }, array(&[]), 0, 1).is_err());
+}
+
+#[test]
+fn chains_that_pause_have_the_bits_of_one_product() {
+    fn drawn<T: Real>(random: &mut Random) {
+        let (rows, columns) = (1 + random.below(220), 1 + random.below(90));
+        let mut chains = Chains::<T>::new(rows, columns).unwrap();
+        let (mut found, mut expected) = (vec![T::one(); rows * columns], vec![T::one(); rows * columns]);
+        for _ in 0..2 {
+            let mut sums = vec![T::zero(); rows * columns];
+            for _ in 0..3 {
+                let (height, inner) = (random.below(rows + 1), random.below(12));
+                let stride = inner + 1 + random.below(3);
+                let [lhs, rhs] = [height * stride, inner * columns].map(|len| {
+                    (0..len).map(|_| T::from_f64(random.below(999) as f64 / 7.0 - 70.0)).collect::<Vec<_>>()
+                });
+                chains.feed(&lhs, stride, &rhs).unwrap();
+                for (at, sum) in sums[..height * columns].iter_mut().enumerate() {
+                    for position in 0..inner {
+                        let left = lhs[at / columns * stride + position];
+                        *sum = left.mul_add(rhs[position * columns + at % columns], *sum);
+                    }
+                }
+            }
+            chains.add_to(&mut found).unwrap();
+            expected.iter_mut().zip(sums).for_each(|(total, sum)| *total = *total + sum);
+        }
+        assert!(found == expected, "{rows} by {columns}");
+        assert!(chains.feed(&vec![T::one(); rows + 1], 1, &vec![T::one(); columns]).is_err());
+    }
+    everywhere(false, || {
+        for seed in 0..8 {
+            drawn::<f32>(&mut Random::new(seed));
+            drawn::<f64>(&mut Random::new(seed));
+        }
+    });
 }

@@ -1,28 +1,32 @@
 //! Runs attention a block of queries at a time, over no more keys than the block sees.
 //!
 //! So memory is linear in the length, and a cache costs what it holds rather than its capacity.
+//!
+//! | File | Its job |
+//! | --- | --- |
+//! | `mask` | The keys on which a block's rows of the mask differ |
+//! | `blocks` | Each block's operands |
+//! | `lanes`, `columns` | The usual way, with the queries across the lanes |
+//! | `planned` | Dropout, a few queries, mixed precisions, and masked blocks that are not finite |
 
 mod blocks;
 mod columns;
+mod lanes;
 mod mask;
+mod planned;
 
 use std::sync::{Mutex, PoisonError};
 
 use abaca_kernels::Dot;
-use abaca_kernels::threads::{Cost, Team};
+use abaca_kernels::threads::Team;
 use abaca_program::lower::Attention;
 use abaca_program::{CallKind, List, Primitive, Type};
 use abaca_scalar::DType;
 use abaca_shape::{Layout, Shape};
 
-pub(crate) use self::blocks::free_plans;
-use self::blocks::{Copies, Work};
+use self::blocks::{Copies, Work, cut};
+pub(crate) use self::planned::free_plans;
 use crate::{Array, Result, Value};
-
-/// The keys' and values' cotangents add over the queries in a product's blocks.
-const BACKWARD_QUERIES: usize = Dot::BLOCK;
-/// In a plan, fewer would pack the keys more often, and more would skip fewer of them and take more memory.
-const FORWARD_QUERIES: usize = 192;
 
 /// An operand's type, layout and buffer.
 pub type Operand<'a> = (DType, &'a Layout, &'a [u8]);
@@ -64,8 +68,7 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
             operands.iter().zip(&layouts).map(|(&(dtype, _, bytes), layout)| (dtype, layout, bytes));
         return run(pass, &operands.collect::<List<_>>(), results);
     }
-    let (queries, keys, widths) =
-        (shapes[0][rank], shapes[1][rank], shapes[1][rank + 1] + shapes[2][rank + 1]);
+    let (queries, keys) = (shapes[0][rank], shapes[1][rank]);
     if results.iter().all(|result| result.is_empty()) || queries == 0 {
         results.iter_mut().for_each(|result| result.fill(0));
         return Ok(());
@@ -73,13 +76,12 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
     let dtype = working_type(operands[0].0);
     let is_read = |operand: &Operand<'_>| operand.0 == dtype || dtype == DType::F32 && Dot::widens(operand.0);
     let in_lanes = columns::step(pass, dtype, queries, keys).filter(|_| operands[1..3].iter().all(is_read));
-    let step = in_lanes.unwrap_or(if pass.is_backward { BACKWARD_QUERIES } else { FORWARD_QUERIES });
+    let step = in_lanes.unwrap_or(planned::step(pass));
     let edges = if pass.is_masked { mask::edges(operands[3].1, operands[3].2, step)? } else { Vec::new() };
     let work =
         Work { pass, operands, batch, dtype, queries, step, keys, edges, is_in_lanes: in_lanes.is_some() };
 
     // A task is a block of one head, or all its blocks if they add to the same cotangents.
-    let blocks = queries.div_ceil(step);
     let mut tasks = Vec::new();
     let mut rests: List<_> = results.iter_mut().map(|result| (result.len() / heads, &mut **result)).collect();
     for head in 0..heads {
@@ -87,34 +89,36 @@ pub fn run(pass: Attention, operands: &[Operand<'_>], results: &mut [&mut [u8]])
             rests.iter_mut().map(|(len, rest)| rest.split_off_mut(..*len).expect("each head has its part"));
         let mut parts: List<_> = parts.collect();
         if pass.is_backward {
-            tasks.push(Mutex::new((head, 0..blocks, parts)));
+            tasks.push(Mutex::new((head, 0..queries, parts)));
         } else {
-            let row = parts[0].len() / queries;
+            let (row, mut rows) = (parts[0].len() / queries, parts.remove(0));
             // Later queries see more keys, and long tasks first leave no thread waiting at the end.
-            for (block, part) in parts.remove(0).chunks_mut(step * row).enumerate().rev() {
-                tasks.push(Mutex::new((head, block..block + 1, [part].into_iter().collect())));
+            for block in cut(0..queries, step).rev() {
+                let part = rows.split_off_mut(block.start * row..).expect("each block has its rows");
+                tasks.push(Mutex::new((head, block, [part].into_iter().collect())));
             }
         }
     }
-    let seen = (0..heads).flat_map(|head| (0..blocks).map(move |block| (head, block)));
-    let seen = seen.map(|(head, block)| work.masked(head, block).end).fold(0, usize::saturating_add);
-    // A row of keys and values costs its multiplications, and at least its reading.
-    let team = Team::for_work(Cost::cycles(seen.saturating_mul(widths * (queries.min(step) + 8)) / 16));
     // A thread's tasks are neighbours, so each starts from the copies that the last one left.
     let spare_copies = Mutex::new(Vec::new());
     let spares = || spare_copies.lock().unwrap_or_else(PoisonError::into_inner);
     let run = |task: usize| {
         let mut copies: Copies = spares().pop().unwrap_or_default();
-        let (head, blocks, results) = &mut *tasks[task].lock().unwrap_or_else(PoisonError::into_inner);
+        copies.resize_with(operands.len(), Default::default);
+        let (head, queries, results) = &mut *tasks[task].lock().unwrap_or_else(PoisonError::into_inner);
         // Skipped keys and missing guards change no bit of results that are all finite.
-        work.blocks(*head, blocks.clone(), results, &mut copies, false)?;
+        match (work.is_in_lanes, dtype) {
+            (true, DType::F64) => work.in_lanes::<f64>(*head, queries.clone(), results, &mut copies)?,
+            (true, _) => work.in_lanes::<f32>(*head, queries.clone(), results, &mut copies)?,
+            (false, _) => work.as_plans(*head, queries.clone(), results, &mut copies, false)?,
+        }
         if pass.is_masked && !results.iter().all(|result| is_finite(dtype, result)) {
-            work.blocks(*head, blocks.clone(), results, &mut copies, true)?;
+            work.as_plans(*head, queries.clone(), results, &mut copies, true)?;
         }
         spares().push(copies);
         Ok(())
     };
-    team.try_run(tasks.len(), run)
+    Team::for_work(work.cost(0..heads)).try_run(tasks.len(), run)
 }
 
 /// The operands without the batch's last axis, if the heads along that differ only in their queries. Those are then rows of
