@@ -7,6 +7,7 @@
 mod mover;
 mod pack;
 mod split;
+mod transpose;
 mod wide;
 
 pub(crate) use mover::{Mover, Plane};

@@ -4,10 +4,11 @@ use std::array::from_fn;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd, prefetch};
+use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd};
 use abaca_scalar::tile::{self, Tile};
 use abaca_scalar::{Convert, DType, Element, Op, bf16, f16};
 
+use super::transpose::transpose;
 use super::{Leaf, Stage, Step, enter};
 
 /// A block to move. Its elements are readable at `from` and writable at `to`, and the two are apart.
@@ -351,54 +352,4 @@ unsafe fn spaced<V: Lanes, const STEP: usize>(from: *const V::Elem, len: usize) 
         result = V::select(V::first(first.div_ceil(STEP)), result, lanes.permute(order));
     }
     result
-}
-
-/// # Safety
-/// As [`Plane`] says; rows are contiguous at `to`, and columns at `from`.
-#[inline(always)]
-unsafe fn transpose<V: Lanes>(plane: &Plane) {
-    let ([rows, columns], size) = (plane.extents, size_of::<V::Elem>() as isize);
-    let (from_stride, to_stride) = (plane.from_strides[1], plane.to_strides[0]);
-    // Prefetchers lose track of so many short streams. But where those share their cache sets, a prefetch evicts what is in use.
-    let ahead = if from_stride % 2048 == 0 { 0 } else { 2 * V::LANES };
-    // Neighbouring tiles fill a whole line of each row at `to`.
-    let line = (super::LINE / size as usize).max(V::LANES);
-    for first in (0..columns).step_by(line) {
-        let (mut row, mut column) = (0, first);
-        while row < rows {
-            let (height, width) = (V::LANES.min(rows - row), V::LANES.min(columns - column));
-            let from = plane.from.step(row, size).step(column, from_stride);
-            let to = plane.to.step(column, size).step(row, to_stride);
-            let mut tile = [V::constant(0.0); MAX_LANES];
-            // SAFETY: the tile is `height` by `width` elements of the plane.
-            unsafe {
-                if width == V::LANES && height == V::LANES {
-                    for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {
-                        *vector = V::load(from.step(i, from_stride).cast());
-                    }
-                    if ahead > 0 && row % line == 0 {
-                        (0..V::LANES).for_each(|i| prefetch(from.step(i + ahead, from_stride)));
-                    }
-                    V::transpose(&mut tile);
-                    for (i, vector) in tile[..V::LANES].iter().enumerate() {
-                        vector.store(to.step(i, to_stride).cast());
-                    }
-                } else {
-                    for (i, vector) in tile[..V::LANES].iter_mut().enumerate() {
-                        *vector = V::load_first(from.step(i.min(width - 1), from_stride).cast(), height);
-                    }
-                    V::transpose(&mut tile);
-                    for (i, vector) in tile[..V::LANES].iter().enumerate() {
-                        if i < height {
-                            vector.store_first(to.step(i, to_stride).cast(), width);
-                        }
-                    }
-                }
-            }
-            column += V::LANES;
-            if column >= columns.min(first + line) {
-                (row, column) = (row + V::LANES, first);
-            }
-        }
-    }
 }

@@ -24,7 +24,7 @@ impl Folding {
     pub unsafe fn accumulate(
         &self,
         tile: Tile<'_>,
-        positions: Range<usize>,
+        mut positions: Range<usize>,
         stripes: &mut Stripes,
     ) -> Result<()> {
         debug_assert!(
@@ -34,6 +34,10 @@ impl Folding {
         stripes.restart(tile.cells, positions.start);
         // SAFETY: the positions are the fiber's, and `stripes` has just been given the tile's cells.
         unsafe {
+            if let Some(leaf) = self.halves.filter(|_| self.regime == Regime::Along || tile.cells >= STRIPES)
+            {
+                positions.start = self.feed_halves(leaf, tile, positions.clone(), stripes)?;
+            }
             if matches!(self.regime, Regime::Across(_)) && self.direct && self.walk.fiber.len() == 1 {
                 let stride = self.walk.fiber.inner().strides[0];
                 return stripes.feed_spaced(tile.from.step(positions.start, stride), positions.len(), stride);
@@ -63,6 +67,29 @@ impl Folding {
             }
             if staged.is_empty() { Ok(()) } else { self.feed_staged(tile, staged, stripes) }
         }
+    }
+
+    /// Feeds whole rows of halves where they lie, and gives the first position that is left.
+    unsafe fn feed_halves(
+        &self,
+        leaf: unsafe fn(&Tree),
+        tile: Tile<'_>,
+        positions: Range<usize>,
+        stripes: &mut Stripes,
+    ) -> Result<usize> {
+        let (step, rows) = (self.walk.fiber.inner().strides[0], positions.len() / STRIPES);
+        let (from, stride) = (tile.from.step(positions.start, step), step.wrapping_mul(STRIPES as isize));
+        let (width, groups, group_stride) = match self.regime {
+            Regime::Along => (STRIPES, tile.cells, self.walk.cells.inner().strides[0]),
+            _ => (tile.cells, STRIPES, step),
+        };
+        stripes.take_rows(rows, Stripes::block_rows(width, 2, stride), |done, rows, slot| {
+            let from = from.step(done, stride);
+            // SAFETY: the rows are among the positions, the plan found them contiguous, they are at least 16 wide, and the
+            // slot has 16 elements for each cell.
+            unsafe { leaf(&Tree { from, rows, stride, width, groups, group_stride, slot }) }
+        })?;
+        Ok(positions.start + rows * STRIPES)
     }
 
     /// Whether a tile is one contiguous fiber of a tree, which needs no conversion, and whose pieces begin at rows.

@@ -11,6 +11,7 @@ use super::fold::MOST_FOLDED;
 use super::leaves::Leaves;
 use super::stripes::{STREAMS, Stripes};
 use super::tile::STAGE_BYTES;
+use super::tree::Tree;
 use super::walk::{Ends, Walk};
 use super::{Order, STRIPES};
 use crate::Result;
@@ -26,6 +27,8 @@ const NARROW_BYTES: usize = 2048;
 const SLAB_BYTES: usize = 1 << 20;
 /// The longest contiguous fiber that threads never need to share.
 const WHOLE_FIBER: usize = 2048;
+/// A shorter fiber of halves is staged: one leaf then finishes it, where reading it in place would store its stripes.
+const LEAST_HALVES: usize = 8 * STRIPES;
 
 /// How elements reach the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +75,8 @@ pub(super) struct Folding {
     pub converts: bool,
     /// Whether leaves read the input where it lies, and not from a stage.
     pub direct: bool,
+    /// The leaf that reads halves where they lie, for all but the last positions of a fiber.
+    pub halves: Option<unsafe fn(&Tree)>,
     /// Brings results to the output, unless leaves write them there.
     pub writer: Option<Mover>,
     /// The most cells in a tile.
@@ -119,8 +124,22 @@ impl Folding {
         let overlaps =
             cell.extent >= 8 && run.strides[0].unsigned_abs() / size < cell.extent && len <= MOST_FOLDED;
 
+        // A row of 16 halves runs along a fiber, or across the cells.
+        let halves = super::halves::leaf(from).filter(|_| {
+            let lies_in_rows = match walk.lies_across() {
+                true => cell.strides[0] == 2 && cell.extent >= STRIPES,
+                false => run.strides[0] == 2,
+            };
+            let is_plain = (monoid, order, working, paged) == (Monoid::Sum, Order::Tree, DType::F32, false);
+            is_plain && lies_in_rows && walk.fiber.len() == 1 && len >= LEAST_HALVES
+        });
+
         let (regime, direct, tile) = if order == Order::Sequential && leaves.ordered {
             (Regime::Sequential, cells_adjacent, if cells_adjacent { row } else { staged_row })
+        } else if halves.is_some() && walk.lies_across() {
+            (Regime::Across(Columns::Streamed), false, 4 * staged_row)
+        } else if halves.is_some() {
+            (Regime::Along, false, if len <= WHOLE_FIBER { row / STRIPES } else { 1 })
         } else if len == 0 || cells_adjacent && (overlaps || walk.lies_across() && len <= STRIPES) {
             let grouped = writes_directly && walk.cells.len() > 1 && cell.extent <= row;
             let width = if grouped { walk.cells.pop().extent } else { 1 };
@@ -172,9 +191,10 @@ impl Folding {
             reader: Mover::new(from, working),
             converts,
             direct,
+            halves,
             writer,
             tile,
-            bytes: if direct { bytes } else { bytes.saturating_mul(3) },
+            bytes: if direct || halves.is_some() { bytes } else { bytes.saturating_mul(3) },
         }
     }
 

@@ -6,6 +6,7 @@ mod feed;
 mod fibers;
 mod fold;
 mod folding;
+mod halves;
 mod leaves;
 mod spliced;
 mod stripes;
