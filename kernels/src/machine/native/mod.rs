@@ -69,13 +69,16 @@ pub(super) fn with_map<R>(
     // Wide types that only cheap steps have, such as a label that is compared, leave the others their copies.
     let narrow = order.iter().filter(|&&node| parts(formula.types[node]) == 1).count();
     let most = if 2 * narrow > order.len() { COPIES } else { COPIES / widest };
-    let unrolled = |copies: usize| {
-        let (unit, extent) = (nest.unit(copies), nest.along.extent);
+    let unrolled = |(copies, unit): (usize, usize)| {
+        let extent = nest.along.extent;
         let vectors: [Vec<Vector>; 2] =
             [nest.vectors(if unit <= extent { unit } else { 0 })?, nest.vectors(extent % unit)?];
         ((vectors[0].len() + vectors[1].len()) * steps <= MOST_STEPS).then_some((copies, unit, vectors))
     };
-    let (copies, unit, vectors) = (1..=most).rev().find_map(unrolled)?;
+    let fuller = nest.fuller_unit(nest.unit(most)).filter(|&unit| 4 * unit <= nest.along.extent);
+    let units = (1..=most).rev().map(|copies| (copies, nest.unit(copies)));
+    let (copies, unit, vectors) =
+        fuller.map(|unit| (most, unit)).into_iter().chain(units).find_map(unrolled)?;
     let rows = nest.outer.last()?;
     let strides = |(number, operand): (usize, &Operand)| {
         (operand.dtype, [rows.strides[number], nest.along.strides[number].wrapping_mul(unit as isize)])

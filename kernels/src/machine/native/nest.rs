@@ -11,6 +11,8 @@ use crate::machine::tiling::{Axis, merged_axes, offsets};
 
 /// Last axes of up to this many vectors are unrolled.
 const UNROLLED_VECTORS: usize = 8;
+/// The most vectors that rows are laid end to end over, only to fill their lanes.
+const MOST_FLATTENED: usize = 14;
 
 pub struct Nest<'a> {
     operands: &'a [Operand],
@@ -48,6 +50,15 @@ impl<'a> Nest<'a> {
         let whole = self.lanes >> count.trailing_zeros().min(self.lanes.ilog2());
         let step = if count < self.lanes { whole } else { 1 };
         (vectors * self.lanes / count).max(1).next_multiple_of(step)
+    }
+
+    /// More positions than `unit`, if they leave far fewer lanes idle: five rows of 33 take 11 vectors of 16, and not 15.
+    pub fn fuller_unit(&self, unit: usize) -> Option<usize> {
+        let vectors = |positions: usize| (positions * self.inner_count()).div_ceil(self.lanes);
+        let is_full =
+            |&positions: &usize| 12 * positions * self.inner_count() >= 11 * vectors(positions) * self.lanes;
+        let mut few = (unit..).take_while(|&positions| vectors(positions) <= MOST_FLATTENED);
+        few.find(is_full).filter(|&fuller| 9 * vectors(fuller) * unit <= 8 * vectors(unit) * fuller)
     }
 
     /// The vectors that cover this many positions, unless most of their lanes would be idle.
