@@ -1,5 +1,7 @@
 //! The leaf that reduces whole contiguous fibers, a vector of cells at a time.
 
+use std::mem::MaybeUninit;
+
 use abaca_scalar::lanes::{Lanes, MAX_LANES, Real, Simd};
 use abaca_scalar::{Convert, Element, Monoid};
 
@@ -171,17 +173,30 @@ impl Fibers {
         for first in (0..self.cells).step_by(V::LANES) {
             let (from, to) = (self.from.step(first, self.stride), self.to.step(first, size));
             let cells = V::LANES.min(self.cells - first);
-            let mut vectors = [V::constant(O::IDENTITY); MAX_LANES];
-            // SAFETY: `cells` fibers and results are there; a fiber has `rows` rows and part of one more.
+            // A quarter of a vector of cells takes fewer shuffles one by one.
+            let (mut vectors, are_few) = ([MaybeUninit::uninit(); MAX_LANES], 4 * cells <= V::LANES);
+            // SAFETY: `cells` fibers and results are there; a fiber has `rows` rows and part of one more. Each of the
+            // first `cells` vectors is written before it is read.
             unsafe {
-                for (cell, vector) in vectors[..cells].iter_mut().enumerate() {
+                for (cell, place) in vectors[..cells].iter_mut().enumerate() {
                     let first = from.step(cell, self.stride);
                     let last = match self.len % STRIPES {
                         0 => Wide::identity(),
                         rest => padded_row::<V, O, N>(first.step(rows, stride), rest),
                     };
-                    *vector = fold_row(column(Spaced::<true> { first, stride, len: 0 }, rows, last));
+                    let vector = fold_row(column(Spaced::<true> { first, stride, len: 0 }, rows, last));
+                    match are_few {
+                        true => to.cast::<V::Elem>().add(cell).write(fold_vector::<V, O>(vector)),
+                        false => _ = place.write(vector),
+                    }
                 }
+                if are_few {
+                    return;
+                }
+                let vectors = std::array::from_fn(
+                    #[inline(always)]
+                    |cell| if cell < cells { vectors[cell].assume_init() } else { V::constant(O::IDENTITY) },
+                );
                 let results = fold_lanes::<V, O>(vectors);
                 if cells == V::LANES {
                     results.store(to.cast())
@@ -242,6 +257,17 @@ pub(super) fn fold_row<V: Lanes, O: Operator, const N: usize>(Wide(mut parts): W
     }
     steps!(4 2 1);
     parts[0].lanes()
+}
+
+/// The fold of one vector's lanes.
+#[inline(always)]
+pub(super) fn fold_vector<V: Lanes, O: Operator>(mut vector: V) -> V::Elem {
+    for width in [8, 4, 2, 1] {
+        if width < V::LANES {
+            vector = join::<V, O>(vector.fold_step(vector, width));
+        }
+    }
+    join::<V, O>((V::constant(O::IDENTITY), vector)).to_array()[0]
 }
 
 /// Lane `i` of the result is the fold of the lanes of vector `i`.

@@ -7,7 +7,7 @@ use abaca_scalar::lanes::{Job, Lanes, Real, Simd, dispatch};
 use abaca_scalar::{DType, DefaultFloatMode, Element, Monoid};
 use abaca_threads::Team;
 
-use super::fibers::{Fibers, fold_row, padded_row};
+use super::fibers::{Fibers, fold_row, fold_vector, padded_row};
 use super::folding::cost;
 use super::leaves::Leaves;
 use super::tree::{MAX_ROWS, Rows, column};
@@ -221,15 +221,9 @@ impl<T: Real, const FACTORS: usize, const MEAN: bool> Job for Total<'_, T, FACTO
     #[inline(always)]
     fn run<S: Simd>(self) -> T {
         let Self(terms) = self;
-        let mut vector =
+        let vector =
             with_row_parts!(<T::Vector<S>>::LANES, N => fold_row(terms.stripes::<T::Vector<S>, N>()));
-        for width in [8, 4, 2, 1] {
-            if width < <T::Vector<S>>::LANES {
-                let (low, high) = vector.fold_step(vector, width);
-                vector = low + high;
-            }
-        }
-        let sum = T::zero() + vector.to_array()[0];
+        let sum = fold_vector::<_, Sum>(vector);
         if MEAN { sum / T::from_f64(terms.0[0].len() as f64) } else { sum }
     }
 }
