@@ -6,8 +6,10 @@
 //! 2. An access lies within its buffer for every value of its positions, and no store is to an input.
 //! 3. A frame is read only where it is opened, and written only where it is allocated.
 
+use std::hash::BuildHasher;
+
 use abaca_scalar::{DType, Op, Scalar};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use crate::ir::{Base, BlockId, Control, Flow, Instruction, Kind, Place};
@@ -23,7 +25,8 @@ pub struct Builder {
     is_open: Vec<bool>,
     /// The controls that are open, each with its operands.
     controls: Vec<(Control, Vec<Value>)>,
-    made: FxHashMap<(Kind, DType, [Value; 3]), Value>,
+    /// The last pure instruction with each hash. Whole instructions as keys would take longer than all other building.
+    made: FxHashMap<u64, Value>,
     bases: FxHashMap<Base, u32>,
     /// For each buffer, the current block's last store to it, unless a load may have read that since.
     last_stores: FxHashMap<usize, Value>,
@@ -327,9 +330,12 @@ impl Builder {
 
     /// An instruction whose result depends on its operands alone, or an equal one that is in scope.
     pub(crate) fn pure(&mut self, kind: Kind, operands: &[Value], dtype: DType) -> Value {
-        let key = (kind, dtype, std::array::from_fn(|i| operands.get(i).copied().unwrap_or(Value(0))));
-        if let Some(&old) =
-            self.made.get(&key).filter(|&&old| self.is_open[self.function[old].block as usize])
+        let key = FxBuildHasher.hash_one((kind, dtype, operands));
+        let is_equal =
+            |old: &Instruction| (old.kind, old.dtype, &old.operands[..]) == (kind, dtype, operands);
+        if let Some(&old) = self.made.get(&key)
+            && is_equal(&self.function[old])
+            && self.is_open[self.function[old].block as usize]
         {
             return old;
         }

@@ -1,8 +1,10 @@
 //! Instructions on virtual registers. Equal ones are made once, and none stays in a loop that does not change it.
 
+use std::hash::BuildHasher;
+
 use abaca_scalar::DType;
 use abaca_scalar::tile::TileFn;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::isa::{Condition, Integer, Isa};
@@ -164,7 +166,8 @@ pub struct Machine {
     /// For each instruction, the depth and the number of its scope.
     defining_scopes: Vec<(u32, u32)>,
     opened: u32,
-    made: FxHashMap<Instruction, Reg>,
+    /// The last pure instruction with each hash.
+    made: FxHashMap<u64, Reg>,
     pooled: FxHashMap<[u32; 16], Reg>,
     splats: FxHashMap<u64, Reg>,
 }
@@ -239,7 +242,10 @@ impl Machine {
     /// An instruction that cannot fail, and whose result depends on its operands alone.
     pub fn pure(&mut self, kind: Kind, operands: &[Reg], class: Class) -> Reg {
         let instruction = Instruction { kind, operands: operands.into(), class };
-        if let Some(&old) = self.made.get(&instruction).filter(|&&old| self.is_in_scope(old)) {
+        let key = FxBuildHasher.hash_one(&instruction);
+        if let Some(&old) =
+            self.made.get(&key).filter(|&&old| self[old] == instruction && self.is_in_scope(old))
+        {
             return old;
         }
         let earliest = operands
@@ -249,8 +255,8 @@ impl Machine {
             .unwrap_or(0);
         let innermost = self.scopes.len() - 1;
         let leaves = earliest < self.scopes[innermost].loop_depth || matches!(kind, Kind::Word(_));
-        let reg = self.add(instruction.clone(), if leaves { earliest } else { innermost });
-        self.made.insert(instruction, reg);
+        let reg = self.add(instruction, if leaves { earliest } else { innermost });
+        self.made.insert(key, reg);
         reg
     }
 

@@ -143,7 +143,8 @@ fn interleave(machine: &Machine, ranked: &[Reg], places: &[u32], order: &mut Vec
             ready.peek().map(|next| next.0).filter(fits)
         };
         let Some(rank) = next else {
-            now += 1;
+            let next_ready = waiting.peek().map_or(u32::MAX, |next| next.0.0);
+            now = next_ready.min(ready_at[first as usize]);
             continue;
         };
         for operand in operands(rank) {
