@@ -4,9 +4,10 @@ mod edges;
 
 use abaca_program::lower::{self, SignedPadding, Window, move_axis};
 use abaca_program::{Emit, Primitive, Reduction};
-use abaca_scalar::{DType, Element, Monoid, Op};
+use abaca_scalar::{Element, Monoid, Op};
 use abaca_shape::Axes;
 
+use super::fused::fused;
 use super::{Float, Number, Tensor};
 use crate::error::ensure;
 use crate::{AnyTensor, Parameters, Result, Tensors};
@@ -200,12 +201,15 @@ impl<T: Float> Tensor<T> {
     /// If the shape or options do not fit.
     #[doc(alias("avg_pool1d", "avg_pool2d", "avg_pool3d"))]
     pub fn avg_pool(&self, sizes: impl AsRef<[usize]>, sliding: &Sliding) -> Result<Self> {
-        let (sizes, x) =
-            (sizes.as_ref(), self.any.convert(if T::DTYPE.is_half() { DType::F32 } else { T::DTYPE })?);
-        let sums = pool("avg_pool", Reduction::Fold(Monoid::Sum), &x, sizes, sliding)?;
-        sums.into_zip(Op::Div, sizes.iter().map(|&size| size as f64).product::<f64>())?
-            .convert(T::DTYPE)
-            .map(Self::wrap)
+        let windows = pool_windows("avg_pool", &self.any, sizes.as_ref(), sliding)?;
+        let numbers =
+            |w: &Window| [w.size, w.step, w.dilation, w.padding.low as usize, w.padding.high as usize];
+        let parameters: Vec<_> = windows.iter().flat_map(numbers).map(|number| number as u64).collect();
+        let mean = |x: &[AnyTensor]| {
+            let sums = lower::pool(&mut Tensors, Reduction::Fold(Monoid::Sum), &x[0], &windows)?;
+            sums.into_zip(Op::Div, windows.iter().map(|window| window.size as f64).product::<f64>())
+        };
+        fused("avg_pool", &parameters, &[&self.any], &mean, None).map(Self::wrap)
     }
 }
 
@@ -308,6 +312,11 @@ fn pool(
     sizes: &[usize],
     sliding: &Sliding,
 ) -> Result<AnyTensor> {
+    lower::pool(&mut Tensors, reduction, x, &pool_windows(operation, x, sizes, sliding)?)
+}
+
+/// A window for each axis of `x`.
+fn pool_windows(operation: &str, x: &AnyTensor, sizes: &[usize], sliding: &Sliding) -> Result<Vec<Window>> {
     ensure!(
         shapes: sizes.len() <= x.shape().rank(),
         operation,
@@ -318,6 +327,5 @@ fn pool(
     let windows =
         [vec![Window::default(); first], sliding.windows(operation, &x.shape()[first..], sizes, true)?]
             .concat();
-    check_room(operation, x, &windows)?;
-    lower::pool(&mut Tensors, reduction, x, &windows)
+    check_room(operation, x, &windows).map(|()| windows)
 }
