@@ -8,6 +8,7 @@ mod micro;
 mod pairs;
 mod plan;
 mod reader;
+mod recent;
 mod small;
 mod split;
 mod stored;

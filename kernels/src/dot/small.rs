@@ -86,9 +86,12 @@ impl Small {
         // SAFETY: the tables are of these matrices, or of the stage.
         unsafe {
             match self.staged {
-                None if plan.feed == Feed::Transposed => {
-                    plan.multiply_transposed(matrices, [&rows.0[..height], &rows.1[..height]], columns)
-                }
+                None if plan.feed == Feed::Transposed => plan.multiply_transposed(
+                    matrices,
+                    [&rows.0[..height], &rows.1[..height]],
+                    columns,
+                    plan.is_far(rhs),
+                ),
                 None => (plan.multiply)(&block),
                 Some(stride) => multiply_staged(plan, &mut block, stride),
             }

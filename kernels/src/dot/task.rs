@@ -65,6 +65,8 @@ pub(super) struct Worker<'a> {
     plan: &'a Product,
     /// The bytes of an output row that this thread writes between those of others.
     pub own_bytes: usize,
+    /// See [`Product::is_far`].
+    is_far: bool,
     lhs_rows: Table<'a>,
     out_rows: Table<'a>,
     lhs_inner: Table<'a>,
@@ -86,6 +88,7 @@ impl Worker<'_> {
         work(&mut Worker {
             plan,
             own_bytes: usize::MAX,
+            is_far: false,
             lhs_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP + SPARE_ROWS]),
             out_rows: Table::new(&mut [MaybeUninit::uninit(); STRIP + SPARE_ROWS]),
             lhs_inner: Table::new(&mut [MaybeUninit::uninit(); BLOCK + SPARE_ROWS]),
@@ -107,6 +110,7 @@ impl Worker<'_> {
     #[inline]
     pub unsafe fn multiply(&mut self, matrices: Matrices, part: &Part) -> Result<()> {
         let (plan, size) = (self.plan, self.plan.working.size());
+        self.is_far = plan.is_far(matrices.rhs.wrapping_add(part.columns.start));
         let most = match plan.feed {
             Feed::Streamed if plan.extents[0] > 2 => STREAM_BYTES / 2,
             Feed::Streamed => STREAM_BYTES,
@@ -183,6 +187,7 @@ impl Worker<'_> {
                     matrices,
                     [left.1, right.1].map(|rows| &rows[..part.rows.len()]),
                     columns,
+                    self.is_far,
                 );
             }
             return Ok(());

@@ -2,19 +2,20 @@
 //!
 //! Lanes cannot run along the inner axis without changing the order of its chain. With so few rows a packed copy would
 //! be read too seldom to pay, so tiles of 16 bytes of each column are transposed in registers. A chain waits for each of
-//! its steps, so with one row two take turns: those of neighbouring blocks, which fall in other cache sets than the next
-//! columns would. Where a vector is a cache line, one row takes whole lines, so that none has to stay in the cache.
+//! its steps, so with one row two take turns. They are of neighbouring blocks where the next columns could fall in the same
+//! cache sets. Where a vector is a cache line, one row takes whole lines, so that none has to stay in the cache.
 
 use std::array::from_fn;
 use std::hint::{black_box, select_unpredictable};
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, prefetch_far};
+use abaca_scalar::lanes::{Job, Lanes, MAX_LANES, Simd, prefetch, prefetch_far};
 use abaca_scalar::{Backend, DType, bf16, f16};
 
 use super::BLOCK;
-use super::plan::Product;
+use super::plan::{Feed, Product};
+use super::recent::note_reading;
 use super::stored::{Byte, Stored, Vector};
 use super::task::Matrices;
 use crate::leaf::{LINE, Leaf, Stage, Step, enter};
@@ -23,6 +24,8 @@ use crate::leaf::{LINE, Leaf, Stage, Step, enter};
 const TALLEST: [usize; 2] = [8, 12];
 /// Factors are looked up after this many bytes, so a run must be a multiple of it.
 pub(super) const LEAST_RUN: usize = 32;
+/// Two chains that take whole lines prefetch each column this many bytes ahead.
+const NEAR: usize = 2 * LINE;
 const RUNS: usize = BLOCK / LEAST_RUN;
 
 pub(super) fn most_rows() -> usize {
@@ -40,8 +43,8 @@ struct Transposing<'a> {
     inner: usize,
     columns: usize,
     column_stride: isize,
-    /// Whether the right operand may come from memory, which keeps up better with one chain than with two.
-    is_large: bool,
+    /// Whether the right operand comes from memory, which keeps up better with one chain than with two.
+    is_far: bool,
     /// The first column's factors, the bytes from one column's to the next's, and the inner positions that share one.
     factors: (*const f32, isize, usize),
 }
@@ -100,22 +103,35 @@ impl Transposing<'_> {
         let lhs: [_; ROWS] =
             from_fn(|row| self.lhs.step(1, self.rows[0][row.min(self.rows[0].len() - 1)]).cast());
         let (mut factors, mut staged) = ([[zero; RUNS]; CHAINS], [[zero; MAX_LANES]; CHAINS]);
-        // A panel is a vector for each chain. Its whole blocks go in order, and then each vector's short one. The last
-        // vectors step back over columns that are done, and give them the same values.
+        let takes_lines = const { ROWS == 1 && size_of::<Vector<S, T>>() == LINE };
+        let goes_by_blocks = !takes_lines || T::DEPTH > 1 || self.column_stride % 4096 == 0;
+        // A panel is a vector for each chain. By blocks, its whole ones go in order, and then each vector's short one. The
+        // last vectors step back over columns that are done, and give them the same values.
+        let column = |panel: usize, vector: usize| (panel + vector * lanes).min(self.columns - lanes);
+        let chain = |panel: usize, group: usize, number: usize| {
+            let place = group * CHAINS + number;
+            let (vector, block) = if goes_by_blocks && group < whole {
+                (place / whole, place % whole)
+            } else {
+                (number, group)
+            };
+            let (column, start) = (column(panel, vector), block * BLOCK);
+            Chain {
+                vector,
+                column,
+                start,
+                rhs: self.rhs.step(column, self.column_stride).step(start, size as isize),
+            }
+        };
         for panel in (0..self.columns).step_by(CHAINS * lanes) {
-            let column = |vector: usize| (panel + vector * lanes).min(self.columns - lanes);
             let (next, len) = (self.rhs.step(panel + CHAINS * lanes, self.column_stride), self.inner * size);
             let mut ahead = Ahead { next, done: 0, len, gap: self.column_stride - len as isize };
             let mut totals = [[zero; ROWS]; CHAINS];
             for group in 0..self.inner.div_ceil(BLOCK) {
-                let chains: [_; CHAINS] = from_fn(|number| {
-                    let place = group * CHAINS + number;
-                    let (vector, block) =
-                        if group < whole { (place / whole, place % whole) } else { (number, whole) };
-                    let rhs =
-                        self.rhs.step(column(vector), self.column_stride).step(block * BLOCK, size as isize);
-                    Chain { vector, column: column(vector), start: block * BLOCK, rhs }
-                });
+                let chains: [_; CHAINS] = from_fn(|number| chain(panel, group, number));
+                let is_last = (group + 1) * BLOCK >= self.inner;
+                let after = if is_last { (panel + CHAINS * lanes, 0) } else { (panel, group + 1) };
+                let nexts: [_; CHAINS] = from_fn(|number| chain(after.0, after.1, number).rhs);
                 let len = if group < whole { BLOCK } else { self.inner % BLOCK };
                 let mut sums = [[zero; ROWS]; CHAINS];
                 // SAFETY: each tile is within the columns and, by its length, within the chain's block.
@@ -137,28 +153,30 @@ impl Transposing<'_> {
                             );
                         }};
                     }
-                    let takes_lines = const { ROWS == 1 && size_of::<Vector<S, T>>() == LINE };
                     let done = if takes_lines { len - len % (LINE / size) } else { 0 };
                     for k in (0..done).step_by(LINE / size) {
-                        let this = opaque();
                         if T::DEPTH == 1 {
-                            if CHAINS > 1 {
-                                ahead.fetch(CHAINS * lanes * LINE);
-                            }
-                            unrolled!(n < CHAINS, {
-                                let tile = this.lines::<S, T>(&chains[n], k);
+                            // A real loop, because two tiles at once would not fit the registers.
+                            for n in 0..if CHAINS == 1 { 1 } else { black_box(CHAINS).min(CHAINS) } {
+                                let soon = match (k * size + NEAR).checked_sub(len * size) {
+                                    None => chains[n].rhs.wrapping_add(k * size + NEAR),
+                                    Some(beyond) => nexts[n].wrapping_add(beyond),
+                                };
+                                let tile =
+                                    opaque().lines::<S, T>(&chains[n], k, (CHAINS > 1).then_some(soon));
                                 unrolled!(word < Vector::<S, T>::LANES, {
                                     if CHAINS == 1 && word.is_multiple_of(2) {
                                         ahead.fetch(2 * LINE);
                                     }
                                     add!(n, tile[word], k + word, 0)
                                 });
-                            });
+                            }
                             continue;
                         }
                         // A line of narrow elements is too long a chain for the CPU to overlap with the next. So the
                         // lines wait in memory, and take turns in a loop that is not unrolled.
-                        unrolled!(n < CHAINS, { staged[n] = this.lines::<S, T>(&chains[n], k) });
+                        let this = opaque();
+                        unrolled!(n < CHAINS, { staged[n] = this.lines::<S, T>(&chains[n], k, None) });
                         for word in 0..black_box(lanes).min(MAX_LANES) {
                             ahead.fetch(CHAINS * LINE);
                             unrolled!(part < T::DEPTH, n < CHAINS, {
@@ -204,24 +222,35 @@ impl Transposing<'_> {
             for (vector, totals) in totals.iter().enumerate() {
                 for (total, &offset) in totals.iter().zip(self.rows[1]) {
                     // SAFETY: the row exists, and the vector is within the columns.
-                    unsafe { total.store(self.out.step(1, offset).cast::<T::Working>().add(column(vector))) };
+                    unsafe {
+                        total.store(self.out.step(1, offset).cast::<T::Working>().add(column(panel, vector)))
+                    };
                 }
             }
         }
     }
 
-    /// Transposes a vector's worth of each column's positions, from number `first` of a chain.
+    /// Transposes a vector's worth of each column's positions, from number `first` of a chain. It prefetches a line of as
+    /// many columns from `soon`.
     ///
     /// # Safety
     /// The chain has those positions and its columns.
     #[inline(always)]
-    unsafe fn lines<S: Simd, T: Stored>(self, chain: &Chain, first: usize) -> [Vector<S, T>; MAX_LANES] {
-        let (mut tile, start) =
+    unsafe fn lines<S: Simd, T: Stored>(
+        self,
+        chain: &Chain,
+        first: usize,
+        soon: Option<*const u8>,
+    ) -> [Vector<S, T>; MAX_LANES] {
+        let (mut tile, mut at) =
             ([Vector::<S, T>::constant(0.0); MAX_LANES], chain.rhs.cast::<T>().wrapping_add(first));
-        unrolled!(column < Vector::<S, T>::LANES, {
+        let distance = soon.map(|soon| soon.addr().wrapping_sub(at.addr()));
+        for column in &mut tile[..Vector::<S, T>::LANES] {
             // SAFETY: only those positions are read.
-            tile[column] = unsafe { Lanes::load(start.step(column, self.column_stride).cast()) };
-        });
+            *column = unsafe { Lanes::load(at.cast()) };
+            distance.into_iter().for_each(|distance| prefetch(at.wrapping_byte_add(distance)));
+            at = at.step(1, self.column_stride);
+        }
         Lanes::transpose(&mut tile);
         tile
     }
@@ -342,7 +371,7 @@ impl<T: Stored> Leaf<T> for Transposing<'_> {
             }
             match lefts.len() {
                 _ if const { !S::HAS_FMA } => pass!(1, 1),
-                1 if const { T::DEPTH == 1 && size_of::<Vector<S, T>>() == LINE } && self.is_large => {
+                1 if const { T::DEPTH == 1 && size_of::<Vector<S, T>>() == LINE } && self.is_far => {
                     pass!(1, 1)
                 }
                 1 => pass!(1, 2),
@@ -355,6 +384,14 @@ impl<T: Stored> Leaf<T> for Transposing<'_> {
 }
 
 impl Product {
+    /// Whether a thread's part of a transposed right operand, which it is about to read from `rhs`, is likely to be in no cache.
+    #[inline]
+    pub fn is_far(&self, rhs: *const u8) -> bool {
+        let bytes =
+            || self.extents[1].saturating_mul(self.extents[2]).saturating_mul(self.readers[1].stored.size());
+        self.feed == Feed::Transposed && self.prefetched.is_some() && !note_reading(rhs.addr(), bytes())
+    }
+
     /// Multiplies some rows by `columns` columns, from the matrices' first.
     ///
     /// # Safety
@@ -365,22 +402,13 @@ impl Product {
         Matrices { lhs, rhs, out, factors }: Matrices,
         rows: [&[isize]; 2],
         columns: usize,
+        is_far: bool,
     ) {
         let (inner, column_stride) = (self.extents[1], self.columns.inner().strides[0]);
         let factors = factors.map_or((std::ptr::null(), 0, 1), |factors| {
             (factors.of(rhs).0, column_stride / factors.run as isize * size_of::<f32>() as isize, factors.run)
         });
-        let leaf = Transposing {
-            lhs,
-            rhs,
-            out,
-            rows,
-            inner,
-            columns,
-            column_stride,
-            is_large: self.prefetched.is_some(),
-            factors,
-        };
+        let leaf = Transposing { lhs, rhs, out, rows, inner, columns, column_stride, is_far, factors };
         // SAFETY: by `can_transpose` the right operand has one inner loop, which is contiguous, and its runs of
         // factors are multiples of `LEAST_RUN` bytes that start with each column.
         unsafe {
