@@ -33,6 +33,8 @@ unsafe fn in_strips<V: Lanes, const SKEWED: bool>(plane: &Plane) {
     let ahead = if from_stride % (2 * CROWDED) == 0 { 0 } else { 2 * V::LANES };
     // Neighbouring tiles fill a whole line of each row at `to`.
     let line = (LINE / size as usize).max(V::LANES);
+    // Long columns are also fetched a little ahead along themselves.
+    let is_tall = rows >= 16 * line;
     let end = columns.next_multiple_of(line);
     for strip in (0..columns).step_by(line) {
         let (mut row, mut first, mut column) = (0, strip, strip);
@@ -49,6 +51,10 @@ unsafe fn in_strips<V: Lanes, const SKEWED: bool>(plane: &Plane) {
                     }
                     if ahead > 0 && row % line == 0 {
                         (0..V::LANES).for_each(|i| prefetch(from.step(i + ahead, from_stride)));
+                    }
+                    if is_tall && row % line == 0 {
+                        (0..V::LANES)
+                            .for_each(|i| prefetch(from.step(i, from_stride).wrapping_add(2 * LINE)));
                     }
                     V::transpose(&mut tile);
                     for (i, vector) in tile[..V::LANES].iter().enumerate() {

@@ -1,6 +1,7 @@
 //! The leaves that combine rows of elements, lane by lane.
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use abaca_scalar::lanes::Simd;
 
@@ -23,6 +24,12 @@ pub(super) trait Rows<P: Pack>: Copy {
     unsafe fn tree<const N: usize>(self, first: usize) -> P {
         macro_rules! tree {
             ($at:expr;) => { self.get(first + $at) };
+            ($at:expr; $one:literal) => {{
+                let pair = tree!($at;).combine(tree!($at + $one;));
+                // No instruction, but the compiler would read every other row first, which an L2 cache serves a third slower.
+                compiler_fence(SeqCst);
+                pair
+            }};
             ($at:expr; $half:literal $($rest:literal)*) => {
                 tree!($at; $($rest)*).combine(tree!($at + $half; $($rest)*))
             };
