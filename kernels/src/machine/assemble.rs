@@ -180,8 +180,21 @@ unsafe impl Kernel for Assemble {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
+        match self.map.is_none() && !self.cost.is_worth_sharing() {
+            true => dispatch(Copies(self, &bases, None)),
+            // SAFETY: the bases are this kernel's.
+            false => unsafe { self.run_on_team(bases) },
+        }
+    }
+}
+
+impl Assemble {
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline(never)]
+    unsafe fn run_on_team(&self, bases: Bases<'_>) -> Result<()> {
         let (team, copied) = (Team::for_work(self.cost), self.copies.len());
-        let copy = |share: Option<Share>| dispatch(Copies(self, bases, share));
+        let copy = |share: Option<Share>| dispatch(Copies(self, &bases, share.as_ref()));
         let Some(map) = &self.map else {
             return match team.size() {
                 threads @ 2.. if self.are_apart => {
@@ -199,7 +212,7 @@ unsafe impl Kernel for Assemble {
 }
 
 /// A share of each copy, or all of each in turn, on threads of its own. It leans on the contract of `Assemble::run`.
-struct Copies<'a>(&'a Assemble, Bases<'a>, Option<Share>);
+struct Copies<'a>(&'a Assemble, &'a Bases<'a>, Option<&'a Share>);
 
 impl Job for Copies<'_> {
     type Output = Result<()>;
@@ -211,12 +224,12 @@ impl Job for Copies<'_> {
             let starts = [input, plan.inputs + part.0].map(|operand| bases.get::<u8>(operand));
             // SAFETY: each piece covers just its input's elements and its part's, and no other thread has this share.
             unsafe {
-                match (piece, &share) {
+                match (piece, share) {
                     _ if starts[0] == starts[1] && part.1 == plan.operands[input].layout => {}
                     (Piece::Planned(map), None) => map.run(Bases(&starts))?,
                     (Piece::Planned(map), Some(share)) => map.interpret(Bases(&starts), share)?,
                     (&Piece::Rows { from, to, rows, words, fill }, _) => {
-                        let rows = share.as_ref().map_or(0..rows, |share| share.of(rows));
+                        let rows = share.map_or(0..rows, |share| share.of(rows));
                         let start = |side: usize, (offset, stride): (usize, isize)| {
                             starts[side]
                                 .wrapping_add(4 * offset)

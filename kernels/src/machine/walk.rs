@@ -92,24 +92,31 @@ impl Walk {
         if self.scratch_bytes > size_of::<Stack>() {
             scratch = heap.insert(Buffer::new(self.scratch_bytes)?).bytes_mut().as_mut_ptr();
         }
-        // It is filled in place, since moving it would copy all its room.
-        let mut slots = SmallVec::<[*mut u8; 48]>::new();
-        bases.0.iter().zip(&self.starts).for_each(|(base, &start)| slots.push(base.wrapping_add(start)));
-        for local in &self.schedule.locals {
-            slots.push(match local {
+        let (mut few, mut many) = ([std::ptr::null_mut(); 24], Vec::new());
+        let count = self.starts.len() + self.schedule.locals.len();
+        let slots = few.get_mut(..count).unwrap_or_else(|| {
+            many.resize(count, std::ptr::null_mut());
+            &mut many
+        });
+        let (operands, locals) = slots.split_at_mut(self.starts.len());
+        for ((slot, base), &start) in operands.iter_mut().zip(bases.0).zip(&self.starts) {
+            *slot = base.wrapping_add(start);
+        }
+        for (slot, local) in locals.iter_mut().zip(&self.schedule.locals) {
+            *slot = match local {
                 Local::Constant(word) => std::ptr::from_ref(word).cast::<u8>().cast_mut(),
                 Local::Register => {
                     let next = scratch.wrapping_add(self.register_bytes);
                     std::mem::replace(&mut scratch, next)
                 }
-            });
+            };
         }
         let Tiling { rows, columns, .. } = &self.tiling;
         if self.tiles == 1 && !tiles.is_empty() {
             // SAFETY: the slots point to the only tile, and to registers of its size.
             unsafe {
-                self.execute(&self.schedule.prologue, &slots, rows.step, columns.step);
-                self.execute(&self.schedule.body, &slots, rows.step, columns.step);
+                self.execute(&self.schedule.prologue, slots, rows.step, columns.step);
+                self.execute(&self.schedule.body, slots, rows.step, columns.step);
             }
             return Ok(());
         }
@@ -124,7 +131,7 @@ impl Walk {
         let mut positions = SmallVec::<[usize; 6]>::new();
         for (count, strides) in &self.levels {
             positions.push(rest % count);
-            shift(&mut slots, strides, (rest % count) as isize);
+            shift(slots, strides, (rest % count) as isize);
             rest /= count;
         }
         let fastest = usize::from(self.levels[0].0 == 1);
@@ -134,18 +141,18 @@ impl Walk {
             // operand has stride 0, and only the last tile is smaller than the one it was packed for.
             unsafe {
                 if tile == tiles.start || positions[fastest] == 0 {
-                    self.execute(&self.schedule.prologue, &slots, size.0, size.1);
+                    self.execute(&self.schedule.prologue, slots, size.0, size.1);
                 }
-                self.execute(&self.schedule.body, &slots, size.0, size.1);
+                self.execute(&self.schedule.body, slots, size.0, size.1);
             }
             for (position, (count, strides)) in positions.iter_mut().zip(&self.levels).skip(fastest) {
                 *position += 1;
                 if *position < *count {
-                    shift(&mut slots, strides, 1);
+                    shift(slots, strides, 1);
                     break;
                 }
                 *position = 0;
-                shift(&mut slots, strides, 1 - *count as isize);
+                shift(slots, strides, 1 - *count as isize);
             }
         }
         Ok(())

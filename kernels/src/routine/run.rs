@@ -167,10 +167,13 @@ struct Replay<'a, H> {
 
 impl<H: Host> Replay<'_, H> {
     fn steps(&mut self, steps: &[Step]) -> Result<(), H::Error> {
-        steps.iter().try_for_each(|step| self.step(step))
+        for step in steps {
+            self.step(step)?;
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, step: &Step) -> Result<(), H::Error> {
         match step {
             Step::Launch(kernel, slots) => {
