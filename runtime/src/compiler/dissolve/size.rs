@@ -78,7 +78,9 @@ impl Sizes {
             |node: &Node| node.is_elementwise() && node.shape == first.shape && node.dtype == first.dtype;
         let is_one_map = nodes.iter().all(|&node| is_alike(&graph.nodes[node]));
         let has_scopes = matches!(first.kind, Kind::Control(_)) && !graph.control(nodes[0]).bodies.is_empty();
-        !is_one_map && (self.has_machine_code || has_scopes || nodes.len() >= 8)
+        // Its kernel updates a large array in place, where a function would copy it.
+        let is_update = matches!(first.kind, Kind::Scatter(..)) && !self.is_small(first);
+        !is_one_map && !is_update && (self.has_machine_code || has_scopes || nodes.len() >= 8)
     }
 
     fn count(&self, graph: &Graph, live: &Live, id: NodeId, node: &Node) -> Option<usize> {
