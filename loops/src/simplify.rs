@@ -22,6 +22,7 @@ pub fn unchanged_operand(op: Op, known: &[Option<Scalar>], dtype: DType) -> Opti
         Op::Max => (0..2).find(|&i| known[1 - i] == Some(Scalar::lowest(dtype))),
         Op::Min => (0..2).find(|&i| known[1 - i] == Some(Scalar::highest(dtype))),
         Op::And if dtype == DType::Bool => beside(1.0),
+        Op::Ne if dtype == DType::Bool => beside(0.0),
         Op::Or => beside(0.0),
         _ => None,
     }

@@ -129,6 +129,7 @@ impl Lowering<'_> {
         };
         let results =
             self.repeat(moving.to_vec(), carries, (Some(length), reverse), types, |lowering, parameters| {
+                lowering.bound_parameters((body, length), carries, parameters, moving);
                 let mut arguments = [fixed, &pick(parameters)].concat();
                 // So has a row that is the same at every trip.
                 for (row, rows) in arguments

@@ -27,6 +27,14 @@ impl Lowering<'_> {
         if let Some(kept) = unchanged_operand(op, &literals, self.graph.dtype(&operands[0])) {
             return Ok(operands.swap_remove(kept));
         }
+        if let Some(value) = self.decided(op, &operands, result.dtype) {
+            return self.filled(value, shape);
+        }
+        if let (Op::Select, [is_short, raised, rest]) = (op, &operands[..])
+            && let Some(modulus) = self.floored(is_short, raised, rest)?
+        {
+            return Ok(modulus);
+        }
         if let (Op::Div, [_, Some(divisor)]) = (op, &literals[..])
             && let Some(factor) = exact_reciprocal(*divisor)
         {
@@ -53,6 +61,9 @@ impl Lowering<'_> {
         }
         if let Some(narrow) = self.before_widening(op, &operands[0]) {
             return Ok(View { node: narrow, layout: stored_as(shape, &axes)? });
+        }
+        if let Some(choice) = self.converted_choice(op, &operands[0])? {
+            return Ok(View { node: choice, layout: stored_as(shape, &axes)? });
         }
         let has_short_rows = axes.len() > 2 && shape[axes[axes.len() - 1]] * shape[axes[axes.len() - 2]] < 16;
         for view in &mut operands {
@@ -93,6 +104,21 @@ impl Lowering<'_> {
             && self.graph.is_whole(view)
             && self.graph.is_whole(narrow))
         .then_some(narrow.node)
+    }
+
+    /// A choice between two numbers that `op` would convert, as a choice between the converted ones.
+    fn converted_choice(&mut self, op: Op, view: &View) -> Result<Option<NodeId>> {
+        let Node { kind, operands, shape, .. } = &self.graph.nodes[view.node];
+        let (Op::Convert(dtype), Kind::Map(Op::Select), true) = (op, kind, self.graph.is_whole(view)) else {
+            return Ok(None);
+        };
+        let [Some(yes), Some(no)] = [1, 2].map(|arm| self.graph.literal(&operands[arm])) else {
+            return Ok(None);
+        };
+        let (condition, shape) = (operands[0].clone(), shape.clone());
+        let arms = [self.filled(yes.convert(dtype), &shape)?, self.filled(no.convert(dtype), &shape)?];
+        self.node(Kind::Map(Op::Select), [condition].into_iter().chain(arms).collect(), dtype, shape)
+            .map(Some)
     }
 
     /// A view's distinct elements, stored in the order of its axes.

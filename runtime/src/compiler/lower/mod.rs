@@ -13,12 +13,15 @@ mod deferred;
 mod division;
 mod elementwise;
 mod halos;
+mod intervals;
 mod order;
 mod parts;
 mod products;
 mod recompute;
 mod reductions;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod widen;
 
 use abaca_program::{ArrayType, CallKind, Emit, List, Primitive, Program, Type, lower};
@@ -46,6 +49,10 @@ struct Lowering<'a> {
     counts: FxHashMap<usize, NodeId>,
     /// Those nodes and their conversions, each of whose elements is its own offset.
     counters: FxHashSet<NodeId>,
+    /// Those of the nodes of integers that are narrower than their types'.
+    intervals: FxHashMap<NodeId, intervals::Interval>,
+    /// For each remainder that may be negative, its dividend and its positive divisor.
+    remainders: FxHashMap<View, (View, Scalar)>,
     /// The nodes that are cheap to recompute and have a reader.
     read: FxHashSet<NodeId>,
     /// Each product that is another's transpose, with that view of the other.
@@ -130,6 +137,7 @@ impl Lowering<'_> {
             None => {
                 let own = self.with_own_copies(&node);
                 self.graph.nodes.push(own);
+                self.infer_interval(self.graph.nodes.len() - 1, &node);
                 self.graph.nodes.len() - 1
             }
         };
