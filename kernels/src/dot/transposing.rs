@@ -131,7 +131,9 @@ impl Transposing<'_> {
                 let chains: [_; CHAINS] = from_fn(|number| chain(panel, group, number));
                 let is_last = (group + 1) * BLOCK >= self.inner;
                 let after = if is_last { (panel + CHAINS * lanes, 0) } else { (panel, group + 1) };
-                let nexts: [_; CHAINS] = from_fn(|number| chain(after.0, after.1, number).rhs);
+                let looks_ahead = takes_lines && T::DEPTH == 1 && CHAINS > 1;
+                let nexts: [_; CHAINS] =
+                    from_fn(|n| if looks_ahead { chain(after.0, after.1, n).rhs } else { self.rhs });
                 let len = if group < whole { BLOCK } else { self.inner % BLOCK };
                 let mut sums = [[zero; ROWS]; CHAINS];
                 // SAFETY: each tile is within the columns and, by its length, within the chain's block.
@@ -162,8 +164,7 @@ impl Transposing<'_> {
                                     None => chains[n].rhs.wrapping_add(k * size + NEAR),
                                     Some(beyond) => nexts[n].wrapping_add(beyond),
                                 };
-                                let tile =
-                                    opaque().lines::<S, T>(&chains[n], k, (CHAINS > 1).then_some(soon));
+                                let tile = opaque().lines::<S, T>(&chains[n], k, looks_ahead.then_some(soon));
                                 unrolled!(word < Vector::<S, T>::LANES, {
                                     if CHAINS == 1 && word.is_multiple_of(2) {
                                         ahead.fetch(2 * LINE);
