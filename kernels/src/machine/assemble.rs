@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::map::Share;
 use super::{Formula, Map};
-use crate::leaf::Plane;
+use crate::leaf::{Plane, Step};
 use crate::{Bases, Error, Kernel, Operand, Result};
 
 /// A copy of more elements than this is dealt out to threads: by its rows if it has this many, or else by a plan of its own.
@@ -38,15 +38,21 @@ pub struct Assemble {
 
 #[derive(Debug)]
 enum Piece {
-    /// Runs of 32-bit words: offset and row stride in the input and the output. A fill repeats one word.
-    Rows {
-        from: (usize, isize),
-        to: (usize, isize),
-        rows: usize,
-        words: usize,
-        fill: bool,
-    },
+    /// Runs of elements of 4 or 8 bytes.
+    Rows(Rows),
     Planned(Box<Map>),
+}
+
+/// The bytes to a part's first element and between its rows, in the input and in the output.
+#[derive(Clone, Copy, Debug)]
+struct Rows {
+    from: (usize, isize),
+    to: (usize, isize),
+    rows: usize,
+    len: usize,
+    /// The bytes of an element, and those between two of a row in the input, which are 0 for a fill.
+    size: isize,
+    step: isize,
 }
 
 impl Assemble {
@@ -132,23 +138,22 @@ impl Piece {
         if (input.dtype, input.shape()) != (part.dtype, part.shape()) {
             return Err(Error::operands("assemble", format_args!("{input:?} does not fit {part:?}")));
         }
-        let (words, count) = (input.dtype.size() / 4, part.shape().count());
+        let (size, count) = (input.dtype.size(), part.shape().count());
         let mut loops = Loops::over([&input.layout, &part.layout], 0..part.shape().rank());
-        let is_run =
-            matches!(loops.inner().strides, [1, 1]) || (words == 1 && loops.inner().strides == [0, 1]);
-        let run = is_run.then(|| loops.pop());
+        let run = matches!(loops.inner().strides, [0 | 1, 1]).then(|| loops.pop());
         let rows = loops.pop();
         let is_shared = are_apart && run.is_some() && rows.extent >= SHARED_ROWS;
-        if words > 0 && loops.is_empty() && count > 0 && (count <= INLINE_ELEMENTS || is_shared) {
-            let plane =
-                |layout: &Layout, side: usize| (layout.offset() * words, rows.strides[side] * words as isize);
-            return Ok(Self::Rows {
-                from: plane(&input.layout, 0),
-                to: plane(&part.layout, 1),
+        if size >= 4 && loops.is_empty() && count > 0 && (count <= INLINE_ELEMENTS || is_shared) {
+            let side =
+                |layout: &Layout, side: usize| (layout.offset() * size, rows.strides[side] * size as isize);
+            return Ok(Self::Rows(Rows {
+                from: side(&input.layout, 0),
+                to: side(&part.layout, 1),
                 rows: rows.extent,
-                words: words * run.map_or(1, |run| run.extent),
-                fill: run.is_some_and(|run| run.strides[0] == 0),
-            });
+                len: run.map_or(1, |run| run.extent),
+                size: size as isize,
+                step: run.map_or(1, |run| run.strides[0]) * size as isize,
+            }));
         }
         let mut formula = Formula::default();
         let element = formula.input(input.dtype);
@@ -228,18 +233,16 @@ impl Job for Copies<'_> {
                     _ if starts[0] == starts[1] && part.1 == plan.operands[input].layout => {}
                     (Piece::Planned(map), None) => map.run(Bases(&starts))?,
                     (Piece::Planned(map), Some(share)) => map.interpret(Bases(&starts), share)?,
-                    (&Piece::Rows { from, to, rows, words, fill }, _) => {
+                    (&Piece::Rows(Rows { from, to, rows, len, size, step }), _) => {
                         let rows = share.map_or(0..rows, |share| share.of(rows));
-                        let start = |side: usize, (offset, stride): (usize, isize)| {
-                            starts[side]
-                                .wrapping_add(4 * offset)
-                                .wrapping_offset(4 * stride * rows.start as isize)
+                        let plane = Plane {
+                            extents: [rows.len(), len],
+                            from: starts[0].wrapping_add(from.0).step(rows.start, from.1),
+                            from_strides: [from.1, step],
+                            to: starts[1].wrapping_add(to.0).step(rows.start, to.1),
+                            to_strides: [to.1, size],
                         };
-                        let (from_strides, to_strides) =
-                            ([4 * from.1, if fill { 0 } else { 4 }], [4 * to.1, 4]);
-                        let (from, to) = (start(0, from), start(1, to));
-                        Plane { extents: [rows.len(), words], from, from_strides, to, to_strides }
-                            .copy_rows::<S::F32>();
+                        if size == 4 { plane.copy_rows::<S::F32>() } else { plane.copy_rows::<S::F64>() }
                     }
                 }
             }
