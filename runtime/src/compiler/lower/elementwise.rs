@@ -27,6 +27,9 @@ impl Lowering<'_> {
         if let Some(kept) = unchanged_operand(op, &literals, self.graph.dtype(&operands[0])) {
             return Ok(operands.swap_remove(kept));
         }
+        if op == Op::Select && operands[1] == operands[2] {
+            return Ok(operands.swap_remove(1));
+        }
         if let Some(value) = self.decided(op, &operands, result.dtype) {
             return self.filled(value, shape);
         }
