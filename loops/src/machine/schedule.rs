@@ -71,11 +71,12 @@ fn depth_first(
             places[reg as usize] = ENTERED;
             pending.push((reg, true));
             // Older operands go first, as in a sum's chain, and loads last, as they need no waiting for.
-            let mut operands = machine[reg].operands.clone();
-            operands.sort_unstable_by_key(|&operand| {
+            let first = pending.len();
+            let unseen = machine[reg].operands.iter().filter(|&&operand| places[operand as usize] == UNSEEN);
+            pending.extend(unseen.map(|&operand| (operand, false)));
+            pending[first..].sort_unstable_by_key(|&(operand, _)| {
                 Reverse((matches!(machine[operand].kind, Kind::Load(..)), operand))
             });
-            pending.extend(operands.into_iter().map(|operand| (operand, false)));
         }
     }
     ranked
@@ -106,10 +107,11 @@ fn interleave(machine: &Machine, ranked: &[Reg], places: &[u32], order: &mut Vec
     for rank in (0..count as u32).filter(|&rank| !is_lazy(rank)) {
         for operand in operands(rank) {
             reads_left[operand as usize] += 1;
-            let sources: SmallVec<[_; 2]> =
-                if is_lazy(operand) { operands(operand).collect() } else { [operand].into_iter().collect() };
-            sources.iter().for_each(|&source| readers[source as usize].push(rank));
-            awaited[rank as usize] += sources.len() as u32;
+            let mut wait_for = |source: u32| {
+                readers[source as usize].push(rank);
+                awaited[rank as usize] += 1;
+            };
+            if is_lazy(operand) { operands(operand).for_each(wait_for) } else { wait_for(operand) }
         }
     }
     let (mut ready_at, mut is_done, mut early) = (vec![0u32; count], vec![false; count], Vec::<u32>::new());

@@ -29,6 +29,8 @@ struct Node {
     /// The innermost loop's body that it is in, or 0.
     body: u32,
     is_vector: bool,
+    /// Its [own cost](Model::own_cost), unless it or an operand has been split since that was found.
+    known_cost: Option<i64>,
 }
 
 struct Model<'a> {
@@ -182,6 +184,7 @@ impl<'a> Model<'a> {
             cost,
             body,
             is_vector: members.len() > 1,
+            known_cost: None,
         });
     }
 
@@ -246,7 +249,7 @@ impl<'a> Model<'a> {
 
     /// What a node costs with its operands' gathering.
     fn own_cost(&self, node: u32) -> i64 {
-        let Node { members, operands, cost, body, is_vector } = &self.nodes[node as usize];
+        let Node { members, operands, cost, body, is_vector, .. } = &self.nodes[node as usize];
         let gathering = |(operand, share): &(Pack, u32)| self.gathering(operand, *body) / i64::from(*share);
         if *is_vector {
             cost + operands.iter().map(gathering).sum::<i64>()
@@ -291,17 +294,27 @@ impl<'a> Model<'a> {
         touched.dedup();
         values.sort_unstable();
         values.dedup();
-        let total = |model: &Self| {
-            touched.iter().map(|&node| model.own_cost(node)).sum::<i64>()
-                + values.iter().map(|&value| model.extraction(value)).sum::<i64>()
-        };
-        let before = total(self);
+        let extractions = |model: &Self| values.iter().map(|&value| model.extraction(value)).sum::<i64>();
+        let mut before = extractions(self);
+        for &node in &touched {
+            let cost = self.nodes[node as usize].known_cost.unwrap_or_else(|| self.own_cost(node));
+            before += *self.nodes[node as usize].known_cost.insert(cost);
+        }
         nodes.iter().for_each(|&node| self.set_vector(node, false));
-        let is_better = total(self) < before;
-        if !is_better {
-            nodes.iter().for_each(|&node| self.set_vector(node, true));
+        // No cost is negative, so a sum that has reached the old one need not be finished.
+        let add = |sum: i64, &node: &u32| Some(sum + self.own_cost(node)).filter(|&sum| sum < before);
+        let is_better = touched.iter().try_fold(extractions(self), add).is_some();
+        for &node in nodes {
+            if is_better { self.forget_costs(node) } else { self.set_vector(node, true) }
         }
         is_better
+    }
+
+    /// Forgets the costs that depend on a node that has been split.
+    fn forget_costs(&mut self, node: u32) {
+        for &changed in self.readers[node as usize].iter().chain([&node]) {
+            self.nodes[changed as usize].known_cost = None;
+        }
     }
 
     /// Splits some packs if they hold a carry of one of the `waiting` loops, and need any shuffle.
@@ -314,7 +327,10 @@ impl<'a> Model<'a> {
         let splits = own()
             .any(|node| waiting.contains(&node.body) && self.function[node.members[0]].kind == Kind::Phi)
             && own().any(is_shuffled);
-        nodes.iter().filter(|_| splits).for_each(|&node| self.set_vector(node, false));
+        for &node in nodes.iter().filter(|_| splits) {
+            self.set_vector(node, false);
+            self.forget_costs(node);
+        }
         splits
     }
 

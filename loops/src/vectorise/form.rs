@@ -33,33 +33,46 @@ enum Turn {
     Store,
 }
 
-struct Former<'a> {
+/// For each block and each of its stretches, the sets of like instructions that are ready together, in order.
+pub struct Former<'a> {
     function: &'a Function,
-    vector_bytes: usize,
-    widths: &'a [u8],
+    widths: Vec<u8>,
     is_recurrent: Vec<bool>,
-    /// Each instruction's place in the stretch that is being packed.
-    places: Vec<u32>,
+    sets: Vec<Vec<Vec<Vec<Value>>>>,
 }
 
-pub fn form(function: &Function, widths: Vec<u8>, vector_bytes: usize) -> Packs {
-    let places = vec![u32::MAX; function.instructions.len()];
-    let mut former =
-        Former { function, vector_bytes, widths: &widths, is_recurrent: recurrences(function), places };
-    let block =
-        |block: &Vec<Value>| stretches(function, block).iter().map(|stretch| former.packs(stretch)).collect();
-    let blocks = function.blocks.iter().map(block).collect();
-    let phis = |control: &Control| {
-        let is_alike = |a: &Value, b: &Value| {
-            (function[*a].group, function[*a].dtype) == (function[*b].group, function[*b].dtype)
+impl<'a> Former<'a> {
+    pub fn new(function: &'a Function, widths: Vec<u8>) -> Self {
+        let former = Self { function, widths, is_recurrent: recurrences(function), sets: Vec::new() };
+        let mut places = vec![u32::MAX; function.instructions.len()];
+        let block = |block: &Vec<Value>| {
+            stretches(function, block).iter().map(|stretch| former.ready_sets(stretch, &mut places)).collect()
         };
-        // A loop tests its last carry alone.
-        let tested = usize::from(matches!(control.flow, Flow::Loop { counter: None, .. }));
-        let (others, condition) = control.phis.split_at(control.phis.len() - tested);
-        let runs = others.chunk_by(is_alike).flat_map(|run| run.chunks(former.lanes(run[0])));
-        runs.chain(condition.chunks(1)).map(Pack::from_slice).collect()
-    };
-    Packs { blocks, phis: function.controls.iter().map(phis).collect(), widths }
+        Self { sets: function.blocks.iter().map(block).collect(), ..former }
+    }
+
+    /// The packs for vectors of this many bytes.
+    pub fn packs(&mut self, vector_bytes: usize) -> Packs {
+        let (function, mut sets) = (self.function, std::mem::take(&mut self.sets));
+        let stretch = |sets: &mut Vec<Vec<Value>>| {
+            let mut packs = Vec::new();
+            sets.iter_mut().for_each(|set| self.cut(set, vector_bytes, &mut packs));
+            packs
+        };
+        let blocks = sets.iter_mut().map(|block| block.iter_mut().map(stretch).collect()).collect();
+        self.sets = sets;
+        let phis = |control: &Control| {
+            let is_alike = |a: &Value, b: &Value| {
+                (function[*a].group, function[*a].dtype) == (function[*b].group, function[*b].dtype)
+            };
+            // A loop tests its last carry alone.
+            let tested = usize::from(matches!(control.flow, Flow::Loop { counter: None, .. }));
+            let (others, condition) = control.phis.split_at(control.phis.len() - tested);
+            let runs = others.chunk_by(is_alike).flat_map(|run| run.chunks(self.lanes(run[0], vector_bytes)));
+            runs.chain(condition.chunks(1)).map(Pack::from_slice).collect()
+        };
+        Packs { blocks, phis: function.controls.iter().map(phis).collect(), widths: self.widths.clone() }
+    }
 }
 
 /// Marks what a loop's carries depend on. A carry that is only added to is left out, as nothing waits for it.
@@ -145,13 +158,13 @@ fn stretches(function: &Function, block: &[Value]) -> Vec<Vec<Value>> {
 }
 
 impl Former<'_> {
-    fn lanes(&self, value: Value) -> usize {
+    fn lanes(&self, value: Value, vector_bytes: usize) -> usize {
         let instruction = &self.function[value];
         let operands = instruction.operands.iter().map(|&operand| self.function[operand].dtype.size());
         match instruction.kind {
             Kind::Load(_) | Kind::Store(_) if instruction.dtype.size() < 4 => 1,
             Kind::Apply(_) | Kind::Load(_) | Kind::Store(_) | Kind::Phi => {
-                self.vector_bytes / operands.fold(self.widths[value.index()].into(), usize::max)
+                vector_bytes / operands.fold(self.widths[value.index()].into(), usize::max)
             }
             _ => 1,
         }
@@ -188,27 +201,28 @@ impl Former<'_> {
         }
     }
 
-    fn packs(&mut self, stretch: &[Value]) -> Vec<Pack> {
+    /// `places` is `u32::MAX` for every instruction, before and after.
+    fn ready_sets(&self, stretch: &[Value], places: &mut [u32]) -> Vec<Vec<Value>> {
         let function = self.function;
-        stretch.iter().zip(0..).for_each(|(value, place)| self.places[value.index()] = place);
+        stretch.iter().zip(0..).for_each(|(value, place)| places[value.index()] = place);
         let mut readers = vec![SmallVec::<[u32; 4]>::new(); stretch.len()];
         let mut awaited = vec![0u32; stretch.len()];
         for (&value, reader) in stretch.iter().zip(0..) {
             // A load from an input is made by its reader, which so needs its positions.
             let through = function.reads(value).filter(|&read| function.constant_load(read).is_some());
             for read in function.reads(value).chain(through.flat_map(|load| function.reads(load))) {
-                if let Some(readers) = readers.get_mut(self.places[read.index()] as usize) {
+                if let Some(readers) = readers.get_mut(places[read.index()] as usize) {
                     readers.push(reader);
                     awaited[reader as usize] += 1;
                 }
             }
         }
-        stretch.iter().for_each(|value| self.places[value.index()] = u32::MAX);
+        stretch.iter().for_each(|value| places[value.index()] = u32::MAX);
 
         let (mut ready, mut turns) = (FxHashMap::<Key, Vec<u32>>::default(), BinaryHeap::new());
         let mut fresh: Vec<u32> =
             (0..stretch.len() as u32).filter(|&place| awaited[place as usize] == 0).collect();
-        let mut packs = Vec::new();
+        let mut sets = Vec::new();
         loop {
             for place in fresh.drain(..) {
                 let key = self.key(stretch[place as usize]);
@@ -218,12 +232,12 @@ impl Former<'_> {
                 }
                 waiting.push(place);
             }
-            let Some(Reverse((_, first))) = turns.pop() else { return packs };
+            let Some(Reverse((_, first))) = turns.pop() else { return sets };
             let key = self.key(stretch[first as usize]);
             let Some(places) = (awaited[first as usize] == 0).then(|| ready.remove(&key)).flatten() else {
                 continue;
             };
-            self.cut(places.iter().map(|&place| stretch[place as usize]).collect(), &mut packs);
+            sets.push(places.iter().map(|&place| stretch[place as usize]).collect());
             for place in places {
                 awaited[place as usize] = u32::MAX;
                 for &reader in &readers[place as usize] {
@@ -235,11 +249,11 @@ impl Former<'_> {
     }
 
     /// Cuts instructions of one key into packs.
-    fn cut(&self, mut values: Vec<Value>, packs: &mut Vec<Pack>) {
-        let (function, lanes) = (self.function, self.lanes(values[0]));
+    fn cut(&self, values: &mut [Value], vector_bytes: usize, packs: &mut Vec<Pack>) {
+        let (function, lanes) = (self.function, self.lanes(values[0], vector_bytes));
         if lanes == 1 || values.len() == 1 {
             values.sort_unstable();
-            return packs.extend(values.into_iter().map(|value| smallvec![value]));
+            return packs.extend(values.iter().map(|&value| smallvec![value]));
         }
         let offset = |value: &Value| match function[*value].kind {
             Kind::Load(place) | Kind::Store(place) => Some(place.offset),

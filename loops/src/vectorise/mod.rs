@@ -36,11 +36,11 @@ pub struct Packs {
 
 /// The packs for vectors of at most this many bytes, and the bytes that they are for.
 pub fn vectorise(function: &Function, most_bytes: usize) -> (Packs, usize) {
-    let mut bytes = most_bytes;
-    let mut packs = form::form(function, widths(function), bytes);
+    let (mut bytes, mut former) = (most_bytes, form::Former::new(function, widths(function)));
+    let mut packs = former.packs(bytes);
     if bytes > VECTOR_BYTES && !gains_from_width(function, &packs) {
         bytes = VECTOR_BYTES;
-        packs = form::form(function, packs.widths, bytes);
+        packs = former.packs(bytes);
     }
     cost::split_losers(function, &mut packs);
     (packs, bytes)
