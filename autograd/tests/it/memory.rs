@@ -184,7 +184,9 @@ fn the_eager_gradient_of_attention_holds_no_square() -> Result<()> {
         let gradient = grad(|x: &F| Ok(x.attention(x, x, Some(&mask), None)?.sum_all()));
         // A tape that comes again is planned.
         let bytes = peak(|| (0..3).try_for_each(|_| gradient.call(&x).map(drop)))?;
-        assert!(bytes < LEN * LEN, "{bytes}");
+        // Each thread holds the scores of 32 queries twice, where a chain of a product has 256.
+        let threads = rayon::current_num_threads().min(LEN / 256);
+        assert!(bytes < (1 + threads) * 4 * 32 * LEN * size_of::<f32>(), "{bytes}");
         Ok(())
     })
 }

@@ -6,7 +6,7 @@ use abaca_storage::Buffer;
 use fastrand::Rng;
 
 use super::formula::Node;
-use super::{Formula, Map, SmallMap, Source, Target, Term, map};
+use super::{Formula, Map, SmallMap, Source, Target, Term, copy, map};
 use crate::{Bases, Kernel, Operand};
 
 const TYPES: [DType; 8] =
@@ -219,6 +219,28 @@ fn transposed_inputs_of_many_bands_equal_the_oracle() {
                 (0..found.len()).all(|at| found[at] == oracle(&formula, &arguments, at)[0]),
                 "{backend}, seed {seed}"
             );
+        }
+    });
+}
+
+#[test]
+fn transposes_into_rows_that_share_cache_sets_move_every_element() {
+    Backend::for_each(|backend| {
+        for (dtype, [rows, columns]) in [DType::F32, DType::F64].into_iter().zip([[70, 203], [37, 129]]) {
+            let whole = |extents: [usize; 2]| Layout::contiguous(Shape::new(&extents).unwrap());
+            let from = Operand { dtype, layout: whole([columns, rows]).transpose(&[1, 0]).unwrap() };
+            let to = Operand {
+                dtype,
+                layout: whole([rows, 256]).slice(&[Run::all(rows), Run::all(columns)]).unwrap(),
+            };
+            let rng = &mut Rng::with_seed(0);
+            let (source, mut target) = (filled(rng, &from), filled(rng, &to));
+            copy(
+                Source::Array(dtype, &from.layout, source.bytes()),
+                Target(dtype, &to.layout, target.bytes_mut()),
+            )
+            .unwrap();
+            assert_eq!(read(&to, &target), read(&from, &source), "{backend:?}");
         }
     });
 }

@@ -138,6 +138,19 @@ fn transposed_fibers_match_the_oracle() {
 }
 
 #[test]
+fn halves_that_are_read_in_place_match_the_oracle() {
+    let shapes = [[128, 16], [131, 17], [300, 200], [129, 260], [3, 4100], [150, 1030], [70, 143]];
+    for (seed, extents) in (0..).zip(shapes) {
+        let (random, dtype) = (&mut Random::new(seed), [DType::F16, DType::BF16][seed as usize % 2]);
+        let mut value = || Scalar::from_f64(dtype, random.below(2001) as f64 / 300.0 - 3.0);
+        let input = Array::from_fn(dtype, row_major(&extents), &mut value);
+        for axis in 0..2 {
+            check_reduction(random, &input, &[axis], (Monoid::Sum.into(), Rounding::default(), DType::F32));
+        }
+    }
+}
+
+#[test]
 fn windows_of_an_image_match_the_oracle() {
     let random = &mut Random::new(9);
     for (side, size, step) in [(28, 2, 2), (29, 3, 2), (9, 2, 1), (700, 4, 3)] {
