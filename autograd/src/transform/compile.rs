@@ -200,14 +200,15 @@ impl<F: Function<Args>, Args: Arguments> Function<Args> for Transformed<Compile<
 
     fn consume(&self, mut arguments: Args) -> Result<F::Output> {
         let mut borrowers = Borrowers::default();
-        let Some((plan, mut result)) = self.replayed(&arguments, &mut borrowers)? else {
-            return self.function.consume(arguments);
+        let mut planned = self.replayed(&arguments, &mut borrowers);
+        let Ok(Some((plan, result))) = &mut planned else {
+            return planned.and_then(|_| self.function.consume(arguments));
         };
         let (mut values, mut results) = (Values::new(), abaca_program::List::new());
         take_values(&mut arguments, &mut values)?;
         plan.run_with(&mut values, &mut results)?;
-        fill(&mut result, &mut results, &borrowers);
-        Ok(result)
+        fill(result, &mut results, &borrowers);
+        planned.map(|planned| planned.expect("it was matched above").1)
     }
 }
 
@@ -217,7 +218,10 @@ type Values = SmallVec<[Value; 8]>;
 fn take_values(arguments: &mut impl Parameters, values: &mut Values) -> Result<()> {
     let mut outcome = Ok(());
     arguments.visit_mut(Place::ROOT, &mut |_, slot| match slot.tensor.value_mut() {
-        Ok(value) => values.push(std::mem::replace(value, Stack::default().into())),
+        Ok(value) => {
+            values.push(Stack::default().into());
+            std::mem::swap(values.last_mut().expect("it was just pushed"), value);
+        }
         Err(error) => outcome = Err(error),
     });
     outcome
