@@ -68,6 +68,9 @@ impl Machine {
         let truth =
             |this: &mut Self, condition| this.with_last(|number| Kind::Truth(condition, number), &[x, y]);
         let count = self.known(y).filter(|count| (0..8 * dtype.size() as i64).contains(count));
+        // The low bits of a sum or product depend on no higher ones, so a chain of them wraps only at its end.
+        let [low_x, low_y] =
+            [x, y].map(|reg| if self[reg].kind == Kind::Extend(dtype) { self[reg].operands[0] } else { reg });
         let unwrapped = match op {
             Op::Select => return Some(self.choose(x, operands[1], y)),
             Op::Eq => return Some(truth(self, Condition::Equal)),
@@ -108,11 +111,11 @@ impl Machine {
             Op::ShiftRightLogical if !is_signed || dtype.size() == 8 => {
                 return Some(self.integer_with(Integer::Shift(Shift::Logical), x, count?));
             }
-            Op::ShiftLeft => self.integer_with(Integer::Shift(Shift::Left), x, count?),
-            Op::Add => self.integer(Integer::Add, x, y),
-            Op::Sub => self.integer(Integer::Sub, x, y),
-            Op::Mul => self.integer(Integer::Mul, x, y),
-            Op::Neg => self.integer_with(Integer::Mul, x, -1),
+            Op::ShiftLeft => self.integer_with(Integer::Shift(Shift::Left), low_x, count?),
+            Op::Add => self.integer(Integer::Add, low_x, low_y),
+            Op::Sub => self.integer(Integer::Sub, low_x, low_y),
+            Op::Mul => self.integer(Integer::Mul, low_x, low_y),
+            Op::Neg => self.integer_with(Integer::Mul, low_x, -1),
             _ => return None,
         };
         Some(self.wrapped(dtype, unwrapped))

@@ -5,7 +5,7 @@
 //! | File | Stage | For the example |
 //! | --- | --- | --- |
 //! | `select` or `map` | walks a function's packs, or a fused map's vectors | |
-//! | `operations`, `symbols`, `narrow`, `integers`, `memory` | chooses their instructions, on virtual registers | `r1 = mul y a; r2 = load x[i]; r3 = add r1 r2` |
+//! | `operations`, `convert`, `symbols`, `narrow`, `integers`, `memory` | chooses their instructions, on virtual registers | `r1 = mul y a; r2 = load x[i]; r3 = add r1 r2` |
 //! | `nan` | lets strong zeros cost nothing | none here |
 //! | `schedule` | interleaves long chains | the same |
 //! | `lifetimes`, `allocate` | gives out registers and slots | `y` in `xmm14`, `a` in the frame |
@@ -15,6 +15,7 @@
 //! [`Isa`] is all that differs between `x86` and `neon`.
 
 pub(crate) mod allocate;
+mod convert;
 mod emit;
 mod executable;
 mod frame;

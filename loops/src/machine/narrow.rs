@@ -25,11 +25,6 @@ pub fn lane_bits(number: Scalar) -> u64 {
 }
 
 impl Lanes<'_> {
-    fn with_bits(&mut self, basic: Basic, x: Reg, bits: u32) -> Reg {
-        let bits = self.bits(bits.into());
-        self.basic(basic, &[x, bits])
-    }
-
     /// The lanes of elements whose bits have been loaded with zeros above them.
     pub fn extended(&mut self, dtype: DType, x: Reg) -> Reg {
         let sign = 1 << (8 * dtype.size() - 1);
@@ -81,7 +76,7 @@ impl Lanes<'_> {
                 self.basic(Basic::Select, &[is_number, rounded, nan])
             }
             _ => {
-                let low = self.with_bits(Basic::And, x, u32::MAX >> (32 - 8 * dtype.size()));
+                let low = self.with_bits(Basic::And, x, u64::MAX >> (64 - 8 * dtype.size()));
                 self.extended(dtype, low)
             }
         }
@@ -96,7 +91,7 @@ impl Lanes<'_> {
         wide: fn(&mut Lanes<'_>, Op, DType, &[Reg]) -> Option<Reg>,
     ) -> Option<Reg> {
         use Op::*;
-        let (x, bits) = (operands[0], 8 * dtype.size() as u32);
+        let (x, bits) = (operands[0], 8 * dtype.size() as u64);
         let result = match op {
             Select => return wide(self, op, held(dtype), operands),
             Convert(to) if to == dtype => return Some(x),

@@ -1,6 +1,6 @@
 //! The instructions of each operation. A float function's come from its lane code, run on symbols.
 
-use abaca_scalar::{DType, Op, Scalar, tile};
+use abaca_scalar::{DType, Op, tile};
 
 use super::ir::{Kind, Machine, Reg};
 use super::isa::{Basic, Comparison, Form, Shift};
@@ -28,7 +28,7 @@ impl Lanes<'_> {
         self.machine.lanes(lanes, self.form.width)
     }
 
-    fn with_width(&mut self, width: usize) -> Lanes<'_> {
+    pub(super) fn with_width(&mut self, width: usize) -> Lanes<'_> {
         self.machine.lanes(self.form.lanes.into(), width as u8)
     }
 
@@ -36,7 +36,13 @@ impl Lanes<'_> {
         self.machine.splat(bits, self.form.width)
     }
 
-    fn native(&mut self, basic: Basic, operands: &[Reg]) -> Option<Reg> {
+    /// An operation whose second operand has these bits in each lane.
+    pub fn with_bits(&mut self, basic: Basic, x: Reg, bits: u64) -> Reg {
+        let bits = self.bits(bits);
+        self.basic(basic, &[x, bits])
+    }
+
+    pub(super) fn native(&mut self, basic: Basic, operands: &[Reg]) -> Option<Reg> {
         self.machine.isa.basic(self.machine, basic, self.form, operands)
     }
 
@@ -102,7 +108,7 @@ impl Lanes<'_> {
         self.basic(Basic::Compare(comparison), &operands)
     }
 
-    fn greater(&mut self, is_signed: bool, x: Reg, y: Reg) -> Reg {
+    pub(super) fn greater(&mut self, is_signed: bool, x: Reg, y: Reg) -> Reg {
         self.compare(if is_signed { Comparison::GreaterBits } else { Comparison::AboveBits }, [x, y])
     }
 
@@ -152,7 +158,7 @@ impl Lanes<'_> {
             }
             (Op::Select, _) => Some(self.basic(Basic::Select, operands)),
             (Op::MulAdd, _) => Some(self.basic(Basic::MulAdd(false), operands)),
-            (Op::Convert(to), _) => self.convert(dtype, to, x),
+            (Op::Convert(to), _) => Some(self.convert(dtype, to, x)),
             (_, DType::Bool) => Some(self.logical(op, x, y)),
             (_, DType::F32 | DType::F64) => self.of_floats(op, dtype, x, y),
             _ => self.of_integers(op, dtype.is_signed(), x, y),
@@ -160,7 +166,13 @@ impl Lanes<'_> {
     }
 
     /// Calls the operation's tile function: always, or in place of a usual result if a mask of some width has any lane.
-    fn call(&mut self, op: Op, dtype: DType, operands: &[Reg], unless: Option<([Reg; 2], u8)>) -> Reg {
+    pub(super) fn call(
+        &mut self,
+        op: Op,
+        dtype: DType,
+        operands: &[Reg],
+        unless: Option<([Reg; 2], u8)>,
+    ) -> Reg {
         let function = tile::function(op, dtype).expect("every type of a function has its tile functions");
         let operands: Vec<_> =
             operands.iter().chain(unless.iter().flat_map(|unless| &unless.0)).copied().collect();
@@ -277,54 +289,5 @@ impl Lanes<'_> {
             Some(count) => self.basic(Basic::Shift(shift, count as u8), &[x]),
             None => self.basic(Basic::ShiftEach(shift), &[x, counts]),
         }
-    }
-
-    fn convert(&mut self, from: DType, to: DType, x: Reg) -> Option<Reg> {
-        use DType::*;
-        let zero = self.bits(0);
-        Some(match (from, to) {
-            _ if from == to => x,
-            (Bool, _) => {
-                let one = self.bits(Scalar::one(to).word());
-                self.basic(Basic::Select, &[x, one, zero])
-            }
-            (_, Bool) => self.apply(Op::Ne, from, &[x, zero]),
-            (I64 | U64, I32 | U32) => {
-                let lanes = usize::from(self.form.lanes);
-                self.machine.picked((0..lanes).map(|lane| (x, 2 * lane)), 4)
-            }
-            _ if from.is_integer() && to.is_integer() && from.size() == to.size() => x,
-            _ => {
-                return self.native(Basic::Convert(from, to), &[x]).or_else(|| self.through_i32(from, to, x));
-            }
-        })
-    }
-
-    /// Every instruction set converts between floats and `i32`. A number that is no such takes the tile function.
-    fn through_i32(&mut self, from: DType, to: DType, x: Reg) -> Option<Reg> {
-        use DType::*;
-        Some(match to {
-            F32 | F64 => {
-                let narrow = self.with_width(from.size()).convert(from, I32, x)?;
-                let usual = self.with_width(to.size()).convert(I32, to, narrow)?;
-                let mut source = self.with_width(from.size());
-                let (shift, most) =
-                    if from.is_signed() { (1 << 31, u32::MAX.into()) } else { (0, i32::MAX as u64) };
-                let (shift, most) = (source.bits(shift), source.bits(most));
-                let shifted = source.basic(Basic::AddBits, &[x, shift]);
-                let is_large = source.greater(false, shifted, most);
-                self.call(Op::Convert(to), from, &[x], Some(([usual, is_large], from.size() as u8)))
-            }
-            I32 | I64 => {
-                let mut source = self.with_width(from.size());
-                let narrow = source.basic(Basic::Truncate, &[x]);
-                let size = source.of_floats(Op::Abs, from, x, x)?;
-                let limit = source.bits(Scalar::from_f64(from, 2147483648.0).word());
-                let is_large = source.compare(Comparison::NotLess, [size, limit]);
-                let usual = self.with_width(to.size()).convert(I32, to, narrow)?;
-                self.call(Op::Convert(to), from, &[x], Some(([usual, is_large], from.size() as u8)))
-            }
-            _ => return None,
-        })
     }
 }

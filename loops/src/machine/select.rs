@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::integers::extended;
 use super::ir::{Class, Control, Flow, Kind, Machine, Reg};
-use super::isa::{Basic, Integer, Isa, Words};
+use super::isa::{Basic, Form, Integer, Isa, Words};
 use super::memory::Address;
 use super::narrow::{held, lane_bits};
 use crate::ir::{self, BlockId, Place};
@@ -88,7 +88,7 @@ impl Selector<'_> {
                 let (value, address) = (self.integer(instruction.operands[0]), self.address(place));
                 return self.machine.store(address, instruction.dtype.size(), value);
             }
-            ir::Kind::Load(place) => self.load(place, first, pack.len(), false),
+            ir::Kind::Load(place) => self.load(place, first, Form { lanes: pack.len() as u8, width }, false),
             ir::Kind::Store(place) => {
                 let (value, address) = (operand(self, 0), self.address(place));
                 return self.machine.lanes(pack.len(), width).store(address, instruction.dtype, value);
@@ -230,10 +230,10 @@ impl Selector<'_> {
         }
     }
 
-    /// Loads `count` elements like `value`; or with `spread`, one into `count` lanes.
-    fn load(&mut self, place: Place, value: Value, count: usize, spread: bool) -> Reg {
-        let (dtype, width, address) = (self.function[value].dtype, self.width(value), self.address(place));
-        let mut lanes = self.machine.lanes(count, width);
+    /// Loads elements like `value` into the lanes of a form; or with `spread`, one into all of them.
+    fn load(&mut self, place: Place, value: Value, form: Form, spread: bool) -> Reg {
+        let (dtype, address) = (self.function[value].dtype, self.address(place));
+        let mut lanes = self.machine.lanes(form.lanes.into(), form.width);
         let loaded = if spread { lanes.load_repeated(address, dtype) } else { lanes.load(address, dtype) };
         if dtype == DType::Bool { lanes.positives(loaded) } else { loaded }
     }
@@ -268,11 +268,7 @@ impl Selector<'_> {
             let (reg, from, own) =
                 match (constants.filter(|_| bits(value).is_some()), function.constant_load(value)) {
                     (Some(constants), _) => (constants, lane as u8, width),
-                    (_, Some(place)) if function[value].dtype.size() < 4 => {
-                        let loaded = self.load(place, value, 1, false);
-                        (self.unmasked(loaded, self.width(value)), 0, self.width(value))
-                    }
-                    (_, Some(place)) => (self.load_into_lane(values, lane, place), lane as u8, width),
+                    (_, Some(place)) => (self.load_into_lane(values, lane, place, width), lane as u8, width),
                     _ => self.in_vector(value),
                 };
             // All the words of a mask's lane are alike.
@@ -286,7 +282,7 @@ impl Selector<'_> {
     }
 
     /// A vector that has one of `values`, which is in an input, in its lane.
-    fn load_into_lane(&mut self, values: &[Value], lane: usize, place: Place) -> Reg {
+    fn load_into_lane(&mut self, values: &[Value], lane: usize, place: Place, width: u8) -> Reg {
         let (function, size) = (self.function, self.function[values[lane]].dtype.size());
         let start =
             |lane: usize, place: Place| Place { offset: place.offset - (lane * size) as isize, ..place };
@@ -297,14 +293,12 @@ impl Selector<'_> {
                     .is_some_and(|theirs| start(other, theirs) == start(lane, place))
         };
         let count = values.len().next_power_of_two();
-        if count == 1
+        let is_run = count == 1
             || values.iter().enumerate().any(is_neighbour)
-                && function.is_in_bounds(start(lane, place), count * size)
-        {
-            self.load(start(lane, place), values[lane], count, false)
-        } else {
-            self.load(place, values[lane], count, true)
-        }
+                && function.is_in_bounds(start(lane, place), count * size);
+        let first = if is_run { start(lane, place) } else { place };
+        let loaded = self.load(first, values[lane], Form { lanes: count as u8, width }, !is_run);
+        self.unmasked(loaded, width)
     }
 
     fn control(&mut self, index: usize, operands: &[Value]) {

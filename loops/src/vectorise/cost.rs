@@ -222,7 +222,8 @@ impl<'a> Model<'a> {
             let (source, cost) = match (self.function.constant_load(value), self.lane(value)) {
                 _ if matches!(self.function[value].kind, Kind::Constant(_)) => ((NOWHERE, 0), 0),
                 (Some(place), _) => {
-                    let start = place.offset - if is_splat { 0 } else { isize::from(to * width) };
+                    let size = if is_splat { 0 } else { self.function[value].dtype.size() as isize };
+                    let start = place.offset - isize::from(to) * size;
                     ((NOWHERE - 1 - place.base, start), LOAD)
                 }
                 (None, lane) => {

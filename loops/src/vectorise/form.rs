@@ -162,7 +162,6 @@ impl Former<'_> {
         let instruction = &self.function[value];
         let operands = instruction.operands.iter().map(|&operand| self.function[operand].dtype.size());
         match instruction.kind {
-            Kind::Load(_) | Kind::Store(_) if instruction.dtype.size() < 4 => 1,
             Kind::Apply(_) | Kind::Load(_) | Kind::Store(_) | Kind::Phi => {
                 vector_bytes / operands.fold(self.widths[value.index()].into(), usize::max)
             }

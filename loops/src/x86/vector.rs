@@ -186,6 +186,16 @@ impl X86 {
             Convert(DType::I32, DType::I64 | DType::U64) => widening(2, 1, 0x25), // vpmovsxdq
             Convert(DType::U32, DType::I64 | DType::U64) => widening(2, 1, 0x35), // vpmovzxdq
             Convert(DType::I32, DType::F32) => sized(1, 0, 0x5b).taking(4),
+            // vcvtudq2ps, vcvtudq2pd, vcvtqq2pd, vcvtuqq2pd
+            Convert(DType::U32, DType::F32) if is_evex => sized(1, 3, 0x7a).taking(4),
+            Convert(DType::U32, DType::F64) if is_evex => widening(1, 2, 0x7a),
+            Convert(DType::I64, DType::F64) if is_evex => sized(1, 2, 0xe6).taking(4),
+            Convert(DType::U64, DType::F64) if is_evex => sized(1, 2, 0x7a).taking(4),
+            // vcvtqq2ps, vcvtuqq2ps
+            Convert(from @ (DType::I64 | DType::U64), DType::F32) if is_evex => {
+                class = narrowed;
+                if from.is_signed() { sized(1, 0, 0x5b) } else { sized(1, 3, 0x7a) }.taking(4)
+            }
             Convert(DType::F64, DType::F32) | Truncate => {
                 class = narrowed;
                 let (prefix, opcode) =

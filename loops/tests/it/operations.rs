@@ -1,7 +1,7 @@
 //! Every operation on every type, on each number of lanes.
 
 use abaca_loops::{Builder, Storage, Value};
-use abaca_scalar::{DType, Op};
+use abaca_scalar::{DType, Op, Scalar};
 use fastrand::Rng;
 
 use crate::{TYPES, agree, bytes, number};
@@ -52,6 +52,35 @@ fn every_operation_has_the_interpreters_bits() {
         let inputs: Vec<_> =
             types.iter().map(|&dtype| bytes((0..ROWS * lanes).map(|_| number(rng, dtype)))).collect();
         agree(b.finish(), &inputs, &format!("{op} of {types:?} on {lanes} lanes"));
+    }
+}
+
+#[test]
+fn long_integers_round_once_and_take_no_call() {
+    for (from, to) in [DType::U32, DType::I64, DType::U64]
+        .into_iter()
+        .flat_map(|from| [(from, DType::F32), (from, DType::F64)])
+    {
+        // Around each tie of either float, at each magnitude and of either sign.
+        let ties = (24..8 * from.size()).flat_map(|top| {
+            [24, 53].map(|digits| [1u64, 3].map(|odd| (1 << top | odd << top.saturating_sub(digits)) as i64))
+        });
+        let near = ties.flatten().flat_map(|tie| [-1, 0, 1].map(|step| tie.wrapping_add(step)));
+        let numbers: Vec<_> =
+            near.flat_map(|x| [x, x.wrapping_neg()]).map(|x| Scalar::from(x).convert(from)).collect();
+        let mut b = Builder::default();
+        let [x, y] = [(Storage::Input, from), (Storage::Output, to)]
+            .map(|(storage, dtype)| b.buffer(storage, numbers.len() * dtype.size()));
+        for (lane, _) in (0..).zip(&numbers) {
+            let value = b.load(from, &x.plus(lane * from.size() as isize));
+            let value = b.apply(Op::Convert(to), &[value]);
+            b.store(&y.plus(lane * to.size() as isize), value);
+        }
+        let codes = agree(b.finish(), &[bytes(numbers.into_iter())], &format!("{from} to {to}"));
+        assert!(
+            !codes.concat().iter().any(|mnemonic| ["call", "bl"].contains(&&**mnemonic)),
+            "{from} to {to}"
+        );
     }
 }
 
