@@ -22,6 +22,16 @@ fn step(seed: u64, depth: usize, mut state: State, input: &T) -> Result<State> {
         let same = || (y.clone(), table.clone(), place.clone());
         state = match rng.usize(..if depth == 0 { 11 } else { 15 }) {
             0 => ((&y * input).tanh() + some.sin(), table, place),
+            1 if width > 100 => {
+                let is_up = y.greater(&some)?.roll(rng.isize(-9..9), 0)?;
+                (is_up.select(y.roll(-1, 0)?, &y * input)?.set(rng.i64(0..width), other)?.sin(), table, place)
+            }
+            3 if width > 100 => {
+                let rows = y.reshape([10, y.size() / 10])?;
+                let mixed = rows.matmul(&rows.transpose([1, 0])?)?.mean([0])?.expand_dims(1)? * 0.01
+                    + rows.max([0])?;
+                ((mixed + rows.argmax(0)?.astype::<f64>()).reshape([y.size()])?.sin(), table, place)
+            }
             1 => {
                 let slope = |i| Ok((y.get(i)? * &some - y.get((i + 1) % width)? * input).sin());
                 let slopes = (0..width).map(slope).collect::<Result<Vec<_>>>()?;
@@ -69,22 +79,49 @@ fn simulation(seed: u64, xs: &[T]) -> Result<T> {
 
 #[test]
 fn every_executor_gives_the_same_bits() -> Result<()> {
-    let (seeds, mut whole) = (seeds(24), 0);
-    for seed in seeds.clone() {
+    let seeds = seeds(24);
+    let whole = agree(seeds.clone(), [[1, 2, 3, 4, 7, 9], [3, 8, 12, 40, 300, 1000], [1, 2, 5, 16, 19, 33]])?;
+    // The interpreter takes only loops of a few scalars.
+    let expected =
+        if abaca_loops::allows_machine_code().unwrap() { seeds.end * 3 / 4 } else { 1 }..=seeds.end;
+    assert!(expected.contains(&whole), "{whole} simulations became functions");
+    Ok(())
+}
+
+#[test]
+fn vectors_of_hundreds_give_the_same_bits() -> Result<()> {
+    agree(seeds(12), [[110, 130, 200, 250, 410, 520], [8, 140, 250, 300, 500, 1000], [1, 2, 2, 3, 3, 5]])
+        .map(drop)
+}
+
+#[test]
+fn a_loop_over_as_many_vectors_as_a_kernel_costs_is_one_function() -> Result<()> {
+    let Some(target) = abaca_loops::Target::active().filter(|_| abaca_loops::allows_machine_code().unwrap())
+    else {
+        return Ok(());
+    };
+    let step = |_, u: T| Ok(u.roll(1, 0)? * u.sum_all() - &u);
+    for (vectors, is_whole) in [(64, true), (65, false)] {
+        let u = noise(0, &[vectors * target.vector_bytes() / size_of::<f64>()]);
+        let plan = compile(|u: &T| fori_loop(5, u.clone(), step)).explain(&(u,))?;
+        assert_eq!(plan.contains("carrying"), is_whole, "{plan}");
+    }
+    Ok(())
+}
+
+/// Draws the extents of a vector, a table and the inputs for each seed, and counts the simulations that become functions.
+fn agree(seeds: std::ops::Range<u64>, extents: [[usize; 6]; 3]) -> Result<u64> {
+    let mut whole = 0;
+    for seed in seeds {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
-        let extents = [[1, 2, 3, 4, 7, 9], [3, 8, 12, 40, 300, 1000], [1, 2, 5, 16, 19, 33]];
         let xs: Vec<_> =
             extents.iter().zip(seed..).map(|(some, seed)| noise(seed, &[some[rng.usize(..6)]])).collect();
         same_bits(&|xs| simulation(seed, xs), &xs)?;
         let plan = compile(|xs: &Vec<T>| simulation(seed, xs)).explain(&(xs,))?;
         whole += u64::from(plan.contains("carrying"));
     }
-    // The interpreter takes only loops of a few scalars.
-    let expected =
-        if abaca_loops::allows_machine_code().unwrap() { seeds.end * 3 / 4 } else { 1 }..=seeds.end;
-    assert!(expected.contains(&whole), "{whole} simulations became functions");
-    Ok(())
+    Ok(whole)
 }
 
 #[test]

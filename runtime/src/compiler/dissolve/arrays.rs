@@ -18,7 +18,7 @@ impl Dissolver<'_> {
             return self.gather(id, bounds, after);
         }
         let mut operands =
-            node.operands.iter().map(|view| self.elements(view)).collect::<Option<SmallVec<[_; 3]>>>()?;
+            node.operands.iter().map(|view| self.operand(view)).collect::<Option<SmallVec<[_; 3]>>>()?;
         let (count, last) = (node.shape.count(), |operand: usize, axes: usize| -> usize {
             node.operands[operand].layout.shape().iter().rev().take(axes).product()
         });

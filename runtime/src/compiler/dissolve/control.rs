@@ -4,6 +4,7 @@ use abaca_loops::{Address, DEAR, Outside, Position, Storage, VECTOR_BYTES, Value
 use abaca_program::Primitive;
 use abaca_scalar::Op;
 
+use super::size::has_computed_index;
 use super::{Dissolver, Memory, Sizes, at};
 use crate::compiler::graph::{Control, Flow, Graph, Kind, NodeId, ScopeId, View};
 use crate::compiler::live::Live;
@@ -19,18 +20,12 @@ const FEW_ELEMENTS: usize = 8;
 /// A loop's results that are too large for values, each with its first contents.
 pub fn large_carries(graph: &Graph, live: &Live, sizes: &Sizes, node: NodeId) -> Vec<(NodeId, View)> {
     let Kind::Control(index) = graph.nodes[node].kind else { return Vec::new() };
-    let Control { flow: Flow::Loop { carries, .. }, results, operands, .. } = &graph.controls[index] else {
+    let Control { flow: Flow::Loop { carries, .. }, results, operands, bodies } = &graph.controls[index]
+    else {
         return Vec::new();
     };
-    let is_large =
-        |(result, _): &(&NodeId, &View)| live.needed[**result] && !sizes.is_small(&graph.nodes[**result]);
-    results
-        .iter()
-        .zip(operands)
-        .take(*carries)
-        .filter(is_large)
-        .map(|(&result, start)| (result, start.clone()))
-        .collect()
+    let is_large = |&carry: &usize| live.needed[results[carry]] && sizes.stays_in_memory(bodies[0].1[carry]);
+    (0..*carries).filter(is_large).map(|carry| (results[carry], operands[carry].clone())).collect()
 }
 
 /// An array that a loop takes one row of in each step.
@@ -115,7 +110,7 @@ impl<'a> Dissolver<'a> {
         let mut this = Loop { scope: *scope, values, tables, read, written, flow, frees };
         let is_table = |number: usize| {
             let node = &graph.nodes[parameters[number]];
-            !self.sizes.is_small(node)
+            self.sizes.stays_in_memory(outputs[number])
                 || self.updates_small
                     && node.shape.count() > FEW_ELEMENTS
                     && self.is_indexed(outputs[number], parameters[number])
@@ -145,11 +140,11 @@ impl<'a> Dissolver<'a> {
             versions.extend(self.array(view.node).memory.filter(|memory| memory.start == start));
         }
         for &(number, result) in &in_tables {
-            let table = match self.outputs.get(&result).filter(|_| !self.sizes.is_small(&graph.nodes[result]))
-            {
-                Some(start) => self.table_at(start.clone()),
-                None => self.table_of(&control.operands[number])?,
-            };
+            let table =
+                match self.outputs.get(&result).filter(|_| self.sizes.stays_in_memory(outputs[number])) {
+                    Some(start) => self.table_at(start.clone()),
+                    None => self.table_of(&control.operands[number])?,
+                };
             this.tables.push(([parameters[number], outputs[number]], table));
         }
         // A table that the loop updates cannot also give it rows.
@@ -270,10 +265,8 @@ impl<'a> Dissolver<'a> {
     /// Whether a carry's next value is the carry itself, scattered into at computed indices.
     fn is_indexed(&self, output: NodeId, parameter: NodeId) -> bool {
         let node = &self.graph.nodes[output];
-        let is_computed =
-            |index: &View| !matches!(self.graph.nodes[index.node].kind, Kind::Literal(_) | Kind::Constant(_));
         matches!(node.kind, Kind::Scatter(..))
-            && (node.operands[0].node == parameter && node.operands[2..].iter().any(is_computed)
+            && (node.operands[0].node == parameter && has_computed_index(self.graph, &node.operands[2..])
                 || self.is_indexed(node.operands[0].node, parameter))
     }
 

@@ -103,7 +103,7 @@ impl Dissolver<'_> {
             values.into_iter().map(|value| this.b.apply(Op::Convert(to), &[value])).collect()
         };
         let is_direct = picks.iter().all(|pick| pick.terms.is_empty())
-            && self.sizes.is_small(node)
+            && self.sizes.fits(node)
             && self.writable(target).is_none();
         let memory = if is_direct || is_widened {
             let elements = self.elements(target)?;

@@ -30,6 +30,9 @@ use super::graph::{Graph, Kind, NodeId, View};
 use super::live::Live;
 use crate::Result;
 
+/// The most elements that a function copies. Each takes an instruction to load and one to store.
+const MOST_COPIED: usize = 2048;
+
 /// A node's elements: as values, in memory, or both.
 #[derive(Clone, Default)]
 struct Array {
@@ -215,22 +218,20 @@ impl<'a> Dissolver<'a> {
         memory.table.is_none_or(|(table, version)| self.tables[table].version == version)
     }
 
-    /// A view's elements in row-major order.
+    /// A view's elements in row-major order, unless they are too many to copy.
     fn elements(&mut self, view: &View) -> Option<Vec<Value>> {
+        (view.layout.shape().count() <= MOST_COPIED).then(|| self.operand(view))?
+    }
+
+    /// The same for an operand whose reader is known to be small enough.
+    fn operand(&mut self, view: &View) -> Option<Vec<Value>> {
         let (array, dtype) = (self.array(view.node), self.graph.dtype(view));
         if let Some(elements) = array.elements {
             return Some(view.layout.offsets().map(|offset| elements[offset]).collect());
         }
-        let start = array
-            .memory
-            .filter(|memory| self.is_current(memory) && view.layout.shape().count() <= size::MOST_SCALARS)?
-            .start;
-        Some(
-            view.layout
-                .offsets()
-                .map(|offset| self.b.load(dtype, &at(&start, offset as isize, dtype)))
-                .collect(),
-        )
+        let start = array.memory.filter(|memory| self.is_current(memory))?.start;
+        let load = |offset: usize| self.b.load(dtype, &at(&start, offset as isize, dtype));
+        Some(view.layout.offsets().map(load).collect())
     }
 
     fn store(&mut self, start: &Address, elements: &[Value]) {

@@ -53,8 +53,8 @@ pub enum Work {
 
 /// The tasks of each scope, in order. A scope that a function holds has none.
 pub fn tasks(graph: &Graph, live: &Live) -> Result<Vec<Vec<Task>>> {
-    let sizes =
-        Sizes::new(graph, live, abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?);
+    let has_machine_code = abaca_loops::allows_machine_code().map_err(abaca_kernels::Error::from)?;
+    let sizes = Sizes::new(graph, live, abaca_loops::Target::active().filter(|_| has_machine_code));
     let (mut tasks, mut pending) = (Vec::from_iter(live.scopes.iter().map(|_| Vec::new())), vec![0]);
     while let Some(scope) = pending.pop() {
         let grouped = small::dissolve(graph, live, &sizes, rows::group(graph, live, &live.scopes[scope])?)?;
