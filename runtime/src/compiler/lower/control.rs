@@ -5,7 +5,7 @@ use std::sync::Arc;
 use abaca_program::{Atom, Emit, List, Primitive, Program, Type};
 use abaca_scalar::{DType, Op};
 use abaca_shape::{Axes, Layout, Shape};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::Lowering;
@@ -127,7 +127,8 @@ impl Lowering<'_> {
                 .map(|(i, view)| if is_fixed(i) { &operands[constants + i] } else { view }.clone())
                 .collect()
         };
-        let results =
+        let mut known = Vec::new();
+        let mut results =
             self.repeat(moving.to_vec(), carries, (Some(length), reverse), types, |lowering, parameters| {
                 lowering.bound_parameters((body, length), carries, parameters, moving);
                 let mut arguments = [fixed, &pick(parameters)].concat();
@@ -143,8 +144,24 @@ impl Lowering<'_> {
                         layout: select(&rows.layout, &(1..rows.layout.shape().rank()).collect::<Axes>())?,
                     };
                 }
-                body.eval(lowering, arguments)
+                let outputs = body.eval(lowering, arguments)?;
+                // What every trip stacks alike, or stacks as it read it, need not be stored.
+                let read: FxHashMap<_, _> = parameters.iter().zip(moving).skip(carries).collect();
+                for (number, (output, ty)) in outputs.iter().zip(types).enumerate().skip(carries) {
+                    if let Some(&rows) = read.get(output) {
+                        known.push((number, rows.clone()));
+                    } else if let Some(ty) = ty.as_array()
+                        && lowering.graph.nodes[output.node].scope != lowering.scope
+                    {
+                        known.push((
+                            number,
+                            View { node: output.node, layout: output.layout.broadcast(&ty.shape)? },
+                        ));
+                    }
+                }
+                Ok(outputs)
             })?;
+        known.into_iter().for_each(|(number, view)| results[number] = view);
         Ok(pick(&results).into())
     }
 
