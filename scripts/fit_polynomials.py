@@ -16,7 +16,7 @@ Function = Callable[[Any], Any]
 class Fit:
     """A function to approximate, the weight of its error, and (low, high, terms) for f32 and f64.
 
-    One with no second span serves only `f64` lanes.
+    One with no second span serves only `f64` lanes. Its first `long` coefficients also get what rounding takes from them.
     """
 
     name: str
@@ -25,6 +25,7 @@ class Fit:
     weight: Function
     single: tuple[float, float, int]
     double: tuple[float, float, int] | None
+    long: int = 0
 
 
 def remez(fit: Fit, low: float, high: float, terms: int) -> tuple[list[Any], Any]:
@@ -137,6 +138,8 @@ FITS = [
     Fit("ATAN", "`atan(x) / x` in `x²`", of_root(lambda x: mp.atan(x) / x), lambda _: 1, (0, 1, 11), None),
     Fit("ERFINV", "`erfinv(x) / x` in `-log(1 - x²) - 25 / 8`", erfinv_ratio, lambda t: 1 / erfinv_ratio(t),
         (-3.125, 3.125, 19), None),
+    Fit("ERFINV_LONG", "`erfinv(x) / x` in `-log(1 - x²) - 2`", lambda t: erfinv_ratio(t - 1.125),
+        lambda t: 1 / erfinv_ratio(t - 1.125), (-2, 2, 24), None, long=6),
 ]  # fmt: skip
 
 
@@ -154,6 +157,9 @@ def main() -> None:
             )
         else:
             print(f"pub const {fit.name}: &[f64] = {lists[0]};")
+        if fit.long:
+            lows = [float(c - float(c)) for c in fits[0][0][: fit.long]]
+            print(f"/// What rounding took from the first of those.\npub const {fit.name}_LOW: &[f64] = &{lows};")
 
 
 if __name__ == "__main__":

@@ -116,9 +116,7 @@ pub fn cycles(op: Op, dtype: DType) -> usize {
         | TrailingZeros => 12,
         Pow | Threefry => 40,
         Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
-        | Erfc | Lgamma | Digamma | BesselI0e | BesselI1e => 80,
-        ErfInv if dtype != DType::F64 => 80,
-        ErfInv => 1000,
+        | Erfc | ErfInv | Lgamma | Digamma | BesselI0e | BesselI1e => 80,
         _ => 1,
     }
 }

@@ -191,7 +191,9 @@ pub fn lane_code(op: Op, dtype: DType, scales: bool) -> Option<Rc<Template>> {
     }
     let trace = || {
         TAPE.set(Tape { scales, ..Tape::default() });
-        let result = if dtype == DType::F64 { apply::<f64>(op) } else { apply::<f32>(op) };
+        let double =
+            || tile::on_double_lanes(op, Symbol(push(Step::Operand(0)), PhantomData)).map(|result| result.0);
+        let result = if dtype == DType::F64 { apply::<f64>(op).or_else(double) } else { apply::<f32>(op) };
         let Tape { steps, failed, .. } = TAPE.take();
         result.filter(|_| !failed).map(|result| Rc::new(Template { steps, result }))
     };

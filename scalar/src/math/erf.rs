@@ -1,8 +1,9 @@
 //! The error function and the normal distribution.
 
-use super::coefficients::{ERF, ERF_TAIL, ERFC, EXP, NDTR};
+use super::coefficients::{ERF, ERF_TAIL, ERFC, ERFINV_LONG, ERFINV_LONG_LOW, EXP, NDTR};
 use super::exp::{gaussian, one_less_exp, reduce};
-use super::{by_width, exact_product, k, ordered_sum, split_horner};
+use super::log::long_log;
+use super::{by_width, exact_product, exact_sum, k, ordered_sum, patch, split_horner};
 use crate::lanes::Lanes;
 
 #[inline(always)]
@@ -33,6 +34,42 @@ pub fn erfc<V: Lanes>(x: V) -> V {
     // The exponent is so far from the end of `scale`'s range that a factor down to 1 / 100 is rounded once too.
     let tail = q.mul_add(rest, q).scale(exponent);
     V::select(x.lt(k(0.0)), k::<V>(2.0) - tail, tail)
+}
+
+/// The correctly rounded `erfinv`, on `f64` lanes. `pxfm` serves for the tails, and for the one result in 250 whose
+/// estimate is too near a tie.
+#[inline(always)]
+pub fn erfinv<V: Lanes>(x: V) -> V {
+    let (high, low) = long_erfinv(x);
+    let doubt = high * k(ERFINV_ERROR);
+    let (above, below) = (high + (low + doubt), high + (low - doubt));
+    let is_central = x.abs().lt(k(0.99)) & (k::<V>(1e-150).lt(x.abs()) | x.eq(k(0.0)));
+    patch(!(is_central & above.eq(below)), above | x.sign_bit(), x, pxfm::f_erfinv)
+}
+
+/// Four times the greatest relative error of [`long_erfinv`] on 200,000 random arguments.
+const ERFINV_ERROR: f64 = 1.0 / (1u64 << 62) as f64;
+
+/// `erfinv(x)` as a sum of two floats, for `x` up to 0.99 in size.
+#[inline(always)]
+fn long_erfinv<V: Lanes>(x: V) -> (V, V) {
+    let (square, square_low) = exact_product(x, x);
+    let (rest, rest_low) = ordered_sum(k(1.0), -square);
+    let (log, log_low) = long_log(rest);
+    let (t, t_low) = exact_sum(k(-2.0), -log);
+    let (t, t_low) = exact_sum(t, t_low - (log_low + (rest_low - square_low) / rest));
+    // Only the first terms are large enough for their rounding to count.
+    let mut degree = ERFINV_LONG_LOW.len();
+    let (mut sum, mut low) = (split_horner(&ERFINV_LONG[degree..], t), k::<V>(0.0));
+    while degree > 0 {
+        degree -= 1;
+        let (product, product_low) = exact_product(sum, t);
+        let (next, lost) = exact_sum(k(ERFINV_LONG[degree]), product);
+        (sum, low) =
+            (next, low.mul_add(t, sum.mul_add(t_low, k(ERFINV_LONG_LOW[degree])) + (product_low + lost)));
+    }
+    let (high, high_low) = exact_product(x, sum);
+    (high, x.mul_add(low, high_low))
 }
 
 /// The tail beyond `a` is `e^(-a² / 2) P(t) / (a + 4)`, with `t = a / (a + 4) - 1 / 2`.

@@ -103,33 +103,48 @@ fn comparison<S: Simd, T: Real>(op: Op) -> Option<TileFn> {
     })
 }
 
-/// The operations that take `f64` lanes for both widths.
-pub fn special<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
-    macro_rules! double {
-        ($function:path) => {{
-            of_lanes!(|x| $function(x));
-            match dtype {
-                DType::F32 => compiled::<S, Widened<Function>>(),
-                _ => compiled::<S, Vectors<Function, f64>>(),
+macro_rules! double_code {
+    ($($op:ident $function:path;)*) => {
+        /// Applies `op` to vectors of `f64`, if it has lane code for those alone.
+        #[inline(always)]
+        pub fn on_double_lanes<V: Lanes<Elem = f64>>(op: Op, x: V) -> Option<V> {
+            match op {
+                $(Op::$op => Some($function(x)),)*
+                _ => None,
             }
-        }};
-    }
-    Some(match op {
-        Op::Sinh => double!(hyperbolic::sinh),
-        Op::Cosh => double!(hyperbolic::cosh),
-        Op::Asinh => double!(hyperbolic::asinh),
-        Op::Acosh => double!(hyperbolic::acosh),
-        Op::Atanh => double!(hyperbolic::atanh),
-        Op::Erfc => double!(erf::erfc),
-        Op::Lgamma => double!(gamma::lgamma),
-        Op::Digamma => double!(gamma::digamma),
-        Op::BesselI0e => double!(bessel::i0e),
-        Op::BesselI1e => double!(bessel::i1e),
-        _ => return None,
-    })
+        }
+
+        /// The operations that take `f64` lanes for both widths.
+        pub fn special<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
+            match op {
+                $(Op::$op => {
+                    of_lanes!(|x| $function(x));
+                    Some(match dtype {
+                        DType::F32 => compiled::<S, Widened<Function>>(),
+                        _ => compiled::<S, Vectors<Function, f64>>(),
+                    })
+                })*
+                _ => None,
+            }
+        }
+    };
 }
 
-/// The other operations on `f32`.
+double_code! {
+    Sinh hyperbolic::sinh;
+    Cosh hyperbolic::cosh;
+    Asinh hyperbolic::asinh;
+    Acosh hyperbolic::acosh;
+    Atanh hyperbolic::atanh;
+    Erfc erf::erfc;
+    ErfInv erf::erfinv;
+    Lgamma gamma::lgamma;
+    Digamma gamma::digamma;
+    BesselI0e bessel::i0e;
+    BesselI1e bessel::i1e;
+}
+
+/// The other operations on `f32`, and a shorter `erfinv`.
 pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
     macro_rules! wide {
         ($($closure:tt)*) => {{
@@ -151,8 +166,7 @@ pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
     })
 }
 
-/// The other operations on `f64`. `libm` runs the same steps on every CPU. Where it can be off by more
-/// than 2 ULP, `pxfm` serves: its steps vary with the CPU, but it rounds correctly.
+/// The other operations on `f64`. `libm` runs the same steps on every CPU.
 pub fn rare_f64(op: Op) -> Option<TileFn> {
     macro_rules! unary {
         ($function:path) => {
@@ -167,7 +181,6 @@ pub fn rare_f64(op: Op) -> Option<TileFn> {
         Op::Asin => unary!(libm::asin),
         Op::Acos => unary!(libm::acos),
         Op::Atan => unary!(libm::atan),
-        Op::ErfInv => unary!(pxfm::f_erfinv),
         Op::Atan2 => elements!(serial, |y: f64, x: f64| -> f64 { libm::atan2(y, x) }),
         _ => return None,
     })

@@ -7,7 +7,7 @@ mod floats;
 mod integers;
 mod loops;
 
-pub use floats::on_lanes;
+pub use floats::{on_double_lanes, on_lanes};
 
 use crate::lanes::{Job, Simd, Single, dispatch};
 use crate::{DType, Op, Scalar};

@@ -161,6 +161,18 @@ fn a_single_erfinv_is_the_double_one_rounded() {
 }
 
 #[test]
+fn a_double_erfinv_is_correctly_rounded() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let edges = [0.0, -0.0, 1e-150, 1e-310, 0.99, 1.0, -1.0, 1.5, f64::INFINITY, f64::NAN];
+    let drawn = (0..200_000).map(|i| (2.0 * rng.f64() - 1.0) * [1.0, 1.0, 1.0, 1e-3, 1e-9][i % 5]);
+    let x: Vec<f64> = drawn.chain(edges).collect();
+    for (&x, y) in x.iter().zip(tiled(Op::ErfInv, &x, &x)) {
+        let expected = pxfm::f_erfinv(x);
+        assert!(y.to_bits() == expected.to_bits() || y.is_nan() && expected.is_nan(), "{x:e}");
+    }
+}
+
+#[test]
 fn rounding_agrees_with_the_standard_library() {
     let ties =
         (-9..9).map(|i| f64::from(i) + 0.5).chain([0.49999999999999994, 4503599627370495.5, 8388607.5]);
