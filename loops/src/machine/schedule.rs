@@ -13,8 +13,8 @@ use super::ir::{Kind, Machine, Reg};
 
 /// The instructions that start in a cycle.
 const WIDTH: u32 = 3;
-/// How many results of instructions that went early may wait for their readers.
-const MOST_EARLY: usize = 6;
+/// The vector registers that are left to depth-first order. The others may hold results of instructions that went early.
+const IN_ORDER: usize = 9;
 /// How far ahead in depth-first order to look: a few of the longest functions.
 const WINDOW: u32 = 400;
 
@@ -101,7 +101,7 @@ fn interleave(machine: &Machine, ranked: &[Reg], places: &[u32], order: &mut Vec
     };
     // A load goes just before its first reader, so that it holds no register meanwhile.
     let is_lazy = |rank: u32| matches!(machine[ranked[rank as usize]].kind, Kind::Load(..));
-    let count = ranked.len();
+    let (count, most_early) = (ranked.len(), machine.isa.registers().free[1].len() - IN_ORDER);
     let (mut readers, mut awaited, mut reads_left) =
         (vec![SmallVec::<[u32; 4]>::new(); count], vec![0u32; count], vec![0u32; count]);
     for rank in (0..count as u32).filter(|&rank| !is_lazy(rank)) {
@@ -135,7 +135,7 @@ fn interleave(machine: &Machine, ranked: &[Reg], places: &[u32], order: &mut Vec
         early.retain(|&rank| rank > first && reads_left[rank as usize] > 0);
         let fits = |&rank: &u32| {
             rank < first + WINDOW
-                && (early.len() < MOST_EARLY
+                && (early.len() < most_early
                     || operands(rank)
                         .any(|operand| reads_left[operand as usize] == 1 && early.contains(&operand)))
         };
