@@ -395,27 +395,29 @@ unsafe impl Kernel for Cumulative {
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (cells, len) = (self.cells.count(), self.along.extent);
-        let team = Team::for_work(Cost::per_line((cells * len).saturating_mul(self.size()), LINE_CYCLES));
-        let threads = team.size();
-        // SAFETY: `bases` holds the operands that the loops were made from; shares have different cells.
-        unsafe {
-            if len == 0 {
-                Ok(())
-            } else if self.cells.inner().extent < 8 && len >= LONG_LINE {
-                let shares = if cells >= 4 * threads { threads } else { 1 };
-                team.try_run(shares, |share| {
-                    share_of(cells, 1, share, shares).try_for_each(|cell| self.scan_blocks(bases, cell))
-                })
-            } else if threads == 1 {
-                self.scan_cells(bases, 0..cells)
-            } else {
-                let lanes = self.cells.inner();
-                let is_across = self.short.is_none() && lanes.strides[0].unsigned_abs() == self.size();
-                let fewest = if is_across { lanes.extent.min(STREAM_BYTES / self.size()) } else { 1 };
-                let is_narrow = is_across && cells * self.size() < LEAST_CUT_BYTES;
-                let shares = if is_narrow { 1 } else { threads.min((cells / fewest).max(2)) };
-                team.try_run(shares, |share| self.scan_cells(bases, share_of(cells, 16, share, shares)))
-            }
+        let (cost, lanes) =
+            (Cost::per_line((cells * len).saturating_mul(self.size()), LINE_CYCLES), self.cells.inner());
+        if len == 0 {
+            return Ok(());
         }
+        if lanes.extent < 8 && len >= LONG_LINE {
+            // A few lines go in turn, each with threads for its blocks.
+            let team =
+                Team::of_at_most(if cells >= 4 * abaca_threads::available() { usize::MAX } else { 1 }, cost);
+            // SAFETY: `bases` holds the operands that the loops were made from; shares have different cells.
+            let scan = |cell| unsafe { self.scan_blocks(bases, cell) };
+            let shares = team.size();
+            return team.try_run(shares, |share| share_of(cells, 1, share, shares).try_for_each(scan));
+        }
+        let is_across = self.short.is_none() && lanes.strides[0].unsigned_abs() == self.size();
+        let most = match is_across {
+            true if cells * self.size() < LEAST_CUT_BYTES => 1,
+            true => (cells / lanes.extent.clamp(1, STREAM_BYTES / self.size())).max(2),
+            false => cells,
+        };
+        let team = Team::of_at_most(most, cost);
+        let shares = team.size();
+        // SAFETY: as above.
+        team.try_run(shares, |share| unsafe { self.scan_cells(bases, share_of(cells, 16, share, shares)) })
     }
 }

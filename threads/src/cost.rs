@@ -131,11 +131,16 @@ impl Streak {
         }
     }
 
-    /// Pays for waking a helper for work of this cost, if it can.
-    pub fn pay_for_wake(&mut self, cost: Cost) -> bool {
-        let can_pay = self.woken < times(self.worked + cost.duration(), WAKE).div_ceil(2);
-        self.woken += usize::from(can_pay);
-        can_pay
+    /// How many more helpers it can wake for work of this cost.
+    pub fn affordable_wakes(&self, cost: Cost) -> usize {
+        times(self.worked + cost.duration(), WAKE).div_ceil(2).saturating_sub(self.woken)
+    }
+
+    /// Counts some wakes in this thread's streak.
+    pub fn pay_for_wakes(wakes: usize) {
+        if wakes > 0 {
+            STREAK.set(STREAK.get().map(|streak| Self { woken: streak.woken + wakes, ..streak }));
+        }
     }
 
     /// The work so far, for each of `threads`.
@@ -180,9 +185,10 @@ mod tests {
         STREAK.set(None);
         std::array::from_fn(|call| {
             let now = start + Duration::from_micros(period * call as u64);
-            let mut streak = Streak::resume(now);
-            let woken = (0..63).filter(|_| streak.pay_for_wake(cost)).count();
+            let streak = Streak::resume(now);
+            let woken = streak.affordable_wakes(cost).min(63);
             streak.keep();
+            Streak::pay_for_wakes(woken);
             Streak::end_call(now + Duration::from_micros(length), 1);
             woken
         })

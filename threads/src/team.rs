@@ -1,6 +1,6 @@
 //! The threads of one call.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -37,6 +37,8 @@ struct Helpers {
     crew: Crew,
     /// Whether an outer call lent them, and so counts their time.
     are_lent: bool,
+    /// The wakes that the streak pays for once work is shared. Until then a team inside this one may use them.
+    unpaid: Cell<usize>,
     /// The time of a call is counted in its own thread's streak.
     thread: PhantomData<*const ()>,
 }
@@ -89,7 +91,8 @@ impl Team {
     #[inline]
     pub fn run(&self, shares: usize, work: impl Fn(usize) + Sync) {
         match &self.members {
-            Members::Real(Helpers { crew, .. }) if shares > 1 && !crew.chosen.is_empty() => {
+            Members::Real(Helpers { crew, unpaid, .. }) if shares > 1 && !crew.chosen.is_empty() => {
+                Streak::pay_for_wakes(unpaid.take());
                 crew.run(shares, &work)
             }
             &Members::Simulated(threads) if shares > 1 => simulation::run(threads, shares, &work),
@@ -169,31 +172,39 @@ impl Helpers {
     fn choose(wanted: usize, cost: Cost) -> Option<Self> {
         let part = |crew: &Crew| crew.part(0..wanted.min(crew.chosen.len()));
         if let Ok(Some(crew)) = LENT.try_with(|lent| lent.borrow().as_ref().map(part)) {
-            return Some(Self { crew, are_lent: true, thread: PhantomData });
+            return Some(Self { crew, are_lent: true, unpaid: Cell::new(0), thread: PhantomData });
         }
         let (pool, now, is_eager) = (Pool::current()?, Instant::now(), limit::has_eager_helpers());
-        let (mut streak, mut late, mut chosen) = (Streak::resume(now), cost.late_helpers(), SmallVec::new());
+        let (streak, mut late, mut chosen) = (Streak::resume(now), cost.late_helpers(), SmallVec::new());
+        let (affordable, mut unpaid, mut probes) = (streak.affordable_wakes(cost), 0, 0);
         for (index, helper) in (0..u16::MAX).zip(&pool.helpers) {
             if chosen.len() == wanted {
                 break;
             }
-            if helper.is_asleep() && !is_eager && !streak.pay_for_wake(cost) {
+            let wakes = usize::from(helper.is_asleep() && !is_eager);
+            if unpaid + probes + wakes > affordable {
                 continue;
             }
-            if is_eager || !pool.is_busy(helper, now) {
-                chosen.push(index);
-            } else if late > 0 {
-                late -= 1;
-                chosen.push(index);
-            } else {
+            let is_busy = !is_eager && pool.is_busy(helper, now);
+            if is_busy && late == 0 {
                 // Whether it comes tells later calls whether the pool is still busy.
                 pool.wake(index.into());
+                probes += wakes;
+            } else {
+                chosen.push(index);
+                (late, unpaid) = (late - usize::from(is_busy), unpaid + wakes);
             }
         }
         let worked = streak.worked_each(1 + chosen.len());
         chosen.iter().for_each(|&index| pool.helpers[usize::from(index)].set_worked(worked));
         streak.keep();
-        Some(Self { crew: Crew { pool, chosen }, are_lent: false, thread: PhantomData })
+        Streak::pay_for_wakes(probes);
+        Some(Self {
+            crew: Crew { pool, chosen },
+            are_lent: false,
+            unpaid: Cell::new(unpaid),
+            thread: PhantomData,
+        })
     }
 }
 

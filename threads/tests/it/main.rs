@@ -158,6 +158,16 @@ fn short_calls_far_apart_wake_nobody() {
 }
 
 #[test]
+fn a_team_that_shares_nothing_leaves_its_wakes_to_one_inside_it() {
+    pool(2).install(|| {
+        // It pays for one wake, and not for two.
+        let cost = Cost::cycles(4_000_000);
+        let outer = Team::for_work(cost);
+        outer.run(1, |_| assert_eq!(Team::for_work(cost).size(), 2));
+    });
+}
+
+#[test]
 fn short_calls_in_a_row_come_to_have_helpers() {
     let caller = thread::current().id();
     let is_helped = || {
