@@ -13,8 +13,30 @@ pub struct Link {
     pub slot: u32,
 }
 
+/// An operation on two arrays of vectors. Strong zeros differ from IEEE's results only where those are NaN, which is rare and
+/// takes one test for them all.
+macro_rules! combined {
+    ($left:ident, $right:ident, |$r:ident, $m:ident| $ieee:expr $(, $strong:expr)?) => {{
+        let mut results = $left;
+        for i in 0..N {
+            let ($r, $m) = ($left[i], $right[i]);
+            results[i] = $ieee;
+        }
+        $(
+            let mut nans = results[0].is_nan();
+            for result in &results[1..] {
+                nans = nans | result.is_nan();
+            }
+            if V::mask_bits(nans) != 0 {
+                results = combined!($left, $right, |$r, $m| $strong);
+            }
+        )?
+        results
+    }};
+}
+
 macro_rules! actions {
-    (|$r:ident, $m:ident| unary { $($unary:ident $unary_body:expr;)* } binary { $($tile:ident $uniform:ident $body:expr;)* }) => {
+    (|$r:ident, $m:ident| unary { $($unary:ident $unary_body:expr;)* } binary { $($tile:ident $uniform:ident $body:expr $(, $strong:expr)?;)* }) => {
         /// What a link does. Each binary action has a form for a tile and one for a single scalar.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Action { Store, $($unary,)* $($tile, $uniform,)* }
@@ -43,18 +65,17 @@ macro_rules! actions {
                             let $r = *value;
                             *value = $unary_body;
                         },)*
-                        $(Action::$tile => for (i, value) in running.iter_mut().enumerate() {
-                            let from = slot.add(at + i * V::LANES);
-                            let $m = if PARTIAL && i == N - 1 { V::load_first(from, last) } else { V::load(from) };
-                            let $r = *value;
-                            *value = $body;
-                        },
-                        Action::$uniform => {
-                            let $m = V::splat(slot.read());
-                            for value in &mut running {
-                                let $r = *value;
-                                *value = $body;
+                        $(Action::$tile => {
+                            let mut others = running;
+                            for (i, other) in others.iter_mut().enumerate() {
+                                let from = slot.add(at + i * V::LANES);
+                                *other = if PARTIAL && i == N - 1 { V::load_first(from, last) } else { V::load(from) };
                             }
+                            running = combined!(running, others, |$r, $m| $body $(, $strong)?);
+                        }
+                        Action::$uniform => {
+                            let others = [V::splat(slot.read()); N];
+                            running = combined!(running, others, |$r, $m| $body $(, $strong)?);
                         })*
                     }
                 }
@@ -81,18 +102,12 @@ actions! {
         Mul MulUniform r * m;
         Div DivUniform r / m;
         DivInto DivIntoUniform m / r;
-        StrongMul StrongMulUniform unless_nan(r * m, #[inline(always)] || strong::mul(r, m));
-        StrongDiv StrongDivUniform unless_nan(r / m, #[inline(always)] || strong::div(r, m));
-        StrongDivInto StrongDivIntoUniform unless_nan(m / r, #[inline(always)] || strong::div(m, r));
+        StrongMul StrongMulUniform r * m, strong::mul(r, m);
+        StrongDiv StrongDivUniform r / m, strong::div(r, m);
+        StrongDivInto StrongDivIntoUniform m / r, strong::div(m, r);
         Min MinUniform r.minimum(m);
         Max MaxUniform r.maximum(m);
     }
-}
-
-/// A strong zero differs from IEEE's result only where that is NaN, which is rare and quick to see.
-#[inline(always)]
-fn unless_nan<V: Lanes>(ieee: V, strong: impl FnOnce() -> V) -> V {
-    if V::mask_bits(ieee.is_nan()) == 0 { ieee } else { strong() }
 }
 
 impl Action {

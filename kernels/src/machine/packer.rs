@@ -14,8 +14,10 @@ pub struct Packer {
     size: isize,
     /// The bytes from row to row, and from column to column.
     strides: [isize; 2],
-    /// The offset of each position of the middle axes, in elements.
+    /// The offset of each position of the middle axes but the last, in elements.
     middle: SmallVec<[isize; 1]>,
+    /// The extent of the last, and its stride in bytes.
+    last: (usize, isize),
     shuffle: Option<Shuffle>,
 }
 
@@ -34,11 +36,13 @@ struct Shuffle {
 impl Packer {
     pub fn new(tiling: &Tiling, operand: usize, dtype: DType) -> Self {
         let size = dtype.size() as isize;
+        let mut middle = tiling.middle.iter().map(|axis| (axis.extent, axis.strides[operand]));
         Self {
+            last: middle.next_back().map_or((1, 0), |(extent, stride)| (extent, stride.wrapping_mul(size))),
             mover: copier(dtype),
             size,
             strides: [&tiling.rows, &tiling.columns].map(|cut| cut.axis.strides[operand].wrapping_mul(size)),
-            middle: offsets(tiling.middle.iter().map(|axis| (axis.extent, axis.strides[operand]))),
+            middle: offsets(middle),
             shuffle: Shuffle::new(tiling, operand, dtype.size()),
         }
     }
@@ -49,7 +53,7 @@ impl Packer {
     /// Both tiles are valid for that, and apart.
     #[inline]
     pub unsafe fn run(&self, unpack: bool, strided: *mut u8, packed: *mut u8, rows: usize, columns: usize) {
-        let row = self.middle.len() * columns;
+        let (depth, row) = (self.last.0, self.middle.len() * self.last.0 * columns);
         // SAFETY: a shuffle gets only a full tile.
         unsafe {
             if let Some(shuffle) = self.shuffle.as_ref().filter(|shuffle| !unpack && shuffle.rows == rows) {
@@ -70,14 +74,19 @@ impl Packer {
                     return;
                 }
             }
+            // Each has an extent, and a stride in the array and in the packed tile. The mover takes the longer with the columns.
+            let down = (rows, self.strides[0], row as isize * self.size);
+            let deep = (depth, self.last.1, columns as isize * self.size);
+            let (short, long) = if rows < depth { (down, deep) } else { (deep, down) };
             for (position, &offset) in self.middle.iter().enumerate() {
-                let mut sides = [
-                    (strided.step(1, offset * self.size), self.strides),
-                    (packed.step(position * columns, self.size), [row as isize * self.size, self.size]),
-                ];
-                sides.rotate_left(unpack.into());
-                let [(from, from_strides), (to, to_strides)] = sides;
-                self.mover.run(Plane { extents: [rows, columns], from, from_strides, to, to_strides });
+                let starts = [strided.step(1, offset * self.size), packed.step(position * depth, deep.2)];
+                for i in 0..short.0 {
+                    let spread = (starts[0].step(i, short.1), [long.1, self.strides[1]]);
+                    let tight = (starts[1].step(i, short.2), [long.2, self.size]);
+                    let ((from, from_strides), (to, to_strides)) =
+                        if unpack { (tight, spread) } else { (spread, tight) };
+                    self.mover.run(Plane { extents: [long.0, columns], from, from_strides, to, to_strides });
+                }
             }
         }
     }
