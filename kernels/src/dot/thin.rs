@@ -1,6 +1,6 @@
 //! Long products whose results fill only a few vectors, such as a regression's gradient `residuals @ x`.
 //!
-//! One block's chains would each wait for their last multiply-add. Blocks do not depend on each other, so four go at once.
+//! One block's chains would each wait for their last multiply-add. Blocks and rows do not depend on each other, so four go at once.
 
 use std::array::from_fn;
 
@@ -11,7 +11,7 @@ use abaca_storage::Buffer;
 use abaca_threads::{Cost, Team};
 
 use super::BLOCK;
-use crate::leaf::{Leaf, Shared, Step, byte_loops, enter, origin};
+use crate::leaf::{LINE, Leaf, Shared, Step, byte_loops, enter, origin};
 use crate::reduce::add_rows_in_order;
 use crate::{Bases, Operand, Result};
 
@@ -33,12 +33,12 @@ pub(super) struct Thin {
 }
 
 impl Thin {
-    /// The plan, if one operand has contiguous columns, and there are several blocks and few results.
+    /// The plan, if one operand has contiguous columns, the inner axis is long, and there are few results.
     #[inline]
     pub fn new(arrays @ [lhs, rhs, out]: [&Operand; 3], batch: usize, inner_axes: usize) -> Option<Self> {
         let (dtype, first_inner) = (out.dtype, lhs.shape().rank() - inner_axes);
         let is_plain = matches!(dtype, DType::F32 | DType::F64) && [lhs.dtype, rhs.dtype] == [dtype; 2];
-        (is_plain && lhs.shape()[first_inner..].iter().product::<usize>() >= 2 * BLOCK).then_some(())?;
+        (is_plain && lhs.shape()[first_inner..].iter().product::<usize>() >= BLOCK / 2).then_some(())?;
         let own = [
             byte_loops([(lhs, batch), (out, batch)], first_inner - batch),
             byte_loops([(rhs, batch + inner_axes), (out, first_inner)], out.shape().rank() - first_inner),
@@ -52,9 +52,15 @@ impl Thin {
                 return None;
             };
             let vectors = (columns * dtype.size()).div_ceil(vector);
+            // The general product would copy columns that do not fill a line, which takes as long as a pass here.
+            let most = match columns * dtype.size() {
+                ..LINE => CHAINS * inner.extent.div_ceil(BLOCK).min(2),
+                _ if inner.extent > BLOCK * vectors.min(2) => CHAINS,
+                _ => 0,
+            };
             // Back ends of 16 bytes have no quick way to load part of a vector.
             let fits = strides == [dtype.size() as isize; 2]
-                && vectors.saturating_mul(own[left].count()) <= CHAINS
+                && vectors.saturating_mul(own[left].count()) <= most
                 && (vectors > 1 || vector > 16);
             fits.then(|| Self {
                 operands: [left, right, 2].map(|number| (number, origin(arrays[number]))),
@@ -73,7 +79,7 @@ impl Thin {
     pub unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
         let (Loop { extent: inner, strides: steps }, rows) = (self.inner, self.rows.count());
         let (blocks, bytes) = (inner.div_ceil(BLOCK), self.columns * self.dtype.size());
-        let (lines, groups) = (self.batch.count() * rows, blocks.div_ceil(CHAINS));
+        let (lines, groups) = (self.batch.count() * rows, (blocks * rows).div_ceil(CHAINS));
         // The start of each operand, for one row of one item.
         let starts = |line: usize| {
             let (item, [left, out]) = (self.batch.at(line / rows), self.rows.at(line % rows));
@@ -86,22 +92,26 @@ impl Thin {
         let room = Shared::new(room.bytes_mut());
         let sums = |line: usize, block: usize| room.start().step(line * blocks + block, bytes as isize);
         let cost = Cost::cycles((inner * bytes.div_ceil(32)).saturating_mul(lines));
-        // The rows of an item read a group of blocks one after another, while it is in the cache.
-        Team::for_work(cost).try_split(lines * groups, |tasks| {
+        // An item's chains go block by block, so its rows read a block while it is in the cache, and short chains come last.
+        Team::for_work(cost).try_split(self.batch.count() * groups, |tasks| {
             for task in tasks {
-                let (line, first) =
-                    (task / rows / groups * rows + task % rows, task / rows % groups * CHAINS);
-                let (starts, count) = (starts(line), CHAINS.min(blocks - first));
-                let block = |chain: usize| if chain < count { first + chain } else { first };
+                let (item, first) = (task / groups, task % groups * CHAINS);
+                let count = CHAINS.min(blocks * rows - first);
+                let places: [_; CHAINS] = from_fn(|chain| {
+                    let number = if chain < count { first + chain } else { first };
+                    (item * rows + number % rows, number / rows)
+                });
                 let chains = Chains {
-                    from: from_fn(|chain| {
-                        from_fn(|side| starts[side].step(block(chain) * BLOCK, steps[side]))
+                    from: places.map(|(line, block)| {
+                        let starts = starts(line);
+                        from_fn(|side| starts[side].step(block * BLOCK, steps[side]))
                     }),
+                    to: places.map(|(line, block)| sums(line, block)),
                     steps,
                     count,
-                    last: BLOCK.min(inner - (first + count - 1) * BLOCK),
+                    whole: ((blocks - 1) * rows).saturating_sub(first).min(count),
+                    last: inner - (blocks - 1) * BLOCK,
                     columns: self.columns,
-                    to: sums(line, first).cast(),
                 };
                 // SAFETY: the blocks are within the inner axis, and no other task has their sums.
                 unsafe {
@@ -121,15 +131,16 @@ impl Thin {
     }
 }
 
-/// `count` neighbouring blocks of one row. The last has `last` positions, and the other chains repeat the first.
+/// `count` chains, each one block of one row. After the first `whole` they have only `last` positions. The others repeat the first.
 struct Chains {
     from: [[*mut u8; 2]; CHAINS],
     steps: [isize; 2],
     count: usize,
+    whole: usize,
     last: usize,
     columns: usize,
-    /// Room for `count` rows of sums.
-    to: *mut u8,
+    /// Room for each one's sums.
+    to: [*mut u8; CHAINS],
 }
 
 impl Chains {
@@ -138,9 +149,9 @@ impl Chains {
     #[inline(always)]
     unsafe fn tile<V: Lanes, const VECTORS: usize, const FULL: bool>(&self, columns: [usize; VECTORS]) {
         let (mut sums, mut from) = ([[V::constant(0.0); VECTORS]; CHAINS], self.from);
-        let end = if self.count > 1 { BLOCK } else { self.last };
-        // Once the last block has ended, its chain repeats the first too.
-        for (positions, count) in [(0..self.last, self.count), (self.last..end, self.count - 1)] {
+        let end = if self.whole > 0 { BLOCK } else { self.last };
+        // Once the short chains have ended, they repeat the first too.
+        for (positions, count) in [(0..self.last, self.count), (self.last..end, self.whole)] {
             // SAFETY: each chain has these positions, and each access has lanes that are columns.
             unsafe {
                 for position in positions {
@@ -154,12 +165,12 @@ impl Chains {
                 }
                 unrolled!(chain < CHAINS, v < VECTORS, {
                     if chain < count {
-                        let to = self.to.cast::<V::Elem>().add(chain * self.columns + columns[v]);
+                        let to = self.to[chain].cast::<V::Elem>().add(columns[v]);
                         sums[chain][v].store_first(to, self.columns.min(V::LANES));
                     }
                 });
             }
-            from = from_fn(|chain| self.from[if chain + 1 < self.count { chain } else { 0 }]);
+            from = from_fn(|chain| self.from[if chain < self.whole { chain } else { 0 }]);
         }
     }
 }

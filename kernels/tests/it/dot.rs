@@ -121,8 +121,11 @@ fn every_tile_size_matches() {
 #[test]
 fn long_products_of_few_results_match_however_their_blocks_end() {
     let random = &mut Random::new(5);
-    for (inner, columns) in [512, 513, 1024, 1025, 1800, 30_001].into_iter().zip([2, 5, 8, 16, 17, 30]) {
-        for (rows, dtype) in [(1, DType::F32), (2, DType::F32), (1, DType::F64)] {
+    let inners = [128, 256, 257, 500, 512, 513, 1024, 1025, 1800, 30_001];
+    for (inner, columns) in inners.into_iter().zip([3, 6, 7, 3, 2, 5, 8, 16, 17, 30]) {
+        for (rows, dtype) in
+            [(1, DType::F32), (2, DType::F32), (7, DType::F32), (1, DType::F64), (3, DType::F64)]
+        {
             let (few, tall) =
                 (matrix(random, dtype, [rows, inner], false), matrix(random, dtype, [inner, columns], false));
             check_product(random, &few, &tall, [0, 1], true);
