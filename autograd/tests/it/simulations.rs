@@ -109,6 +109,30 @@ fn a_loop_over_as_many_vectors_as_a_kernel_costs_is_one_function() -> Result<()>
     Ok(())
 }
 
+#[test]
+fn a_short_sort_in_a_loop_is_stable_and_puts_nan_last() -> Result<()> {
+    let numbers = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0, 1.0, -1.0, -2.5, 5e-324];
+    let mut rng = Rng::with_seed(0);
+    for (shape, axis) in [([1, 1], 1), ([1, 2], 1), ([1, 9], 1), ([16, 1], 0), ([5, 3], 0), ([3, 5], 1)] {
+        let drawn: Vec<_> = (0..40 * shape[0] * shape[1]).map(|_| rng.choice(numbers).unwrap()).collect();
+        let rows = T::from_vec(drawn, [40, shape[0], shape[1]])?;
+        let step = |x: &T, axis: isize| -> Result<_> {
+            let orders = [x.argsort(axis)?, x.astype::<f32>().argsort(axis)?, x.greater(0.0)?.argsort(axis)?];
+            Ok((x.sort(axis)?.bitcast::<i64>()?, orders.to_vec(), x.astype::<i8>().sort(axis)?))
+        };
+        let looped =
+            compile(|rows: &T| scan(T::scalar(0.0), rows, |count, x| Ok((count + 1.0, step(&x, axis)?))));
+        let (found, expected) = (looped.call(&rows)?.1, step(&rows, axis + 1)?);
+        assert_eq!((found.0.to_vec()?, found.2.to_vec()?), (expected.0.to_vec()?, expected.2.to_vec()?));
+        for (found, expected) in found.1.iter().zip(&expected.1) {
+            assert_eq!(found.to_vec()?, expected.to_vec()?, "{shape:?}");
+        }
+        let plan = looped.explain(&(rows,))?;
+        assert!(!plan.contains("sort") || !abaca_loops::allows_machine_code().unwrap(), "{plan}");
+    }
+    Ok(())
+}
+
 /// Draws the extents of a vector, a table and the inputs for each seed, and counts the simulations that become functions.
 fn agree(seeds: std::ops::Range<u64>, extents: [[usize; 6]; 3]) -> Result<u64> {
     let mut whole = 0;

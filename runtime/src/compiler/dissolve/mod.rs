@@ -8,13 +8,14 @@
 //! | `control` | loops, branches and stacks | `for i in 0..n` with two carries |
 //! | `arrays` | a scalar for each element, in each operation's documented order | `stack` and `y[1]` are no instruction at all |
 //! | `index` | gathers and scatters, in place where a table is carried | |
-//! | `matrices` | Cholesky, LU and triangular solves | |
+//! | `matrices`, `sort` | Cholesky, LU, triangular solves and sorts | |
 
 mod arrays;
 mod control;
 mod index;
 mod matrices;
 mod size;
+mod sort;
 
 use std::rc::Rc;
 
@@ -189,6 +190,7 @@ impl<'a> Dissolver<'a> {
                     continue;
                 }
                 Kind::Scatter(bounds, after, combine) => self.scatter(id, bounds, after, combine)?,
+                Kind::Sort(after) | Kind::Argsort(after) => self.sort(id, after)?,
                 Kind::Copy if self.graph.is_whole(&self.graph.nodes[id].operands[0]) => {
                     self.array(self.graph.nodes[id].operands[0].node)
                 }

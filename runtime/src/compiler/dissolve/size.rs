@@ -18,6 +18,8 @@ const MOST_VECTORS: usize = 64;
 const INTERPRETED_SCALARS: usize = 8;
 /// A product's kernel takes several times as long to start.
 const PRODUCT_FACTOR: usize = 8;
+/// So does a sort's, which in a loop is the quicker from 26 elements on.
+const SORT_FACTOR: usize = 5;
 /// A loop with more would take over ten milliseconds to compile.
 const MOST_INSTRUCTIONS: usize = 24_000;
 /// A product and a running total start afresh after this many terms.
@@ -172,6 +174,11 @@ impl Sizes {
             Kind::Reduce(Reduction::Fold(_), _) => (read(0).count(), most),
             Kind::Reduce(..) => (read(0).count(), most.min(count * most_lone / 4).max(most_lone)),
             Kind::Cumulative(..) => (count, most_lone.min(BLOCK)),
+            // Each pair of a line is compared, and moves both their places.
+            Kind::Sort(after) | Kind::Argsort(after) => (
+                count.saturating_mul(node.shape[node.shape.rank() - 1 - after]),
+                SORT_FACTOR * most_lone * widest / 8,
+            ),
             Kind::Dot { inner, columns } => {
                 let terms: usize = read(1).iter().rev().skip(columns).take(inner).product();
                 (
