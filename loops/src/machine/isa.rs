@@ -52,13 +52,18 @@ pub enum Integer {
     And,
     Or,
     Xor,
-    /// By a number under 64.
+    /// By a number under 64, or by the last 6 bits of a register.
     Shift(Shift),
+    /// Signed or not, by a register that is not 0, nor -1 if it is signed.
+    Divide(bool),
+    /// These have one operand.
+    CountOnes,
+    LeadingZeros,
 }
 
 impl Integer {
     pub fn commutes(self) -> bool {
-        !matches!(self, Self::Sub | Self::Shift(_))
+        !matches!(self, Self::Sub | Self::Shift(_) | Self::Divide(_))
     }
 }
 

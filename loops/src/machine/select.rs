@@ -10,7 +10,7 @@ use super::isa::{Basic, Form, Integer, Isa, Words};
 use super::memory::Address;
 use super::narrow::{held, lane_bits};
 use crate::ir::{self, BlockId, Place};
-use crate::vectorise::{Pack, Packs};
+use crate::vectorise::{Pack, Packs, fewest_lanes};
 use crate::{Function, Outside, Storage, Value};
 
 /// A counted loop with no more instructions to run than this takes some milliseconds, and is not cancelled.
@@ -145,13 +145,12 @@ impl Selector<'_> {
         }
     }
 
-    /// An operation in general registers, unless all that is computed of its operands is in vectors.
+    /// An operation in general registers, unless all that is computed of its operands is in vectors and those can do it.
     fn of_integers(&mut self, op: Op, operands: &[Value]) -> Option<Reg> {
         let dtype = self.function[operands[operands.len() - 1]].dtype;
         let mut computed = operands.iter().filter(|&&operand| self.is_computed(operand)).peekable();
-        if dtype.is_float()
-            || computed.peek().is_some() && computed.all(|&operand| self.is_in_vector(operand))
-        {
+        let are_in_vectors = computed.peek().is_some() && computed.all(|&operand| self.is_in_vector(operand));
+        if dtype.is_float() || are_in_vectors && fewest_lanes(op, dtype) == 1 {
             return None;
         }
         let operands: SmallVec<[_; 3]> = operands.iter().map(|&operand| self.integer(operand)).collect();

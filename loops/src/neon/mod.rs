@@ -205,6 +205,19 @@ impl Isa for Neon {
             (Integer::Shift(shift), Source::Number(count)) => {
                 put(code, 0xaa00_0000 | (shift as u32) << 22 | (count as u32) << 10, [to, ZERO, x]); // orr, with a shift
             }
+            (Integer::Shift(shift), Source::Register(count)) => {
+                put(code, 0x9ac0_2000 | (shift as u32) << 10, [to, x, count]); // lslv, lsrv, asrv
+            }
+            (Integer::Divide(is_signed), Source::Register(y)) => {
+                put(code, 0x9ac0_0800 | u32::from(is_signed) << 10, [to, x, y]); // udiv, sdiv
+            }
+            (Integer::LeadingZeros, _) => put(code, 0xdac0_1000, [to, x, 0]), // clz
+            (Integer::CountOnes, _) => {
+                self.to_vector(code, V31, x);
+                put(code, 0x0e20_5800, [V31, V31, 0]); // cnt
+                put(code, 0x0e31_b800, [V31, V31, 0]); // addv
+                self.first_lane(code, to, V31, DType::U64);
+            }
             (Integer::And | Integer::Or | Integer::Xor, _) => {
                 let y = self.register(code, y);
                 put(

@@ -7,7 +7,7 @@ use abaca_scalar::{DType, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use super::{DEAR, Pack, Packs, weight};
+use super::{DEAR, Pack, Packs, fewest_lanes, weight};
 use crate::ir::{Control, Flow, Kind};
 use crate::{Function, Storage, Value};
 
@@ -250,7 +250,9 @@ impl Former<'_> {
     /// Cuts instructions of one key into packs.
     fn cut(&self, values: &mut [Value], vector_bytes: usize, packs: &mut Vec<Pack>) {
         let (function, lanes) = (self.function, self.lanes(values[0], vector_bytes));
-        if lanes == 1 || values.len() == 1 {
+        let first = &function[values[0]];
+        let are_few = matches!(first.kind, Kind::Apply(op) if values.len() < fewest_lanes(op, first.dtype));
+        if lanes == 1 || values.len() == 1 || are_few {
             values.sort_unstable();
             return packs.extend(values.iter().map(|&value| smallvec![value]));
         }

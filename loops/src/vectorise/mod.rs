@@ -91,15 +91,25 @@ fn widths(function: &Function) -> Vec<u8> {
 pub fn weight(op: Op, dtype: DType) -> u32 {
     use Op::*;
     match op {
-        Div | Rem | CountOnes | LeadingZeros | TrailingZeros if !dtype.is_float() => 60,
+        Div | Rem if !dtype.is_float() => 60,
         Div | StrongDiv | Sqrt => 8,
         Rsqrt | Rem => 16,
-        Min | Max | Floor | Ceil | Trunc | RoundAway | Sign => 3,
+        CountOnes | LeadingZeros | TrailingZeros | Min | Max | Floor | Ceil | Trunc | RoundAway | Sign => 3,
         Exp | Exp2 | Expm1 => 22,
         Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf | Gaussian | Ndtr => 36,
         Pow => 90,
         Cbrt | Log2 | Log10 | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh
         | Erfc | ErfInv | Lgamma | Digamma | BesselI0e | BesselI1e | Threefry => 100,
+        _ => 1,
+    }
+}
+
+/// The fewest like operations that are quicker in a vector than in general registers. Some of integers would take a call.
+pub fn fewest_lanes(op: Op, dtype: DType) -> usize {
+    match op {
+        _ if dtype.is_float() => 1,
+        Op::Div | Op::Rem if dtype.size() < 8 => 8,
+        Op::Div | Op::Rem | Op::CountOnes | Op::LeadingZeros | Op::TrailingZeros => usize::MAX,
         _ => 1,
     }
 }

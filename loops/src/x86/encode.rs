@@ -4,6 +4,7 @@ use super::Vex;
 use crate::machine::isa::{Code, Location, Memory, Register};
 
 pub const RAX: Register = 0;
+pub const RDX: Register = 2;
 pub const RSP: Register = 4;
 const RBP: Register = 5;
 pub const RSI: Register = 6;

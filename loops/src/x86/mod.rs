@@ -14,7 +14,7 @@ mod vector;
 
 use abaca_scalar::DType;
 
-use self::encode::{Encoder, R11, RAX, RDI, RSI, RSP};
+use self::encode::{Encoder, R11, RAX, RDI, RDX, RSI, RSP};
 pub use self::vector::Vex;
 use crate::machine::allocate::Allocator;
 use crate::machine::ir::{Access, Class, Machine, Reading, Reg};
@@ -233,6 +233,23 @@ impl Isa for X86 {
             (Integer::Add, Ok(R(y))) => code.integer(0x8d, to, sum(Some((y, shift)), 0)), // lea
             (Integer::Add, Err(number)) => code.integer(0x8d, to, sum(None, number)),
             (Integer::Mul, Err(number)) => code.immediate(0x69, to, R(x), number), // imul
+            (Integer::Shift(shift), Ok(R(count))) => {
+                // shlx, shrx, sarx
+                code.vector(Vex::new(2, [1, 3, 2][shift as usize], 0xf7, 16).wide(true), to, count, R(x))
+            }
+            // The instruction takes its dividend in `rdx` and `rax`, and overwrites both.
+            (Integer::Divide(is_signed), Ok(R(y))) => {
+                self.set(code, RAX, Source::Register(x));
+                self.set(code, R11, Source::Register(RDX));
+                code.bytes.extend(if is_signed { [0x48, 0x99] } else { [0x31, 0xd2] }); // cqo, xor
+                code.integer(0xf7, 6 + u8::from(is_signed), R(if y == RDX { R11 } else { y }));
+                self.set(code, RDX, Source::Register(R11));
+                self.set(code, to, Source::Register(RAX));
+            }
+            (Integer::CountOnes | Integer::LeadingZeros, _) => {
+                code.bytes.push(0xf3);
+                code.escaped(if op == Integer::CountOnes { 0xb8 } else { 0xbd }, to, R(x)); // popcnt, lzcnt
+            }
             (_, y) => {
                 debug_assert!(y != Ok(R(to)) || x == to, "the result is set before this operand is read");
                 self.set(code, to, Source::Register(x));
@@ -244,6 +261,7 @@ impl Isa for X86 {
                     Integer::Sub | Integer::Shift(Shift::Logical) => 5,
                     Integer::Xor => 6,
                     Integer::Shift(Shift::Arithmetic) => 7,
+                    _ => unreachable!("{op:?} takes registers"),
                 };
                 match (op, y) {
                     (Integer::Mul, Ok(y)) => code.escaped(0xaf, to, y), // imul

@@ -15,8 +15,11 @@ pub fn mnemonics(target: Target, code: &[u8]) -> Vec<String> {
         return code.chunks(4).map(decode).collect();
     }
     let wider = if target == Target::Avx512 { &[AVX512F, AVX512VL, AVX512DQ, AVX512BW][..] } else { &[] };
-    let allowed =
-        [&[INTEL8086, INTEL186, INTEL386, X64, CMOV, CET_IBT, SSE, AVX, AVX2, FMA, F16C], wider].concat();
+    let allowed = [
+        &[INTEL8086, INTEL186, INTEL386, X64, CMOV, CET_IBT, SSE, AVX, AVX2, FMA, F16C, BMI2, LZCNT, POPCNT],
+        wider,
+    ]
+    .concat();
     let check = |instruction: iced_x86::Instruction| {
         let is_known = instruction.cpuid_features().iter().all(|feature| allowed.contains(feature));
         assert!(!instruction.is_invalid() && is_known, "{:?} at {}", instruction.code(), instruction.ip());

@@ -77,11 +77,44 @@ fn long_integers_round_once_and_take_no_call() {
             b.store(&y.plus(lane * to.size() as isize), value);
         }
         let codes = agree(b.finish(), &[bytes(numbers.into_iter())], &format!("{from} to {to}"));
-        assert!(
-            !codes.concat().iter().any(|mnemonic| ["call", "bl"].contains(&&**mnemonic)),
-            "{from} to {to}"
-        );
+        assert!(!has_call(&codes), "{from} to {to}");
     }
+}
+
+#[test]
+fn lone_integers_divide_shift_and_count_with_no_call() {
+    use Op::*;
+    let ops = [
+        Div,
+        Rem,
+        ShiftLeft,
+        ShiftRightLogical,
+        ShiftRightArithmetic,
+        CountOnes,
+        LeadingZeros,
+        TrailingZeros,
+    ];
+    for (op, types) in all(&TYPES).filter(|(op, types)| ops.contains(op) && types[0].is_integer()) {
+        let (dtype, size) = (types[0], types[0].size());
+        let small = [0, 1, -1, 2, -7, 8, 31, 32, 63, 64, 65].map(|x: i64| Scalar::from(x).convert(dtype));
+        let edges = [&small[..], &[Scalar::lowest(dtype), Scalar::highest(dtype)]].concat();
+        let mut b = Builder::default();
+        let (x, y) = (
+            b.buffer(Storage::Input, edges.len() * size),
+            b.buffer(Storage::Output, edges.len().pow(2) * size),
+        );
+        let trips = [0, 1].map(|_| b.begin_loop(Some(edges.len()), &[]).0.unwrap());
+        let operands = trips.map(|trip| b.load(dtype, &x.stepped(trip, size as isize)));
+        let value = b.apply(op, &operands[..op.arity()]);
+        b.store(&y.stepped(trips[0], (edges.len() * size) as isize).stepped(trips[1], size as isize), value);
+        trips.iter().for_each(|_| b.end_loop(&[], false));
+        let codes = agree(b.finish(), &[bytes(edges.into_iter())], &format!("{op} of {dtype}"));
+        assert!(!has_call(&codes), "{op} of {dtype}");
+    }
+}
+
+fn has_call(codes: &[Vec<String>; 3]) -> bool {
+    codes.iter().flatten().any(|mnemonic| ["call", "bl"].contains(&&**mnemonic))
 }
 
 #[test]
