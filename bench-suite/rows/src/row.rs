@@ -90,6 +90,8 @@ pub enum Operation {
     Recurrent,
     /// The sum of `x` after `size` steps of `x = sin(x) * x + x`, written as a loop of the host language.
     Chain,
+    /// The sum of squares after `size` steps of Burgers' equation on a ring, in a `fori_loop`.
+    Burgers,
     /// The sum of squares after one step of the `heat` example.
     Stencil,
 

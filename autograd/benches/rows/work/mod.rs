@@ -18,7 +18,9 @@ pub fn spell(row: &Row, folder: &Path) -> Result<Work> {
     match row.operation {
         _ if row.family == "operators" => operators::work(row, folder),
         _ if row.family == "simulation" => simulations::work(row, folder),
-        Softmax | LayerNorm | NormGelu | Logsumexp | Recurrent | Chain | Stencil => models::work(row, folder),
+        Softmax | LayerNorm | NormGelu | Logsumexp | Recurrent | Chain | Burgers | Stencil => {
+            models::work(row, folder)
+        }
         BlackScholes | Nbody | Heat | Mandelbrot | Pagerank | Kmeans => examples::work(row, false),
         Mixed => arrays::mixed(row, folder),
         Fft => arrays::fft(row, folder),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use abaca_autograd::{Tensor, scan};
+use abaca_autograd::{Tensor, fori_loop, scan};
 use abaca_bench_rows::{Operation, Result, Row, Work, not_here};
 
 use super::examples::heat;
@@ -28,6 +28,13 @@ fn model(operation: Operation) -> Option<Model> {
         Operation::Chain => {
             |x, _, steps| Ok((0..steps).fold(x[0].clone(), |x, _| x.sin() * &x + x).sum_all())
         }
+        Operation::Burgers => |x, _, steps| {
+            let step = |_, u: F| {
+                let (left, right) = (u.roll(1, 0)?, u.roll(-1, 0)?);
+                Ok((&left + &right - &u * 2.0) * 0.1 - &u * (right - left) * 0.01 + &u)
+            };
+            Ok(fori_loop(steps, x[0].clone(), step)?.square().sum_all())
+        },
         Operation::Stencil => |x, _, _| Ok(heat::step(x[0])?.square().sum_all()),
         _ => return None,
     })

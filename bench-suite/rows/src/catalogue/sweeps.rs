@@ -39,6 +39,11 @@ pub(super) fn rows() -> Vec<Row> {
         let start = array([8]).filled(Fill::Between(-0.5, -0.01));
         SWEEP.row(Chain, [start]).sized(steps).with_gradients(1).labelled(format!("of {steps} steps"))
     }));
+    rows.extend(sweep(
+        "widths of a loop's state",
+        [240, 256, 272, 496, 512, 528, 1008, 1024, 1040],
+        |width| SWEEP.row(Burgers, [array([width])]).sized(300).run(Mode::Compiled),
+    ));
     rows.extend(sweep("types of one operand", [F16, Bf16, F32, I32, F64], |dtype| {
         SWEEP.row(Mixed, [array([ELEMENTS]), array([ELEMENTS]).of(dtype)]).run(Mode::Compiled)
     }));
