@@ -9,7 +9,7 @@ mod nest;
 use std::ops::Range;
 
 use abaca_loops::map::{Map, MapCode, Vector};
-use abaca_loops::{Target, weight};
+use abaca_loops::{DEAR, Target, weight};
 use abaca_scalar::{DType, Op};
 use smallvec::SmallVec;
 
@@ -76,7 +76,10 @@ pub(super) fn with_map<R>(
         ((vectors[0].len() + vectors[1].len()) * steps <= MOST_STEPS).then_some((copies, unit, vectors))
     };
     let fuller = nest.fuller_unit(nest.unit(most)).filter(|&unit| 4 * unit <= nest.along.extent);
-    let units = (1..=most).rev().map(|copies| (copies, nest.unit(copies)));
+    // A chain of maths functions waits for each step unless it has its copies, and the tile machine calls them at little cost.
+    let is_dear = |&&node: &&usize| matches!(formula.nodes[node], Node::Apply(op, _) if weight(op, formula.types[node]) >= DEAR);
+    let least = if 4 * order.iter().filter(is_dear).count() >= order.len() { most } else { 1 };
+    let units = (least..=most).rev().map(|copies| (copies, nest.unit(copies)));
     let (copies, unit, vectors) =
         fuller.map(|unit| (most, unit)).into_iter().chain(units).find_map(unrolled)?;
     let rows = nest.outer.last()?;

@@ -2,7 +2,7 @@
 
 use abaca_kernels::Reduction;
 use abaca_kernels::threads::Cost;
-use abaca_loops::{Target, supports};
+use abaca_loops::{Target, supports, weight};
 use abaca_program::Primitive;
 
 use crate::compiler::graph::{Flow, Graph, Kind, Node, NodeId, View};
@@ -75,7 +75,10 @@ impl Sizes {
         sizes.count_all(graph, live);
         let mut totals = vec![0; nests.len()];
         for (node, instructions) in graph.nodes.iter().zip(&sizes.instructions) {
-            totals[nests[node.scope]] += instructions.filter(|_| !has_scopes(graph, node)).unwrap_or(0);
+            // A maths function's steps are written out for each vector of a few scalars.
+            let length = if let Kind::Map(op) = node.kind { weight(op, node.dtype).div_ceil(4) } else { 1 };
+            totals[nests[node.scope]] +=
+                instructions.filter(|_| !has_scopes(graph, node)).unwrap_or(0) * length as usize;
         }
         let is_long = |nest: usize| nest > 0 && totals[nest] > MOST_INSTRUCTIONS;
         if nests.iter().any(|&nest| is_long(nest)) {
@@ -174,11 +177,11 @@ impl Sizes {
             Kind::Reduce(Reduction::Fold(_), _) => (read(0).count(), most),
             Kind::Reduce(..) => (read(0).count(), most.min(count * most_lone / 4).max(most_lone)),
             Kind::Cumulative(..) => (count, most_lone.min(BLOCK)),
-            // Each pair of a line is compared, and moves both their places.
-            Kind::Sort(after) | Kind::Argsort(after) => (
-                count.saturating_mul(node.shape[node.shape.rank() - 1 - after]),
-                SORT_FACTOR * most_lone * widest / 8,
-            ),
+            // Each pair of a line is compared by each key.
+            Kind::Sort(after) | Kind::Argsort(after) => {
+                let each = node.shape[node.shape.rank() - 1 - after].saturating_mul(node.operands.len());
+                (count.saturating_mul(each), SORT_FACTOR * most_lone * widest / 8)
+            }
             Kind::Dot { inner, columns } => {
                 let terms: usize = read(1).iter().rev().skip(columns).take(inner).product();
                 (
@@ -249,6 +252,10 @@ fn has_scopes(graph: &Graph, node: &Node) -> bool {
     matches!(node.kind, Kind::Control(index) if !graph.controls[index].bodies.is_empty())
 }
 
+/// Whether a function would find any of these indices as it runs. It reads a constant that is not small from memory.
 pub fn has_computed_index(graph: &Graph, indices: &[View]) -> bool {
-    indices.iter().any(|index| !matches!(graph.nodes[index.node].kind, Kind::Literal(_) | Kind::Constant(_)))
+    let is_known = |node: &Node| {
+        matches!(node.kind, Kind::Literal(_) | Kind::Constant(_)) && lane_bytes(node) <= SMALL_BYTES
+    };
+    !indices.iter().all(|index| is_known(&graph.nodes[index.node]))
 }
