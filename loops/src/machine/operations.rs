@@ -5,7 +5,7 @@ use abaca_scalar::{DType, Op, tile};
 use super::ir::{Kind, Machine, Reg};
 use super::isa::{Basic, Comparison, Form, Shift};
 use super::narrow::is_narrow;
-use super::symbols::{Step, lane_code};
+use super::symbols::{Step, Template, lane_code};
 
 /// Adds instructions on vectors of one form.
 pub struct Lanes<'a> {
@@ -215,26 +215,43 @@ impl Lanes<'_> {
         };
         direct.or_else(|| {
             let template = lane_code(op, dtype, self.machine.isa.has_masks())?;
-            let (mut regs, mut rare) = (Vec::<Reg>::with_capacity(template.steps.len()), None);
-            for step in &template.steps {
-                regs.push(match *step {
-                    Step::Constant(bits) => self.bits(bits),
-                    Step::Operand(operand) => [x, y][operand],
-                    Step::Guard(mask) => {
-                        let all =
-                            rare.map_or(regs[mask], |old| self.basic(Basic::MaskOr, &[old, regs[mask]]));
-                        *rare.insert(all)
-                    }
-                    Step::Basic(basic, operands, count) => {
-                        self.basic(basic, &operands.map(|operand| regs[operand])[..count])
-                    }
-                });
+            let (lanes, half) = (usize::from(self.form.lanes), self.machine.isa.vector_bytes() / 2);
+            if template.dtype == dtype || self.form.bytes() <= half {
+                return Some(self.with_width(template.dtype.size()).of_template(
+                    op,
+                    dtype,
+                    &template,
+                    [x, y],
+                ));
             }
-            let (usual, width) = (regs[template.result], self.form.width);
-            Some(rare.map_or(usual, |mask| {
-                self.call(op, dtype, &[x, y][..op.arity()], Some(([usual, mask], width)))
-            }))
+            // Widened, they take two vectors.
+            let upper = [x, y].map(|operand| self.basic(Basic::Skip(half as u8), &[operand]));
+            let halves = [(half / 4, [x, y]), (lanes - half / 4, upper)].map(|(lanes, operands)| {
+                self.machine.lanes(lanes, 8).of_template(op, dtype, &template, operands)
+            });
+            Some(self.basic(Basic::Join, &halves))
         })
+    }
+
+    /// The lanes are as wide as the template's, and the operands and the result are of type `dtype`.
+    fn of_template(&mut self, op: Op, dtype: DType, template: &Template, operands: [Reg; 2]) -> Reg {
+        let (mut regs, mut rare) = (Vec::<Reg>::with_capacity(template.steps.len()), None);
+        for step in &template.steps {
+            regs.push(match *step {
+                Step::Constant(bits) => self.bits(bits),
+                Step::Operand(operand) => self.convert(dtype, template.dtype, operands[operand]),
+                Step::Guard(mask) => {
+                    let all = rare.map_or(regs[mask], |old| self.basic(Basic::MaskOr, &[old, regs[mask]]));
+                    *rare.insert(all)
+                }
+                Step::Basic(basic, operands, count) => {
+                    self.basic(basic, &operands.map(|operand| regs[operand])[..count])
+                }
+            });
+        }
+        let (usual, width) = (self.convert(template.dtype, dtype, regs[template.result]), self.form.width);
+        let mut own = self.with_width(dtype.size());
+        rare.map_or(usual, |mask| own.call(op, dtype, &operands[..op.arity()], Some(([usual, mask], width))))
     }
 
     fn of_integers(&mut self, op: Op, is_signed: bool, x: Reg, y: Reg) -> Option<Reg> {

@@ -27,6 +27,8 @@ pub enum Step {
 pub struct Template {
     pub steps: Vec<Step>,
     pub result: Value,
+    /// The type of its lanes, which may be wider than the operands'.
+    pub dtype: DType,
 }
 
 #[derive(Default)]
@@ -185,17 +187,22 @@ impl<T: Real> Lanes for Symbol<T> {
 pub fn lane_code(op: Op, dtype: DType, scales: bool) -> Option<Rc<Template>> {
     type Templates = FxHashMap<(Op, DType, bool), Option<Rc<Template>>>;
     thread_local!(static TEMPLATES: RefCell<Templates> = RefCell::default());
-    fn apply<T: Real>(op: Op) -> Option<Value> {
-        let [x, y] = [0, 1].map(|operand| Symbol::<T>(push(Step::Operand(operand)), PhantomData));
-        tile::on_lanes(op, x, y).map(|result| result.0)
+    fn operands<T>() -> [Symbol<T>; 2] {
+        [0, 1].map(|operand| Symbol(push(Step::Operand(operand)), PhantomData))
+    }
+    fn apply<T: Real>(op: Op) -> Option<(Value, DType)> {
+        let [x, y] = operands::<T>();
+        tile::on_lanes(op, x, y).map(|result| (result.0, T::DTYPE))
     }
     let trace = || {
         TAPE.set(Tape { scales, ..Tape::default() });
-        let double =
-            || tile::on_double_lanes(op, Symbol(push(Step::Operand(0)), PhantomData)).map(|result| result.0);
-        let result = if dtype == DType::F64 { apply::<f64>(op).or_else(double) } else { apply::<f32>(op) };
+        let double = || {
+            let [x, y] = operands();
+            tile::on_double_lanes(op, dtype, x, y).map(|result| (result.0, DType::F64))
+        };
+        let result = if dtype == DType::F64 { apply::<f64>(op) } else { apply::<f32>(op) }.or_else(double);
         let Tape { steps, failed, .. } = TAPE.take();
-        result.filter(|_| !failed).map(|result| Rc::new(Template { steps, result }))
+        result.filter(|_| !failed).map(|(result, dtype)| Rc::new(Template { steps, result, dtype }))
     };
     TEMPLATES.with_borrow_mut(|templates| templates.entry((op, dtype, scales)).or_insert_with(trace).clone())
 }

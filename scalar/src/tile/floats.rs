@@ -104,20 +104,31 @@ fn comparison<S: Simd, T: Real>(op: Op) -> Option<TileFn> {
 }
 
 macro_rules! double_code {
-    ($($op:ident $function:path;)*) => {
-        /// Applies `op` to vectors of `f64`, if it has lane code for those alone.
+    (
+        single { $($op:ident |$x:ident $(, $y:ident)?| $body:expr;)* }
+        both { $($special:ident $function:path;)* }
+    ) => {
+        /// Applies `op` to vectors of `f64` that hold operands of type `dtype`, if that is how it is computed.
         #[inline(always)]
-        pub fn on_double_lanes<V: Lanes<Elem = f64>>(op: Op, x: V) -> Option<V> {
+        pub fn on_double_lanes<V: Lanes<Elem = f64>>(op: Op, dtype: DType, x: V, y: V) -> Option<V> {
             match op {
-                $(Op::$op => Some($function(x)),)*
+                $(Op::$op if dtype == DType::F32 => {
+                    let ($x, $($y,)? ..) = (x, y);
+                    Some($body)
+                })*
+                $(Op::$special => Some($function(x)),)*
                 _ => None,
             }
         }
 
-        /// The operations that take `f64` lanes for both widths.
-        pub fn special<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
+        /// The operations on `f32` or `f64` that take `f64` lanes.
+        pub fn find_double<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
             match op {
-                $(Op::$op => {
+                $(Op::$op if dtype == DType::F32 => {
+                    of_lanes!(|$x $(, $y)?| $body);
+                    Some(compiled::<S, Widened<Function>>())
+                })*
+                $(Op::$special => {
                     of_lanes!(|x| $function(x));
                     Some(match dtype {
                         DType::F32 => compiled::<S, Widened<Function>>(),
@@ -131,39 +142,30 @@ macro_rules! double_code {
 }
 
 double_code! {
-    Sinh hyperbolic::sinh;
-    Cosh hyperbolic::cosh;
-    Asinh hyperbolic::asinh;
-    Acosh hyperbolic::acosh;
-    Atanh hyperbolic::atanh;
-    Erfc erf::erfc;
-    ErfInv erf::erfinv;
-    Lgamma gamma::lgamma;
-    Digamma gamma::digamma;
-    BesselI0e bessel::i0e;
-    BesselI1e bessel::i1e;
-}
-
-/// The other operations on `f32`, and a shorter `erfinv`.
-pub fn rare_f32<S: Simd>(op: Op) -> Option<TileFn> {
-    macro_rules! wide {
-        ($($closure:tt)*) => {{
-            of_lanes!($($closure)*);
-            compiled::<S, Widened<Function>>()
-        }};
+    single {
+        Cbrt |x| widened::cbrt(x);
+        Log2 |x| widened::log2(x);
+        Log10 |x| widened::log10(x);
+        Tan |x| widened::tan(x);
+        Asin |x| widened::asin(x);
+        Acos |x| widened::acos(x);
+        Atan |x| widened::atan(x);
+        Atan2 |y, x| widened::atan2(y, x);
+        ErfInv |x| widened::erfinv(x);
     }
-    Some(match op {
-        Op::Cbrt => wide!(|x| widened::cbrt(x)),
-        Op::Log2 => wide!(|x| widened::log2(x)),
-        Op::Log10 => wide!(|x| widened::log10(x)),
-        Op::Tan => wide!(|x| widened::tan(x)),
-        Op::Asin => wide!(|x| widened::asin(x)),
-        Op::Acos => wide!(|x| widened::acos(x)),
-        Op::Atan => wide!(|x| widened::atan(x)),
-        Op::Atan2 => wide!(|y, x| widened::atan2(y, x)),
-        Op::ErfInv => wide!(|x| widened::erfinv(x)),
-        _ => return None,
-    })
+    both {
+        Sinh hyperbolic::sinh;
+        Cosh hyperbolic::cosh;
+        Asinh hyperbolic::asinh;
+        Acosh hyperbolic::acosh;
+        Atanh hyperbolic::atanh;
+        Erfc erf::erfc;
+        ErfInv erf::erfinv;
+        Lgamma gamma::lgamma;
+        Digamma gamma::digamma;
+        BesselI0e bessel::i0e;
+        BesselI1e bessel::i1e;
+    }
 }
 
 /// The other operations on `f64`. `libm` runs the same steps on every CPU.

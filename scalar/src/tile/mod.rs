@@ -72,8 +72,8 @@ fn find_other<S: Simd>(op: Op, dtype: DType) -> Option<TileFn> {
         (Op::Convert(to), _) => Some(casts::convert::<S>(dtype, to)),
         (Op::Bitcast(_), _) => Some(casts::bitcast::<S>(dtype)),
         (Op::Select, _) => integers::find::<S>(op, dtype.unsigned()),
-        (_, DType::F32) => floats::rare_f32::<S>(op).or_else(|| floats::special::<S>(op, dtype)),
-        (_, DType::F64) => floats::rare_f64(op).or_else(|| floats::special::<S>(op, dtype)),
+        (_, DType::F32) => floats::find_double::<S>(op, dtype),
+        (_, DType::F64) => floats::rare_f64(op).or_else(|| floats::find_double::<S>(op, dtype)),
         (_, DType::F16 | DType::BF16) => None,
         _ => integers::find::<S>(op, dtype),
     }
