@@ -26,14 +26,14 @@ impl Lanes<'_> {
             _ if from.is_integer() && to.is_integer() && from.size() == to.size() => x,
             _ => match self.native(Basic::Convert(from, to), &[x]) {
                 Some(converted) => converted,
-                None if to.is_float() => self.to_float(from, to, x),
-                None => self.to_integer(from, to, x),
+                None if to.is_float() => self.float_of(from, to, x),
+                None => self.integer_of(from, to, x),
             },
         }
     }
 
     /// An integer other than an `i32`, which every instruction set converts. Its two halves convert exactly, and their sum rounds.
-    fn to_float(&mut self, from: DType, to: DType, x: Reg) -> Reg {
+    fn float_of(&mut self, from: DType, to: DType, x: Reg) -> Reg {
         use DType::*;
         match (from, to) {
             (U32, F32) => {
@@ -81,7 +81,7 @@ impl Lanes<'_> {
     }
 
     /// Every instruction set truncates a float to an `i32`. One outside that type's range or `to`'s takes the tile function.
-    fn to_integer(&mut self, from: DType, to: DType, x: Reg) -> Reg {
+    fn integer_of(&mut self, from: DType, to: DType, x: Reg) -> Reg {
         let mut source = self.with_width(from.size());
         let narrow = source.basic(Basic::Truncate, &[x]);
         let sign = u64::from(to.is_signed()) << (8 * from.size() - 1);

@@ -60,18 +60,9 @@ impl Sizes {
             instructions: vec![None; graph.nodes.len()],
             limits,
             most_bytes,
-            stays_in_memory: Vec::with_capacity(graph.nodes.len()),
+            stays_in_memory: vec![false; graph.nodes.len()],
             has_machine_code: target.is_some(),
         };
-        for node in &graph.nodes {
-            let is_table = || sizes.stays_in_memory[node.operands[0].node];
-            let is_updated = match node.kind {
-                Kind::Copy => graph.is_whole(&node.operands[0]) && is_table(),
-                Kind::Scatter(..) => has_computed_index(graph, &node.operands[2..]) || is_table(),
-                _ => matches!(node.kind, Kind::Result(..)),
-            };
-            sizes.stays_in_memory.push(!sizes.is_small(node) && (is_updated || !sizes.fits(node)));
-        }
         sizes.count_all(graph, live);
         let mut totals = vec![0; nests.len()];
         for (node, instructions) in graph.nodes.iter().zip(&sizes.instructions) {
@@ -80,14 +71,11 @@ impl Sizes {
             totals[nests[node.scope]] +=
                 instructions.filter(|_| !has_scopes(graph, node)).unwrap_or(0) * length as usize;
         }
-        let is_long = |nest: usize| nest > 0 && totals[nest] > MOST_INSTRUCTIONS;
-        if nests.iter().any(|&nest| is_long(nest)) {
-            sizes
-                .limits
-                .iter_mut()
-                .zip(&nests)
-                .filter(|pair| is_long(*pair.1))
-                .for_each(|pair| *pair.0 = SMALL_BYTES);
+        let long: Vec<_> = (1..nests.len())
+            .filter(|&scope| nests[scope] > 0 && totals[nests[scope]] > MOST_INSTRUCTIONS)
+            .collect();
+        if !long.is_empty() {
+            long.into_iter().for_each(|scope| sizes.limits[scope] = SMALL_BYTES);
             sizes.count_all(graph, live);
         }
         sizes
@@ -95,6 +83,13 @@ impl Sizes {
 
     fn count_all(&mut self, graph: &Graph, live: &Live) {
         for (id, node) in graph.nodes.iter().enumerate().filter(|&(id, _)| live.needed[id]) {
+            let is_table = || self.stays_in_memory[node.operands[0].node];
+            let is_updated = match node.kind {
+                Kind::Copy => graph.is_whole(&node.operands[0]) && is_table(),
+                Kind::Scatter(..) => has_computed_index(graph, &node.operands[2..]) || is_table(),
+                _ => matches!(node.kind, Kind::Result(..)),
+            };
+            self.stays_in_memory[id] = !self.is_small(node) && (is_updated || !self.fits(node));
             self.instructions[id] = self.count(graph, live, id, node);
         }
     }
