@@ -16,7 +16,8 @@ Function = Callable[[Any], Any]
 class Fit:
     """A function to approximate, the weight of its error, and (low, high, terms) for f32 and f64.
 
-    One with no second span serves only `f64` lanes. Its first `long` coefficients also get what rounding takes from them.
+    One with no second span serves only `f64` lanes.
+    Its first `long` coefficients also get what rounding takes from them.
     """
 
     name: str
@@ -159,7 +160,8 @@ def main() -> None:
             print(f"pub const {fit.name}: &[f64] = {lists[0]};")
         if fit.long:
             lows = [float(c - float(c)) for c in fits[0][0][: fit.long]]
-            print(f"/// What rounding took from the first of those.\npub const {fit.name}_LOW: &[f64] = &{lows};")
+            print("/// What rounding took from the first of those.")
+            print(f"pub const {fit.name}_LOW: &[f64] = &{lows};")
 
 
 if __name__ == "__main__":
