@@ -34,8 +34,8 @@ pub enum Work {
     GatherScatter([Bounds; 2], Option<Monoid>),
     /// A fused loop, whether it is machine code where it can be, and any parts as [`Assemble::computing`] takes them.
     Map(Formula, bool, Vec<(usize, Layout)>),
-    /// Stages over blocks of rows, with all else that tells one group from another as numbers.
-    Blocks(Grid, Vec<Place>, Vec<usize>),
+    /// Stages over blocks of rows, with what tells one group from another as numbers, and each scatter's inputs and kind.
+    Blocks(Grid, Vec<Place>, Vec<usize>, Vec<(Vec<Operand>, Bounds, Option<Monoid>)>),
 }
 
 pub struct Planned {
@@ -78,7 +78,7 @@ pub fn shared_with(
     let make = |(work, operands, _): &Key| {
         // A group keeps its stages' kernels, and a long formula has long code.
         let parts = match work {
-            Work::Blocks(_, places, _) => places.len(),
+            Work::Blocks(_, places, ..) => places.len(),
             Work::Map(formula, ..) => formula.cost().div_ceil(32),
             _ => 1,
         };

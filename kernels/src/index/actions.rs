@@ -26,6 +26,12 @@ pub(super) trait Action {
     /// What it reads is readable and what it writes is writable.
     unsafe fn element(cell: *mut Self::Cell, picked: *mut Self::Picked);
 
+    /// A quick test that an update leaves the cell as it is.
+    #[inline(always)]
+    fn keeps(_: Self::Cell, _: Self::Picked) -> bool {
+        false
+    }
+
     /// # Safety
     /// As for `element`, for `len` contiguous elements on each side, which are apart.
     #[inline(always)]
@@ -79,7 +85,7 @@ pub(super) trait Update<A, B> {
 
     fn update(cell: A, update: B) -> A;
 
-    /// A quick test that an update leaves the cell as it is.
+    /// As for [`Action::keeps`].
     #[inline(always)]
     fn keeps(_: A, _: B) -> bool {
         false
@@ -98,11 +104,12 @@ impl<A: Copy, B: Copy, U: Update<A, B>> Action for Updating<A, B, U> {
     #[inline(always)]
     unsafe fn element(cell: *mut A, picked: *mut B) {
         // SAFETY: the cell is readable and writable, and the update readable.
-        unsafe {
-            if !U::keeps(cell.read(), picked.read()) {
-                cell.write(U::update(cell.read(), picked.read()));
-            }
-        }
+        unsafe { cell.write(U::update(cell.read(), picked.read())) }
+    }
+
+    #[inline(always)]
+    fn keeps(cell: A, update: B) -> bool {
+        U::keeps(cell, update)
     }
 
     #[inline(always)]
@@ -145,7 +152,7 @@ impl<T: Number, O: Operator> Update<T, T> for O {
         cell.combine(update, O::MONOID)
     }
 
-    /// Few updates set a record, and an extreme of floats takes several steps.
+    /// Few of a long run of updates set a record, and an extreme of floats takes several steps.
     #[inline(always)]
     fn keeps(cell: T, update: T) -> bool {
         match O::MONOID {

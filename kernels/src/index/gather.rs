@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::resolve::ALL;
 use super::rows::moving;
-use super::{Indexing, Pairs, apply};
+use super::{Indexing, Pairs, apply, mixed_types};
 use crate::leaf::{check_output, share_of};
 use crate::{Bases, Kernel, Operand, Result};
 
@@ -40,6 +40,9 @@ impl Gather {
     ) -> Result<Self> {
         let indexing = Indexing::new(NAME, &input, &output, indices, axis, bounds, false)?;
         check_output(NAME, &output)?;
+        if input.dtype != output.dtype {
+            return Err(mixed_types(NAME, &input, &output));
+        }
         Ok(Self { inputs: [input].into_iter().chain(indices.iter().cloned()).collect(), output, indexing })
     }
 

@@ -78,7 +78,7 @@ unsafe impl Kernel for GatherScatter {
                 dtype.size(),
                 extent,
             );
-            if line.is_within(0..extent) {
+            if line.span().is_some() {
                 return self.direct.run_from(Bases(&[table, indices, target]), Some(line));
             }
             let mut rows = Buffer::new(self.gather.outputs()[0].bytes())?;

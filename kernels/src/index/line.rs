@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use abaca_scalar::lanes::{Job, Simd, dispatch};
 use bytemuck::cast_slice;
-use num_traits::{AsPrimitive, PrimInt, WrappingSub};
+use num_traits::{AsPrimitive, PrimInt};
 
-/// At least one index into an axis. An unsigned one that is too large for its signed type counts as out of range.
+/// At least one index into an axis. One whose highest bit is set counts as out of range, whether or not it is signed.
 #[derive(Clone, Copy)]
 pub(super) struct Line<'a> {
     indices: Indices<'a>,
@@ -16,8 +16,8 @@ pub(super) struct Line<'a> {
 
 #[derive(Clone, Copy)]
 enum Indices<'a> {
-    Narrow(&'a [i32]),
-    Wide(&'a [i64]),
+    Narrow(&'a [u32]),
+    Wide(&'a [u64]),
 }
 
 impl<'a> Line<'a> {
@@ -31,15 +31,6 @@ impl<'a> Line<'a> {
                 Indices::Wide(cast_slice(bytes))
             },
             extent,
-        }
-    }
-
-    /// The first index, which means nothing if it is out of range.
-    #[inline]
-    pub fn first(self) -> usize {
-        match self.indices {
-            Indices::Narrow(indices) => indices[0] as usize,
-            Indices::Wide(indices) => indices[0] as usize,
         }
     }
 
@@ -63,13 +54,12 @@ impl<'a> Line<'a> {
         unsafe { room.assume_init_ref() }
     }
 
-    /// Whether all are in range, and among these slots.
+    /// The slots from the least index to the greatest, if all are in range.
     #[inline]
-    pub fn is_within(self, slots: Range<usize>) -> bool {
-        let slots = slots.start..slots.end.min(self.extent);
+    pub fn span(self) -> Option<Range<usize>> {
         match self.indices {
-            Indices::Narrow(indices) => dispatch(Within(indices, slots)),
-            Indices::Wide(indices) => dispatch(Within(indices, slots)),
+            Indices::Narrow(indices) => dispatch(Span(indices, self.extent, None)),
+            Indices::Wide(indices) => dispatch(Span(indices, self.extent, None)),
         }
     }
 
@@ -87,56 +77,50 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// The indices, which are in range, as slots.
+    /// The indices as slots, and their [`span`](Self::span).
     ///
     /// # Safety
     /// `room` has a slot for each, and is not used otherwise while the result is.
     #[inline]
-    pub unsafe fn slots(self, room: *mut usize) -> &'a [usize] {
+    pub unsafe fn slots(self, room: *mut usize) -> Option<(&'a [usize], Range<usize>)> {
         // SAFETY: each arm asks for as many slots as it has indices.
-        let room = |len: usize| unsafe { std::slice::from_raw_parts_mut(room.cast(), len) };
-        match self.indices {
-            Indices::Wide(indices) if usize::BITS == 64 => cast_slice(indices),
-            Indices::Wide(indices) => dispatch(Widen(indices, room(indices.len()))),
-            Indices::Narrow(indices) => dispatch(Widen(indices, room(indices.len()))),
-        }
-    }
-}
-
-struct Within<'a, T>(&'a [T], Range<usize>);
-
-impl<T: PrimInt + WrappingSub> Job for Within<'_, T> {
-    type Output = bool;
-
-    #[inline(always)]
-    fn run<S: Simd>(self) -> bool {
-        let (Some(least), false) = (T::from(self.1.start), self.1.is_empty()) else { return false };
-        let greatest = T::from(self.1.end - 1).unwrap_or(T::max_value());
-        // A difference that overflows has an index that is negative itself.
-        let are_within = |indices: &[T]| {
-            let mut signs = T::zero();
-            for &index in indices {
-                signs = signs | index | index.wrapping_sub(&least) | greatest.wrapping_sub(&index);
+        let lend = |len: usize| Some(unsafe { std::slice::from_raw_parts_mut(room.cast(), len) });
+        let (len, span) = match self.indices {
+            Indices::Wide(indices) if usize::BITS == 64 => return Some((cast_slice(indices), self.span()?)),
+            Indices::Wide(indices) => {
+                (indices.len(), dispatch(Span(indices, self.extent, lend(indices.len()))))
             }
-            signs >= T::zero()
+            Indices::Narrow(indices) => {
+                (indices.len(), dispatch(Span(indices, self.extent, lend(indices.len()))))
+            }
         };
-        // Indices in no order soon fail.
-        self.0.last_chunk::<16>().is_none_or(|last| are_within(last)) && are_within(self.0)
+        // SAFETY: `Span` wrote them all.
+        Some((unsafe { std::slice::from_raw_parts(room, len) }, span?))
     }
 }
 
-struct Widen<'a, T>(&'a [T], &'a mut [MaybeUninit<usize>]);
+/// Finds the span of indices into an extent, and copies them to any room as it goes.
+struct Span<'a, T>(&'a [T], usize, Option<&'a mut [MaybeUninit<usize>]>);
 
-impl<'a, T: AsPrimitive<usize>> Job for Widen<'a, T> {
-    type Output = &'a [usize];
+impl<T: PrimInt + AsPrimitive<usize>> Job for Span<'_, T> {
+    type Output = Option<Range<usize>>;
 
     #[inline(always)]
-    fn run<S: Simd>(self) -> &'a [usize] {
-        for (slot, index) in self.1.iter_mut().zip(self.0) {
-            slot.write(index.as_());
+    fn run<S: Simd>(self) -> Self::Output {
+        let (Self(indices, extent, room), mut least, mut greatest) = (self, T::max_value(), T::zero());
+        match room {
+            Some(room) => {
+                for (slot, &index) in room.iter_mut().zip(indices) {
+                    (least, greatest) = (least.min(index), greatest.max(index));
+                    slot.write(index.as_());
+                }
+            }
+            None => {
+                indices.iter().for_each(|&index| (least, greatest) = (least.min(index), greatest.max(index)))
+            }
         }
-        // SAFETY: there is an index for each slot, so all were written.
-        unsafe { self.1.assume_init_ref() }
+        let last = greatest.to_usize().filter(|&last| last < extent && greatest.leading_zeros() > 0)?;
+        Some(least.as_()..last + 1)
     }
 }
 

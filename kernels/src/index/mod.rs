@@ -107,9 +107,7 @@ impl Indexing {
         }
         let picks =
             indices.iter().try_fold(Shape::scalar(), |picks, index| picks.broadcast(index.shape()))?;
-        if cells.dtype != picked.dtype
-            || !shape[..axis].iter().chain(picks.iter()).chain(inner).eq(picked.shape().iter())
-        {
+        if !shape[..axis].iter().chain(picks.iter()).chain(inner).eq(picked.shape().iter()) {
             let (from, to) =
                 (format_args!("{}{shape}", cells.dtype), format_args!("{}{}", picked.dtype, picked.shape()));
             return Err(Error::operands(
@@ -164,6 +162,10 @@ impl Indexing {
             visit(Run { cells: cells.step(1, at[0]), picked: picked.step(1, at[1]), len, strides })
         })
     }
+}
+
+fn mixed_types(kernel: &'static str, from: &Operand, to: &Operand) -> Error {
+    Error::operands(kernel, format_args!("elements of {} do not give {}", from.dtype, to.dtype))
 }
 
 /// Gives a leaf one run at each pair of a slot and a pick, where the loops say that those lie.

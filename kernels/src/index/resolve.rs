@@ -194,16 +194,13 @@ impl Resolver {
             let first = std::mem::replace(&mut picks.start, chunk.end);
             // SAFETY: the chunk is some of the picks, the room has a slot for each, and `resolve` writes them all.
             unsafe {
-                if let Some(line) = self.line(bases, chunk.clone()) {
-                    let is_owned = owned.contains(&line.first());
-                    let others =
-                        if line.first() < owned.start { 0..owned.start } else { owned.end..usize::MAX };
-                    if line.is_within(if is_owned { owned.clone() } else { others }) {
-                        if is_owned {
-                            visit(first, line.slots(slots), true)?;
-                        }
-                        continue;
+                if let Some((slots, span)) =
+                    self.line(bases, chunk.clone()).and_then(|line| line.slots(slots))
+                {
+                    if span.start < owned.end && owned.start < span.end {
+                        visit(first, slots, owned.start <= span.start && span.end <= owned.end)?;
                     }
+                    continue;
                 }
                 let has_dropped = self.resolve_in_range(bases, chunk.clone(), slots).is_none()
                     && self.resolve(bases, chunk.clone(), slots);
@@ -243,9 +240,10 @@ impl Resolver {
         for (axis, index) in self.indices.iter().enumerate() {
             // SAFETY: that operand has this index.
             let line = unsafe { index.line(bases.get(1 + axis), picks.clone()) }?;
-            let weight = u32::try_from(index.weight).ok().filter(|_| line.is_within(0..u32::MAX as usize))?;
+            let (weight, span) = (u32::try_from(index.weight).ok()?, line.span()?);
+            u32::try_from(span.end).ok()?;
             match index.loops.inner().strides {
-                [0] => start += line.first() * weight as usize,
+                [0] => start += span.start * weight as usize,
                 _ => moving.push((line, weight)),
             }
         }

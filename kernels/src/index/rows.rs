@@ -154,7 +154,10 @@ impl Rows<'_> {
                 let cell = self.at::<A>(slot, 0).0;
                 let mut value = cell.read();
                 while slots.get(i) == Some(&slot) {
-                    A::element(&raw mut value, self.at::<A>(0, pick(i)).1);
+                    let picked = self.at::<A>(0, pick(i)).1;
+                    if !A::keeps(value, picked.read()) {
+                        A::element(&raw mut value, picked);
+                    }
                     i += 1;
                 }
                 cell.write(value);

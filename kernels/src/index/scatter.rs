@@ -13,10 +13,10 @@ use smallvec::SmallVec;
 use super::line::Line;
 use super::resolve::ALL;
 use super::rows::{RowsLeaf, Widening, combining, moving};
-use super::{CACHED_BYTES, CHUNK, Indexing, Pairs, apply};
+use super::{CACHED_BYTES, CHUNK, Indexing, Pairs, apply, mixed_types};
 use crate::leaf::{LINE, Stage, check_output, share_of};
 use crate::reduce::check_monoid;
-use crate::{Bases, Kernel, Operand, Result};
+use crate::{Bases, DType, Kernel, Operand, Result};
 
 const NAME: &str = "scatter";
 
@@ -28,7 +28,8 @@ const NAME: &str = "scatter";
 /// # Order
 /// Updates reach a cell in row-major order, each as `cell = cell ⊕ update`; with no monoid the last one
 /// wins. A sum of `f32` or halves starts from the cell widened to `f64`, and is rounded once after its
-/// last update. Everything else is rounded to the element type after each update.
+/// last update. Everything else is rounded to the element type after each update. Such updates can also be added
+/// to a target of `f64`, which so carries their sums from one scatter to the next.
 #[derive(Debug)]
 pub struct Scatter {
     inputs: SmallVec<[Operand; 2]>,
@@ -108,7 +109,9 @@ impl Scatter {
         let indexing = Indexing::new(NAME, &target, &updates, indices, axis, bounds, true)?;
         check_output(NAME, &target)?;
         combine.map_or(Ok(()), |monoid| check_monoid(NAME, monoid, target.dtype))?;
-        let method = match (combine, Widening::of(target.dtype)) {
+        let method = match (combine, Widening::of(updates.dtype)) {
+            (Some(Monoid::Sum), Some(leaves)) if target.dtype == DType::F64 => Method::InPlace(leaves.add),
+            _ if target.dtype != updates.dtype => return Err(mixed_types(NAME, &updates, &target)),
             (None, _) => Method::InPlace(moving::<false>(indexing.size)),
             // A sum of two is the same whether or not it is first rounded to `f64`.
             (Some(Monoid::Sum), Some(leaves)) if indexing.picks.count() > 1 || target.dtype.is_half() => {
@@ -167,12 +170,30 @@ impl Scatter {
     /// # Safety
     /// As for [`Kernel::run`], and there is a pick.
     unsafe fn is_clustered(&self, bases: Bases<'_>) -> bool {
-        let (plan, reach) = (&self.indexing, self.indexing.slots.count() / 8);
+        let plan = &self.indexing;
         // SAFETY: these are the first picks.
         let line = unsafe { plan.resolver.line(bases, plan.resolver.chunk(0..plan.picks.count())) };
-        line.is_some_and(|line| {
-            line.is_within(line.first().saturating_sub(reach)..line.first().saturating_add(reach))
-        })
+        line.and_then(Line::span).is_some_and(|span| span.len() <= plan.slots.count() / 8)
+    }
+
+    /// The slots from the least that it updates to the greatest, if it has one line of indices, all in range.
+    ///
+    /// # Safety
+    /// Its indices are readable, and there is a pick.
+    pub(crate) unsafe fn span(&self, bases: Bases<'_>) -> Option<Range<usize>> {
+        // SAFETY: these are all its picks.
+        unsafe { self.indexing.resolver.line(bases, 0..self.indexing.picks.count()) }?.span()
+    }
+
+    /// Does the updates that reach some slots, on this thread.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`], but other threads may use the target's other slots.
+    pub(crate) unsafe fn run_on_slots(&self, bases: Bases<'_>, slots: Range<usize>) -> Result<()> {
+        let (slots, row) =
+            (slots.start..slots.end.min(self.indexing.slots.count()), 0..self.indexing.row.count());
+        // SAFETY: the territory is this thread's.
+        unsafe { self.run_in(bases, Territory { slots, row, sources: None }) }
     }
 
     /// The threads that the scatter is worth. Each must find its own picks among all. If they are clustered that is quick,

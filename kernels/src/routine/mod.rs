@@ -9,7 +9,6 @@ mod blocks;
 pub mod cancel;
 mod check;
 mod function;
-mod partial;
 mod run;
 
 use std::sync::Arc;

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use abaca_kernels::routine::{Blocks, Grid, Place, Stage};
-use abaca_kernels::{Kernel, Operand};
+use abaca_kernels::{Kernel, Operand, Scatter};
+use abaca_scalar::{DType, Monoid};
 use abaca_shape::{Axes, Layout, Shape};
 use rustc_hash::FxHashMap;
 
@@ -13,7 +14,7 @@ use super::kernel;
 use crate::Result;
 use crate::compiler::fuse::rows::Rows;
 use crate::compiler::fuse::{Task, Work, cuts};
-use crate::compiler::graph::{Graph, NodeId};
+use crate::compiler::graph::{Graph, Kind, NodeId, View};
 use crate::kernel::{Work::Blocks as Group, shared_with};
 
 pub fn blocks(
@@ -23,14 +24,18 @@ pub fn blocks(
     tasks: &[Task],
     cycles: usize,
 ) -> Result<Arc<dyn Kernel>> {
+    let inputs = &group.inputs[group.scatters(graph)..];
     let nodes: Vec<NodeId> =
-        group.inputs.iter().map(|view| view.node).chain(group.outputs.iter().copied()).collect();
+        inputs.iter().map(|view| view.node).chain(group.outputs.iter().copied()).collect();
     let numbers: FxHashMap<NodeId, usize> = nodes.iter().copied().zip(0..).collect();
-    let last_reader: FxHashMap<NodeId, usize> = tasks
-        .iter()
-        .enumerate()
-        .flat_map(|(i, task)| task.inputs.iter().map(move |view| (view.node, i)))
-        .collect();
+    // A scatter may have to wait for its turn until after the last stage.
+    let (scatters, others): (Vec<_>, Vec<_>) =
+        tasks.iter().enumerate().partition(|(_, task)| task.scatters(graph) > 0);
+    let times = others.into_iter().chain(scatters.into_iter().map(|(_, task)| (usize::MAX, task)));
+    let last_reader: FxHashMap<NodeId, usize> =
+        times.flat_map(|(i, task)| task.inputs.iter().map(move |view| (view.node, i))).collect();
+    // Equal kernels are shared, and a group holds its own, so their addresses tell them apart.
+    let (mut words, mut scattered) = (vec![inputs.len(), cycles], Vec::new());
     let (mut arena, mut scratch) = (Arena::default(), FxHashMap::<NodeId, Range<usize>>::default());
     let (mut places, mut place_numbers, mut stages) =
         (Vec::new(), FxHashMap::default(), [Vec::new(), Vec::new()]);
@@ -58,29 +63,48 @@ pub fn blocks(
                 places.len() - 1
             })
         };
-        let cut: Vec<_> =
-            rows.operands.iter().map(|(view, seen)| Cut::new(&view.layout, *seen, grid)).collect();
+        let (node, operands) = (&graph.nodes[task.members[0]], &rows.operands[task.scatters(graph)..]);
+        let cut: Vec<_> = operands.iter().map(|(view, seen)| Cut::new(&view.layout, *seen, grid)).collect();
         let mut used: Vec<usize> =
-            rows.operands.iter().zip(&cut).map(|((view, _), cut)| place(view.node, cut.strides())).collect();
-        if rows.fold.is_none() {
+            operands.iter().zip(&cut).map(|((view, _), cut)| place(view.node, cut.strides())).collect();
+        if rows.fold.is_none() && task.scatters(graph) == 0 {
             used.extend(task.outputs.iter().map(|&node| place(node, grid.packed(row(node)))));
         }
         for (stages, size) in stages.iter_mut().zip(grid.sizes()).filter(|&(_, size)| size > 0) {
+            let block = |((view, _), cut): (&(View, usize), &Cut)| Operand {
+                dtype: graph.dtype(view),
+                layout: cut.block(size),
+            };
+            let inputs: Vec<_> = operands.iter().zip(&cut).map(block).collect();
+            words.extend(&used);
             stages.push(if let Some(monoid) = rows.fold {
-                let per_row = rows.extents.iter().product::<usize>() / grid.shape.count();
-                Stage::Fold { monoid, place: used[0], per_row, operand: numbers[&task.outputs[0]] }
+                let (per_row, operand) =
+                    (rows.extents.iter().product::<usize>() / grid.shape.count(), numbers[&task.outputs[0]]);
+                words.extend([monoid as usize, per_row, operand]);
+                Stage::Fold { monoid, place: used[0], per_row, operand }
+            } else if let Kind::Scatter(bounds, _, combine) = node.kind {
+                let sums = if combine == Some(Monoid::Sum) && node.dtype.is_float() {
+                    DType::F64
+                } else {
+                    node.dtype
+                };
+                let target = Operand::contiguous(sums, node.shape.clone());
+                let (kernel, operand) = (
+                    Scatter::new(inputs[0].clone(), &inputs[1..], 0, bounds, combine, target)?,
+                    numbers[&task.outputs[0]],
+                );
+                words.push(operand);
+                scattered.push((inputs, bounds, combine));
+                Stage::Scatter { kernel: Box::new(kernel), places: used.clone(), operand }
             } else {
-                let inputs = task
-                    .inputs
-                    .iter()
-                    .zip(&cut)
-                    .map(|(view, cut)| Operand { dtype: graph.dtype(view), layout: cut.block(size) });
                 let seen = |layout: &Layout| match task.work {
                     Work::Fused(..) => layout.shape().rank(),
                     _ => rows.extents.len(),
                 };
                 let part = |layout: &Layout| Cut::new(layout, seen(layout), grid).block(size);
-                Stage::Launch(kernel::of_parts(graph, task, inputs.collect(), &part)?, used.clone())
+                let kernel = kernel::of_parts(graph, task, inputs, &part)?;
+                words.push(Arc::as_ptr(&kernel).addr());
+                Stage::Launch(kernel, used.clone())
             });
         }
         for view in task.inputs.iter().filter(|view| last_reader[&view.node] == i) {
@@ -90,25 +114,8 @@ pub fn blocks(
     let operands = nodes
         .iter()
         .map(|&node| Operand::contiguous(graph.nodes[node].dtype, graph.nodes[node].shape.clone()));
-    // Equal kernels are shared, and a group holds its own, so their addresses tell them apart.
-    let mut words = vec![group.inputs.len(), cycles];
-    for stage in stages.iter().flatten() {
-        match stage {
-            Stage::Launch(kernel, places) => words.extend([Arc::as_ptr(kernel).addr()].iter().chain(places)),
-            &Stage::Fold { monoid, place, per_row, operand } => {
-                words.extend([monoid as usize, place, per_row, operand])
-            }
-        }
-    }
-    shared_with(Group(grid.clone(), places.clone(), words), operands.collect(), |_, operands| {
-        Ok(Arc::new(Blocks::new(
-            operands.to_vec(),
-            group.inputs.len(),
-            grid.clone(),
-            places,
-            stages,
-            cycles,
-        )?))
+    shared_with(Group(grid.clone(), places.clone(), words, scattered), operands.collect(), |_, operands| {
+        Ok(Arc::new(Blocks::new(operands.to_vec(), inputs.len(), grid.clone(), places, stages, cycles)?))
     })
 }
 

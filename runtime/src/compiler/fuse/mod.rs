@@ -86,6 +86,11 @@ impl Task {
         })
     }
 
+    /// How many of its members are scatters. In a group or alone, those are its first outputs, and their targets its first inputs.
+    pub fn scatters(&self, graph: &Graph) -> usize {
+        self.members.iter().filter(|&&member| matches!(graph.nodes[member].kind, Kind::Scatter(..))).count()
+    }
+
     fn single(graph: &Graph, live: &Live, node: NodeId) -> Self {
         let (inputs, outputs) = match graph.nodes[node].kind {
             Kind::Control(_) => (

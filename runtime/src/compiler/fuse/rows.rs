@@ -29,11 +29,13 @@ pub const PRODUCT_ROWS: usize = 48;
 const PRODUCT_ROW_BYTES: usize = 4096;
 /// A reduction down the columns of an array reads this many neighbours from each line of it, so that the prefetchers get going.
 const COLUMN_CELLS: usize = 512;
+/// A scatter of longer rows is quicker by itself, where each thread has some of the target.
+const SCATTERED_ROW_BYTES: usize = 32;
 const MOST_NODES: usize = 2000;
 
 /// How a node is computed row by row.
 pub struct Rows {
-    /// The axes that can be cut into blocks: the node's first ones, or for a fold its fiber's.
+    /// The axes that can be cut into blocks: the node's first ones, for a fold its fiber's, and for a scatter its indices'.
     pub extents: Axes,
     /// Each operand, with the number of its first axes that are those.
     pub operands: SmallVec<[(View, usize); 2]>,
@@ -68,6 +70,7 @@ impl Rows {
                 0 => (rank(1), 0, rank(1)),
                 axis => (axis, axis, 0),
             },
+            Kind::Scatter(_, after, _) if is_streamed(node, after) => (rank(2), 0, rank(2)),
             // One part is a transposition, which needs whole tiles.
             Kind::Assemble(ref parts) if parts.len() > 1 => {
                 let lead = (0..all)
@@ -79,7 +82,7 @@ impl Rows {
         };
         let operand = |(i, view): (usize, &View)| (view.clone(), if i == 0 { first } else { others });
         Self {
-            extents: node.shape[..lead].into(),
+            extents: rowed(node)[..lead].into(),
             operands: node.operands.iter().enumerate().map(operand).collect(),
             fold: None,
         }
@@ -108,7 +111,7 @@ impl Rows {
         let axes = (0..self.extents.len()).take_while(forward).count();
         let widest = match node.kind {
             Kind::Reduce(..) => node.operands[0].layout.shape().count(),
-            _ => node.shape.count(),
+            _ => rowed(node).count(),
         };
         Cuts::new(
             &self.extents,
@@ -116,6 +119,20 @@ impl Rows {
                 .filter(|&rows| rows > 1 && (1..=LONGEST_ROW).contains(&(widest / rows))),
         )
     }
+}
+
+/// The shape whose first axes number a node's rows.
+fn rowed(node: &Node) -> &Shape {
+    if let Kind::Scatter(..) = node.kind { node.operands[1].layout.shape() } else { &node.shape }
+}
+
+/// Whether a scatter can take its updates a block at a time: it has more than cells, in short rows, and its sums stay in the cache.
+fn is_streamed(scatter: &Node, after: usize) -> bool {
+    let (shape, indexed) = (&scatter.shape, scatter.operands.len() - 2);
+    indexed > 0
+        && shape.rank() == indexed + after
+        && shape[indexed..].iter().product::<usize>() * scatter.dtype.size() <= SCATTERED_ROW_BYTES
+        && shape.count() <= rowed(scatter).count().min(SHARED_BYTES / size_of::<f64>())
 }
 
 /// The size of the last `axes` of a product's right operand.
@@ -154,18 +171,19 @@ pub fn group(graph: &Graph, live: &Live, nodes: &[NodeId]) -> Result<Vec<Task>> 
         return Ok(nodes.iter().map(single).collect());
     }
     let places: FxHashMap<NodeId, usize> = nodes.iter().enumerate().map(|(i, &node)| (node, i)).collect();
-    let mut is_fold = Vec::with_capacity(nodes.len());
+    // Nothing in its own group can read what is complete only after the last block.
+    let mut is_total = Vec::with_capacity(nodes.len());
     let item = |&id: &NodeId| {
         let (node, mut item) = (&graph.nodes[id], Item::default());
         let rows = Rows::of(graph, node);
-        is_fold.push(rows.fold.is_some());
+        is_total.push(rows.fold.is_some() || matches!(node.kind, Kind::Scatter(..)));
         item.cuts = rows.cuts(node);
         for (i, read) in live.reads(graph, id).enumerate() {
             let operand = rows.operands.get(i).filter(|_| item.cuts.is_some());
             let local = operand.and_then(|(view, seen)| local_cuts(&view.layout, *seen, &graph.nodes[read]));
             item.affinities.extend(local.is_some().then_some(read));
             if let Some(&source) = places.get(&graph.maker(read)) {
-                item.reads.push((source, local.filter(|_| !is_fold[source])));
+                item.reads.push((source, local.filter(|_| !is_total[source])));
             }
         }
         let can_wait = node.is_elementwise() || matches!(node.kind, Kind::Assemble(_) | Kind::Gather(..));
@@ -192,9 +210,12 @@ fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, cycles: 
     let mut stages =
         maps::fuse(graph, live, members.iter().map(|&node| Task::single(graph, live, node)).collect())?;
     let mut known: FxHashSet<NodeId> = members.iter().copied().collect();
-    let reads = stages.iter().flat_map(|stage| &stage.inputs).filter(|view| known.insert(view.node));
-    let (inputs, outputs): (Vec<_>, _) =
-        (reads.map(|view| graph.whole(view.node)).collect(), escaping(graph, live, &members));
+    let reads = stages.iter().flat_map(|stage| &stage.inputs[stage.scatters(graph)..]);
+    let inputs: Vec<_> =
+        reads.filter(|view| known.insert(view.node)).map(|view| graph.whole(view.node)).collect();
+    let (scatters, outputs): (Vec<_>, Vec<_>) = escaping(graph, live, &members)
+        .into_iter()
+        .partition(|&node| matches!(graph.nodes[node].kind, Kind::Scatter(..)));
     // An output that can overwrite an input is not fetched, since that would count as its first use.
     let reads_of = |node| {
         members.iter().flat_map(|&member| &graph.nodes[member].operands).filter(move |view| view.node == node)
@@ -214,7 +235,13 @@ fn blocks(graph: &Graph, live: &Live, members: Vec<NodeId>, grid: Grid, cycles: 
             .is_none()
     };
     prefetch(graph, &grid, &mut stages, &inputs, &outputs.iter().copied().filter(is_new).collect::<Vec<_>>());
-    Ok(Task { work: Work::Blocks(grid, stages, cycles), members, inputs, outputs })
+    let inputs = scatters.iter().map(|&node| graph.nodes[node].operands[0].clone()).chain(inputs).collect();
+    Ok(Task {
+        work: Work::Blocks(grid, stages, cycles),
+        members,
+        inputs,
+        outputs: [scatters, outputs].concat(),
+    })
 }
 
 /// Has the busiest loop fetch the next block of the large arrays, while it computes this one.
@@ -250,7 +277,7 @@ fn grid(graph: &Graph, members: &[NodeId], cuts: &Cuts) -> Option<(Grid, usize)>
         Kind::Reduce(..) => {
             node.operands[0].layout.shape().count().saturating_mul(graph.dtype(&node.operands[0]).size())
         }
-        _ => node.bytes(),
+        _ => rowed(node).count().saturating_mul(node.dtype.size()),
     });
     let widest = widest.max()?;
     // Reading and writing the rows counts too.
@@ -336,6 +363,10 @@ pub fn cycles(graph: &Graph, node: &Node) -> usize {
         Kind::Depthwise(..) => {
             let kernel = node.operands[1].layout.shape();
             vectors(node.bytes()).saturating_mul(kernel.count() / kernel[0])
+        }
+        Kind::Gather(_, after) | Kind::Scatter(_, after, _) => {
+            let (count, row) = (rowed(node).count(), node.shape.iter().rev().take(after).product::<usize>());
+            (count / row.max(1)).saturating_add(4 * vectors(count.saturating_mul(node.dtype.size())))
         }
         _ => vectors(node.bytes()) * 4,
     }

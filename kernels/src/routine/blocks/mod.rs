@@ -1,17 +1,24 @@
 //! Several kernels applied to one block of rows after another.
+//!
+//! | File | Its part |
+//! | --- | --- |
+//! | this one | the plan, and the checks that make it safe |
+//! | `run` | takes blocks through their stages, on threads |
+//! | `partial` | a thread's stretch of a fold |
+//! | `ordered` | keeps the order of scatters among threads |
+
+mod ordered;
+mod partial;
+mod run;
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use abaca_scalar::Monoid;
 use abaca_shape::{Axes, Shape};
-use abaca_storage::Buffer;
-use abaca_threads::{Cost, Team};
-use smallvec::SmallVec;
 
 use super::check::{apart, meet, require};
-use super::partial::Partial;
-use crate::{Bases, Kernel, Operand, Result};
+use crate::{Bases, DType, Kernel, Operand, Result, Scatter};
 
 /// The rows of a computation, and how they are dealt into blocks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +54,15 @@ pub enum Stage {
         /// The number of the operand that gets the cells.
         operand: usize,
     },
+    /// Updates an operand that no other stage uses, in the order of a single scatter.
+    Scatter {
+        /// The scatter of one block. Its target is the operand, or `f64` sums that stand for it until the last block.
+        kernel: Box<Scatter>,
+        /// The places, by number, of its updates and its indices. No later stage writes them.
+        places: Vec<usize>,
+        /// The number of the operand.
+        operand: usize,
+    },
 }
 
 /// A kernel that takes each block of rows through all of its stages before the next, on threads.
@@ -59,6 +75,9 @@ pub struct Blocks {
     /// The stages for a full block, and for the shorter one that ends the grid's last axis.
     stages: [Vec<Stage>; 2],
     scratch: usize,
+    /// The scratch places that scatters read, each with its offset among the bytes that a block holds until their turn.
+    held: Vec<(usize, usize)>,
+    held_bytes: usize,
     /// The most operands of any stage.
     widest: usize,
     /// For each operand: the bytes of a row, if every access to it stays within the block's own rows.
@@ -128,6 +147,8 @@ impl Blocks {
             places,
             stages: Default::default(),
             scratch: 0,
+            held: Vec::new(),
+            held_bytes: 0,
             widest: 0,
             row_bytes,
             access_times,
@@ -152,9 +173,17 @@ impl Blocks {
                 blocks.check(stage, variant, rows, time)?;
             }
             require(
-                folds(&stages[variant]).eq(folds(&stages[0])),
-                "full and short blocks have different folds",
+                folds(&stages[variant]).eq(folds(&stages[0]))
+                    && scatters(&stages[variant]).eq(scatters(&stages[0])),
+                "full and short blocks have different folds or scatters",
             )?;
+            for (_, target) in scatters(&stages[0]) {
+                let is_alone = scatters(&stages[0]).filter(|other| other.1 == target).count() == 1;
+                require(
+                    is_alone && blocks.access_times[variant][target].is_none(),
+                    "a scatter's target has another use",
+                )?;
+            }
         }
         require(
             blocks.row_bytes[inputs..].iter().all(Option::is_some),
@@ -202,6 +231,39 @@ impl Blocks {
                 let bytes = cells.bytes().saturating_mul(per_row).saturating_mul(rows);
                 self.access(place, bytes, cells.dtype.size(), false, (variant, rows, time))
             }
+            Stage::Scatter { kernel, places, operand } => {
+                let (sums, target) = (
+                    &kernel.outputs()[0],
+                    self.operands[self.inputs..].get(operand.wrapping_sub(self.inputs)),
+                );
+                let fits = |target: &Operand| {
+                    target.layout == sums.layout && [target.dtype, DType::F64].contains(&sums.dtype)
+                };
+                require(
+                    target.is_some_and(fits) && places.len() == kernel.inputs().len(),
+                    "a scatter is malformed",
+                )?;
+                require(kernel.inputs().iter().all(|input| input.shape().count() > 0), "a scatter is empty")?;
+                self.widest = self.widest.max(places.len() + 1);
+                for (&place, input) in places.iter().zip(kernel.inputs()) {
+                    // It may have to wait until after the block's last stage.
+                    self.access(
+                        place,
+                        input.bytes(),
+                        input.dtype.size(),
+                        false,
+                        (variant, rows, usize::MAX),
+                    )?;
+                    if let Place::Scratch(range) = &self.places[place]
+                        && self.held.iter().all(|held| held.0 != place)
+                    {
+                        self.held.push((place, self.held_bytes));
+                        self.held_bytes =
+                            self.held_bytes.saturating_add(range.len().div_ceil(64).saturating_mul(64));
+                    }
+                }
+                Ok(())
+            }
         }
     }
 
@@ -242,74 +304,24 @@ impl Blocks {
         *known = known.filter(|&known| confined && (known == 0 || known == row)).map(|_| row);
         let noted = &mut self.access_times[variant][number];
         if is_input || noted.is_none() {
-            *noted = Some(time);
+            *noted = Some(time).max(*noted);
         }
         Ok(())
-    }
-
-    /// Runs some of the blocks, and gives their part of each fold.
-    ///
-    /// # Safety
-    /// As for [`Kernel::run`], for those blocks.
-    unsafe fn run_blocks(&self, operands: Bases<'_>, blocks: Range<usize>) -> Result<Vec<Partial>> {
-        let start = |(monoid, per_row, operand): (Monoid, usize, usize)| {
-            Partial::new(monoid, &self.operands[operand], self.grid.first_row(blocks.start) * per_row)
-        };
-        let mut accumulators = folds(&self.stages[0]).map(start).collect::<Result<Vec<_>>>()?;
-        let mut scratch = Buffer::scratch(self.scratch)?;
-        let scratch = scratch.bytes_mut().as_mut_ptr();
-        let start = |place: &Place| {
-            if let Place::Scratch(range) = place { scratch.wrapping_add(range.start) } else { scratch }
-        };
-        let mut starts: SmallVec<[*mut u8; 64]> = self.places.iter().map(start).collect();
-        let mut bases = SmallVec::<[*mut u8; 32]>::from_elem(scratch, self.widest);
-        let (starts, bases) = (&mut starts[..], &mut bases[..]);
-        for block in blocks {
-            let mut row = self.grid.first_row(block);
-            let mut position = Axes::from_slice(&self.grid.shape);
-            position.iter_mut().rev().for_each(|extent| (*extent, row) = (row % *extent, row / *extent));
-            for (start, place) in starts.iter_mut().zip(&self.places) {
-                if let Place::Window(operand, strides) = place {
-                    let shift = position
-                        .iter()
-                        .zip(strides)
-                        .fold(0usize, |shift, (i, &stride)| shift.wrapping_add(i.wrapping_mul(stride)));
-                    *start = operands
-                        .get::<u8>(*operand)
-                        .wrapping_add(shift.wrapping_mul(self.operands[*operand].dtype.size()));
-                }
-            }
-            let rows = self.grid.step.min(self.grid.last() - position[position.len() - 1]);
-            let mut accumulators = accumulators.iter_mut();
-            for stage in &self.stages[usize::from(rows < self.grid.step)] {
-                match *stage {
-                    Stage::Launch(ref kernel, ref places) => {
-                        let bases = &mut bases[..places.len()];
-                        bases.iter_mut().zip(places).for_each(|(base, &place)| *base = starts[place]);
-                        // SAFETY: `check` bounded each place and kept it apart from other blocks' writes.
-                        unsafe { kernel.run(Bases(bases)) }?;
-                    }
-                    Stage::Fold { place, per_row, operand, .. } => {
-                        // SAFETY: `check` bounded the place, and nothing writes it meanwhile.
-                        let chunk = unsafe {
-                            std::slice::from_raw_parts(
-                                starts[place],
-                                rows * per_row * self.operands[operand].bytes(),
-                            )
-                        };
-                        accumulators.next().expect("each variant has the same folds").feed(chunk)?;
-                    }
-                }
-            }
-        }
-        Ok(accumulators)
     }
 }
 
 fn folds(stages: &[Stage]) -> impl Iterator<Item = (Monoid, usize, usize)> {
     stages.iter().filter_map(|stage| match *stage {
         Stage::Fold { monoid, per_row, operand, .. } => Some((monoid, per_row, operand)),
-        Stage::Launch(..) => None,
+        _ => None,
+    })
+}
+
+/// The array that each scatter's kernel updates, and the number of the operand that it is or stands for.
+fn scatters(stages: &[Stage]) -> impl Iterator<Item = (&Operand, usize)> {
+    stages.iter().filter_map(|stage| match stage {
+        Stage::Scatter { kernel, operand, .. } => Some((&kernel.outputs()[0], *operand)),
+        _ => None,
     })
 }
 
@@ -330,7 +342,7 @@ unsafe impl Kernel for Blocks {
             access_times[output],
         ) {
             (Some(read), Some(written)) if read == written => {
-                let Stage::Launch(kernel, places) = &stages[read] else { return false };
+                let Some(Stage::Launch(kernel, places)) = stages.get(read) else { return false };
                 let inputs = kernel.inputs().len();
                 let uses = |operand| {
                     (0..places.len()).filter(
@@ -346,41 +358,7 @@ unsafe impl Kernel for Blocks {
     }
 
     unsafe fn run(&self, bases: Bases<'_>) -> Result<()> {
-        let (blocks, has_folds) = (self.grid.blocks(), folds(&self.stages[0]).next().is_some());
-        // Each share has 16 stripes of its own for each fold, which are then made and joined at 16 cycles a line.
-        let folded = folds(&self.stages[0]).map(|(_, _, operand)| 16 * self.operands[operand].bytes()).sum();
-        let (cost, join) = (Cost::cycles(self.cycles), Cost::per_line(folded, 16));
-        let team = Team::for_work(cost);
-        let parts = Mutex::new(SmallVec::<[_; 4]>::new());
-        let work = |blocks: Range<usize>| {
-            let start = blocks.start;
-            // SAFETY: no two shares have a block in common.
-            let accumulators = unsafe { self.run_blocks(bases, blocks) }?;
-            if has_folds {
-                parts.lock().unwrap_or_else(PoisonError::into_inner).push((start, accumulators));
-            }
-            Result::<_>::Ok(())
-        };
-        if !has_folds {
-            return team.try_split(blocks, work);
-        }
-        // Shares that start at round positions have few subtrees to hand over.
-        let each = blocks.div_ceil(team.size().min(1 << cost.threads_with(join).ilog2()));
-        let each = each.next_multiple_of((each / 16).next_power_of_two());
-        team.try_run(blocks.div_ceil(each), |share| work(share * each..blocks.min((share + 1) * each)))?;
-        drop(team);
-
-        let mut parts = parts.into_inner().unwrap_or_else(PoisonError::into_inner);
-        parts.sort_unstable_by_key(|part| part.0);
-        for (fold, (_, _, operand)) in folds(&self.stages[0]).enumerate() {
-            // SAFETY: the output is contiguous, and every share has ended.
-            let cells =
-                unsafe { std::slice::from_raw_parts_mut(bases.get(operand), self.operands[operand].bytes()) };
-            Partial::join(
-                &mut parts.iter_mut().map(|part| &mut part.1[fold]).collect::<SmallVec<[_; 4]>>(),
-                cells,
-            )?;
-        }
-        Ok(())
+        // SAFETY: the bases are this kernel's.
+        unsafe { self.run_all(bases) }
     }
 }

@@ -1,4 +1,4 @@
-//! Random programs that are large enough for blocks and threads, compiled against eager.
+//! Draws programs from all the primitives.
 
 use std::sync::Arc;
 
@@ -7,11 +7,8 @@ use abaca_program::{
     Atom, Builder, CallKind, Emit, Padding, Primitive, Program, Reduction, Result, Type, value_and_grad,
 };
 use abaca_scalar::{DType, Monoid, Op, Scalar};
-use abaca_shape::{Axes, Bounds, Run, Shape};
+use abaca_shape::{Axes, Bounds, Run};
 use fastrand::Rng;
-
-use super::Plan;
-use crate::{Array, Value, eager};
 
 /// Adds random equations, each on the last value and perhaps an earlier one that fits it.
 struct Walk<'a> {
@@ -313,7 +310,7 @@ impl Walk<'_> {
     }
 }
 
-fn program(rng: &mut Rng) -> Result<Arc<Program>> {
+pub fn program(rng: &mut Rng) -> Result<Arc<Program>> {
     let shape = loop {
         let extents: Axes = (0..rng.usize(1..5))
             .map(|_| rng.choice([1, 2, 3, 5, 16, 17, 40, 64, 130, 1001]).unwrap())
@@ -338,65 +335,4 @@ fn program(rng: &mut Rng) -> Result<Arc<Program>> {
             })
         })?;
     if is_gradient { value_and_grad(&program, &[0, 1]) } else { Ok(program) }
-}
-
-fn arguments(program: &Program, seed: u64) -> Vec<Value> {
-    let rng = &mut Rng::with_seed(seed);
-    let draw = |ty: &Type| {
-        let ty = ty.as_array().unwrap();
-        let wide =
-            Array::from_vec((0..ty.shape.count()).map(|_| rng.f64() - 0.5).collect(), ty.shape.clone())
-                .unwrap();
-        eager::apply(&Primitive::Map(Op::Convert(ty.dtype)), [wide.into()].into_iter().collect())
-            .unwrap()
-            .remove(0)
-    };
-    program.input_types().iter().map(draw).collect()
-}
-
-fn bits(values: Vec<Value>) -> Vec<(Shape, Vec<u8>)> {
-    let bits = |value: Value| {
-        let cast = Primitive::Map(Op::Bitcast(value.as_array().unwrap().dtype().unsigned()));
-        let array = eager::apply(&cast, [value].into_iter().collect())
-            .unwrap()
-            .remove(0)
-            .into_dense()
-            .unwrap()
-            .into_array()
-            .unwrap();
-        (array.shape().clone(), array.contiguous_bytes().unwrap().unwrap().to_vec())
-    };
-    values.into_iter().map(bits).collect()
-}
-
-fn agree(seeds: std::ops::Range<u64>) {
-    let mut blocked = 0;
-    let pools =
-        [1, 2, 3, 7, 64].map(|threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap());
-    for seed in seeds.clone() {
-        let program = program(&mut Rng::with_seed(seed)).unwrap();
-        let plan = Plan::new(&program).unwrap_or_else(|error| panic!("seed {seed}: {error}\n{program}"));
-        let kept = arguments(&program, seed);
-        let want = bits(eager::run(&program, kept.clone()).unwrap());
-        let found = pools[seed as usize % pools.len()].install(|| plan.run(kept.clone()));
-        assert!(bits(found.unwrap()) == want, "seed {seed}:\n{program}\n{plan}");
-        assert!(bits(kept) == bits(arguments(&program, seed)), "seed {seed} changed its arguments");
-        assert!(
-            bits(plan.run(arguments(&program, seed)).unwrap()) == want,
-            "seed {seed}, donated:\n{program}\n{plan}"
-        );
-        blocked += u64::from(plan.to_string().contains("blocks"));
-    }
-    assert!(blocked > (seeds.end - seeds.start) / 8, "only {blocked} programs used blocks");
-}
-
-#[test]
-fn random_programs_give_the_eager_bits() {
-    agree(0..400);
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn many_more_random_programs_give_the_eager_bits() {
-    agree(300..20_000);
 }
