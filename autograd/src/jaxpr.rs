@@ -110,18 +110,19 @@ impl Jaxpr {
     /// # Errors
     /// If it does not. The error shows what was expected.
     pub fn check(&self, inputs: &[AnyTensor]) -> Result<()> {
-        let (types, given) = (self.input_types(), inputs.len());
+        let (program, given) = (self.program(), inputs.len());
+        let types = program.inputs()[self.stored.len()..].iter().map(|input| &program.types()[input.index()]);
         ensure!(
             types.len() == given,
             "call",
             "expected {} inputs ({}), got {given}",
             types.len(),
-            Listed(&types)
+            Listed(&self.input_types())
         );
-        for (position, (ty, input)) in types.iter().zip(inputs).enumerate() {
+        for (position, (ty, input)) in types.zip(inputs).enumerate() {
             let name = || self.names().get(position).map(|name| format!(", {name},")).unwrap_or_default();
             ensure!(
-                types: *ty == input.ty(),
+                types: input.has_type(ty),
                 "call",
                 "expected input {position}{} to be {ty}, got {}",
                 name(),

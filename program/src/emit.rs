@@ -38,6 +38,11 @@ pub trait Emit: Sized {
     /// A value's type.
     fn type_of(&self, value: &Self::Value) -> Type;
 
+    /// Whether a value has this type. An emitter may know without making one.
+    fn has_type(&self, value: &Self::Value, ty: &Type) -> bool {
+        self.type_of(value) == *ty
+    }
+
     /// The conjugate. Only the values of [`Complexes`](crate::complex::Complexes) are not their own.
     fn conjugate(&mut self, x: &Self::Value) -> Emitted<Self> {
         Ok(x.clone())

@@ -2,20 +2,23 @@
 
 use crate::error::ensure;
 use crate::print::Listed;
-use crate::{Atom, Emit, List, Program};
+use crate::{Atom, Emit, List, Program, Var};
 
 /// A program with the number of times that each variable is read, so that a walk can give each value
 /// away at its last use.
 #[derive(Clone, Debug)]
 pub struct Interpreter<'p> {
     program: &'p Program,
-    uses: Vec<u32>,
+    uses: abaca_shape::List<u32, FEW>,
 }
+
+/// A program of so few variables is walked with no allocation for them.
+const FEW: usize = 8;
 
 impl<'p> Interpreter<'p> {
     /// Prepares to walk `program` any number of times.
     pub fn new(program: &'p Program) -> Self {
-        let mut uses = vec![0; program.types.len()];
+        let mut uses = abaca_shape::List::from_elem(0, program.types.len());
         let operands = program.equations.iter().flat_map(|equation| &equation.operands);
         for var in operands.chain(&program.outputs).filter_map(|atom| atom.var()) {
             uses[var.index()] += 1;
@@ -27,11 +30,15 @@ impl<'p> Interpreter<'p> {
     ///
     /// # Errors
     /// If the arguments do not have the inputs' types, or the emitter fails.
-    pub fn eval<E: Emit>(&self, e: &mut E, arguments: Vec<E::Value>) -> Result<Vec<E::Value>, E::Error> {
+    pub fn eval<E: Emit>(&self, e: &mut E, mut arguments: Vec<E::Value>) -> Result<Vec<E::Value>, E::Error> {
         let program = self.program;
-        program.check_arguments(arguments.iter().map(|argument| e.type_of(argument)))?;
-        let mut slots: Vec<_> = self.uses.iter().map(|&uses| Slot { uses, value: None }).collect();
-        for (input, argument) in program.inputs.iter().zip(arguments) {
+        let fits = |(argument, input): (_, &Var)| e.has_type(argument, &program.types[input.index()]);
+        if arguments.len() != program.inputs.len() || !arguments.iter().zip(&program.inputs).all(fits) {
+            program.check_arguments(arguments.iter().map(|argument| e.type_of(argument)))?;
+        }
+        let mut slots = abaca_shape::List::<_, FEW>::new();
+        self.uses.iter().for_each(|&uses| slots.push(Slot { uses, value: None }));
+        for (input, argument) in program.inputs.iter().zip(arguments.drain(..)) {
             slots[input.index()].fill(argument);
         }
         for equation in &program.equations {
@@ -43,7 +50,11 @@ impl<'p> Interpreter<'p> {
                 slots[result.index()].fill(value);
             }
         }
-        program.outputs.iter().map(|&output| read(e, &mut slots, output)).collect()
+        let mut outputs = arguments;
+        for &output in &program.outputs {
+            outputs.push(read(e, &mut slots, output)?);
+        }
+        Ok(outputs)
     }
 }
 
@@ -53,11 +64,13 @@ struct Slot<V> {
 }
 
 impl<V> Slot<V> {
+    #[inline(always)]
     fn fill(&mut self, value: V) {
         self.value = (self.uses > 0).then_some(value);
     }
 }
 
+#[inline(always)]
 fn read<E: Emit>(e: &mut E, slots: &mut [Slot<E::Value>], atom: Atom) -> Result<E::Value, E::Error> {
     match atom {
         Atom::Literal(value) => e.literal(value),

@@ -82,6 +82,14 @@ impl AnyTensor {
         })
     }
 
+    #[inline]
+    pub(crate) fn has_type(&self, ty: &Type) -> bool {
+        match (self.array_type(), ty) {
+            (Some((dtype, shape)), Type::Array(ty)) => dtype == ty.dtype && shape.iter().eq(ty.shape.iter()),
+            (own, ty) => own.is_none() && *ty == Type::Stack,
+        }
+    }
+
     /// The type of each element.
     #[inline]
     pub fn dtype(&self) -> DType {

@@ -62,6 +62,9 @@ impl Emit for Tensors {
             };
             return Ok([result?].into());
         }
+        if let Some(result) = borrowing(primitive, operands.iter()) {
+            return Ok([result?].into());
+        }
         let updated = updated_shape(primitive, operands.iter());
         let mut results = dispatch(primitive, operands)?;
         if let [result] = &mut results[..] {
@@ -71,18 +74,8 @@ impl Emit for Tensors {
     }
 
     fn one(&mut self, primitive: Primitive, operands: &[&AnyTensor]) -> Result<AnyTensor> {
-        if let Some(level) = direct_level(operands.iter().copied()) {
-            let mut arrays = List::new();
-            operands.iter().for_each(|operand| arrays.push(direct_array(operand)));
-            if let Some(result) = eager::borrowing(&primitive, &arrays) {
-                let mut result = AnyTensor::from(result?);
-                mark_updated(&mut result, updated_shape(&primitive, operands.iter().copied()));
-                if level != Level::default() {
-                    let (node, reads) = node(level, primitive, operands.iter().copied());
-                    attach(node, std::slice::from_mut(&mut result), |_| reads.result);
-                }
-                return Ok(result);
-            }
+        if let Some(result) = borrowing(&primitive, operands.iter().copied()) {
+            return result;
         }
         let mut results = self.emit(&primitive, operands.iter().map(|&operand| operand.clone()).collect())?;
         ensure!(results.len() == 1, primitive.name(), "it has {} results, not one", results.len());
@@ -97,6 +90,10 @@ impl Emit for Tensors {
         value.ty()
     }
 
+    fn has_type(&self, value: &AnyTensor, ty: &Type) -> bool {
+        value.has_type(ty)
+    }
+
     fn shape(&self, x: &AnyTensor) -> abaca_shape::Shape {
         x.shape().clone()
     }
@@ -104,6 +101,26 @@ impl Emit for Tensors {
     fn dtype(&self, x: &AnyTensor) -> abaca_scalar::DType {
         x.dtype()
     }
+}
+
+/// The result of a view or of a planned kernel, if the operands can go straight to it.
+#[inline(always)]
+fn borrowing<'a>(
+    primitive: &Primitive,
+    operands: impl DoubleEndedIterator<Item = &'a AnyTensor> + Clone,
+) -> Option<Result<AnyTensor>> {
+    let (level, mut arrays) = (direct_level(operands.clone())?, List::new());
+    operands.clone().for_each(|operand| arrays.push(direct_array(operand)));
+    let mut result = match eager::borrowing(primitive, &arrays)? {
+        Ok(result) => AnyTensor::from(result),
+        Err(error) => return Some(Err(error)),
+    };
+    mark_updated(&mut result, updated_shape(primitive, operands.clone()));
+    if level != Level::default() {
+        let (node, reads) = node(level, primitive.clone(), operands);
+        attach(node, std::slice::from_mut(&mut result), |_| reads.result);
+    }
+    Some(Ok(result))
 }
 
 fn dispatch(primitive: &Primitive, mut operands: List<AnyTensor>) -> Result<List<AnyTensor>> {

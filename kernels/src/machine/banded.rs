@@ -14,10 +14,12 @@ use super::tiling::{Axis, Cut, merged_axes};
 use crate::leaf::{LINE, Plane, Step};
 use crate::{Bases, Operand, Result};
 
-/// A band reads this many neighbours from each run of a transposed input: a few cache lines, so that the prefetchers get going.
-const BAND_ROWS: usize = 64;
-/// A band of one input, which stays in the L2 cache.
-const BAND_BYTES: usize = 64 << 10;
+/// The least and the most bytes of a band of one input, which stays in the L2 cache. Longer runs suit an array that does not.
+const BAND_BYTES: [usize; 2] = [64 << 10, 256 << 10];
+/// A band's rows are this long, unless they are few. Its columns are then several cache lines too, so the prefetchers get going.
+const ROW_BYTES: usize = 1024;
+/// An array that is large enough has this many bands, for threads to share.
+const BANDS: usize = 32;
 
 #[derive(Debug)]
 pub struct Banded {
@@ -49,8 +51,11 @@ impl Banded {
         };
         let crossing: SmallVec<[usize; 2]> = (0..inputs).filter(|&input| crosses(&rows, input)).collect();
         let size = crossing.iter().map(|&input| operands[input].dtype.size()).fold(1, usize::max);
-        let columns = Cut::new(columns, BAND_BYTES / size / rows.extent.min(BAND_ROWS), 16);
-        let rows = Cut::new(rows, (BAND_BYTES / size / columns.step).max(BAND_ROWS), 16);
+        let bytes = (operands[inputs].shape().count() / BANDS * size)
+            .next_power_of_two()
+            .clamp(BAND_BYTES[0], BAND_BYTES[1]);
+        let columns = Cut::new(columns, bytes / size / rows.extent.min(bytes / ROW_BYTES), 16);
+        let rows = Cut::new(rows, (bytes / size / columns.step).max(bytes / ROW_BYTES), 16);
         // One line more keeps long rows from falling on the same cache sets.
         let pitch = columns.step + if columns.step * size >= 8 * LINE { LINE / size } else { 0 };
         let mut banded = Self { outer, rows, columns, crossing, pitch, maps: Vec::new() };
