@@ -107,8 +107,16 @@ impl Fibers {
                     self.each::<V, O>(
                         #[inline(always)]
                         |from| {
-                            let last =
-                                padded_row::<V, O, N>(from.step($whole, row_bytes), len - $whole * STRIPES);
+                            let last = match O::MONOID {
+                                // An element that comes twice changes no extreme, so the last row steps back.
+                                Monoid::Min | Monoid::Max => {
+                                    Wide::load(from.step(len - STRIPES, size_of::<V::Elem>() as isize))
+                                }
+                                _ => padded_row::<V, O, N>(
+                                    from.step($whole, row_bytes),
+                                    len - $whole * STRIPES,
+                                ),
+                            };
                             fold_row(column(
                                 Spaced::<true> { first: from, stride: row_bytes, len: 0 },
                                 $whole,
