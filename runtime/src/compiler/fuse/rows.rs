@@ -126,13 +126,14 @@ fn rowed(node: &Node) -> &Shape {
     if let Kind::Scatter(..) = node.kind { node.operands[1].layout.shape() } else { &node.shape }
 }
 
-/// Whether a scatter can take its updates a block at a time: it has more than cells, in short rows, and its sums stay in the cache.
+/// Whether a scatter can take its updates a block at a time: its rows are short, and its sums stay in the cache. They
+/// are also few beside the updates, since the target may have to be copied, and moves from thread to thread.
 fn is_streamed(scatter: &Node, after: usize) -> bool {
     let (shape, indexed) = (&scatter.shape, scatter.operands.len() - 2);
     indexed > 0
         && shape.rank() == indexed + after
         && shape[indexed..].iter().product::<usize>() * scatter.dtype.size() <= SCATTERED_ROW_BYTES
-        && shape.count() <= rowed(scatter).count().min(SHARED_BYTES / size_of::<f64>())
+        && shape.count() <= (rowed(scatter).count() / 4).min(SHARED_BYTES / size_of::<f64>())
 }
 
 /// The size of the last `axes` of a product's right operand.
