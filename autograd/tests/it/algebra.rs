@@ -58,7 +58,21 @@ fn qr_adds_no_errors_of_noise_but_keeps_small_rows() -> Result<()> {
 }
 
 fn residuals<F: Float>(range: f64) -> Result<()> {
-    for (m, n) in [(1, 1), (2, 2), (3, 3), (5, 2), (2, 7), (17, 17), (40, 33), (33, 70), (150, 150)] {
+    for (m, n) in [
+        (1, 1),
+        (2, 2),
+        (3, 3),
+        (4, 4),
+        (6, 6),
+        (12, 6),
+        (5, 2),
+        (2, 7),
+        (12, 11),
+        (17, 17),
+        (40, 33),
+        (33, 70),
+        (150, 150),
+    ] {
         for (kind, a) in hard_matrices(m, n, range)?.iter().enumerate() {
             let (a, identity) = (a.astype::<F>(), Tensor::<F>::eye(m.min(n))?);
             let what = |name: &str| format!("{name} of kind {kind}, {m} by {n}");
@@ -254,6 +268,8 @@ fn small_results(a: &T) -> Result<Vec<T>> {
     {
         results.push(square.solve_triangular_or_nan(&a.narrow(-1, 0, columns)?, triangle)?.0);
     }
+    results.extend(<[T; 2]>::from(a.mt()?.qr()?));
+    results.extend(<[T; 3]>::from(a.svd()?));
     Ok([results, square.eigh().map(|(w, v)| vec![w, v])?].concat())
 }
 
@@ -270,10 +286,10 @@ fn a_matrix_has_the_same_bits_alone_in_lanes_and_in_a_loop() -> Result<()> {
         assert_eq!(bits(&small_results(&batch.mt()?.contiguous()?.mt()?)?), bits(&together), "side {n}");
         if n <= 4 {
             let step = |sum: T, a: T| {
-                small_results(&(a + &sum * 0.0)).map(|mut all| (sum + 1.0, Vec::from_iter(all.drain(..8))))
+                small_results(&(a + &sum * 0.0)).map(|mut all| (sum + 1.0, Vec::from_iter(all.drain(..10))))
             };
             let looped = compile(|batch: &T| Ok(scan(T::scalar(0.0), batch, step)?.1)).call(&batch)?;
-            assert_eq!(bits(&looped), bits(&small_results(&(&batch + 0.0))?[..8].to_vec()), "side {n}");
+            assert_eq!(bits(&looped), bits(&small_results(&(&batch + 0.0))?[..10].to_vec()), "side {n}");
         }
     }
     Ok(())

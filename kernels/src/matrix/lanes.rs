@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use abaca_scalar::lanes::{Job, Lanes, Real, Simd};
+use abaca_scalar::{DType, Element};
 use abaca_shape::{Layout, MatrixOp};
 
 use super::small::{self, Arithmetic};
@@ -57,17 +58,19 @@ impl Runs {
 }
 
 impl Plan {
-    /// The plan, if lanes suit these matrices. Only for `Eigh` does that change a bit, and there the side alone decides.
+    /// The plan, if lanes suit these matrices. Only for `Eigh`, `Qr` and `Svd` does that change a bit, and there the extents alone decide.
     pub fn new(op: MatrixOp, layouts: &[&Layout], count: usize) -> Option<Self> {
         let ([m, n], [rows, columns]) = (last_two(layouts[0].shape()), last_two(layouts.last()?.shape()));
-        let is_eigh = matches!(op, MatrixOp::Eigh { .. });
+        let is_apart = !matches!(op, MatrixOp::Cholesky { .. } | MatrixOp::Lu);
         let suits = match op {
             MatrixOp::Eigh { .. } => n <= jacobi::SIDE,
+            MatrixOp::Svd { .. } => n <= jacobi::SIDE && small::takes(MatrixOp::Qr, [m, n]),
+            MatrixOp::Qr => small::takes(op, [m, n]),
             MatrixOp::Solve { .. } if columns >= MANY_COLUMNS => false,
             _ => small::takes(op, [m, n]) && (count > 1 || m.max(n) <= TINY),
         };
         // The scratch holds the result, and then the matrix that is not worked on in place, if there is one.
-        let runs = |(i, layout): (usize, &&Layout)| match i == 0 && (is_eigh || layouts.len() == 3) {
+        let runs = |(i, layout): (usize, &&Layout)| match i == 0 && is_apart {
             true => Runs::new(layout, rows * columns, n),
             false => Runs::new(layout, 0, columns),
         };
@@ -75,7 +78,14 @@ impl Plan {
     }
 }
 
-struct Vectors<V>(PhantomData<V>);
+pub(super) struct Vectors<V>(PhantomData<V>);
+
+impl<V> Vectors<V> {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(PhantomData)
+    }
+}
 
 macro_rules! inlined {
     ($(fn $name:ident($($parameter:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
@@ -88,22 +98,31 @@ impl<V: Lanes> Arithmetic for Vectors<V> {
     type Value = V;
     type Mask = V::Mask;
 
+    #[inline(always)]
+    fn dtype(&self) -> DType {
+        V::Elem::DTYPE
+    }
+
     inlined! {
         fn constant(value: f64) -> V = V::constant(value);
-        fn less_product(x: V, y: V, z: V) -> V = (-y).mul_add(z, x);
-        fn mean(x: V, y: V) -> V = x * V::constant(0.5) + y * V::constant(0.5);
+        fn negate(x: V) -> V = -x;
+        fn add(x: V, y: V) -> V = x + y;
+        fn multiply(x: V, y: V) -> V = x * y;
+        fn mul_add(x: V, y: V, z: V) -> V = x.mul_add(y, z);
         fn divide(x: V, y: V) -> V = x / y;
         fn sqrt(x: V) -> V = x.sqrt();
         fn abs(x: V) -> V = x.abs();
         fn equal(x: V, y: V) -> V::Mask = x.eq(y);
+        fn less(x: V, y: V) -> V::Mask = x.lt(y);
         fn above(x: V, y: V) -> V::Mask = !x.le(y) & y.eq(y);
         fn select(mask: V::Mask, yes: V, no: V) -> V = V::select(mask, yes, no);
         fn may_hold(mask: V::Mask) -> bool = V::mask_bits(mask) != 0;
     }
 }
 
-/// Some matrices of a batch. To make one is to promise what [`Matrices::run_some`] asks.
-pub(super) struct Share<'a, T> {
+/// Some matrices of a batch. To make one is to promise what [`Matrices::run_some`] asks. Those that
+/// [reflect](reflects) are compiled apart, since their long code would slow the others'.
+pub(super) struct Share<'a, T, const REFLECTS: bool> {
     pub kernel: &'a Matrices,
     pub plan: &'a Plan,
     pub bases: Bases<'a>,
@@ -111,7 +130,7 @@ pub(super) struct Share<'a, T> {
     pub element: PhantomData<T>,
 }
 
-impl<T: Real> Job for Share<'_, T> {
+impl<T: Real, const REFLECTS: bool> Job for Share<'_, T, REFLECTS> {
     type Output = Result<()>;
 
     #[inline(always)]
@@ -120,8 +139,9 @@ impl<T: Real> Job for Share<'_, T> {
         let ([m, n], (result, operands)) =
             (last_two(kernel.inputs[0].shape()), plan.0.split_last().expect("it has a result"));
         let (len, mut batch) = (result.places.len(), kernel.batch.offsets(matrices.start));
-        let mut scratch = Scratch::<T::Vector<S>>::new(len + m * n)?;
-        let scratch = &mut scratch.vectors()[..len + m * n];
+        let room = if let MatrixOp::Svd { .. } = kernel.op { jacobi::svd_room([m, n]) } else { 0 };
+        let mut scratch = Scratch::<T::Vector<S>>::new(len + m * n + room)?;
+        let (scratch, room) = scratch.vectors().split_at_mut(len + m * n);
         let (mut first, spacings) = (matrices.start, kernel.batch.inner().strides);
         while first < matrices.end {
             let (offsets, count) =
@@ -136,9 +156,9 @@ impl<T: Real> Job for Share<'_, T> {
             let (packed, a) = scratch.split_at_mut(len);
             // For the sides of geometry, the loops unroll.
             let faults = match [m, n] {
-                [3, 3] => apply(kernel.op, [3, 3], &mut a[..9], packed),
-                [4, 4] => apply(kernel.op, [4, 4], &mut a[..16], packed),
-                _ => apply(kernel.op, [m, n], a, packed),
+                [3, 3] => apply::<_, REFLECTS>(kernel.op, [3, 3], &mut a[..9], packed, room),
+                [4, 4] if !REFLECTS => apply::<_, REFLECTS>(kernel.op, [4, 4], &mut a[..16], packed, room),
+                _ => apply::<_, REFLECTS>(kernel.op, [m, n], a, packed, room),
             };
             let lane =
                 <T::Vector<S>>::mask_bits(<T::Vector<S>>::constant(0.0).le(faults)).trailing_zeros() as usize;
@@ -155,10 +175,26 @@ impl<T: Real> Job for Share<'_, T> {
 }
 
 #[inline(always)]
-fn apply<V: Lanes>(op: MatrixOp, [m, n]: [usize; 2], a: &mut [V], packed: &mut [V]) -> V {
-    if let MatrixOp::Eigh { vectors } = op {
-        jacobi::eigh(n, if vectors { n + 1 } else { 1 }, a, packed);
-        return V::constant(-1.0);
+pub(super) fn reflects(op: MatrixOp) -> bool {
+    matches!(op, MatrixOp::Qr | MatrixOp::Svd { .. })
+}
+
+#[inline(always)]
+fn apply<V: Lanes, const REFLECTS: bool>(
+    op: MatrixOp,
+    [m, n]: [usize; 2],
+    a: &mut [V],
+    packed: &mut [V],
+    room: &mut [V],
+) -> V {
+    assert!(reflects(op) == REFLECTS);
+    match op {
+        MatrixOp::Svd { vectors } if REFLECTS => {
+            jacobi::svd([m, n], if vectors { 1 + m + n } else { 1 }, a, packed, room)
+        }
+        _ if REFLECTS => return small::apply(&mut Vectors::new(), MatrixOp::Qr, [m, n], a, packed),
+        MatrixOp::Eigh { vectors } => jacobi::eigh(n, if vectors { n + 1 } else { 1 }, a, packed),
+        _ => return small::apply(&mut Vectors::new(), op, [m, n], a, packed),
     }
-    small::apply(&mut Vectors(PhantomData), op, [m, n], a, packed)
+    V::constant(-1.0)
 }

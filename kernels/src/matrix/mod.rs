@@ -102,7 +102,11 @@ impl Matrices {
     /// As for [`Kernel::run`], with operands of `T`; no other thread has these matrices.
     unsafe fn run_some<T: Real>(&self, bases: Bases<'_>, matrices: Range<usize>) -> Result<()> {
         if let Some(plan) = &self.lanes {
-            return dispatch(lanes::Share::<T> { kernel: self, plan, bases, matrices, element: PhantomData });
+            let (kernel, element) = (self, PhantomData);
+            return match lanes::reflects(self.op) {
+                true => dispatch(lanes::Share::<T, true> { kernel, plan, bases, matrices, element }),
+                false => dispatch(lanes::Share::<T, false> { kernel, plan, bases, matrices, element }),
+            };
         }
         let [rows, columns] = last_two(self.output.shape());
         for (number, offsets) in matrices.clone().zip(self.batch.offsets(matrices.start)) {

@@ -11,7 +11,11 @@ use crate::compiler::graph::{Node, NodeId};
 /// About how many instructions a node comes to, if it can dissolve. A check can name a pivot, but no matrix of a batch.
 pub(super) fn instructions(op: MatrixOp, node: &Node) -> Option<usize> {
     let (batch, &[m, n]) = node.operands[0].layout.shape().split_last_chunk()?;
-    let passes = if op == MatrixOp::Lu { 2 * m } else { m.div_ceil(2) };
+    let passes = match op {
+        MatrixOp::Lu => 2 * m,
+        MatrixOp::Qr => m + 8,
+        _ => m.div_ceil(2),
+    };
     (small::takes(op, [m, n]) && (batch.is_empty() || !op.can_fail())).then(|| node.shape.count() * passes)
 }
 
@@ -45,21 +49,30 @@ impl Arithmetic for Scalars<'_, '_> {
     type Value = Value;
     type Mask = Value;
 
+    fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     fn constant(&mut self, value: f64) -> Value {
         self.dissolver.b.constant(Scalar::from_f64(self.dtype, value))
     }
 
-    fn less_product(&mut self, x: Value, y: Value, z: Value) -> Value {
-        let negated = self.apply(Op::Neg, &[y]);
-        self.steps += 1;
-        self.dissolver.stage(self.node, self.steps);
-        self.dissolver.b.mul_add(negated, z, x)
+    fn negate(&mut self, x: Value) -> Value {
+        self.apply(Op::Neg, &[x])
     }
 
-    fn mean(&mut self, x: Value, y: Value) -> Value {
-        let half = self.constant(0.5);
-        let halves = [x, y].map(|term| self.apply(Op::Mul, &[term, half]));
-        self.apply(Op::Add, &halves)
+    fn add(&mut self, x: Value, y: Value) -> Value {
+        self.apply(Op::Add, &[x, y])
+    }
+
+    fn multiply(&mut self, x: Value, y: Value) -> Value {
+        self.apply(Op::Mul, &[x, y])
+    }
+
+    fn mul_add(&mut self, x: Value, y: Value, z: Value) -> Value {
+        self.steps += 1;
+        self.dissolver.stage(self.node, self.steps);
+        self.dissolver.b.mul_add(x, y, z)
     }
 
     fn divide(&mut self, x: Value, y: Value) -> Value {
@@ -76,6 +89,10 @@ impl Arithmetic for Scalars<'_, '_> {
 
     fn equal(&mut self, x: Value, y: Value) -> Value {
         self.apply(Op::Eq, &[x, y])
+    }
+
+    fn less(&mut self, x: Value, y: Value) -> Value {
+        self.apply(Op::Lt, &[x, y])
     }
 
     fn above(&mut self, x: Value, y: Value) -> Value {
@@ -102,11 +119,12 @@ impl Dissolver<'_> {
         operands: &[Vec<Value>],
     ) -> Option<Vec<Value>> {
         let (node, last) = (&self.graph.nodes[id], operands.last()?);
-        let (&[m, n], &width) = (node.operands[0].layout.shape().last_chunk()?, node.shape.last()?);
+        let (&[m, n], &[rows, width]) =
+            (node.operands[0].layout.shape().last_chunk()?, node.shape.last_chunk()?);
         let given = last.len() / (node.shape.count() / width);
         let mut result: Vec<_> =
             last.chunks(given).flat_map(|row| (0..width).map(move |j| row[j.min(given - 1)])).collect();
-        for (a, result) in operands[0].chunks(m * n).zip(result.chunks_mut(m * width)) {
+        for (a, result) in operands[0].chunks(m * n).zip(result.chunks_mut(rows * width)) {
             let mut scalars = Scalars { dissolver: self, node: id, dtype: node.dtype, steps: 1 };
             let fault = small::apply(&mut scalars, op, [m, n], a, result);
             if op.can_fail() {

@@ -1,9 +1,12 @@
-//! Cholesky, LU and the triangular solve with no branch on a value, so that they run on vectors of matrices, or on the
+//! Cholesky, LU, QR and the triangular solve with no branch on a value, so that they run on vectors of matrices, or on the
 //! symbols of a compiler.
 //!
-//! Up to [`SIDE`] rows and columns, they have the bits of the code for one matrix: an element loses its products one by
+//! Up to [`SIDE`] rows and columns, all but QR have the bits of the code for one matrix: an element loses its products one by
 //! one, each with one rounding, in the order that their factors become known, and is then divided.
 
+mod qr;
+
+use abaca_scalar::DType;
 use abaca_shape::{MatrixOp, Triangle};
 
 use crate::Error;
@@ -18,12 +21,18 @@ pub trait Arithmetic {
     /// A truth value.
     type Mask: Copy;
 
+    /// The type of a value's elements.
+    fn dtype(&self) -> DType;
     /// A number.
     fn constant(&mut self, value: f64) -> Self::Value;
-    /// `x - y z`, rounded once.
-    fn less_product(&mut self, x: Self::Value, y: Self::Value, z: Self::Value) -> Self::Value;
-    /// `x / 2 + y / 2`.
-    fn mean(&mut self, x: Self::Value, y: Self::Value) -> Self::Value;
+    /// `-x`.
+    fn negate(&mut self, x: Self::Value) -> Self::Value;
+    /// `x + y`.
+    fn add(&mut self, x: Self::Value, y: Self::Value) -> Self::Value;
+    /// `x y`.
+    fn multiply(&mut self, x: Self::Value, y: Self::Value) -> Self::Value;
+    /// `x y + z`, rounded once.
+    fn mul_add(&mut self, x: Self::Value, y: Self::Value, z: Self::Value) -> Self::Value;
     /// `x / y`.
     fn divide(&mut self, x: Self::Value, y: Self::Value) -> Self::Value;
     /// The square root.
@@ -32,18 +41,31 @@ pub trait Arithmetic {
     fn abs(&mut self, x: Self::Value) -> Self::Value;
     /// `x == y`.
     fn equal(&mut self, x: Self::Value, y: Self::Value) -> Self::Mask;
+    /// `x < y`.
+    fn less(&mut self, x: Self::Value, y: Self::Value) -> Self::Mask;
     /// `x > y`, where NaN is above every number.
     fn above(&mut self, x: Self::Value, y: Self::Value) -> Self::Mask;
     /// `yes` where `mask` holds, and `no` elsewhere.
     fn select(&mut self, mask: Self::Mask, yes: Self::Value, no: Self::Value) -> Self::Value;
     /// False only if `mask` is known to hold nowhere.
     fn may_hold(&mut self, mask: Self::Mask) -> bool;
+
+    /// `x - y z`, rounded once.
+    #[inline(always)]
+    fn less_product(&mut self, x: Self::Value, y: Self::Value, z: Self::Value) -> Self::Value {
+        let negated = self.negate(y);
+        self.mul_add(negated, z, x)
+    }
 }
 
 /// Whether [`apply`] takes an operation on matrices of these extents.
 pub fn takes(op: MatrixOp, extents: [usize; 2]) -> bool {
-    matches!(op, MatrixOp::Cholesky { .. } | MatrixOp::Solve { .. } | MatrixOp::Lu)
-        && extents.iter().all(|extent| (1..=SIDE).contains(extent))
+    let side = match op {
+        MatrixOp::Cholesky { .. } | MatrixOp::Solve { .. } | MatrixOp::Lu => SIDE,
+        MatrixOp::Qr => qr::ROWS,
+        _ => return false,
+    };
+    extents.iter().all(|extent| (1..=side).contains(extent))
 }
 
 const CHECKED: [MatrixOp; 2] = [
@@ -63,8 +85,8 @@ pub(crate) fn fault(index: i128, extent: usize) -> Option<Error> {
     Some(Error::Pivot { op: *CHECKED.get(code / SIDE)?, matrix: Vec::new(), pivot: code % SIDE })
 }
 
-/// Applies an operation in place. `result` is row-major, and starts with the last operand in its first columns. For a solve,
-/// `a` is the first operand. Gives the position of the first bad pivot, or -1.
+/// Applies an operation in place. `result` is row-major, and starts with the last operand in its first columns. For a solve and
+/// for QR, `a` is the first operand. Gives the position of the first bad pivot, or -1.
 ///
 /// # Panics
 /// If it is not one that this [`takes`], or the lengths do not fit.
@@ -82,7 +104,9 @@ pub fn apply<A: Arithmetic>(
             let result = &mut result[..n * n];
             for i in 0..if symmetrises { n } else { 0 } {
                 for j in i + 1..n {
-                    result[i * n + j] = on.mean(result[i * n + j], result[j * n + i]);
+                    let half = on.constant(0.5);
+                    let halves = [on.multiply(result[i * n + j], half), on.multiply(result[j * n + i], half)];
+                    result[i * n + j] = on.add(halves[0], halves[1]);
                 }
             }
             cholesky(on, n, result);
@@ -96,6 +120,7 @@ pub fn apply<A: Arithmetic>(
             lu(on, [m, n], &mut result[..m * (n + 2)]);
             return none;
         }
+        MatrixOp::Qr => qr::qr(on, [m, n], a, result),
         _ => panic!("{} has no small form", op.name()),
     };
     let (is_bad, nan) = (on.above(fault, none), on.constant(f64::NAN));
@@ -117,6 +142,16 @@ fn first_bad_pivot<A: Arithmetic>(on: &mut A, n: usize, a: &[A::Value]) -> A::Va
         fault = on.select(is_finite, fault, position);
     }
     fault
+}
+
+/// One chain of fused multiply-adds.
+#[inline(always)]
+pub(super) fn dot<A: Arithmetic>(on: &mut A, x: &[A::Value], y: &[A::Value]) -> A::Value {
+    let mut sum = on.constant(0.0);
+    for (&x, &y) in x.iter().zip(y) {
+        sum = on.mul_add(x, y, sum);
+    }
+    sum
 }
 
 /// `row -= factor * other`.
