@@ -12,7 +12,7 @@ use crate::models::Sizes;
 /// Some work, and the fingerprint of its results. A release that changes one says so in the changelog.
 pub type Sweep = (fn() -> Result<Vec<AnyTensor>>, u64);
 
-pub const KERNELS: [Sweep; 10] = [
+pub const KERNELS: [Sweep; 12] = [
     (maps, 0xfa07_52b7_c50e_1022),
     (multiply_adds, 0xc38a_644b_442d_aa42),
     (arrays, 0x431a_d174_3024_406f),
@@ -23,6 +23,8 @@ pub const KERNELS: [Sweep; 10] = [
     (algebra::<f64>, 0x99ae_6d8f_200b_7abd),
     (spectra::<f32>, 0x0049_7997_2976_8c77),
     (spectra::<f64>, 0x961a_b068_b051_dce1),
+    (tiny_factors::<f32>, 0x9fe5_187a_1b0d_7ac4),
+    (tiny_factors::<f64>, 0x80f8_18ce_07bb_40ea),
 ];
 
 pub const TRAINING: Sweep = (|| Ok(THREADED.train(THREADED.start()?, 3)?.tensors()), 0x166e_5e1c_9f8f_0575);
@@ -129,6 +131,15 @@ fn algebra<T: abaca_autograd::Float>() -> Result<Vec<AnyTensor>> {
         );
     }
     Ok(results)
+}
+
+/// Tiny matrices, whose QR and SVD run in lanes.
+fn tiny_factors<T: abaca_autograd::Float>() -> Result<Vec<AnyTensor>> {
+    let factors = |shape: [usize; 3]| {
+        let a = normal(17, &shape, T::DTYPE)?.typed::<T>()?;
+        Ok((a.qr()?, a.svd()?).tensors())
+    };
+    Ok([[19, 3, 3], [5, 12, 6]].into_iter().map(factors).collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// A lone transform, whose lanes hold its own parts, and a complex matrix's values without their vectors.
