@@ -20,5 +20,5 @@ pub use pool::tell_workers;
 pub use simulation::{Simulation, now, simulate};
 pub use team::{Team, run, try_run, try_split_uneven};
 pub use trial::Trial;
-pub use turns::{Ticket, Turns};
+pub use turns::Turns;
 pub use watch::Watch;

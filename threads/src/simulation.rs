@@ -14,6 +14,8 @@ thread_local! {
     static SHARED: Cell<[Duration; 2]> = const { Cell::new([Duration::ZERO; 2]) };
     /// The part of the former that went to replaying schedules.
     static REPLAYING: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// The time that the current call's shares have spent in [turns](crate::Turns).
+    static IN_TURNS: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 /// The times of one run of [`simulate`].
@@ -66,16 +68,23 @@ pub(crate) fn threads() -> Option<usize> {
     Some(THREADS.get()).filter(|&threads| threads > 0)
 }
 
+/// Runs a section that no other share can run beside.
+pub(crate) fn in_turn(section: impl FnOnce()) {
+    let start = threads().map(|_| now());
+    section();
+    IN_TURNS.set(IN_TURNS.get() + start.map_or(Duration::ZERO, |start| now() - start));
+}
+
 /// Runs shares one after another, and counts the time that `threads` would take.
 pub(crate) fn run(threads: usize, shares: usize, work: &(dyn Fn(usize) + Sync)) {
-    let (start, [in_shares, side_by_side]) = (Instant::now(), SHARED.get());
+    let (start, [in_shares, side_by_side], outer) = (Instant::now(), SHARED.get(), IN_TURNS.take());
     let timed = |share| {
         let start = now();
         work(share);
         now() - start
     };
     let times: Vec<_> = limit::with_limit(threads / shares, || (0..shares).map(timed).collect());
-    let (end, time) = (Instant::now(), replay(&times, threads.min(shares)));
+    let (end, time) = (Instant::now(), replay(&times, threads.min(shares)).max(IN_TURNS.replace(outer)));
     REPLAYING.set(REPLAYING.get() + end.elapsed());
     SHARED.set([in_shares + start.elapsed(), side_by_side + time]);
 }
