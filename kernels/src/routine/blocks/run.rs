@@ -20,9 +20,11 @@ pub struct Run<'a> {
     pub plan: &'a Blocks,
     /// A scatter's target has the start of its sums, if it has any.
     operands: Bases<'a>,
-    /// The stretch of each fold that some blocks gave, after the number of the first.
-    parts: Mutex<SmallVec<[(usize, Vec<Partial>); 4]>>,
+    parts: Mutex<SmallVec<[Stretches; 4]>>,
 }
+
+/// The stretch of each fold that some blocks gave, after the number of the first.
+type Stretches = (usize, Vec<Partial>);
 
 /// One block's part of a scatter.
 pub struct Update<'a> {
