@@ -28,8 +28,8 @@ const NAME: &str = "scatter";
 /// # Order
 /// Updates reach a cell in row-major order, each as `cell = cell ⊕ update`; with no monoid the last one
 /// wins. A sum of `f32` or halves starts from the cell widened to `f64`, and is rounded once after its
-/// last update. Everything else is rounded to the element type after each update. Such updates can also be added
-/// to a target of `f64`, which so carries their sums from one scatter to the next.
+/// last update. Everything else is rounded to the element type after each update. Updates of `f32` or halves can
+/// also be summed into a target of `f64`, which so carries their sums from one scatter to the next.
 #[derive(Debug)]
 pub struct Scatter {
     inputs: SmallVec<[Operand; 2]>,

@@ -142,23 +142,32 @@ fn blocks_stay_within_their_own_rows() {
 #[test]
 fn a_scatter_in_blocks_has_its_target_to_itself() {
     // Five updates, in blocks of two, are doubled and added to the first output. They go to the second, or to the first too.
-    let blocks = |doubled: usize, cells: usize| {
+    let blocks = |doubled: usize, cells: usize, last: Option<fn(usize) -> Stage>| {
         let stages = [2, 1].map(|rows| {
             let (updates, indices, sum) = (bytes(rows), [bytes(rows)], Some(Monoid::Sum));
             let kernel = Scatter::new(updates, &indices, 0, Bounds::Check, sum, bytes(cells)).unwrap().into();
-            vec![
-                Stage::Launch(double(rows, false), vec![0, 2]),
-                Stage::Scatter { kernel, places: vec![2, 1], operand: 2 },
-            ]
+            let scatter = Stage::Scatter { kernel, places: vec![2, 1], operand: 2 };
+            [Stage::Launch(double(rows, false), vec![0, 2]), scatter]
+                .into_iter()
+                .chain(last.map(|last| last(rows)))
+                .collect()
         });
         let places = [0, 1, doubled].map(|operand| Place::Window(operand, [1].into()));
         let grid = Grid { shape: Shape::new(&[5]).unwrap(), step: 2 };
         Blocks::new(vec![bytes(5); 4], 2, grid, places.into(), stages, usize::MAX)
     };
     let (mut target, mut doubled) = ([100; 5], [0; 5]);
-    launch(&blocks(3, 5).unwrap(), &[&[1, 2, 3, 4, 5], &[4, 0, 4, 1, 0]], &mut [&mut target, &mut doubled])
-        .unwrap();
+    launch(
+        &blocks(3, 5, None).unwrap(),
+        &[&[1, 2, 3, 4, 5], &[4, 0, 4, 1, 0]],
+        &mut [&mut target, &mut doubled],
+    )
+    .unwrap();
     assert_eq!((target, doubled), ([114, 108, 100, 100, 108], [2, 4, 6, 8, 10]));
-    assert!(blocks(2, 5).unwrap_err().to_string().contains("another use"));
-    assert!(blocks(3, 6).unwrap_err().to_string().contains("malformed"));
+    assert!(blocks(2, 5, None).unwrap_err().to_string().contains("another use"));
+    assert!(blocks(3, 6, None).unwrap_err().to_string().contains("malformed"));
+    let rewrite = |rows| Stage::Launch(double(rows, false), vec![1, 2]);
+    assert!(blocks(3, 5, Some(rewrite)).unwrap_err().to_string().contains("not final"));
+    let fold = |_| Stage::Fold { monoid: Monoid::Sum, place: 0, per_row: 0, operand: 2 };
+    assert!(blocks(3, 5, Some(fold)).unwrap_err().to_string().contains("another use"));
 }

@@ -172,6 +172,7 @@ impl Blocks {
             for (time, stage) in stages[variant].iter().enumerate() {
                 blocks.check(stage, variant, rows, time)?;
             }
+            require(blocks.scatters_can_wait(&stages[variant]), "a scatter reads a place that is not final")?;
             require(
                 folds(&stages[variant]).eq(folds(&stages[0]))
                     && scatters(&stages[variant]).eq(scatters(&stages[0])),
@@ -180,7 +181,9 @@ impl Blocks {
             for (_, target) in scatters(&stages[0]) {
                 let is_alone = scatters(&stages[0]).filter(|other| other.1 == target).count() == 1;
                 require(
-                    is_alone && blocks.access_times[variant][target].is_none(),
+                    is_alone
+                        && blocks.access_times[variant][target].is_none()
+                        && folds(&stages[0]).all(|fold| fold.2 != target),
                     "a scatter's target has another use",
                 )?;
             }
@@ -265,6 +268,26 @@ impl Blocks {
                 Ok(())
             }
         }
+    }
+
+    /// Whether each scatter's places stay as they are until the block's end. One in the scratch moves, so only its number finds it.
+    fn scatters_can_wait(&self, stages: &[Stage]) -> bool {
+        let is_same = |a: usize, b: usize| match (&self.places[a], &self.places[b]) {
+            (Place::Window(a, _), Place::Window(b, _)) => a == b,
+            _ => a == b,
+        };
+        let writes = |stages: &[Stage], place: usize| {
+            stages.iter().any(|stage| {
+                let Stage::Launch(kernel, places) = stage else { return false };
+                places[kernel.inputs().len()..].iter().any(|&written| is_same(written, place))
+            })
+        };
+        stages.iter().enumerate().all(|(time, stage)| {
+            let Stage::Scatter { places, .. } = stage else { return true };
+            let is_made =
+                |place| matches!(self.places[place], Place::Window(..)) || writes(&stages[..time], place);
+            places.iter().all(|&place| is_made(place) && !writes(&stages[time..], place))
+        })
     }
 
     /// Checks one use of a place by a stage, and notes what it means for overwriting.
